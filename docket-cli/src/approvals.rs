@@ -1,0 +1,113 @@
+//! `docket approvals`, `approve` and `deny`.
+
+use docket_runtime::{Answer, Answered, Home, Request, State, format_duration, os_user, until};
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::failure::{Exit, Failure};
+use crate::input;
+use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, STRONG, plain};
+
+/// Approve a request; without a token, work through a live queue
+#[derive(clap::Args)]
+pub struct Approve {
+    /// The request's token, or a unique start of it
+    token: Option<String>,
+    /// A note for the log
+    #[arg(long, value_name = "TEXT", requires = "token")]
+    reason: Option<String>,
+}
+
+/// Deny a request
+#[derive(clap::Args)]
+pub struct Deny {
+    /// The request's token, or a unique start of it
+    token: String,
+    /// Why; the model is told
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reason: Option<String>,
+}
+
+impl Approve {
+    pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        match self.token {
+            Some(token) => {
+                answer(
+                    home,
+                    &token,
+                    Answer::grant(os_user()).because(self.reason.unwrap_or_default()),
+                    output,
+                )
+                .await
+            }
+            None => crate::queue::run(home, output).await,
+        }
+    }
+}
+
+impl Deny {
+    pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        answer(home, &self.token, Answer::deny(os_user()).because(self.reason.unwrap_or_default()), output)
+            .await
+    }
+}
+
+async fn answer(home: &Home, token: &str, answer: Answer, output: &mut Output) -> Result<Exit, Failure> {
+    let answered = input::runtime(home)?.approvals().answer(token, answer).await?.map_err(Failure::no)?;
+    let Request { token, state, rendered, .. } = &answered.request;
+    let fields = json!({"token": token, "state": state, "repeated": answered.repeated, "rendered": rendered});
+    output.result(&fields, || format!("{}\n  {}", describe_answer(&answered), plain(rendered)));
+    Ok(Exit::Done)
+}
+
+pub async fn list(home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+    let pending = input::runtime(home)?.approvals().pending().await?;
+    for request in &pending {
+        output
+            .result(request, || format!("{}\n  {} left\n", describe(request).join("\n"), time_left(request)));
+    }
+    output.text(match pending.len() {
+        0 => "No request is waiting.".into(),
+        _ => format!("Answer with `{0} approve TOKEN` or `{0} deny TOKEN`.", plain(home.command())),
+    });
+    Ok(Exit::Done)
+}
+
+/// All of a request, line by line.
+pub fn describe(request: &Request) -> Vec<String> {
+    let Request { token, agent, role, workspace, rendered, reason, hook, tool, .. } = request;
+    let mut lines = vec![format!(
+        "{}  {}",
+        Paint(HELD, token),
+        Paint(FAINT, format_args!("from {agent} as {role}, in {workspace}"))
+    )];
+    if *hook != docket_runtime::policy::Hook::PreToolCall {
+        lines.push(format!("  This text is held at {hook} {}", plain(tool)));
+    }
+    lines.extend([format!("  {}", Paint(STRONG, rendered)), format!("  {}", plain(reason))]);
+    lines.extend(request.requirements.iter().map(|needed| format!("  Needs {}.", plain(needed))));
+    lines.extend(request.approved_by.iter().map(|person| format!("  Approved so far by {}.", plain(person))));
+    lines
+}
+
+pub fn describe_answer(Answered { request, repeated, .. }: &Answered) -> String {
+    let Request { token, state, parked, .. } = request;
+    match (state, repeated) {
+        (State::Pending, _) => {
+            format!("{} {token} needs more approvals before it runs.", Paint(HELD, "Counted."))
+        }
+        (_, true) => format!("{token} was already {}.", plain(request.ending())),
+        (State::Granted, _) if *parked => format!(
+            "{} {token}. It runs if its agent returns within {}.",
+            Paint(GOOD, "Approved"),
+            time_left(request)
+        ),
+        (State::Granted, _) => format!("{} {token}.", Paint(GOOD, "Approved")),
+        _ => format!("{} {token}.", Paint(BAD, "Denied")),
+    }
+}
+
+pub fn time_left(request: &Request) -> String {
+    let seconds = until(Timestamp::now(), request.expires_at).as_secs_f64().ceil();
+    format_duration(std::time::Duration::from_secs_f64(seconds))
+}

@@ -1,0 +1,222 @@
+//! `docket audit`: read, verify, export, anchor and recover the log.
+
+use std::path::{Path, PathBuf};
+
+use docket_runtime::audit::{AuditLog, Entry, Filter, Head, Verification};
+use docket_runtime::{Home, os_user, parse_duration, render_call};
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::{Value, json};
+
+use crate::failure::{Exit, Failure};
+use crate::input;
+use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, count, plain, shorten};
+
+/// Show the last entries of the log; or verify, export or anchor it
+#[derive(clap::Args)]
+pub struct Audit {
+    /// How many entries
+    #[arg(value_name = "N", default_value_t = 20)]
+    count: usize,
+    /// Only from this time on: 2h (ago), 2026-01-05, or 2026-01-05T10:00Z; UTC unless it has an offset
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    since: Option<Timestamp>,
+    /// Only up to this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    until: Option<Timestamp>,
+    /// Only by this agent or person
+    #[arg(long, visible_alias = "agent", value_name = "NAME")]
+    actor: Option<String>,
+    /// Only about this tool
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+    /// Only about this call
+    #[arg(long, value_name = "ID")]
+    call: Option<String>,
+    /// Only about this task
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
+    /// Only this action, such as approval.granted; either half, such as approval or refused, works too
+    #[arg(long)]
+    action: Option<String>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Check that the log is whole, and name the first bad entry if it is not
+    Verify {
+        /// An export to check in place of the store; - is standard input
+        file: Option<PathBuf>,
+        /// A signed head from `docket audit checkpoint`, which the log must still contain
+        #[arg(long, value_name = "FILE")]
+        anchor: Option<PathBuf>,
+    },
+    /// Print every entry, exactly as stored
+    Export,
+    /// Print the signed head; keep it somewhere else, for --anchor
+    Checkpoint,
+    /// After a restore from backup: record the break for good, and let work go on
+    ///
+    /// Stop every process that uses the home before you restore. Open requests are cancelled.
+    Recover {
+        /// Why, for the log
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        reason: String,
+        /// Record a break even if none shows, as when the whole home was restored
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+impl Audit {
+    pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        let log = AuditLog::of(home);
+        match self.command {
+            None => self.show(&log, output)?,
+            Some(Command::Verify { file, anchor }) => {
+                return verify(&log, file.as_deref(), anchor.as_deref(), output);
+            }
+            Some(Command::Export) => {
+                let mut failure = None;
+                output.write(|to| {
+                    log.export(to, &mut progress_bar(None)).unwrap_or_else(|error| Ok(failure = Some(error)))
+                });
+                failure.map_or(Ok(()), Err)?;
+            }
+            Some(Command::Checkpoint) => {
+                let head = log
+                    .checkpoint()?
+                    .ok_or_else(|| Failure::no("the log is empty, so there is no head to print"))?;
+                output.result(&head, || &head);
+            }
+            Some(Command::Recover { reason, force }) => {
+                let found = home.recover(&os_user(), &reason, force)?;
+                output.result(&json!({"recovered": found.is_some(), "found": found}), || match &found {
+                    Some(found) => format!("Work can go on. The log now records this break: {}.", plain(found)),
+                    None => "The end of the log is sound, so nothing was done. If the whole home was restored, add --force.".into(),
+                });
+            }
+        }
+        Ok(Exit::Done)
+    }
+
+    fn show(self, log: &AuditLog, output: &mut Output) -> Result<(), Failure> {
+        let mut filter = Filter::default();
+        (filter.since, filter.until, filter.actor, filter.action) =
+            (self.since, self.until, self.actor, self.action);
+        let fields = [("tool", self.tool), ("call", self.call), ("task", self.task)];
+        filter.detail =
+            fields.into_iter().filter_map(|(field, wanted)| Some((field.to_owned(), wanted?))).collect();
+        let entries = log.last(self.count, &filter)?;
+        for entry in &entries {
+            output.result(entry, || describe(entry));
+        }
+        if entries.is_empty() {
+            output.text("No entries.");
+        }
+        Ok(())
+    }
+}
+
+fn describe(Entry { seq, ts, actor, action, detail, outcome, .. }: &Entry) -> String {
+    let text = |field: &str| detail[field].as_str().unwrap_or_default();
+    let subject = match (&detail["arguments"], &detail["text"], text("rendered")) {
+        (Value::Null, Value::Null, "") => text("tool").to_owned(),
+        (Value::Null, Value::Null, rendered) => rendered.to_owned(),
+        (Value::Null, said, _) => format!("{} {said}", text("hook")),
+        (arguments, ..) => render_call(text("tool"), arguments),
+    };
+    let version = if action == "policies.loaded" {
+        format!("version {}, {} rules", text("policies"), detail["count"])
+    } else {
+        String::new()
+    };
+    let outcome = outcome.as_ref().filter(|outcome| *outcome == "unknown").map_or("", |_| "outcome unknown");
+    let remarks =
+        [&version, text("status"), text("kind"), text("approval"), outcome, &shorten(text("reason"), 160)]
+            .map(str::to_owned);
+    let remarks = remarks.iter().filter(|remark| !remark.is_empty()).cloned().collect::<Vec<_>>().join(", ");
+    let style = match action.rsplit('.').next() {
+        Some("allowed" | "granted") => GOOD,
+        Some("refused" | "denied" | "break" | "unauthorised") => BAD,
+        Some("finished" | "loaded") => FAINT,
+        _ => HELD,
+    };
+    let gap = if subject.is_empty() || remarks.is_empty() { "" } else { "  " };
+    format!(
+        "{seq:>4}  {}  {:18}  {}  {}{gap}{}",
+        Paint(FAINT, format_args!("{ts:.0}")),
+        Paint(style, action),
+        plain(actor),
+        plain(shorten(&subject, 160)),
+        Paint(FAINT, remarks)
+    )
+}
+
+fn verify(
+    log: &AuditLog,
+    file: Option<&Path>,
+    anchor: Option<&Path>,
+    output: &mut Output,
+) -> Result<Exit, Failure> {
+    let read_anchor = |path: &Path| {
+        Head::parse(&input::read_text(path, 1 << 16)?)
+            .map_err(|fault| Failure::no(format_args!("the anchor {} {fault}", path.display())))
+    };
+    let anchor = anchor.map(read_anchor).transpose()?;
+    let verification = match file {
+        None => log.verify(anchor.as_ref(), &mut progress_bar(None))?,
+        Some(file) => log.verify_export(
+            input::open(file)?,
+            anchor.as_ref(),
+            &mut progress_bar(file.metadata().ok().map(|found| found.len())),
+        )?,
+    };
+    let Verification { entries, fault, breaks, notes, .. } = &verification;
+    let (first_bad, reason) =
+        (fault.as_ref().and_then(|fault| fault.seq), fault.as_ref().map(|fault| &fault.reason));
+    let fields = json!({"ok": fault.is_none(), "entries": entries, "first_bad": first_bad, "reason": reason, "breaks": breaks, "notes": notes});
+    output.result(&fields, || match reason {
+        None => format!("{} {}", Paint(GOOD, "The log verifies:"), count(*entries, "entry.", "entries.")),
+        Some(reason) => format!("{} {}.", Paint(BAD, "The log does NOT verify:"), plain(reason)),
+    });
+    for found in breaks {
+        output.text(format_args!(
+            "{} at entry {} ({:.0}): {}.",
+            Paint(HELD, "Recorded break"),
+            found.seq,
+            found.ts,
+            plain(&found.reason)
+        ));
+    }
+    notes.iter().for_each(|note| output.text(format_args!("Note: {note}.")));
+    Ok(Exit::done_if(fault.is_none()))
+}
+
+/// Appears on a terminal once a run has taken half a second, and is cleared when it is dropped.
+fn progress_bar(length: Option<u64>) -> impl FnMut(u64, Option<u64>) {
+    let start = std::time::Instant::now();
+    let mut bar = None;
+    move |done, total| {
+        if let Some(total) = total.or(length).filter(|_| start.elapsed().as_millis() > 500) {
+            let style = || {
+                ProgressStyle::with_template("{bar:40} {percent}%, {eta} left")
+                    .unwrap_or_else(|_| ProgressStyle::default_bar())
+            };
+            bar.get_or_insert_with(|| ProgressBar::new(total).with_style(style())).set_position(done);
+        }
+    }
+}
+
+fn parse_time(text: &str) -> Result<Timestamp, String> {
+    let ago = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
+    text.parse()
+        .ok()
+        .or_else(in_utc)
+        .or_else(ago)
+        .ok_or_else(|| "write a time such as 2026-01-05, 2026-01-05T10:00Z, or 2h for two hours ago".into())
+}

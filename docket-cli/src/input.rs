@@ -1,0 +1,69 @@
+//! Options and inputs that several commands share.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use docket_runtime::{Caller, Effect, Home, Limits, Runtime, ToolSpec};
+
+use crate::failure::Failure;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Caller")]
+pub struct CallerOptions {
+    /// The caller's name in the log
+    #[arg(long, value_name = "NAME", default_value = "agent")]
+    agent: String,
+    /// The caller's role, which policies' applies_to is matched against
+    #[arg(long, default_value = "default")]
+    role: String,
+    /// The caller's working folder [default: the current folder]
+    #[arg(long, value_name = "FOLDER")]
+    workspace: Option<PathBuf>,
+}
+
+impl CallerOptions {
+    pub fn caller(self) -> Caller {
+        let caller = Caller::new(self.agent).role(self.role);
+        self.workspace.into_iter().fold(caller, Caller::workspace)
+    }
+}
+
+pub fn runtime(home: &Home) -> docket_runtime::Result<Runtime> {
+    Runtime::builder().home(home.clone()).build()
+}
+
+pub fn tool(name: &str, read_only: bool) -> ToolSpec {
+    ToolSpec::new(name, if read_only { Effect::Reads } else { Effect::Writes })
+}
+
+/// `-` is standard input.
+pub fn open(path: &Path) -> Result<Box<dyn BufRead>, Failure> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(BufReader::with_capacity(256 << 10, File::open(path).map_err(unreadable(path))?)))
+}
+
+pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Failure {
+    move |error| Failure::trouble(format_args!("cannot read {}: {error}", path.display()))
+}
+
+/// Reads a little more than `most` bytes at most, which is enough for whoever checks the limit to refuse it.
+pub fn read_text(path: &Path, most: usize) -> Result<String, Failure> {
+    let mut bytes = Vec::new();
+    open(path)?.take((most as u64).saturating_add(1)).read_to_end(&mut bytes).map_err(unreadable(path))?;
+    if bytes.len() > most {
+        return Ok(String::from_utf8_lossy(&bytes).into_owned());
+    }
+    String::from_utf8(bytes)
+        .map_err(|_| Failure::trouble(format_args!("{} is not UTF-8 text; save it as UTF-8", path.display())))
+}
+
+/// The JSON of `--args`: itself, `-` for standard input, or `@FILE`.
+pub fn arguments(given: String, limits: &Limits) -> Result<String, Failure> {
+    match given.strip_prefix('@').or((given == "-").then_some("-")) {
+        Some(path) => read_text(Path::new(path), limits.argument_bytes),
+        None => Ok(given),
+    }
+}

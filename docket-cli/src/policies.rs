@@ -1,0 +1,146 @@
+//! `docket policies` and `docket init`.
+
+use std::path::PathBuf;
+
+use docket_runtime::policy::{self, PolicySet, Problems};
+use docket_runtime::{Home, Installed, ShippedPolicy};
+use serde_json::json;
+
+use crate::failure::{Exit, Failure};
+use crate::output::{self, BAD, FAINT, GOOD, Output, Paint, count, plain};
+use crate::rehearse;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Write the starter policies; never overwrites
+    Init,
+    /// Add policies that come with docket; without a name, list the optional ones
+    Add {
+        /// Such as personal-data
+        names: Vec<String>,
+    },
+    /// List the policies in force
+    List,
+    /// Print one policy
+    Show {
+        /// The policy's id
+        id: String,
+    },
+    /// Check policy files, and say how to fix them
+    Validate {
+        /// Files or folders [default: the home's policies]
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    Test(Box<rehearse::Test>),
+    /// Print the JSON Schema of a policy file, for editors
+    Schema,
+}
+
+impl Command {
+    pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        match self {
+            Self::Init => {
+                report(&home.init()?, output);
+                output.text("\nSee them with `docket policies list`, and the optional ones with `docket policies add`.");
+            }
+            Self::Add { names } if names.is_empty() => list_optional(output),
+            Self::Add { names } => report(
+                &home.install(names.iter().map(|name| shipped(name)).collect::<Result<Vec<_>, _>>()?)?,
+                output,
+            ),
+            Self::List => list(&load(home, &[])?, output),
+            Self::Show { id } => {
+                let policies = load(home, &[])?;
+                let rule = policies.rule(&id).map_err(Failure::no)?;
+                output.result(&rule.written, || format!("{:#}", rule.written));
+            }
+            Self::Validate { files } => return Ok(validate(load(home, &files), output)),
+            Self::Test(test) => return test.run(home, output),
+            Self::Schema => {
+                let schema: serde_json::Value =
+                    serde_json::from_str(policy::SCHEMA).map_err(Failure::trouble)?;
+                output.result(&schema, || policy::SCHEMA.trim_end());
+            }
+        }
+        Ok(Exit::Done)
+    }
+}
+
+/// The given files, or else the home's.
+pub fn load(home: &Home, files: &[PathBuf]) -> Result<PolicySet, Problems> {
+    if files.is_empty() { home.load_policies() } else { PolicySet::load(files) }
+}
+
+fn shipped(name: &str) -> Result<ShippedPolicy, Failure> {
+    let found =
+        ShippedPolicy::all().find(|policy| policy.name.eq_ignore_ascii_case(name.trim_end_matches(".json")));
+    found.ok_or_else(|| {
+        Failure::no(format_args!("docket ships no policy named {name:?}; `docket policies add` lists them"))
+    })
+}
+
+fn report(installed: &[Installed], output: &mut Output) {
+    for file in installed {
+        let verb = if file.written { Paint(GOOD, "wrote") } else { Paint(FAINT, "kept") };
+        output.result(file, || format!("{verb:5} {}", plain(file.path.display())));
+    }
+}
+
+fn list_optional(output: &mut Output) {
+    for policy in ShippedPolicy::all().filter(|policy| policy.optional) {
+        let written: serde_json::Value = serde_json::from_str(policy.text).unwrap_or_default();
+        let description = written.get(0).unwrap_or(&written)["description"].as_str().unwrap_or_default();
+        output.result(&json!({"name": policy.name, "description": description}), || {
+            format!("{}\n  {}", policy.name, Paint(FAINT, description))
+        });
+    }
+}
+
+fn list(policies: &PolicySet, output: &mut Output) {
+    let width = policies.rules().iter().map(|rule| rule.id.chars().count()).max().unwrap_or(0);
+    for rule in policies.rules() {
+        let roles: Vec<_> = rule.roles().collect();
+        let fields = json!({"id": rule.id, "hook": rule.hook, "action": rule.action, "applies_to": roles, "message": rule.message, "file": rule.file});
+        let file = std::path::Path::new(&rule.file).file_name().unwrap_or_default().display();
+        let only_for = if roles == ["*"] { String::new() } else { format!("  for {}", roles.join(", ")) };
+        output.result(&fields, || {
+            format!(
+                "{:width$}  {:16}  {:14}  {}{}",
+                plain(&rule.id),
+                output::action(rule.action),
+                rule.hook,
+                Paint(FAINT, file),
+                plain(only_for)
+            )
+        });
+    }
+    if policies.rules().is_empty() {
+        output.text(
+            "There are no policies, so only the defaults apply. `docket init` writes the starter ones.",
+        );
+    }
+}
+
+fn validate(loaded: Result<PolicySet, Problems>, output: &mut Output) -> Exit {
+    match &loaded {
+        Ok(policies) => {
+            let (number, version) = (policies.rules().len(), policies.version());
+            let text = || {
+                format!(
+                    "{} {}, version {version}",
+                    Paint(GOOD, "Valid:"),
+                    count(number, "policy", "policies")
+                )
+            };
+            output.result(&json!({"ok": true, "policies": number, "version": version}), text);
+        }
+        Err(Problems(problems)) => {
+            for problem in problems {
+                let fields = json!({"ok": false, "file": problem.file, "line": problem.line, "column": problem.column, "message": problem.message});
+                output.result(&fields, || format!("{} {}", Paint(BAD, "error:"), plain(problem)));
+            }
+        }
+    }
+    Exit::done_if(loaded.is_ok())
+}

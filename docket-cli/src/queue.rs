@@ -1,0 +1,194 @@
+//! The live queue of `docket approve`: one request at a time, one key to answer it.
+//!
+//! Requests are printed whole into the terminal's scrollback, above one status line.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyModifiers};
+use crossterm::terminal::{self, Clear, ClearType};
+use docket_runtime::{Answer, Approvals, Home, Request, os_user};
+
+use crate::approvals::{describe, describe_answer, time_left};
+use crate::failure::{Exit, Failure};
+use crate::input;
+use crate::output::{FAINT, Output, Paint, STRONG, plain};
+
+/// A request takes keys only once it has been on screen, with no key pressed, for this long. So a
+/// press that was meant for the one before, or a key held down, never answers it.
+const SETTLE: Duration = Duration::from_millis(800);
+const REFRESH: Duration = Duration::from_millis(200);
+
+pub async fn run(home: &Home, output: &Output) -> Result<Exit, Failure> {
+    if output.json || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        return Err(Failure::trouble(
+            "the live queue needs a terminal; list requests with `docket approvals`, then run `docket approve TOKEN`",
+        ));
+    }
+    let approvals = input::runtime(home)?.approvals();
+    let mut queue = Queue {
+        approvals,
+        person: os_user(),
+        screen: Screen::enter()?,
+        shown: None,
+        skipped: Vec::new(),
+        others: 0,
+    };
+    loop {
+        queue.refresh().await?;
+        queue.screen.set_status(&queue.status())?;
+        let mut wait = REFRESH;
+        while event::poll(std::mem::take(&mut wait))? {
+            let Event::Key(key) = event::read()? else { continue };
+            let control = key.modifiers.contains(KeyModifiers::CONTROL);
+            let quits = control && matches!(key.code, KeyCode::Char('c' | 'd'));
+            let is_plain = key.modifiers.difference(KeyModifiers::SHIFT).is_empty();
+            if quits || (is_plain && !queue.press(key.code).await?) {
+                return Ok(Exit::Done);
+            }
+        }
+    }
+}
+
+struct Queue {
+    approvals: Approvals,
+    person: String,
+    screen: Screen,
+    shown: Option<Shown>,
+    /// Tokens sent to the back, the longest ago first.
+    skipped: Vec<String>,
+    others: usize,
+}
+
+struct Shown {
+    request: Request,
+    takes_keys_from: Instant,
+    /// A reason for denying it, while that is being typed.
+    reason: Option<String>,
+}
+
+impl Queue {
+    async fn refresh(&mut self) -> Result<(), Failure> {
+        let mut pending = self.approvals.pending().await?;
+        let has_answered =
+            |request: &Request| request.approved_by.iter().any(|person| **person == self.person);
+        pending.retain(|request| request.may_be_answered_by(&self.person) && !has_answered(request));
+        self.others = pending.len().saturating_sub(1);
+        let is_pending = |token: &String| pending.iter().any(|request| request.token == *token);
+        self.skipped.retain(is_pending);
+        if let Some(Shown { request, .. }) = self.shown.take_if(|shown| !is_pending(&shown.request.token)) {
+            let ending = self
+                .approvals
+                .get(&request.token)?
+                .map_or_else(|gone| gone.to_string(), |request| request.ending());
+            self.screen.print(&[format!("{} is no longer waiting: {}.", request.token, plain(ending))])?;
+        }
+        let place = |request: &Request| self.skipped.iter().position(|token| *token == request.token);
+        if let Some(request) = pending.into_iter().min_by_key(place).filter(|_| self.shown.is_none()) {
+            self.screen.print(&[vec![String::new()], describe(&request)].concat())?;
+            self.shown = Some(Shown { request, takes_keys_from: Instant::now() + SETTLE, reason: None });
+        }
+        Ok(())
+    }
+
+    fn status(&self) -> String {
+        let Some(Shown { request, takes_keys_from, reason }) = &self.shown else {
+            return Paint(FAINT, "Waiting for requests. Press q to quit.").to_string();
+        };
+        let left = format!("{} left", time_left(request));
+        let more = if self.others > 0 { format!(", {} more", self.others) } else { String::new() };
+        let keys = "[y] approve  [n] deny  [r] reason  [s] skip  [q] quit";
+        match reason {
+            Some(reason) => format!(
+                "{left}. Reason (Enter denies, Esc goes back): {}",
+                plain(&reason[reason.ceil_char_boundary(reason.len().saturating_sub(60))..])
+            ),
+            None if Instant::now() < *takes_keys_from => format!("{left}{more}. {}", Paint(FAINT, "…")),
+            None => format!("{left}{more}. {}", Paint(STRONG, keys)),
+        }
+    }
+
+    /// False to quit.
+    async fn press(&mut self, key: KeyCode) -> Result<bool, Failure> {
+        let typing = self.shown.as_ref().is_some_and(|shown| shown.reason.is_some());
+        let Some(shown) = self.shown.as_mut().filter(|_| typing || key != KeyCode::Char('q')) else {
+            return Ok(key != KeyCode::Char('q'));
+        };
+        if Instant::now() < shown.takes_keys_from {
+            shown.takes_keys_from = Instant::now() + SETTLE;
+            return Ok(true);
+        }
+        let token = shown.request.token.clone();
+        match (&mut shown.reason, key) {
+            (Some(reason), KeyCode::Enter) => {
+                let denial = Answer::deny(&self.person).because(&*reason);
+                self.answer(&token, denial).await?;
+            }
+            (Some(_), KeyCode::Esc) => shown.reason = None,
+            (Some(reason), KeyCode::Backspace) => drop(reason.pop()),
+            (Some(reason), KeyCode::Char(letter)) => reason.push(letter),
+            (None, KeyCode::Char('y' | 'Y')) => self.answer(&token, Answer::grant(&self.person)).await?,
+            (None, KeyCode::Char('n' | 'N')) => self.answer(&token, Answer::deny(&self.person)).await?,
+            (None, KeyCode::Char('r' | 'R')) => shown.reason = Some(String::new()),
+            (None, KeyCode::Char('s' | 'S')) if self.others > 0 => {
+                self.skipped.retain(|skipped| *skipped != token);
+                self.skipped.push(token);
+                self.shown = None;
+            }
+            // Perhaps typing that was meant for another window, in which a "y" may follow.
+            (None, _) => shown.takes_keys_from = Instant::now() + SETTLE,
+            (Some(_), _) => {}
+        }
+        Ok(true)
+    }
+
+    async fn answer(&mut self, token: &str, answer: Answer) -> Result<(), Failure> {
+        let answered = self.approvals.answer(token, answer).await?;
+        self.shown = None;
+        Ok(self.screen.print(&[answered
+            .map_or_else(|rejected| plain(rejected).to_string(), |answered| describe_answer(&answered))])?)
+    }
+}
+
+/// The terminal in raw mode, until this is dropped.
+struct Screen {
+    status: String,
+}
+
+impl Screen {
+    fn enter() -> io::Result<Self> {
+        terminal::enable_raw_mode()?;
+        // Pasted text then arrives as one event, not as keys.
+        crossterm::execute!(io::stdout(), EnableBracketedPaste)?;
+        Ok(Self { status: String::new() })
+    }
+
+    fn print(&mut self, lines: &[String]) -> io::Result<()> {
+        self.status.clear();
+        let mut stdout = io::stdout();
+        write!(stdout, "\r{}{}\r\n", Clear(ClearType::CurrentLine), lines.join("\r\n"))?;
+        stdout.flush()
+    }
+
+    fn set_status(&mut self, status: &str) -> io::Result<()> {
+        if self.status != status {
+            status.clone_into(&mut self.status);
+            let line = format!("\r{}{status}", Clear(ClearType::CurrentLine));
+            crossterm::execute!(
+                io::stdout(),
+                terminal::DisableLineWrap,
+                crossterm::style::Print(line),
+                terminal::EnableLineWrap
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        let _ = self.set_status("");
+        let _ = crossterm::execute!(io::stdout(), DisableBracketedPaste);
+        let _ = terminal::disable_raw_mode();
+    }
+}

@@ -1,0 +1,172 @@
+//! `docket policies test`.
+
+use std::io::{BufRead, Read};
+use std::path::{Path, PathBuf};
+
+use docket_runtime::policy::Hook;
+use docket_runtime::{Caller, Home, Rehearsal, Rehearsed, Sample};
+use serde_json::json;
+
+use crate::failure::{Exit, Failure};
+use crate::input::{self, CallerOptions};
+use crate::output::{self, BAD, FAINT, Output, Paint, count, plain, shorten};
+
+/// Give the verdict on a call or a text; with neither, run every policy's examples
+///
+/// Nothing runs and nothing is stored. Any verdict is status 0; a failed example is 1.
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("input").args(["hook", "tool", "command", "calls"])), after_help = "\
+Examples:
+  docket policies test
+  docket policies test --tool refund --args '{\"amount\": 900}'
+  docket policies test --command 'git push --force'
+  docket policies test pre_output support 'Your card is 4111 1111 1111 1111'")]
+pub struct Test {
+    /// pre_input, pre_tool_call, post_tool_call or pre_output
+    #[arg(requires = "text")]
+    hook: Option<Hook>,
+    /// The role to judge the text for
+    #[arg(value_name = "ROLE")]
+    text_role: Option<String>,
+    /// The text; at pre_tool_call, a rendered call
+    #[arg(allow_hyphen_values = true)]
+    text: Option<String>,
+    /// Judge a call to this tool
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+    /// Its arguments: a JSON object, @FILE, or - for standard input
+    #[arg(long, value_name = "JSON", requires = "tool", allow_hyphen_values = true)]
+    args: Option<String>,
+    /// The tool only reads
+    #[arg(long, requires = "tool")]
+    read_only: bool,
+    /// Judge a shell line, as a call to the bash tool
+    #[arg(long, value_name = "LINE", allow_hyphen_values = true)]
+    command: Option<String>,
+    /// Judge each line of a file: {"tool": NAME, "arguments": {…}} or {"command": LINE}; - is standard input
+    #[arg(long, value_name = "FILE")]
+    calls: Option<PathBuf>,
+    /// Use this file or folder in place of the home's policies; may be repeated
+    #[arg(long, value_name = "PATH")]
+    policies: Vec<PathBuf>,
+    #[command(flatten)]
+    caller: CallerOptions,
+}
+
+impl Test {
+    pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        let config = home.config()?;
+        let limits = config.limits;
+        let rehearsal = Rehearsal::new(crate::policies::load(home, &self.policies)?, config);
+        let caller = self.caller.caller();
+        let rehearsed = if let (Some(hook), Some(role), Some(text)) = (self.hook, self.text_role, self.text) {
+            rehearsal.text(hook, &caller.role(role), &text)
+        } else if let Some(tool) = self.tool {
+            let arguments = input::arguments(self.args.unwrap_or_default(), &limits)?;
+            rehearsal.call(&caller, Sample::new(input::tool(&tool, self.read_only), arguments))
+        } else if let Some(line) = self.command {
+            rehearsal.call(&caller, Sample::command(&line))
+        } else if let Some(file) = self.calls {
+            // Arguments inside a JSON string can take several times their size.
+            return each_call(
+                &rehearsal,
+                &caller,
+                &file,
+                limits.argument_bytes.saturating_mul(4).max(1 << 20),
+                output,
+            );
+        } else {
+            return Ok(examples(&rehearsal, output));
+        };
+        output.result(&rehearsed, || explain(&rehearsed));
+        Ok(Exit::Done)
+    }
+}
+
+fn explain(Rehearsed { verdict, limited, rendered, .. }: &Rehearsed) -> String {
+    let mut lines = vec![
+        format!("{}  {}", output::action(verdict.action), plain(&verdict.reason)),
+        format!("  {}", plain(rendered)),
+    ];
+    for found in &verdict.matches {
+        lines.push(format!(
+            "  {} {} ({}): {}",
+            Paint(FAINT, "matched"),
+            plain(&found.rule.id),
+            found.rule.action,
+            plain(&found.why)
+        ));
+    }
+    lines.extend(limited.iter().map(|id| {
+        format!("  {} {}: it applies once its limit is reached", Paint(FAINT, "counted by"), plain(id))
+    }));
+    lines.join("\n")
+}
+
+fn each_call(
+    rehearsal: &Rehearsal,
+    caller: &Caller,
+    file: &Path,
+    longest: usize,
+    output: &mut Output,
+) -> Result<Exit, Failure> {
+    let mut calls = input::open(file)?;
+    let mut line = Vec::new();
+    for number in 1.. {
+        line.clear();
+        let length = calls
+            .by_ref()
+            .take(longest as u64)
+            .read_until(b'\n', &mut line)
+            .map_err(input::unreadable(file))?;
+        if length == 0 || !output.is_open() {
+            break;
+        }
+        let sample = match str::from_utf8(&line) {
+            _ if length == longest && !line.ends_with(b"\n") => {
+                calls.skip_until(b'\n').map_err(input::unreadable(file))?;
+                Err(format!("over the limit of {longest} bytes"))
+            }
+            Ok(text) if text.trim_start_matches('\u{feff}').trim().is_empty() => continue,
+            Ok(text) => Sample::parse(text),
+            Err(_) => Err("not UTF-8 text; save the file as UTF-8".into()),
+        };
+        let rehearsed = sample.map_or_else(
+            |fault| rehearsal.invalid(&format!("line {number}: {fault}")),
+            |sample| rehearsal.call(caller, sample),
+        );
+        let Rehearsed { verdict, rendered, .. } = &rehearsed;
+        output.result(&rehearsed, || {
+            format!(
+                "{:16}  {}  {}",
+                output::action(verdict.action),
+                plain(shorten(rendered, 120)),
+                Paint(FAINT, &verdict.reason)
+            )
+        });
+        // A program on the other end of a pipe may wait for each verdict.
+        if file == Path::new("-") {
+            output.flush();
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn examples(rehearsal: &Rehearsal, output: &mut Output) -> Exit {
+    let (mut passed, mut failed) = (0u64, 0u64);
+    for result in rehearsal.examples() {
+        let Some(failure) = &result.failure else {
+            passed += 1;
+            continue;
+        };
+        failed += 1;
+        let heading = format!("{} in {}: an example {failure}", result.policy, result.file);
+        output.result(&result, || {
+            format!("{} {}\n  {}", Paint(BAD, "FAILED"), plain(heading), plain(&result.example))
+        });
+    }
+    output.result(&json!({"ok": failed == 0, "passed": passed, "failed": failed}), || {
+        format!("{} passed, {failed} failed.", count(passed, "example", "examples"))
+    });
+    Exit::done_if(failed == 0)
+}

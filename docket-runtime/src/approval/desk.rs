@@ -1,0 +1,163 @@
+//! Listing and answering requests. Every channel goes through here.
+
+use std::sync::Arc;
+
+use super::{Presence, Request, State, Ticket};
+use crate::audit::{Journal, Transaction};
+use crate::clock::Clock;
+use crate::error::Result;
+use crate::redact::{Redacted, Redactor};
+use crate::store::{Durability, Store};
+
+const LONGEST_REASON: usize = 2000;
+
+/// The requests of every process that shares the store.
+#[derive(Clone)]
+pub struct Approvals {
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) presence: Arc<Presence>,
+    pub(crate) redactor: Redactor,
+    pub(crate) clock: Clock,
+}
+
+/// A person's answer. The channel that takes it vouches for who they are.
+#[derive(Debug, Clone)]
+pub struct Answer {
+    grant: bool,
+    by: String,
+    reason: Option<String>,
+}
+
+impl Answer {
+    /// Yes, from this person.
+    pub fn grant(by: impl Into<String>) -> Self {
+        Self { grant: true, by: by.into(), reason: None }
+    }
+
+    /// No, from this person.
+    pub fn deny(by: impl Into<String>) -> Self {
+        Self { grant: false, by: by.into(), reason: None }
+    }
+
+    /// Adds a reason. A denial's reason reaches the model.
+    #[must_use]
+    pub fn because(mut self, reason: impl Into<String>) -> Self {
+        self.reason = Some(reason.into()).filter(|reason| !reason.trim().is_empty());
+        self
+    }
+}
+
+/// An answer that stands.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Answered {
+    /// The request afterwards. It is still pending if more people must approve.
+    pub request: Request,
+    /// Whether the same answer had been given already.
+    pub repeated: bool,
+}
+
+/// Why an answer was not taken.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Rejected {
+    /// No request has this token or prefix.
+    #[error("no request has that token; `docket approvals` lists the pending ones")]
+    NotFound,
+    /// Several have this prefix.
+    #[error("several requests start with that ({}); give more of the token", .0.join(", "))]
+    Ambiguous(Vec<String>),
+    /// It has already ended another way.
+    #[error("{} was already {}{}", .0.token, .0.ending(), if .0.state == State::Granted { "" } else { "; nothing will run" })]
+    Ended(Box<Request>),
+    /// The person is not among its approvers.
+    #[error("{person} may not answer {}; it needs {}", request.token, request.requirements.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and "))]
+    NotAnApprover {
+        /// Who tried.
+        person: Redacted,
+        /// What they tried to answer.
+        request: Box<Request>,
+    },
+}
+
+impl Approvals {
+    /// The requests that can be answered now, oldest first. Any that are overdue are ended on the way.
+    pub async fn pending(&self) -> Result<Vec<Request>> {
+        let now = self.clock.now();
+        let open = self.journal.read(Ticket::all_open)?;
+        let (due, open): (Vec<_>, Vec<_>) =
+            open.into_iter().partition(|ticket| ticket.due_ending(now, &self.presence).is_some());
+        if !due.is_empty() {
+            let presence = self.presence.clone();
+            let settle_all = move |transaction: &mut Transaction| {
+                for stale in due {
+                    if let Some(mut ticket) = Ticket::load(transaction.store, &stale.request.token)? {
+                        ticket.settle(transaction, &presence)?;
+                    }
+                }
+                Ok(())
+            };
+            self.journal.write(Durability::Unsynced, settle_all).await?;
+        }
+        let mut pending: Vec<_> = open
+            .into_iter()
+            .map(|ticket| ticket.request)
+            .filter(|request| request.state == State::Pending)
+            .collect();
+        pending.sort_by(|a, b| (a.requested_at, &a.call).cmp(&(b.requested_at, &b.call)));
+        Ok(pending)
+    }
+
+    /// The request with this token, or with this unique prefix of one, in whatever state.
+    pub fn get(&self, token: &str) -> Result<Result<Request, Rejected>> {
+        Ok(self.journal.read(|store| find(store, token))?.map(|ticket| ticket.request))
+    }
+
+    /// Answers the request with this token or prefix. The outer error is a failure of docket itself.
+    pub async fn answer(&self, token: &str, answer: Answer) -> Result<Result<Answered, Rejected>> {
+        let (token, presence) = (token.to_owned(), self.presence.clone());
+        let person = self.redactor.text(&answer.by).excerpt(200);
+        let reason = answer.reason.map(|reason| self.redactor.text(&reason).excerpt(LONGEST_REASON));
+        let work = move |transaction: &mut Transaction| match find(transaction.store, &token)? {
+            Ok(mut ticket) => {
+                ticket.settle(transaction, &presence)?;
+                take_answer(transaction, ticket, answer.grant, person, reason)
+            }
+            Err(rejected) => Ok(Err(rejected)),
+        };
+        self.journal.write(Durability::Synced, work).await
+    }
+}
+
+fn take_answer(
+    transaction: &mut Transaction,
+    mut ticket: Ticket,
+    grant: bool,
+    person: Redacted,
+    reason: Option<Redacted>,
+) -> Result<Result<Answered, Rejected>> {
+    if !ticket.request.may_be_answered_by(&person) {
+        ticket.record(transaction, &person, "approval.unauthorised", None)?;
+        return Ok(Err(Rejected::NotAnApprover { person, request: Box::new(ticket.request) }));
+    }
+    let repeated = match (ticket.request.state, grant) {
+        (State::Pending, true) if ticket.request.approved_by.contains(&person) => true,
+        (State::Pending, true) => ticket.approve(transaction, &person, reason).map(|()| false)?,
+        (State::Pending, false) => ticket.deny(transaction, &person, reason).map(|()| false)?,
+        (State::Granted, true) | (State::Denied, false) => true,
+        _ => return Ok(Err(Rejected::Ended(Box::new(ticket.request)))),
+    };
+    Ok(Ok(Answered { request: ticket.request, repeated }))
+}
+
+/// Ended requests count too, so a prefix meant for one that has just expired never reaches a newer one.
+fn find(store: &Store, typed: &str) -> Result<Result<Ticket, Rejected>> {
+    let typed = typed.trim().to_ascii_lowercase();
+    let digits = typed.strip_prefix("apr-").unwrap_or(&typed);
+    let tokens = store.tokens_starting_with(&format!("apr-{digits}"))?;
+    Ok(match tokens.as_slice() {
+        [token] if !digits.is_empty() => Ticket::load(store, token)?.ok_or(Rejected::NotFound),
+        [] | [_] => Err(Rejected::NotFound),
+        _ => Err(Rejected::Ambiguous(tokens)),
+    })
+}

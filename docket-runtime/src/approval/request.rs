@@ -1,0 +1,135 @@
+//! A request for approval, as a person sees it.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::clock::serialize_time;
+use crate::policy::Hook;
+use crate::redact::Redacted;
+
+/// A call, or a text, that waits for a person. Its secrets are masked.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Request {
+    /// Its name: `apr-…`. Knowing it gives no right to answer.
+    pub token: String,
+    /// Where it stands.
+    pub state: State,
+    /// The id of the call that raised it.
+    pub call: String,
+    /// The hook that holds it.
+    pub hook: Hook,
+    /// Empty for the model's input or reply.
+    pub tool: Redacted,
+    /// Who asks.
+    pub agent: Redacted,
+    /// In which role.
+    pub role: Redacted,
+    /// In which folder.
+    pub workspace: Redacted,
+    /// All of the call or text on one line, with control characters escaped. Cut short once the request has ended.
+    pub rendered: Redacted,
+    /// The same, as JSON.
+    pub arguments: Redacted<Value>,
+    /// The ids of the rules that hold it; none if a default does.
+    pub rules: Vec<String>,
+    /// Those rules' messages.
+    pub reason: String,
+    /// Whether it outlives its caller.
+    pub parked: bool,
+    /// When it was made.
+    #[serde(serialize_with = "serialize_time")]
+    pub requested_at: Timestamp,
+    /// When silence denies it. After a grant, when the grant lapses.
+    #[serde(serialize_with = "serialize_time")]
+    pub expires_at: Timestamp,
+    /// Who must approve. If there are none, any one person may.
+    pub requirements: Vec<Requirement>,
+    /// Who has approved so far.
+    pub approved_by: Vec<Redacted>,
+    /// Whose answer ended it.
+    pub answered_by: Option<Redacted>,
+    /// The reason that they gave, or why docket ended it.
+    pub answer_reason: Option<Redacted>,
+}
+
+/// Where a request stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// It waits for an answer.
+    Pending,
+    /// The call may run once.
+    Granted,
+    /// A person said no.
+    Denied,
+    /// Nobody answered in time, or the grant was not used in time.
+    Expired,
+    /// Its caller has gone, or it is no longer needed.
+    Cancelled,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Pending => "pending",
+            Self::Granted => "granted",
+            Self::Denied => "denied",
+            Self::Expired => "expired",
+            Self::Cancelled => "cancelled",
+        })
+    }
+}
+
+/// One rule's demand: so many different people, out of these.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Requirement {
+    /// With groups replaced by their members. If empty, anyone counts.
+    pub approvers: Vec<String>,
+    /// How many of them.
+    pub quorum: u32,
+}
+
+impl Requirement {
+    pub(crate) fn new(approvers: Vec<String>, quorum: u32) -> Self {
+        Self { approvers, quorum }
+    }
+
+    fn counts(&self, person: &str) -> bool {
+        self.approvers.is_empty() || self.approvers.iter().any(|approver| approver == person)
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.approvers.as_slice() {
+            [] => write!(f, "{} different people", self.quorum),
+            names => write!(f, "{} of {}", self.quorum, names.join(", ")),
+        }
+    }
+}
+
+impl Request {
+    /// Whether this person's answer counts.
+    pub fn may_be_answered_by(&self, person: &str) -> bool {
+        self.requirements.is_empty() || self.requirements.iter().any(|requirement| requirement.counts(person))
+    }
+
+    pub(super) fn has_its_approvals(&self) -> bool {
+        let is_met = |needed: &Requirement| {
+            self.approved_by.iter().filter(|person| needed.counts(person)).count() >= needed.quorum as usize
+        };
+        !self.approved_by.is_empty() && self.requirements.iter().all(is_met)
+    }
+
+    /// How it ended, in words such as `denied by ana: too much`.
+    pub fn ending(&self) -> String {
+        let by = self.answered_by.as_ref().map(|person| format!(" by {person}")).unwrap_or_default();
+        let reason = self.answer_reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        format!("{}{by}{reason}", self.state)
+    }
+}

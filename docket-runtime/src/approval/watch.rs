@@ -1,0 +1,101 @@
+//! Wakes waiting callers when their requests change, in this process or another.
+//!
+//! One thread makes one indexed query a tick for all of them, and ends when nobody waits.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::audit::Journal;
+use crate::error::{Error, Result};
+
+const TICK: Duration = Duration::from_millis(15);
+
+pub(crate) struct Watch {
+    journal: Arc<Journal>,
+    waiting: Mutex<Waiting>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    by_token: HashMap<String, watch::Sender<()>>,
+    /// The earliest entry after which a new waiter needs to hear of changes.
+    rewind_to: Option<u64>,
+    running: bool,
+}
+
+impl Watch {
+    pub(crate) fn new(journal: Arc<Journal>) -> Arc<Self> {
+        Arc::new(Self { journal, waiting: Mutex::default() })
+    }
+
+    /// Ends once the request may have changed after entry `seen`.
+    pub(crate) async fn changed(self: &Arc<Self>, token: &str, seen: u64) -> Result<()> {
+        let mut subscription = self.subscribe(token, seen)?;
+        let _ = subscription.receiver.changed().await;
+        Ok(())
+    }
+
+    fn subscribe<'a>(self: &'a Arc<Self>, token: &'a str, seen: u64) -> Result<Subscription<'a>> {
+        let mut waiting = self.waiting.lock();
+        if !waiting.running {
+            let watch = self.clone();
+            let started = std::thread::Builder::new().name("docket-watch".into()).spawn(move || watch.run());
+            started.map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
+            waiting.running = true;
+        }
+        waiting.rewind_to = Some(waiting.rewind_to.map_or(seen, |earlier| earlier.min(seen)));
+        let receiver = waiting.by_token.entry(token.to_owned()).or_default().subscribe();
+        Ok(Subscription { watch: self, token, receiver })
+    }
+
+    fn run(&self) {
+        let mut seen = u64::MAX;
+        loop {
+            std::thread::sleep(TICK);
+            let mut waiting = self.waiting.lock();
+            if waiting.by_token.is_empty() {
+                waiting.running = false;
+                return;
+            }
+            seen = seen.min(waiting.rewind_to.take().unwrap_or(u64::MAX));
+            drop(waiting);
+            let changes = self.journal.read(|store| match store.last_request_change()? {
+                latest if latest > seen => Ok((latest, store.tokens_changed_after(seen)?)),
+                _ => Ok((seen, Vec::new())),
+            });
+            let waiting = self.waiting.lock();
+            match changes {
+                Ok((latest, tokens)) => {
+                    seen = latest;
+                    tokens
+                        .iter()
+                        .filter_map(|token| waiting.by_token.get(token))
+                        .for_each(|waiter| waiter.send_replace(()));
+                }
+                // Each waiter then meets the failure itself, and refuses its call.
+                Err(_) => waiting.by_token.values().for_each(|waiter| waiter.send_replace(())),
+            }
+        }
+    }
+}
+
+struct Subscription<'a> {
+    watch: &'a Watch,
+    token: &'a str,
+    receiver: watch::Receiver<()>,
+}
+
+impl Drop for Subscription<'_> {
+    fn drop(&mut self) {
+        let mut waiting = self.watch.waiting.lock();
+        // Swapped out under the lock, so that two waiters leaving at once agree on who is last.
+        self.receiver = watch::channel(()).1;
+        if waiting.by_token.get(self.token).is_some_and(watch::Sender::is_closed) {
+            waiting.by_token.remove(self.token);
+        }
+    }
+}

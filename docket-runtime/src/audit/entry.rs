@@ -1,0 +1,65 @@
+//! One line of the log, and picking lines out.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+/// A SHA-256 hash.
+pub(crate) type Hash = [u8; 32];
+
+pub(crate) fn hash_of(entry: &[u8]) -> Hash {
+    Sha256::digest(entry).into()
+}
+
+/// An entry of the log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Entry<Detail = Value, Text = String> {
+    /// From 1, with no gaps.
+    pub seq: u64,
+    /// When it was written.
+    #[serde(serialize_with = "crate::clock::serialize_time")]
+    pub ts: Timestamp,
+    /// The agent or person who acted, or `docket`.
+    pub actor: Text,
+    /// What happened, such as `call.allowed`.
+    pub action: Text,
+    /// An object whose fields depend on the action.
+    pub detail: Detail,
+    /// The hex SHA-256 of the entry before.
+    pub prev_hash: Text,
+    /// For an allowed call, as read by [`AuditLog::last`](super::AuditLog::last): the status of its
+    /// outcome, or `unknown`. It is no part of the stored entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<String>,
+}
+
+/// Which entries to read. Each field that is set must match.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Filter {
+    /// At or after this time.
+    pub since: Option<Timestamp>,
+    /// At or before this time.
+    pub until: Option<Timestamp>,
+    /// By this agent or person.
+    pub actor: Option<String>,
+    /// A whole action such as `approval.granted`, or either half of one.
+    pub action: Option<String>,
+    /// Fields of the detail, such as `tool` or `call`, with the text that each must equal.
+    pub detail: Vec<(String, String)>,
+}
+
+impl Filter {
+    pub(super) fn admits(&self, entry: &Entry) -> bool {
+        let is_action = |wanted: &String| {
+            entry.action.split('.').chain([&*entry.action]).any(|part| part.eq_ignore_ascii_case(wanted))
+        };
+        self.since.is_none_or(|since| entry.ts >= since)
+            && self.until.is_none_or(|until| entry.ts <= until)
+            && self.actor.as_ref().is_none_or(|actor| entry.actor == *actor)
+            && self.action.as_ref().is_none_or(is_action)
+            && self.detail.iter().all(|(field, wanted)| entry.detail[field] == *wanted)
+    }
+}

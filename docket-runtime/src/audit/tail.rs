@@ -1,0 +1,116 @@
+//! Whether the end of the log is what this host signed. Writers and `verify` share this check.
+
+use ed25519_dalek::SigningKey;
+
+use super::Fault;
+use super::entry::hash_of;
+use super::head::{Head, Link};
+use crate::error::Result;
+use crate::platform;
+use crate::store::Store;
+
+pub(super) const HEAD: &str = "head";
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Tail {
+    pub(super) last: Link,
+    pub(super) synced: Link,
+    /// The log reached this entry before a power cut took its unsynced end.
+    pub(super) lost_up_to: Option<u64>,
+}
+
+/// The hash that the store holds for an entry, if it has the entry.
+pub(super) fn link_at(store: &Store, seq: u64) -> Result<Option<Link>> {
+    if seq == 0 {
+        return Ok(Some(Link::default()));
+    }
+    Ok(store.entry(seq)?.map(|entry| Link { seq, hash: hash_of(&entry) }))
+}
+
+/// `copy` must have been read before the store, so that a running writer cannot have put it ahead.
+pub(super) fn check(store: &Store, key: &SigningKey, copy: Option<&Head>) -> Result<Result<Tail, Fault>> {
+    let last = link_at(store, store.last_seq()?)?.unwrap_or_default();
+    let (signed, synced) = match store.state(HEAD)? {
+        None if last.seq == 0 => Default::default(),
+        None => return Ok(Err(Fault::general("the signed head is missing from the database"))),
+        // The same text as the copy has been checked already.
+        Some(text) => match copy
+            .filter(|copy| copy.to_string() == text)
+            .cloned()
+            .map_or_else(|| Head::parse_own(&text, key), Ok)
+        {
+            Ok(head) => (head.link(), head.synced),
+            Err(fault) => return Ok(Err(Fault::general(format!("the head in the database {fault}")))),
+        },
+    };
+    if let Some(fault) = contradiction(store, last, signed, "the signed head")? {
+        return Ok(Err(fault));
+    }
+    if last.seq > signed.seq {
+        let first = signed.seq + 1;
+        return Ok(Err(Fault::at(
+            first,
+            format!("entry {first} was added after the signed head, by someone without the key"),
+        )));
+    }
+    let mut tail = Tail { last, synced, lost_up_to: None };
+    let Some(copy) = copy else { return Ok(Ok(tail)) };
+    let restarted =
+        !copy.boot.is_empty() && !platform::boot_id().is_empty() && copy.boot != platform::boot_id();
+    let power_cut = restarted && last.seq < copy.seq() && last.seq >= copy.synced.seq;
+    tail.lost_up_to = power_cut.then_some(copy.seq());
+    let must_hold = if power_cut { copy.synced } else { copy.link() };
+    Ok(contradiction(store, last, must_hold, "audit.head")?.map_or(Ok(tail), Err))
+}
+
+fn contradiction(store: &Store, last: Link, signed: Link, witness: &str) -> Result<Option<Fault>> {
+    Ok(if signed.seq > last.seq {
+        Some(Fault::cut(last.seq, signed.seq, witness))
+    } else if signed != last && link_at(store, signed.seq)? != Some(signed) {
+        Some(Fault::differs(signed.seq, witness))
+    } else {
+        None
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::audit::head::Copy;
+    use crate::{Caller, Effect, Home, Runtime, ToolSpec};
+
+    /// Two synced entries, then two unsynced ones. The database is then put back to how it was after
+    /// `kept` calls, and the outside copy is marked as written before a restart or not.
+    async fn lose_the_end(kept: usize, restarted: bool) -> (tempfile::TempDir, Home) {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::at(folder.path().join("home"));
+        let mut states = vec![Vec::new()];
+        for _ in 0..3 {
+            assert!(read(&home).await);
+            states.push(std::fs::read(home.database()).unwrap());
+        }
+        std::fs::write(home.database(), &states[kept]).unwrap();
+        let key = crate::keys::Keys::load(&home).unwrap().unwrap().signing;
+        let head = Copy::open(&home, false).unwrap().head(&key).unwrap();
+        let boot = if restarted { "an earlier boot" } else { platform::boot_id() };
+        Copy::create(&home, &Head::sign_at_boot(head.link(), head.synced, boot, &key)).unwrap();
+        (folder, home)
+    }
+
+    async fn read(home: &Home) -> bool {
+        let runtime = Runtime::builder().home(home.clone()).build().unwrap();
+        runtime.gate(&Caller::new("a"), &ToolSpec::new("find", Effect::Reads), "").await.is_ok()
+    }
+
+    #[tokio::test]
+    async fn only_unsynced_entries_lost_over_a_restart_are_a_power_cut() {
+        for (kept, restarted, is_power_cut) in [(1, true, true), (1, false, false), (0, true, false)] {
+            let (_folder, home) = lose_the_end(kept, restarted).await;
+            let verify = || crate::audit::AuditLog::of(&home).verify(None, &mut |_, _| {}).unwrap();
+            assert_eq!(verify().is_ok(), is_power_cut);
+            assert_eq!(read(&home).await, is_power_cut);
+            let recorded = verify().breaks.iter().any(|found| found.reason.contains("2 unsynced entries"));
+            assert_eq!((verify().is_ok(), recorded), (is_power_cut, is_power_cut));
+        }
+    }
+}

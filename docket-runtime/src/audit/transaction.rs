@@ -1,0 +1,48 @@
+//! A write to the store, in which a change of state and its entry stand or fall together.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::entry::{Entry, hash_of};
+use super::head::Link;
+use crate::error::Result;
+use crate::store::Store;
+
+pub(crate) struct Transaction<'a> {
+    pub(crate) store: &'a Store,
+    /// Read once the store is locked, so deadlines are judged in the order of commits.
+    pub(crate) now: Timestamp,
+    pub(super) last: Link,
+    pub(super) committed: Arc<AtomicBool>,
+}
+
+impl<'a> Transaction<'a> {
+    pub(super) fn new(store: &'a Store, now: Timestamp, last: Link) -> Self {
+        Self { store, now, last, committed: Arc::default() }
+    }
+
+    /// Text in `detail` that came from a model or a person must be [`Redacted`](crate::Redacted).
+    pub(crate) fn append(&mut self, actor: &str, action: &str, detail: impl Serialize) -> Result<u64> {
+        let seq = self.last.seq + 1;
+        let prev_hash = hex::encode(self.last.hash);
+        let entry = serde_json::to_string(&Entry {
+            seq,
+            ts: self.now,
+            actor,
+            action,
+            detail,
+            prev_hash: &prev_hash,
+            outcome: None,
+        })?;
+        self.store.insert_entry(seq, &entry)?;
+        self.last = Link { seq, hash: hash_of(entry.as_bytes()) };
+        Ok(seq)
+    }
+
+    pub(crate) fn last_seq(&self) -> u64 {
+        self.last.seq
+    }
+}

@@ -1,0 +1,129 @@
+//! Steps 1 and 2: admit a call, and decide on it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::assess::assess;
+use super::case::{ARGUMENT_BYTES, Case, Label, Record, Runner, Unfit};
+use super::{Caller, Refusal, RefusalKind};
+use crate::keys::ordered_name;
+use crate::policy::{Hook, PolicySet, Topic};
+use crate::redact::Redactor;
+use crate::runtime::Runtime;
+use crate::store::Durability;
+use crate::tool::{Arguments, Effect, ToolSpec};
+
+/// A call that names a real tool and fits it.
+pub(super) struct Admitted<'a> {
+    pub(super) label: Arc<Label>,
+    pub(super) caller: &'a Caller,
+    pub(super) spec: &'a ToolSpec,
+    pub(super) arguments: Value,
+    runner: Runner,
+}
+
+/// What the steps after the tool's run need from its decision.
+pub(super) struct Decided {
+    pub(super) policies: Arc<PolicySet>,
+    /// Knows the secrets in the arguments, which the result may repeat.
+    pub(super) redactor: Redactor,
+}
+
+impl Runtime {
+    pub(super) fn label(&self, tool: &str, caller: &Caller) -> Result<Arc<Label>, Refusal> {
+        Ok(Label::new(ordered_name("call")?, tool, caller, &self.core.redactor))
+    }
+
+    pub(super) async fn admit<'a, T: AsRef<ToolSpec>>(
+        &self,
+        caller: &'a Caller,
+        name: &str,
+        tool: Result<&'a T, String>,
+        arguments: Arguments,
+        runner: Runner,
+    ) -> Result<(&'a T, Admitted<'a>), Refusal> {
+        let label = self.label(tool.as_ref().map_or(name, |tool| tool.as_ref().name()), caller)?;
+        let (fault, arguments) = match (tool, arguments.read(&self.core.config.limits)) {
+            (Ok(tool), Ok(arguments)) => match tool.as_ref().check(&arguments) {
+                Ok(()) => {
+                    return Ok((tool, Admitted { label, caller, spec: tool.as_ref(), arguments, runner }));
+                }
+                Err(fault) => (fault, Some(arguments)),
+            },
+            (Err(fault), arguments) => (fault, arguments.ok()),
+            (Ok(_), Err(fault)) => (fault, None),
+        };
+        Err(self.refuse(self.invalid(label, caller, &fault, arguments.as_ref())).await)
+    }
+
+    /// Even an invalid call's arguments are stored only under the masks of the `redact` rules.
+    fn invalid(
+        &self,
+        label: Arc<Label>,
+        caller: &Caller,
+        fault: &str,
+        arguments: Option<&Value>,
+    ) -> Box<Unfit> {
+        let core = &self.core;
+        let mut record = Record::new(label.clone(), Hook::PreToolCall, core.policies.current().ok());
+        let assessed = record.policies.as_ref().zip(arguments).and_then(|(policies, arguments)| {
+            let topic = Topic::of_call(&caller.role, &label.tool, arguments, None);
+            assess(policies, core.config.defaults, &core.redactor, topic, None).ok()
+        });
+        let reason = assessed.as_ref().map_or(&core.redactor, |assessed| &assessed.redactor).text(fault);
+        record.arguments = assessed.map(|assessed| assessed.shown.excerpt(ARGUMENT_BYTES));
+        Box::new(Unfit { record, refusal: Refusal::new(RefusalKind::InvalidCall, reason) })
+    }
+
+    pub(super) fn decide(&self, admitted: &Admitted) -> Result<(Case, Decided), Box<Unfit>> {
+        let Admitted { label, caller, spec, arguments, runner } = admitted;
+        let core = &self.core;
+        let policies = self.policies_for(label, Hook::PreToolCall)?;
+        let mut record = Record::new(label.clone(), Hook::PreToolCall, Some(policies.clone()));
+        let topic = Topic::of_call(&caller.role, &spec.name, arguments, spec.written_schema());
+        let assessed = assess(&policies, core.config.defaults, &core.redactor, topic, Some(spec.effect))
+            .map_err(|why| self.undecided(&record, &why))?;
+        record.arguments = Some(assessed.shown.excerpt(ARGUMENT_BYTES));
+        record.digest = self.digest(Hook::PreToolCall, &spec.name, caller, arguments);
+        // A grant that is spent must stay spent, so a held call is synced even if it only reads.
+        let must_sync = spec.effect == Effect::Writes || assessed.judgement.may_hold();
+        let case = Case {
+            record,
+            shown: assessed.shown,
+            judgement: assessed.judgement,
+            durability: if must_sync { Durability::Synced } else { Durability::Unsynced },
+            runner: *runner,
+            mode: caller.mode,
+            timeout: caller.timeout,
+        };
+        Ok((case, Decided { policies, redactor: assessed.redactor.into_owned() }))
+    }
+
+    pub(super) fn policies_for(&self, label: &Arc<Label>, hook: Hook) -> Result<Arc<PolicySet>, Box<Unfit>> {
+        self.core.policies.current().map_err(|problems| {
+            let refusal = Refusal::new(
+                RefusalKind::PolicyInvalid,
+                self.core.redactor.text(&format!("a policy file is broken, so nothing may run: {problems}")),
+            );
+            Box::new(Unfit { record: Record::new(label.clone(), hook, None), refusal })
+        })
+    }
+
+    pub(super) fn undecided(&self, record: &Record, why: &str) -> Box<Unfit> {
+        Box::new(Unfit {
+            record: record.clone(),
+            refusal: Refusal::new(RefusalKind::GateDenied, self.core.redactor.text(why)),
+        })
+    }
+
+    /// Binds a grant to one exact call. Only the order of keys, and white space between them, may differ.
+    pub(super) fn digest(&self, hook: Hook, tool: &str, caller: &Caller, content: &Value) -> String {
+        let workspace = caller.workspace.as_os_str().as_encoded_bytes();
+        let mut bytes =
+            serde_json::to_vec(&(hook, tool, &caller.agent, &caller.role, crate::json::Sorted(content)))
+                .unwrap_or_default();
+        bytes.extend(workspace);
+        self.core.journal.keys.digest(&bytes)
+    }
+}

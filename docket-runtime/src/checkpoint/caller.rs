@@ -1,0 +1,73 @@
+//! Who makes a call, and how it wants a request for approval handled.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// What a call does when it needs a person.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ApprovalMode {
+    /// Waits for the answer. The request ends with its caller.
+    #[default]
+    Wait,
+    /// Returns at once with `approval_parked`. Presenting the same call again, also after a
+    /// restart, picks up the answer.
+    Park,
+    /// Returns at once with `approval_unavailable`, since nobody is there.
+    Refuse,
+}
+
+/// An agent in a role. The app sets this; a model never does.
+#[derive(Debug, Clone)]
+pub struct Caller {
+    pub(crate) agent: String,
+    pub(crate) role: String,
+    pub(crate) workspace: PathBuf,
+    pub(crate) mode: ApprovalMode,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Caller {
+    /// An agent in the role `default`, working in the current folder.
+    pub fn new(agent: impl Into<String>) -> Self {
+        let workspace = std::env::current_dir().unwrap_or_default();
+        Self {
+            agent: agent.into(),
+            role: "default".into(),
+            workspace,
+            mode: ApprovalMode::Wait,
+            timeout: None,
+        }
+    }
+
+    /// Sets the role that policies' `applies_to` is matched against.
+    #[must_use]
+    pub fn role(mut self, role: impl Into<String>) -> Self {
+        self.role = role.into();
+        self
+    }
+
+    /// Sets the working folder. A grant holds only in the folder that it was asked for.
+    #[must_use]
+    pub fn workspace(mut self, folder: impl AsRef<Path>) -> Self {
+        let folder = folder.as_ref();
+        self.workspace = folder
+            .canonicalize()
+            .or_else(|_| std::path::absolute(folder))
+            .unwrap_or_else(|_| folder.to_owned());
+        self
+    }
+
+    /// Sets what happens when a call needs a person.
+    #[must_use]
+    pub fn approval(mut self, mode: ApprovalMode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Sets how long a request stays open. A rule's own `timeout` applies if it is shorter.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+}

@@ -1,0 +1,145 @@
+//! All that the store's transaction needs to know about one decision, with its secrets masked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{ApprovalMode, Caller, Refusal};
+use crate::audit::{CALL_ALLOWED, Transaction};
+use crate::error::Result;
+use crate::policy::{Action, Hook, Judgement, PolicySet};
+use crate::redact::{Redacted, Redactor};
+use crate::store::Durability;
+
+/// How much of a call's arguments, and of a text or result, the log keeps.
+pub(super) const ARGUMENT_BYTES: usize = 16 << 10;
+pub(super) const TEXT_BYTES: usize = 1 << 10;
+const NAME_BYTES: usize = 500;
+
+/// Who runs the tool once the call is cleared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Runner {
+    Docket,
+    Caller,
+    /// It is a text; there is nothing to run.
+    Nobody,
+}
+
+/// Names a call in the log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Label {
+    pub(super) call: String,
+    pub(super) tool: Redacted,
+    pub(super) agent: Redacted,
+    pub(super) role: Redacted,
+    pub(super) workspace: Redacted,
+}
+
+impl Label {
+    pub(super) fn new(call: String, tool: &str, caller: &Caller, redactor: &Redactor) -> Arc<Self> {
+        let [tool, agent, role, workspace] =
+            [tool, &caller.agent, &caller.role, &caller.workspace.to_string_lossy()]
+                .map(|name| redactor.text(name).excerpt(NAME_BYTES));
+        Arc::new(Self { call, tool, agent, role, workspace })
+    }
+}
+
+/// What a decision's entry says, whichever way it goes.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Record {
+    #[serde(flatten)]
+    pub(super) label: Arc<Label>,
+    pub(super) hook: Hook,
+    /// An excerpt; absent if it could not be read, or not safely masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) arguments: Option<Redacted<Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) text: Option<Redacted<Value>>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) digest: String,
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "version")]
+    pub(super) policies: Option<Arc<PolicySet>>,
+}
+
+fn version<S: serde::Serializer>(policies: &Option<Arc<PolicySet>>, to: S) -> Result<S::Ok, S::Error> {
+    policies.as_ref().map(|policies| policies.version()).serialize(to)
+}
+
+#[derive(Serialize)]
+struct Decision<'a> {
+    #[serde(flatten)]
+    record: &'a Record,
+    verdict: Action,
+    rules: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approval: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<super::RefusalKind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a Redacted>,
+}
+
+impl Record {
+    pub(super) fn new(label: Arc<Label>, hook: Hook, policies: Option<Arc<PolicySet>>) -> Self {
+        Self { label, hook, arguments: None, text: None, digest: String::new(), policies }
+    }
+
+    pub(super) fn allowed(
+        &self,
+        transaction: &mut Transaction,
+        verdict: Action,
+        rules: &[String],
+        approval: Option<&str>,
+    ) -> Result<()> {
+        let action = if self.hook == Hook::PreToolCall { CALL_ALLOWED } else { "text.allowed" };
+        transaction
+            .append(
+                &self.label.agent,
+                action,
+                Decision { record: self, verdict, rules, approval, kind: None, reason: None },
+            )
+            .map(drop)
+    }
+
+    pub(super) fn refused(
+        &self,
+        transaction: &mut Transaction,
+        verdict: Action,
+        mut refusal: Refusal,
+    ) -> Result<Refusal> {
+        refusal.call.clone_from(&self.label.call);
+        let Refusal { kind, reason, rules, token, .. } = &refusal;
+        let action = if self.hook == Hook::PreToolCall { "call.refused" } else { "text.refused" };
+        let decision = Decision {
+            record: self,
+            verdict,
+            rules,
+            approval: token.as_deref(),
+            kind: Some(*kind),
+            reason: Some(reason),
+        };
+        transaction.append(&self.label.agent, action, decision)?;
+        Ok(refusal)
+    }
+}
+
+/// A judged call or text, ready to be committed.
+#[derive(Clone)]
+pub(super) struct Case {
+    pub(super) record: Record,
+    /// All of the content, for an approver.
+    pub(super) shown: Redacted<Value>,
+    pub(super) judgement: Judgement,
+    pub(super) durability: Durability,
+    pub(super) runner: Runner,
+    pub(super) mode: ApprovalMode,
+    pub(super) timeout: Option<Duration>,
+}
+
+/// A refusal that is known before any transaction, and has yet to be recorded.
+pub(super) struct Unfit {
+    pub(super) record: Record,
+    pub(super) refusal: Refusal,
+}

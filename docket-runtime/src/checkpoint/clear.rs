@@ -1,0 +1,76 @@
+//! Step 3: waits for a person where the commit calls for one, and judges again afterwards.
+
+use std::sync::Arc;
+
+use super::case::{Case, Unfit};
+use super::commit::{Commit, Committed, Waited};
+use super::{Permit, Refusal};
+use crate::approval::Request;
+use crate::audit::Abandon;
+use crate::policy::Action;
+use crate::runtime::Runtime;
+use crate::store::Durability;
+
+impl Runtime {
+    /// `decide` runs before each commit, so a policy that changed during the wait still counts.
+    pub(super) async fn clear<T>(
+        &self,
+        decide: impl Fn() -> Result<(Case, T), Box<Unfit>>,
+    ) -> Result<(Permit, T), Refusal> {
+        let core = &self.core;
+        let mut waited: Option<Waited> = None;
+        let mut withdrawal: Option<Abandon> = None;
+        let mut deadline = None;
+        loop {
+            let (case, decided) = match decide() {
+                Ok(decided) => decided,
+                Err(unfit) => return Err(self.refuse(unfit).await),
+            };
+            let durability = case.durability;
+            let commit = Commit { shared: core.shared.clone(), case: Arc::new(case), waited: waited.clone() };
+            let committed =
+                core.journal.write(durability, move |transaction| commit.run(transaction)).await?;
+            withdrawal.take().into_iter().for_each(Abandon::disarm);
+            match committed {
+                Committed::Cleared(permit) => return Ok((permit, decided)),
+                Committed::Refused(refusal, newly_parked) => {
+                    if let Some(request) = newly_parked {
+                        self.announce(&request).await;
+                    }
+                    return Err(refusal);
+                }
+                Committed::Waiting { request, seen, wait_until, on_drop } => {
+                    withdrawal = on_drop;
+                    let is_new = waited.is_none_or(|waited| waited.token != request.token);
+                    if is_new {
+                        deadline = Some(Box::pin(core.clock.sleep_until(wait_until)));
+                        self.announce(&request).await;
+                    }
+                    let out_of_time = tokio::select! {
+                        changed = core.watch.changed(&request.token, seen) => changed.map(|()| false)?,
+                        Some(()) = futures_util::future::OptionFuture::from(deadline.as_mut()) => true,
+                    };
+                    waited = Some(Waited { token: request.token, out_of_time });
+                }
+            }
+        }
+    }
+
+    async fn announce(&self, request: &Request) {
+        (self.core.on_request)(request);
+        if let Some(answer) = self.core.approver.as_ref().and_then(|approver| approver(request)) {
+            // An answer that is not taken leaves the request to its deadline, as silence would.
+            let _ = self.approvals().answer(&request.token, answer).await;
+        }
+    }
+
+    /// Records a refusal. If even that fails, the failure is the more useful thing to tell.
+    pub(super) async fn refuse(&self, unfit: Box<Unfit>) -> Refusal {
+        let shared = self.core.shared.clone();
+        let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
+            shared.note_policies(transaction, &unfit.record)?;
+            unfit.record.refused(transaction, Action::Block, unfit.refusal)
+        });
+        recorded.await.unwrap_or_else(Refusal::from)
+    }
+}

@@ -1,0 +1,373 @@
+//! Step 4: one transaction counts limits, spends or opens a request, and records the decision.
+//!
+//! This file alone makes a [`Permit`].
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::case::{Case, Label, Record, Runner};
+use super::outcome::{GatedCall, Outcome};
+use super::{ApprovalMode, Clearance, Refusal, RefusalKind};
+use crate::approval::{Presence, Request, Requirement, State, Ticket};
+use crate::audit::{Abandon, DOCKET, Journal, Transaction};
+use crate::clock::{after, format_duration, until};
+use crate::config::ApprovalTimes;
+use crate::error::Result;
+use crate::keys::random_name;
+use crate::policy::{Action, Hook, Rule, Verdict};
+use crate::redact::Redactor;
+
+/// Proof that a decision to run is in the log. Running a tool consumes it.
+pub(crate) struct Permit {
+    clearance: Clearance,
+    label: Arc<Label>,
+    on_drop: Option<Abandon>,
+}
+
+/// What is left of a permit: the duty to record an outcome. Dropping it records a cancellation.
+pub(crate) struct Receipt {
+    pub(super) label: Arc<Label>,
+    pub(super) warnings: Vec<String>,
+    pub(super) started: Instant,
+    pub(super) on_drop: Option<Abandon>,
+}
+
+impl Permit {
+    pub(crate) fn spend(self) -> Receipt {
+        Receipt {
+            label: self.label,
+            warnings: self.clearance.warnings,
+            started: Instant::now(),
+            on_drop: self.on_drop,
+        }
+    }
+
+    pub(super) fn hand_over(self) -> Clearance {
+        self.on_drop.into_iter().for_each(Abandon::disarm);
+        self.clearance
+    }
+}
+
+/// The parts of a runtime that its transactions use.
+pub(crate) struct Shared {
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) presence: Arc<Presence>,
+    pub(crate) redactor: Redactor,
+    pub(crate) times: ApprovalTimes,
+    pub(crate) groups: BTreeMap<String, Vec<String>>,
+    /// Apps that add different policies in code each have their own history of versions.
+    pub(crate) policies_key: String,
+}
+
+impl Shared {
+    /// Records a change of the policy set, before the first decision that it makes.
+    pub(super) fn note_policies(&self, transaction: &mut Transaction, record: &Record) -> Result<()> {
+        let Some(policies) = &record.policies else { return Ok(()) };
+        let before = transaction.store.state(&self.policies_key)?;
+        if before.as_deref() != Some(policies.version()) {
+            let ids: Vec<_> = policies.rules().iter().take(200).map(|rule| &rule.id).collect();
+            let detail = json!({"policies": policies.version(), "replaces": before, "count": policies.rules().len(), "rules": ids});
+            transaction.append(DOCKET, "policies.loaded", detail)?;
+            transaction.store.set_state(&self.policies_key, policies.version())?;
+        }
+        Ok(())
+    }
+}
+
+/// The request that the caller has been waiting on.
+#[derive(Clone)]
+pub(super) struct Waited {
+    pub(super) token: String,
+    pub(super) out_of_time: bool,
+}
+
+pub(super) enum Committed {
+    Cleared(Permit),
+    /// With the request, if this refusal has just parked it.
+    Refused(Refusal, Option<Box<Request>>),
+    Waiting {
+        request: Box<Request>,
+        seen: u64,
+        wait_until: Timestamp,
+        on_drop: Option<Abandon>,
+    },
+}
+
+pub(super) struct Commit {
+    pub(super) shared: Arc<Shared>,
+    pub(super) case: Arc<Case>,
+    pub(super) waited: Option<Waited>,
+}
+
+impl Commit {
+    pub(super) fn run(&self, transaction: &mut Transaction) -> Result<Committed> {
+        self.shared.note_policies(transaction, &self.case.record)?;
+        let verdict = self.verdict(transaction)?;
+        let held = verdict.action == Action::RequireApproval;
+        if let Some(mut ticket) = self.earlier_request(transaction)? {
+            let request = &ticket.request;
+            let same_terms = held
+                && self.requirements(&verdict).iter().all(|needed| request.requirements.contains(needed));
+            let answer = match request.state {
+                State::Denied => Some(RefusalKind::ApprovalDenied),
+                State::Expired if held || self.waited.is_some() => Some(RefusalKind::ApprovalTimeout),
+                State::Cancelled if !request.parked => Some(RefusalKind::RunCancelled),
+                _ => None,
+            };
+            if let Some(kind) = answer {
+                ticket.collect(transaction)?;
+                return self.refuse(transaction, &verdict, kind, Some(&ticket.request));
+            }
+            match request.state {
+                State::Pending if same_terms => return self.hold(transaction, &verdict, ticket, false),
+                State::Granted
+                    if ticket.is_open() && (same_terms || verdict.action < Action::RequireApproval) =>
+                {
+                    ticket.collect(transaction)?;
+                    return self.permit(transaction, verdict, Some(ticket.request.token));
+                }
+                State::Expired => ticket.collect(transaction)?,
+                _ => ticket.end(transaction, State::Cancelled, "the rules now judge the call differently")?,
+            }
+        }
+        match verdict.action {
+            Action::Block => self.refuse(transaction, &verdict, RefusalKind::GateDenied, None),
+            Action::RequireApproval if self.case.mode == ApprovalMode::Refuse => {
+                self.refuse(transaction, &verdict, RefusalKind::ApprovalUnavailable, None)
+            }
+            Action::RequireApproval => {
+                let ticket = self.ask(transaction, &verdict)?;
+                self.hold(transaction, &verdict, ticket, true)
+            }
+            Action::Allow | Action::Warn | Action::Redact => self.permit(transaction, verdict, None),
+        }
+    }
+
+    fn limited_rules(&self) -> impl Iterator<Item = (&Rule, crate::policy::Limit)> {
+        self.case.judgement.matches().iter().filter_map(|found| Some((&*found.rule, found.rule.limit?)))
+    }
+
+    fn caller_key(&self) -> String {
+        json!([self.case.record.label.agent, self.case.record.label.role]).to_string()
+    }
+
+    fn verdict(&self, transaction: &Transaction) -> Result<Verdict> {
+        let mut reached = Vec::new();
+        for (rule, limit) in self.limited_rules() {
+            let window_start =
+                transaction.now.as_millisecond().saturating_sub_unsigned(limit.per.as_millis() as u64);
+            if transaction
+                .store
+                .time_of_pass(&rule.id, &self.caller_key(), limit.count)?
+                .is_some_and(|at| at > window_start)
+            {
+                reached.push(&rule.id);
+            }
+        }
+        Ok(self.case.judgement.verdict(|rule| reached.contains(&&rule.id)))
+    }
+
+    /// The request that the caller waited on, or a parked one for the same call, brought up to date.
+    fn earlier_request(&self, transaction: &mut Transaction) -> Result<Option<Ticket>> {
+        let found = match &self.waited {
+            Some(waited) => Ticket::load(transaction.store, &waited.token)?,
+            None => Ticket::parked_for(transaction.store, &self.case.record.digest)?,
+        };
+        let Some(mut ticket) = found else { return Ok(None) };
+        let was_granted = ticket.request.state == State::Granted;
+        ticket.settle(transaction, &self.shared.presence)?;
+        let request = &ticket.request;
+        if self.is_out_of_time() && request.state == State::Pending && !request.parked {
+            ticket.expire(transaction)?;
+        } else if request.parked
+            && !ticket.is_open()
+            && (was_granted || transaction.now > after(request.expires_at, self.shared.times.parked_timeout))
+        {
+            // A lapsed grant, or an answer that nobody came back for, says nothing about a new call.
+            return ticket.collect(transaction).map(|()| None);
+        }
+        Ok(Some(ticket))
+    }
+
+    fn is_out_of_time(&self) -> bool {
+        self.waited.as_ref().is_some_and(|waited| waited.out_of_time)
+    }
+
+    fn requirements(&self, verdict: &Verdict) -> Vec<Requirement> {
+        let members = |name: &String| {
+            self.shared
+                .groups
+                .get(name)
+                .filter(|group| !group.is_empty())
+                .cloned()
+                .unwrap_or_else(|| vec![name.clone()])
+        };
+        let terms = verdict.matches_with(Action::RequireApproval).map(|found| &found.rule.approval);
+        let demanding = terms.filter(|terms| !terms.approvers.is_empty() || terms.quorum > 1);
+        demanding
+            .map(|terms| Requirement::new(terms.approvers.iter().flat_map(members).collect(), terms.quorum))
+            .collect()
+    }
+
+    fn timeout(&self, verdict: &Verdict) -> Duration {
+        let times = self.shared.times;
+        let usual = if self.case.mode == ApprovalMode::Park { times.parked_timeout } else { times.timeout };
+        let of_rules =
+            verdict.matches_with(Action::RequireApproval).filter_map(|found| found.rule.approval.timeout);
+        of_rules.chain(self.case.timeout).min().unwrap_or(usual)
+    }
+
+    fn ask(&self, transaction: &mut Transaction, verdict: &Verdict) -> Result<Ticket> {
+        let Case { record, shown, mode, .. } = &*self.case;
+        let Label { call, tool, agent, role, workspace } = Label::clone(&record.label);
+        let parked = *mode == ApprovalMode::Park;
+        let request = Request {
+            token: random_name("apr")?,
+            state: State::Pending,
+            hook: record.hook,
+            rendered: if record.hook == Hook::PreToolCall { shown.rendered(&tool) } else { shown.as_line() },
+            arguments: shown.clone(),
+            call,
+            tool,
+            agent,
+            role,
+            workspace,
+            parked,
+            rules: verdict.matches_with(Action::RequireApproval).map(|found| found.rule.id.clone()).collect(),
+            reason: verdict.reason.clone(),
+            requested_at: transaction.now,
+            expires_at: after(transaction.now, self.timeout(verdict)),
+            requirements: self.requirements(verdict),
+            approved_by: Vec::new(),
+            answered_by: None,
+            answer_reason: None,
+        };
+        let waiter = (!parked).then(|| self.shared.presence.announce()).transpose()?;
+        let policies = record.policies.as_ref().map(|policies| policies.version());
+        Ticket::open(
+            transaction,
+            request,
+            (record.digest.clone(), policies),
+            waiter,
+            self.shared.times.grant_lifetime,
+        )
+    }
+
+    fn hold(
+        &self,
+        transaction: &mut Transaction,
+        verdict: &Verdict,
+        ticket: Ticket,
+        is_new: bool,
+    ) -> Result<Committed> {
+        let request = Box::new(ticket.request);
+        if self.case.mode != ApprovalMode::Wait || (self.is_out_of_time() && !is_new) {
+            let refusal = self.refusal(transaction, verdict, RefusalKind::ApprovalParked, Some(&request))?;
+            return Ok(Committed::Refused(refusal, is_new.then_some(request)));
+        }
+        let on_drop = (!request.parked).then(|| {
+            let commit = Self { shared: self.shared.clone(), case: self.case.clone(), waited: None };
+            let (token, verdict) = (request.token.clone(), verdict.clone());
+            self.shared
+                .journal
+                .on_abandon(transaction, move |transaction| commit.withdraw(transaction, &verdict, &token))
+        });
+        let wait_until = request.expires_at.min(after(transaction.now, self.timeout(verdict)));
+        Ok(Committed::Waiting { request, seen: transaction.last_seq(), wait_until, on_drop })
+    }
+
+    fn withdraw(&self, transaction: &mut Transaction, verdict: &Verdict, token: &str) -> Result<()> {
+        if let Some(mut ticket) = Ticket::load(transaction.store, token)?.filter(Ticket::is_open) {
+            ticket.abandon(transaction)?;
+            self.refusal(transaction, verdict, RefusalKind::RunCancelled, Some(&ticket.request))?;
+        }
+        Ok(())
+    }
+
+    fn refuse(
+        &self,
+        transaction: &mut Transaction,
+        verdict: &Verdict,
+        kind: RefusalKind,
+        request: Option<&Request>,
+    ) -> Result<Committed> {
+        Ok(Committed::Refused(self.refusal(transaction, verdict, kind, request)?, None))
+    }
+
+    fn refusal(
+        &self,
+        transaction: &mut Transaction,
+        verdict: &Verdict,
+        kind: RefusalKind,
+        request: Option<&Request>,
+    ) -> Result<Refusal> {
+        let why = &verdict.reason;
+        let reason = match (kind, request) {
+            (RefusalKind::ApprovalParked, Some(Request { token, .. })) => {
+                format!(
+                    "a person has been asked ({token}) and has not answered yet; make exactly the same call later to pick up the answer. {why}"
+                )
+            }
+            (RefusalKind::ApprovalTimeout, Some(request)) if request.approved_by.is_empty() => {
+                format!(
+                    "nobody approved this within {}, so it is denied. {why}",
+                    format_duration(until(request.requested_at, request.expires_at))
+                )
+            }
+            (_, Some(request)) => format!("the request was {}", request.ending()),
+            (RefusalKind::ApprovalUnavailable, None) => {
+                format!("this needs a person's approval, and nobody is there to ask. {why}")
+            }
+            (_, None) => why.clone(),
+        };
+        let refusal = Refusal {
+            rules: verdict.rules(),
+            token: request.map(|request| request.token.clone()),
+            ..Refusal::new(kind, self.shared.redactor.text(&reason))
+        };
+        self.case.record.refused(transaction, verdict.action, refusal)
+    }
+
+    fn permit(
+        &self,
+        transaction: &mut Transaction,
+        verdict: Verdict,
+        token: Option<String>,
+    ) -> Result<Committed> {
+        let Case { record, runner, .. } = &*self.case;
+        for (rule, limit) in self.limited_rules() {
+            transaction.store.add_pass(
+                &rule.id,
+                &self.caller_key(),
+                transaction.now.as_millisecond(),
+                limit.count,
+            )?;
+        }
+        let rules = verdict.rules();
+        record.allowed(transaction, verdict.action, &rules, token.as_deref())?;
+        let label = record.label.clone();
+        if *runner == Runner::Caller {
+            GatedCall::new(&label).save(transaction)?;
+        }
+        let on_drop = (*runner != Runner::Nobody).then(|| {
+            let label = label.clone();
+            self.shared
+                .journal
+                .on_abandon(transaction, move |transaction| Outcome::cancelled().append(transaction, &label))
+        });
+        let warnings = verdict.matches_with(Action::Warn).map(crate::policy::Match::reason).collect();
+        let clearance = Clearance {
+            call: label.call.clone(),
+            action: verdict.action,
+            rules,
+            reason: verdict.reason,
+            token,
+            warnings,
+        };
+        Ok(Committed::Cleared(Permit { clearance, label, on_drop }))
+    }
+}

@@ -1,0 +1,84 @@
+//! The checkpoint: the seven steps that stand between a model's call and a tool.
+//!
+//! 1. Admit: the tool exists, and the arguments fit it.
+//! 2. Decide: the most restrictive matching rule wins.
+//! 3. Approve: if needed, ask a person. Silence denies.
+//! 4. Commit: record the decision. Only this yields a [`Permit`].
+//! 5. Run the tool, with exactly the arguments that were judged.
+//! 6. Screen the result.
+//! 7. Record the outcome.
+
+mod admit;
+mod assess;
+mod caller;
+mod case;
+mod clear;
+mod commit;
+mod outcome;
+mod refusal;
+mod rehearsal;
+mod result;
+
+use serde_json::Value;
+
+use crate::policy::Hook;
+use crate::runtime::Runtime;
+use crate::tool::{Arguments, Ending, ToolCall, ToolSpec};
+pub use caller::{ApprovalMode, Caller};
+use case::Runner;
+pub(crate) use commit::{Permit, Receipt, Shared};
+pub use outcome::{Status, Unreported};
+pub use refusal::{Refusal, RefusalKind};
+pub use rehearsal::{ExampleResult, Rehearsal, Rehearsed, Sample};
+pub use result::{CallError, Clearance, Screened, ToolResult};
+
+impl Runtime {
+    /// Takes a model's call through the checkpoint and, if it passes, runs the tool.
+    ///
+    /// Whatever happens, the result has text for the model. Dropping the future cancels a pending
+    /// request, or a running tool, and records that.
+    pub async fn dispatch_tool(&self, caller: &Caller, call: ToolCall) -> ToolResult {
+        let ToolCall { id, name, arguments } = call;
+        let steps = async {
+            let tool = self.tools.find(&name);
+            let (tool, admitted) = self.admit(caller, &name, tool, arguments, Runner::Docket).await?;
+            let (permit, decided) = self.clear(|| self.decide(&admitted)).await?;
+            let (receipt, ending) =
+                tool.run(permit, &admitted.arguments, self.core.config.limits.tool_timeout).await;
+            let screened = self.screen_result(&decided.about(&admitted), ending);
+            Ok(self.record(receipt, screened).await)
+        };
+        steps.await.unwrap_or_else(ToolResult::refused).answering(id)
+    }
+
+    /// Steps 1 to 4, for a caller that runs the tool itself, exactly once and with exactly these
+    /// arguments. It then tells [`Self::report`] how that ended.
+    pub async fn gate(
+        &self,
+        caller: &Caller,
+        tool: &ToolSpec,
+        arguments: impl Into<Arguments>,
+    ) -> Result<Clearance, Refusal> {
+        let (_, admitted) =
+            self.admit(caller, tool.name(), Ok(tool), arguments.into(), Runner::Caller).await?;
+        let (permit, _) = self.clear(|| self.decide(&admitted)).await?;
+        Ok(permit.hand_over())
+    }
+
+    /// Steps 6 and 7 for a call that [`Self::gate`] cleared, in this process or another.
+    pub async fn report(&self, call: &str, result: Result<Value, String>) -> Result<ToolResult, Unreported> {
+        let gated = self.gated_call(call)?;
+        let screened = self.screen_result(&gated.about(self), Ending::of(result));
+        self.record_reported(&gated, screened).await
+    }
+
+    /// Applies the `pre_input` rules to text on its way to the model.
+    pub async fn screen_input(&self, caller: &Caller, text: &str) -> Result<Screened, Refusal> {
+        self.screen_text(caller, Hook::PreInput, text).await
+    }
+
+    /// Applies the `pre_output` rules to the model's reply.
+    pub async fn screen_output(&self, caller: &Caller, text: &str) -> Result<Screened, Refusal> {
+        self.screen_text(caller, Hook::PreOutput, text).await
+    }
+}

@@ -1,0 +1,221 @@
+//! Verdicts on calls and texts that run nothing and store nothing: `docket policies test`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::Caller;
+use super::assess::assess;
+use crate::config::Config;
+use crate::policy::{Action, Example, Hook, PolicySet, Rule, SHELL_TOOL, Subject, Topic, Verdict};
+use crate::redact::{Redacted, Redactor};
+use crate::render::parse_call;
+use crate::tool::{Arguments, Effect, ToolSpec};
+
+/// A call with all that is known about its tool.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The tool.
+    pub tool: ToolSpec,
+    /// The arguments.
+    pub arguments: Arguments,
+}
+
+impl Sample {
+    /// A call to a tool.
+    pub fn new(tool: ToolSpec, arguments: impl Into<Arguments>) -> Self {
+        Self { tool, arguments: arguments.into() }
+    }
+
+    /// A call to the `bash` tool.
+    pub fn command(line: &str) -> Self {
+        Self::new(ToolSpec::new(SHELL_TOOL, Effect::Writes), json!({"command": line}))
+    }
+
+    /// Reads `{"command": …}`, or `{"tool": …, "arguments": …, "read_only": …}`. Other fields are ignored.
+    pub fn parse(line: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Row<'a> {
+            command: Option<String>,
+            tool: Option<Value>,
+            // Left as text, so that a repeated key is still there to be refused.
+            #[serde(borrow)]
+            arguments: Option<&'a RawValue>,
+            read_only: Option<bool>,
+        }
+        const FORM: &str = r#"write {"tool": NAME, "arguments": {…}} or {"command": LINE} on one line"#;
+        let line = line.trim_start_matches('\u{feff}').trim();
+        if !line.starts_with('{') {
+            return Err(format!("not a JSON object; {FORM}"));
+        }
+        let row: Row = serde_json::from_str(line).map_err(|error| format!("not a call ({error}); {FORM}"))?;
+        let Some(tool) = row.tool else {
+            return row.command.as_deref().map(Self::command).ok_or_else(|| format!("not a call; {FORM}"));
+        };
+        let name = tool
+            .as_str()
+            .or_else(|| tool["name"].as_str())
+            .ok_or_else(|| format!("the tool has no name; {FORM}"))?;
+        let mut spec =
+            ToolSpec::new(name, if row.read_only == Some(true) { Effect::Reads } else { Effect::Writes });
+        if let Some(schema) = tool.get("parameters").filter(|schema| !schema.is_null()) {
+            spec = spec.schema(schema.clone());
+        }
+        let written = row.arguments.map_or("", RawValue::get);
+        Ok(Self::new(spec, serde_json::from_str::<String>(written).unwrap_or_else(|_| written.to_owned())))
+    }
+}
+
+/// A verdict, with its subject as an approver would see it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Rehearsed {
+    /// The verdict, with no limit reached.
+    pub verdict: Verdict,
+    /// The rules that match, but apply only once their limit is reached.
+    pub limited: Vec<String>,
+    /// The call or text, masked.
+    pub rendered: Redacted,
+}
+
+/// How one of a policy's examples fared.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ExampleResult {
+    /// The policy's id.
+    pub policy: String,
+    /// Its file.
+    pub file: String,
+    /// The example, masked.
+    pub example: Redacted<Value>,
+    /// What went wrong, if anything did.
+    pub failure: Option<String>,
+}
+
+/// A policy set and settings to try things against.
+pub struct Rehearsal {
+    policies: PolicySet,
+    config: Config,
+    redactor: Redactor,
+}
+
+impl Rehearsal {
+    /// Judges as a runtime with these policies and settings would.
+    pub fn new(policies: PolicySet, config: Config) -> Self {
+        Self { policies, config, redactor: Redactor::default() }
+    }
+
+    /// The verdict on a call. An invalid one is blocked.
+    pub fn call(&self, caller: &Caller, sample: Sample) -> Rehearsed {
+        let Sample { tool, arguments } = sample;
+        let arguments = match arguments.read(&self.config.limits) {
+            Ok(arguments) => arguments,
+            Err(fault) => {
+                return Rehearsed {
+                    rendered: self.redactor.text(&tool.name).excerpt(500),
+                    ..self.invalid(&fault)
+                };
+            }
+        };
+        let topic = Topic::of_call(&caller.role, &tool.name, &arguments, tool.written_schema());
+        self.judge(topic, Some(tool.effect), tool.check(&arguments).err())
+    }
+
+    /// The rules' verdict on a text, `allow` if none matches. At `pre_tool_call` the text is a rendered call.
+    pub fn text(&self, hook: Hook, caller: &Caller, text: &str) -> Rehearsed {
+        with_text_topic(hook, &caller.role, text, |topic| self.judge(topic, None, None))
+    }
+
+    /// The verdict on something that is not a call at all.
+    pub fn invalid(&self, fault: &str) -> Rehearsed {
+        Rehearsed {
+            verdict: Verdict::blocked(self.redactor.text(fault).to_string()),
+            limited: Vec::new(),
+            rendered: Redacted::default(),
+        }
+    }
+
+    /// Runs every policy's examples against that policy alone, whatever its roles and limit.
+    pub fn examples(&self) -> impl Iterator<Item = ExampleResult> {
+        self.policies.rules().iter().flat_map(move |rule| {
+            rule.examples.iter().map(move |example| {
+                let failure = match (self.try_example(rule, example), example.should_match) {
+                    (Ok(Some(_)), true) | (Ok(None), false) => None,
+                    (Ok(None), true) => Some("should match, but does not".to_owned()),
+                    (Ok(Some(why)), false) => Some(format!("should not match, but {why}")),
+                    (Err(fault), _) => Some(fault),
+                };
+                ExampleResult {
+                    policy: rule.id.clone(),
+                    file: rule.file.clone(),
+                    example: self.redactor.value(&example.input),
+                    failure,
+                }
+            })
+        })
+    }
+
+    fn try_example(&self, rule: &Rule, example: &Example) -> Result<Option<String>, String> {
+        let find = |topic: Topic| {
+            rule.find(&Subject::new(topic, &self.redactor)).map_err(|undecided| undecided.to_string())
+        };
+        if let Some(text) = example.input.as_str() {
+            return with_text_topic(rule.hook, "", text, find);
+        }
+        let Sample { tool, arguments } = Sample::parse(&example.input.to_string())?;
+        let arguments = arguments.read(&self.config.limits)?;
+        let text = (rule.hook != Hook::PreToolCall).then(|| &example.input["result"]);
+        find(Topic {
+            hook: rule.hook,
+            text,
+            ..Topic::of_call("", &tool.name, &arguments, tool.written_schema())
+        })
+    }
+
+    fn judge(&self, topic: Topic, effect: Option<Effect>, fault: Option<String>) -> Rehearsed {
+        let assessed = match assess(&self.policies, self.config.defaults, &self.redactor, topic, effect) {
+            Ok(assessed) => assessed,
+            Err(why) => return self.invalid(&why),
+        };
+        let rendered = match (topic.text, topic.tool) {
+            (None, Some(tool)) => assessed.shown.rendered(&self.redactor.text(tool)),
+            _ => assessed.shown.as_text(),
+        };
+        if let Some(fault) = fault {
+            return Rehearsed { rendered, ..self.invalid(&assessed.redactor.text(&fault)) };
+        }
+        let limited = assessed.judgement.matches().iter().filter(|found| found.rule.limit.is_some());
+        Rehearsed {
+            verdict: assessed.judgement.verdict(|_| false),
+            limited: limited.map(|found| found.rule.id.clone()).collect(),
+            rendered,
+        }
+    }
+}
+
+fn with_text_topic<T>(hook: Hook, role: &str, text: &str, use_it: impl FnOnce(Topic) -> T) -> T {
+    match (hook == Hook::PreToolCall).then(|| parse_call(text)) {
+        Some(Some((tool, arguments))) => use_it(Topic::of_call(role, tool, &arguments, None)),
+        Some(None) => {
+            use_it(Topic { tool: text.split_whitespace().next(), ..Topic::of_text(hook, role, &text.into()) })
+        }
+        None => use_it(Topic::of_text(hook, role, &text.into())),
+    }
+}
+
+/// The form that `docket policies test --json` prints.
+impl Serialize for Rehearsed {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let Verdict { action, reason, matches } = &self.verdict;
+        let why = |found: &crate::policy::Match| -> (String, Action, String) {
+            (found.rule.id.clone(), found.rule.action, found.why.clone())
+        };
+        let matches: Vec<_> = matches
+            .iter()
+            .map(why)
+            .map(|(id, action, why)| json!({"id": id, "action": action, "why": why}))
+            .collect();
+        json!({"action": action, "rules": self.verdict.rules(), "reason": reason, "rendered": self.rendered, "matches": matches, "limited": self.limited}).serialize(to)
+    }
+}

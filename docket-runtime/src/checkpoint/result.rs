@@ -1,0 +1,107 @@
+//! What the checkpoint gives back, and its shapes for model APIs.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Refusal;
+use crate::policy::Action;
+
+/// How a call ended.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ToolResult {
+    /// The provider's id for the call.
+    pub id: String,
+    /// The call's id in the log.
+    pub call: String,
+    /// The tool's screened result, or why there is none.
+    pub output: Result<Value, CallError>,
+    /// For the app, not the model: the messages of `warn` rules, and a failure to record the outcome.
+    pub warnings: Vec<String>,
+}
+
+/// Why a call has no result.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum CallError {
+    /// The tool did not run.
+    #[error(transparent)]
+    Refused(Refusal),
+    /// The tool ran, and failed, panicked or timed out. Secrets in the message are masked.
+    #[error("ERROR: {0}")]
+    Failed(String),
+    /// The tool ran, but its result did not pass the `post_tool_call` rules.
+    #[error("{0}. The tool did run; only its result is withheld")]
+    Withheld(Refusal),
+}
+
+impl ToolResult {
+    pub(super) fn refused(refusal: Refusal) -> Self {
+        Self {
+            id: String::new(),
+            call: refusal.call.clone(),
+            output: Err(CallError::Refused(refusal)),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub(super) fn answering(self, id: String) -> Self {
+        Self { id, ..self }
+    }
+
+    /// The refusal, if the tool did not run.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        if let Err(CallError::Refused(refusal)) = &self.output { Some(refusal) } else { None }
+    }
+
+    /// What the model should read.
+    pub fn text(&self) -> String {
+        match &self.output {
+            Ok(Value::String(text)) => text.clone(),
+            Ok(other) => other.to_string(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    /// A `tool` message for OpenAI's Chat Completions API.
+    pub fn to_openai(&self) -> Value {
+        json!({"role": "tool", "tool_call_id": self.id, "content": self.text()})
+    }
+
+    /// A `function_call_output` item for OpenAI's Responses API.
+    pub fn to_openai_responses(&self) -> Value {
+        json!({"type": "function_call_output", "call_id": self.id, "output": self.text()})
+    }
+
+    /// A `tool_result` block for Anthropic's Messages API.
+    pub fn to_anthropic(&self) -> Value {
+        json!({"type": "tool_result", "tool_use_id": self.id, "content": self.text(), "is_error": self.output.is_err()})
+    }
+}
+
+/// The checkpoint's yes, to a caller that runs the tool itself.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Clearance {
+    /// The call's id, for reporting its outcome.
+    pub call: String,
+    /// The verdict; `require_approval` if a person granted it.
+    pub action: Action,
+    /// The rules that applied.
+    pub rules: Vec<String>,
+    /// Why.
+    pub reason: String,
+    /// The request that was granted, if any.
+    pub token: Option<String>,
+    /// The messages of `warn` rules.
+    pub warnings: Vec<String>,
+}
+
+/// Text that passed its rules.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Screened {
+    /// The text to pass on, with what `redact` rules matched masked.
+    pub text: String,
+    /// The messages of `warn` rules.
+    pub warnings: Vec<String>,
+}

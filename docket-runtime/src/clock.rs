@@ -1,0 +1,80 @@
+//! Time, handed to whatever needs it so that tests can move it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+/// The source of time for deadlines, limits and log entries.
+#[derive(Debug, Clone, Default)]
+pub struct Clock(Option<watch::Sender<Timestamp>>);
+
+impl Clock {
+    /// A clock for tests, which stands still until it is moved. Clones move together.
+    pub fn manual() -> Self {
+        Self(Some(watch::Sender::new(Timestamp::now())))
+    }
+
+    /// The current time.
+    pub fn now(&self) -> Timestamp {
+        self.0.as_ref().map_or_else(Timestamp::now, |now| *now.borrow())
+    }
+
+    /// Sets a manual clock. The system's clock is left alone.
+    pub fn set(&self, time: Timestamp) {
+        if let Some(now) = &self.0 {
+            now.send_replace(time);
+        }
+    }
+
+    /// Moves a manual clock forward.
+    pub fn advance(&self, by: Duration) {
+        self.set(after(self.now(), by));
+    }
+
+    /// Ends at `deadline`. Setting the system's clock back does not lengthen the sleep.
+    pub(crate) fn sleep_until(&self, deadline: Timestamp) -> impl Future<Output = ()> + use<> {
+        let manual = self.0.as_ref().map(watch::Sender::subscribe);
+        let sleep = tokio::time::sleep(until(self.now(), deadline));
+        async move {
+            match manual {
+                Some(mut now) => drop(now.wait_for(|now| *now >= deadline).await),
+                None => sleep.await,
+            }
+        }
+    }
+}
+
+pub(crate) fn after(time: Timestamp, duration: Duration) -> Timestamp {
+    time.checked_add(duration).unwrap_or(Timestamp::MAX)
+}
+
+/// The time from `now` to `deadline`, or zero once it has passed.
+pub fn until(now: Timestamp, deadline: Timestamp) -> Duration {
+    now.duration_until(deadline).try_into().unwrap_or_default()
+}
+
+/// Reads a duration such as `30s`, `15m` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+    // Lower case, because to humantime `15M` is fifteen months.
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err(format!("{text:?} is longer than ten years; write a shorter duration")),
+        Err(_) => Err(format!(
+            "{text:?} is not a duration; write a number and a unit, as in \"30s\", \"15m\" or \"2h\""
+        )),
+    }
+}
+
+/// Writes a duration for people, to the nearest second once it is that long.
+pub fn format_duration(duration: Duration) -> String {
+    let millis = u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
+    let rounded = if millis < 1000 { millis } else { millis.saturating_add(500) / 1000 * 1000 };
+    humantime::format_duration(Duration::from_millis(rounded)).to_string()
+}
+
+/// UTC with milliseconds, the one form in which docket writes a time.
+pub(crate) fn serialize_time<S: serde::Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{time:.3}"))
+}

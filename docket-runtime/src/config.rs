@@ -1,0 +1,108 @@
+//! The settings in `config.toml`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+use crate::clock::parse_duration;
+use crate::error::{Error, Result};
+use crate::policy::Defaults;
+
+/// Every setting, with the defaults that apply when `config.toml` is absent.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// What happens to a call that no `allow` rule covers.
+    pub defaults: Defaults,
+    /// How long requests and grants last.
+    pub approval: ApprovalTimes,
+    /// Bounds on size and time.
+    pub limits: Limits,
+    /// Groups of people that a policy's `approvers` can name.
+    pub groups: BTreeMap<String, Vec<String>>,
+}
+
+/// The `[approval]` table.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ApprovalTimes {
+    /// How long a caller waits for an answer.
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
+    /// How long a parked request stays open.
+    #[serde(deserialize_with = "duration")]
+    pub parked_timeout: Duration,
+    /// How long a grant may lie unused.
+    #[serde(deserialize_with = "duration")]
+    pub grant_lifetime: Duration,
+}
+
+impl Default for ApprovalTimes {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(120),
+            parked_timeout: Duration::from_secs(12 * 3600),
+            grant_lifetime: Duration::from_secs(3600),
+        }
+    }
+}
+
+/// The `[limits]` table.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The largest arguments of one call, as JSON.
+    pub argument_bytes: usize,
+    /// The deepest nesting of arguments.
+    #[serde(deserialize_with = "depth")]
+    pub argument_depth: usize,
+    /// How long a tool may run, unless it sets its own limit.
+    #[serde(deserialize_with = "duration")]
+    pub tool_timeout: Duration,
+    /// How long to wait for a store that another process has locked.
+    #[serde(deserialize_with = "duration")]
+    pub store_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            argument_bytes: 8 << 20,
+            argument_depth: 64,
+            tool_timeout: Duration::from_secs(300),
+            store_timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        let text = match std::fs::read_to_string(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Self::default()),
+            text => text.map_err(Error::io("read", path))?,
+        };
+        toml::from_str(&text).map_err(|error| {
+            // The error's own text quotes the line, which may hold a secret.
+            let (line, column) = crate::json::position(&text, error.span().map_or(0, |at| at.start));
+            Error::Setup(format!("{}:{line}:{column}: {}", path.display(), error.message()))
+        })
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(from)
+        .map_err(|_| D::Error::custom("write a duration in quotes, as in \"30s\""))?;
+    parse_duration(&text).map_err(D::Error::custom)
+}
+
+fn depth<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    match usize::deserialize(from)? {
+        depth @ 1..=crate::json::DEEPEST => Ok(depth),
+        _ => Err(D::Error::custom(format!("the depth must be from 1 to {}", crate::json::DEEPEST))),
+    }
+}

@@ -1,0 +1,78 @@
+//! One checkpoint between an AI agent and its tools: policies, approval by a person, and a
+//! tamper-evident log.
+//!
+//! ```
+//! use docket_runtime::{Answer, Caller, Effect, Runtime, Tool, ToolCall};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Ticket {
+//!     title: String,
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), docket_runtime::Error> {
+//! let open_ticket = Tool::new("open_ticket", "Opens a ticket", Effect::Writes, async |ticket: Ticket| {
+//!     Ok(format!("opened: {}", ticket.title))
+//! });
+//! // An app uses `Runtime::builder()`, and a person answers with `docket approve`.
+//! let runtime = Runtime::in_memory()
+//!     .tool(open_ticket)
+//!     .approver(|_| Some(Answer::grant("lead")))
+//!     .build()?;
+//!
+//! let call = ToolCall::new("open_ticket", r#"{"title": "Printer jam"}"#);
+//! let result = runtime.dispatch_tool(&Caller::new("helpdesk"), call).await;
+//! assert_eq!(result.text(), "opened: Printer jam");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`Runtime::dispatch_tool`] is the place to start reading.
+
+#![warn(missing_docs)]
+
+mod approval;
+pub mod audit;
+mod checkpoint;
+mod clock;
+mod config;
+mod error;
+mod home;
+mod json;
+mod keys;
+mod platform;
+pub mod policy;
+mod policy_files;
+mod redact;
+mod render;
+mod runtime;
+mod shipped;
+mod store;
+mod suggest;
+mod tool;
+
+pub use approval::{Answer, Answered, Approvals, Rejected, Request, Requirement, State};
+pub use checkpoint::{
+    ApprovalMode, CallError, Caller, Clearance, ExampleResult, Refusal, RefusalKind, Rehearsal, Rehearsed,
+    Sample, Screened, Status, ToolResult, Unreported,
+};
+pub use clock::{Clock, format_duration, parse_duration, until};
+pub use config::{ApprovalTimes, Config, Limits};
+pub use error::{Error, Result};
+pub use home::Home;
+pub use platform::os_user;
+pub use redact::{Redacted, Redactor};
+pub use render::{render_call, shell_word, visible};
+pub use runtime::{Runtime, RuntimeBuilder};
+pub use shipped::{Installed, ShippedPolicy};
+pub use tool::{Arguments, Effect, Tool, ToolCall, ToolError, ToolSpec};
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

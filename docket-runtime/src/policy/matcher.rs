@@ -1,0 +1,232 @@
+//! A rule's `match`: whether it holds, and where.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use serde_json::Value;
+
+use super::comparison::{Comparison, loosely};
+use super::glob::Glob;
+use super::index::Needles;
+use super::pattern::Pattern;
+use super::subject::{Subject, text_lines};
+use crate::json::kind_of;
+use crate::redact::{Kind, Masks, Span};
+use crate::render::{Leaf, Line};
+
+#[derive(Debug)]
+pub(super) enum Matcher {
+    Regex(Pattern),
+    Tool(Vec<Glob>),
+    Argument(Argument),
+    Secret(Vec<Kind>),
+    All(Vec<Matcher>),
+    Any(Vec<Matcher>),
+    Not(Box<Matcher>),
+}
+
+#[derive(Debug)]
+pub(super) struct Argument {
+    pub(super) path: String,
+    pub(super) comparisons: Vec<Comparison>,
+    pub(super) pattern: Option<Pattern>,
+}
+
+/// Which way doubt goes. `not` turns it round, so doubt always leads to the stricter verdict.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stance {
+    /// Any spelling matches, and so does a value that cannot be read.
+    Broad,
+    /// Only what plainly matches.
+    Narrow,
+}
+
+pub(super) struct Reading<'s, 'a> {
+    pub(super) subject: &'s Subject<'a>,
+    /// In an `allow` rule, a regex must match from the start of the line.
+    pub(super) anchored: bool,
+}
+
+/// Why it matched, if it did. The error is a pattern that could not be run.
+type Finding = Result<Option<String>, String>;
+
+impl Matcher {
+    pub(super) fn needles(&self) -> Option<Needles> {
+        match self {
+            Self::Regex(pattern) => pattern.needles.clone(),
+            Self::Tool(names) => {
+                Needles::of_any(names.iter().map(|name| Needles::of_text(name.required_text())))
+            }
+            Self::All(parts) => Needles::of_all(parts.iter().map(Self::needles)),
+            Self::Any(parts) => Needles::of_any(parts.iter().map(Self::needles)),
+            Self::Argument(_) | Self::Secret(_) | Self::Not(_) => None,
+        }
+    }
+
+    pub(super) fn find(&self, reading: &Reading, stance: Stance) -> Finding {
+        let subject = reading.subject;
+        Ok(match self {
+            Self::Regex(pattern) => {
+                let matched = match stance {
+                    Stance::Narrow if reading.anchored => pattern.matches_at_start(subject.literal_line())?,
+                    _ => matches_lines(pattern, subject.lines(), stance)?,
+                };
+                matched.then(|| "the pattern matches".to_owned())
+            }
+            Self::Tool(names) => {
+                let named = |name: &&Glob| subject.topic.tool.is_some_and(|tool| name.matches(tool, stance));
+                names.iter().find(named).map(|name| format!("the tool matches {}", name.as_str()))
+            }
+            Self::Argument(argument) => argument.find(subject, stance)?,
+            Self::Secret(kinds) => {
+                let found = subject.secrets().kinds().filter(|kind| kinds.contains(kind)).min();
+                found.map(|kind| format!("it holds a secret ({})", kind.name()))
+            }
+            Self::All(parts) => {
+                let mut reasons = Vec::new();
+                for part in parts {
+                    let Some(reason) = part.find(reading, stance)? else { return Ok(None) };
+                    reasons.push(reason);
+                }
+                Some(reasons.join(", and "))
+            }
+            Self::Any(parts) => {
+                parts.iter().find_map(|part| part.find(reading, stance).transpose()).transpose()?
+            }
+            Self::Not(inner) => {
+                let opposite = if stance == Stance::Broad { Stance::Narrow } else { Stance::Broad };
+                inner.find(reading, opposite)?.is_none().then(|| "its `not` condition holds".to_owned())
+            }
+        })
+    }
+
+    /// Marks what a `redact` rule matched. False if the match points at no place, as a tool's name does not.
+    pub(super) fn mask(&self, reading: &Reading, masks: &mut Masks) -> Result<bool, String> {
+        let subject = reading.subject;
+        match self {
+            Self::Regex(pattern) => mask_lines(pattern, subject.lines(), masks)?,
+            Self::Secret(kinds) => masks.add_kinds(subject.secrets(), kinds),
+            Self::Argument(argument) if subject.topic.text.is_none() => {
+                for value in argument.values(subject.content()).into_iter().flatten() {
+                    match &argument.pattern {
+                        Some(pattern) => mask_lines(pattern, &text_lines(value), masks)?,
+                        None => masks.add_whole(value, Kind::Policy),
+                    }
+                }
+            }
+            Self::All(parts) | Self::Any(parts) => {
+                let mut located = false;
+                for part in parts {
+                    located |= part.find(reading, Stance::Broad)?.is_some() && part.mask(reading, masks)?;
+                }
+                return Ok(located);
+            }
+            Self::Tool(_) | Self::Argument(_) | Self::Not(_) => return Ok(false),
+        }
+        Ok(true)
+    }
+}
+
+impl Argument {
+    fn find(&self, subject: &Subject, stance: Stance) -> Finding {
+        let path = &self.path;
+        let Some(arguments) = subject.topic.arguments else {
+            // A gated call's arguments are not kept, so its result is judged without them.
+            let unknown = subject.topic.hook == super::Hook::PostToolCall && subject.topic.tool.is_some();
+            return Ok((unknown && stance == Stance::Broad).then(|| format!("{path} is not known")));
+        };
+        let mut reason = None;
+        for value in self.values(arguments) {
+            match (self.test(value, stance)?, stance) {
+                (Some(true), _) => reason = Some(format!("{path} matches")),
+                (None, Stance::Broad) => {
+                    let what = value.map_or("missing", kind_of);
+                    reason = reason.or_else(|| Some(format!("{path} is {what} and cannot be ruled out")));
+                }
+                (Some(false), Stance::Broad) => {}
+                (_, Stance::Narrow) => return Ok(None),
+            }
+        }
+        Ok(reason)
+    }
+
+    /// The value at the path, then any under keys that differ only in case or spelling, which some
+    /// tools would read instead.
+    fn values<'v>(&self, arguments: &'v Value) -> Vec<Option<&'v Value>> {
+        let mut level = vec![arguments];
+        for token in self.path.split('/').skip(1) {
+            let key = token.replace("~1", "/").replace("~0", "~");
+            let is_near = |name: &str| {
+                name.eq_ignore_ascii_case(&key)
+                    || (!name.bytes().all(|b| b.is_ascii_graphic()) && loosely(name) == loosely(&key))
+            };
+            let children = |parent: &'v Value| -> Vec<&'v Value> {
+                match parent {
+                    Value::Object(members) => {
+                        members.iter().filter(|(name, _)| is_near(name)).map(|(_, value)| value).collect()
+                    }
+                    _ => key.parse().ok().and_then(|index: usize| parent.get(index)).into_iter().collect(),
+                }
+            };
+            level = level.into_iter().flat_map(children).collect();
+        }
+        let missing = arguments.pointer(&self.path).is_none().then_some(None);
+        level.into_iter().map(Some).chain(missing).collect()
+    }
+
+    fn test(&self, value: Option<&Value>, stance: Stance) -> Result<Option<bool>, String> {
+        let mut answers: Vec<_> = self.comparisons.iter().map(|comparison| comparison.test(value)).collect();
+        if let Some(pattern) = &self.pattern {
+            answers.push(match value {
+                None | Some(Value::Null) => Some(false),
+                Some(Value::Array(_) | Value::Object(_)) => None,
+                // `^` and `$` bound the whole value, so a second line cannot earn an allow.
+                Some(value) => Some(matches_lines(pattern, &text_lines(value), stance)?),
+            });
+        }
+        Ok(if answers.contains(&Some(false)) {
+            Some(false)
+        } else {
+            (!answers.contains(&None)).then_some(true)
+        })
+    }
+}
+
+fn seen_by<'l, 'a>(pattern: &Pattern, lines: &'l [Line<'a>]) -> impl Iterator<Item = &'l Line<'a>> {
+    lines.iter().filter(|line| pattern.sees_escapes || !line.spelling.adds_escapes())
+}
+
+fn matches_lines(pattern: &Pattern, lines: &[Line], stance: Stance) -> Result<bool, String> {
+    for line in seen_by(pattern, lines).take(if stance == Stance::Broad { usize::MAX } else { 1 }) {
+        if pattern.is_match(&line.text)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Masks the parts of values that a match covers, in whichever spelling it was found.
+fn mask_lines(pattern: &Pattern, lines: &[Line], masks: &mut Masks) -> Result<(), String> {
+    for line in seen_by(pattern, lines) {
+        let mut covered: HashMap<usize, Vec<Range<usize>>> = HashMap::new();
+        for found in pattern.find_all(&line.text)? {
+            let first = line.leaves.partition_point(|(at, _)| at.end <= found.start);
+            for (number, (at, leaf)) in
+                line.leaves.iter().enumerate().skip(first).take_while(|(_, (at, _))| at.start < found.end)
+            {
+                let part = found.start.max(at.start) - at.start..found.end.min(at.end) - at.start;
+                // A pattern that runs on past a key uses it only to find the value.
+                let names_a_value = matches!(leaf, Leaf::Key(_)) && found.end > at.end;
+                if !part.is_empty() && !names_a_value {
+                    covered.entry(number).or_default().push(part);
+                }
+            }
+        }
+        for (number, mut parts) in covered {
+            let leaf = line.leaves[number].1;
+            line.spelling.trace_back(&leaf.text(), &mut parts);
+            masks.add(leaf, parts.into_iter().map(|at| Span { at, kind: Kind::Policy }));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! From the text of policy files, to rules, to a verdict with its reasons.
+//!
+//! Pure: no I/O, no clock. Limits are counted by the caller, which says which of them are reached.
+
+mod comparison;
+mod glob;
+mod index;
+mod matcher;
+mod node;
+mod pattern;
+mod problem;
+mod reader;
+mod rule;
+mod set;
+mod subject;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+pub use problem::{Problem, Problems};
+pub use rule::{Action, ApprovalTerms, Example, Hook, Limit, Rule};
+pub use set::{PolicySet, Source};
+pub(crate) use subject::{Subject, Topic};
+pub use verdict::{Defaults, Match, Verdict};
+pub(crate) use verdict::{Judgement, Undecided};
+
+/// The JSON Schema of a policy file, for editors.
+pub const SCHEMA: &str = include_str!("../../policy.schema.json");
+
+/// The tool whose calls are shell lines.
+pub const SHELL_TOOL: &str = "bash";

@@ -1,0 +1,179 @@
+//! A rule's regular expression: checked when it is loaded, compiled when it is first needed.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use fancy_regex::{Expr, LookAround};
+
+use super::index::Needles;
+
+/// Backtracking steps for one search, which is a fraction of a second.
+const MOST_STEPS: usize = 10_000_000;
+
+#[derive(Debug)]
+pub(super) struct Pattern {
+    source: String,
+    /// Whether `^` and `$` match at each line.
+    by_line: bool,
+    backtracks: bool,
+    engine: OnceLock<Result<Engine, String>>,
+    pub(super) needles: Option<Needles>,
+    /// Look-around would misread the escapes that rendering adds: `\n` is not white space.
+    pub(super) sees_escapes: bool,
+}
+
+#[derive(Debug)]
+enum Engine {
+    Linear(regex::Regex),
+    Backtracking(fancy_regex::Regex),
+}
+
+impl Pattern {
+    pub(super) fn new(written: &str, by_line: bool) -> Result<Self, String> {
+        if let Some((name, letter)) = [('\u{8}', "backspace", 'b'), ('\u{c}', "form feed", 'f')]
+            .into_iter()
+            .find_map(|(control, name, letter)| written.contains(control).then_some((name, letter)))
+        {
+            return Err(format!(
+                "in JSON, \"\\{letter}\" with one backslash is a {name}; write \"\\\\{letter}\""
+            ));
+        }
+        let source = from_python(written);
+        let mut pattern = Self {
+            source,
+            by_line,
+            backtracks: false,
+            engine: OnceLock::new(),
+            needles: None,
+            sees_escapes: true,
+        };
+        // Only a counted repetition can make a short pattern too big to compile.
+        let is_big = |count: &str| count.parse::<u64>().is_ok_and(|count| count > 50);
+        let mut may_not_compile = written.len() > 4096
+            || written.split('{').skip(1).any(|rest| rest.split([',', '}']).take(2).any(is_big));
+        match regex_syntax::parse(&pattern.source) {
+            Ok(syntax) => pattern.needles = Needles::of_linear(&syntax),
+            Err(_) => {
+                let tree = Expr::parse_tree(&pattern.source).map_err(invalid)?.expr;
+                let looks_around = tree.has_descendant_or_self(|part| matches!(part, Expr::LookAround(..)));
+                pattern.backtracks = true;
+                pattern.needles = Needles::of_backtracking(&tree);
+                pattern.sees_escapes = !looks_around || pattern.source.contains(r"\\");
+                may_not_compile |=
+                    !looks_around || tree.has_descendant_or_self(|part| !is_known_to_compile(part));
+            }
+        }
+        if may_not_compile {
+            pattern.engine()?;
+        }
+        Ok(pattern)
+    }
+
+    fn engine(&self) -> Result<&Engine, String> {
+        let compile = || {
+            if self.backtracks {
+                let mut builder = fancy_regex::RegexBuilder::new(&self.source);
+                builder
+                    .case_insensitive(true)
+                    .multi_line(self.by_line)
+                    .crlf(self.by_line)
+                    .backtrack_limit(MOST_STEPS);
+                return builder.build().map(Engine::Backtracking).map_err(invalid);
+            }
+            let mut builder = regex::RegexBuilder::new(&self.source);
+            builder.case_insensitive(true).multi_line(self.by_line).crlf(self.by_line).size_limit(64 << 20);
+            builder
+                .build()
+                .map(Engine::Linear)
+                .map_err(|error| format!("invalid pattern: {error} Lower its {{counts}}."))
+        };
+        self.engine.get_or_init(compile).as_ref().map_err(String::clone)
+    }
+
+    pub(super) fn is_match(&self, text: &str) -> Result<bool, String> {
+        match self.engine()? {
+            Engine::Linear(regex) => Ok(regex.is_match(text)),
+            Engine::Backtracking(regex) => regex.is_match(text).map_err(out_of_steps),
+        }
+    }
+
+    pub(super) fn matches_at_start(&self, text: &str) -> Result<bool, String> {
+        let start = match self.engine()? {
+            Engine::Linear(regex) => regex.find(text).map(|found| found.start()),
+            Engine::Backtracking(regex) => regex.find(text).map_err(out_of_steps)?.map(|found| found.start()),
+        };
+        Ok(start == Some(0))
+    }
+
+    pub(super) fn find_all(&self, text: &str) -> Result<Vec<Range<usize>>, String> {
+        match self.engine()? {
+            Engine::Linear(regex) => Ok(regex.find_iter(text).map(|found| found.range()).collect()),
+            Engine::Backtracking(regex) => {
+                regex.find_iter(text).map(|found| Ok(found.map_err(out_of_steps)?.range())).collect()
+            }
+        }
+    }
+}
+
+fn is_known_to_compile(part: &Expr) -> bool {
+    match part {
+        Expr::Delegate { inner, .. } => regex_syntax::parse(inner).is_ok(),
+        Expr::LookAround(_, direction) => {
+            matches!(direction, LookAround::LookAhead | LookAround::LookAheadNeg)
+        }
+        Expr::Repeat { lo, hi, .. } => lo <= hi,
+        Expr::Empty
+        | Expr::Any { .. }
+        | Expr::Assertion(_)
+        | Expr::Literal { .. }
+        | Expr::Concat(_)
+        | Expr::Alt(_)
+        | Expr::Group(_) => true,
+        _ => false,
+    }
+}
+
+fn invalid(error: fancy_regex::Error) -> String {
+    format!("invalid pattern ({error}); to match a character such as ( or [ itself, put \\\\ before it")
+}
+
+fn out_of_steps(_: fancy_regex::Error) -> String {
+    "its pattern ran out of steps; simplify it, or write it without look-around".into()
+}
+
+/// Rewrites the few spellings that Python, in which the original docket's patterns are written,
+/// reads differently.
+fn from_python(pattern: &str) -> String {
+    let mut ours = String::with_capacity(pattern.len());
+    let mut class_start = None;
+    let mut chars = pattern.char_indices();
+    while let Some((at, c)) = chars.next() {
+        let rest = &pattern[at..];
+        match (c, class_start) {
+            ('\\', _) => match chars.next().map(|(_, escaped)| escaped) {
+                Some(angle @ ('<' | '>')) => ours.push(angle),
+                Some('Z') => ours.push_str(r"\z"),
+                Some(letter) if !letter.is_ascii() => ours.push(letter),
+                escaped => ours.extend(std::iter::once('\\').chain(escaped)),
+            },
+            ('[', None) => {
+                class_start = Some(at + if rest.starts_with("[^") { 2 } else { 1 });
+                ours.push(c);
+            }
+            ('[', Some(_)) => match rest.strip_prefix("[:").and_then(|name| name.split_once(":]")) {
+                Some((name, _)) if name.bytes().all(|b| b.is_ascii_lowercase()) => {
+                    ours.push(c);
+                    ours.extend(chars.by_ref().take(name.len() + 3).map(|(_, c)| c));
+                }
+                _ => ours.push_str(r"\["),
+            },
+            ('&' | '~', Some(_)) => ours.extend(['\\', c]),
+            (']', Some(start)) if at > start => {
+                class_start = None;
+                ours.push(c);
+            }
+            _ => ours.push(c),
+        }
+    }
+    ours
+}

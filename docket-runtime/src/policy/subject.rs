@@ -1,0 +1,118 @@
+//! What rules are run on, written out in every way that a pattern should see it.
+
+use std::cell::OnceCell;
+
+use serde_json::Value;
+
+use super::Hook;
+use crate::redact::{Masks, Redactor, each_leaf};
+use crate::render::{Line, Spelling, members};
+
+/// A call, or some text, at one hook.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Topic<'a> {
+    pub(crate) hook: Hook,
+    pub(crate) role: &'a str,
+    /// The tool that is called, or whose result this is.
+    pub(crate) tool: Option<&'a str>,
+    pub(crate) arguments: Option<&'a Value>,
+    pub(crate) schema: Option<&'a Value>,
+    /// The text or result. Without it, patterns see the call.
+    pub(crate) text: Option<&'a Value>,
+}
+
+pub(crate) struct Subject<'a> {
+    pub(crate) topic: Topic<'a>,
+    redactor: &'a Redactor,
+    lines: OnceCell<Vec<Line<'a>>>,
+    secrets: OnceCell<Masks>,
+}
+
+impl<'a> Subject<'a> {
+    pub(crate) fn new(topic: Topic<'a>, redactor: &'a Redactor) -> Self {
+        Self { topic, redactor, lines: OnceCell::new(), secrets: OnceCell::new() }
+    }
+
+    /// The JSON that patterns see and masks cover.
+    pub(crate) fn content(&self) -> &'a Value {
+        self.topic.text.or(self.topic.arguments).unwrap_or(&Value::Null)
+    }
+
+    pub(crate) fn secrets(&self) -> &Masks {
+        self.secrets.get_or_init(|| self.redactor.find(self.content()))
+    }
+
+    /// Every distinct way to write the content. The first is the whole of it, verbatim.
+    pub(super) fn lines(&self) -> &[Line<'a>] {
+        self.lines.get_or_init(|| match self.topic.text {
+            Some(text) => text_lines(text),
+            None => call_lines(self.topic.tool.unwrap_or_default(), self.content(), self.topic.schema),
+        })
+    }
+
+    /// The one line that an `allow` rule sees. Its escapes keep a value from posing as more arguments.
+    pub(super) fn literal_line(&self) -> &str {
+        let lines = self.lines();
+        let escaped = lines.get(1).filter(|line| line.spelling == Spelling::Escaped);
+        &escaped.unwrap_or(&lines[0]).text
+    }
+}
+
+fn call_lines<'a>(tool: &str, arguments: &'a Value, schema: Option<&Value>) -> Vec<Line<'a>> {
+    let spellings = spellings_of(arguments);
+    let mut lines = distinct(&spellings, |spelling| Line::of_call(tool, members(arguments), None, spelling));
+    let in_schema_order = |spelling| Line::of_call(tool, members(arguments), schema, spelling);
+    if schema.is_some() && in_schema_order(Spelling::Verbatim).text != lines[0].text {
+        lines.extend(distinct(&spellings, in_schema_order));
+    }
+    if members(arguments).nth(1).is_some() {
+        for member in members(arguments) {
+            lines.extend(distinct(&spellings, |spelling| {
+                Line::of_call(tool, std::iter::once(member), None, spelling)
+            }));
+        }
+    }
+    lines
+}
+
+/// A structured result is also seen one string at a time, so that `^` means the start of a value.
+pub(super) fn text_lines(text: &Value) -> Vec<Line<'_>> {
+    let mut spellings = spellings_of(text);
+    spellings.retain(|spelling| !text.is_string() || !spelling.adds_escapes());
+    let mut lines = distinct(&spellings, |spelling| Line::of_text(text, spelling));
+    if !text.is_string() {
+        spellings.retain(|spelling| !spelling.adds_escapes());
+        each_leaf(text, &mut |leaf| {
+            if let crate::render::Leaf::Value(string @ Value::String(_)) = leaf {
+                lines.extend(distinct(&spellings, |spelling| Line::of_text(string, spelling)));
+            }
+        });
+    }
+    lines
+}
+
+fn spellings_of(value: &Value) -> Vec<Spelling> {
+    let mut needed = [false; Spelling::ALL.len()];
+    needed[0] = true;
+    each_leaf(value, &mut |leaf| {
+        let text = leaf.text();
+        for (needed, spelling) in needed.iter_mut().zip(Spelling::ALL) {
+            *needed = *needed || spelling.matters_for(&text);
+        }
+    });
+    Spelling::ALL
+        .into_iter()
+        .zip(needed)
+        .filter_map(|(spelling, needed)| needed.then_some(spelling))
+        .collect()
+}
+
+fn distinct<'a>(spellings: &[Spelling], write: impl Fn(Spelling) -> Line<'a>) -> Vec<Line<'a>> {
+    let mut lines: Vec<Line> = Vec::with_capacity(spellings.len());
+    for line in spellings.iter().copied().map(write) {
+        if lines.iter().all(|other| other.text != line.text) {
+            lines.push(line);
+        }
+    }
+    lines
+}

@@ -1,0 +1,129 @@
+//! From the rules that matched to one verdict.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{Action, Rule};
+
+/// What happens to a call that no `allow` rule covers: the `[defaults]` table of `config.toml`.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Defaults {
+    /// For a tool that only reads.
+    pub read: Action,
+    /// For a tool that writes, or whose effect is unknown.
+    pub write: Action,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self { read: Action::Allow, write: Action::RequireApproval }
+    }
+}
+
+/// A rule that matched.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Match {
+    /// The rule.
+    pub rule: Arc<Rule>,
+    /// Which of its conditions held. It quotes no value.
+    pub why: String,
+}
+
+impl Match {
+    /// The rule and its message, as people and the model read them.
+    pub fn reason(&self) -> String {
+        let Rule { id, message, limit, .. } = &*self.rule;
+        let said = match (message, limit) {
+            (Some(message), _) => message.clone(),
+            (None, Some(limit)) => {
+                format!("the limit of {} in {} is reached", limit.count, crate::format_duration(limit.per))
+            }
+            (None, None) => self.why.clone(),
+        };
+        format!("policy '{id}': {said}")
+    }
+}
+
+/// The decision of the rules and the defaults.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// The most restrictive action that applies.
+    pub action: Action,
+    /// The rules that apply, most restrictive first.
+    pub matches: Vec<Match>,
+    /// Why, in a sentence.
+    pub reason: String,
+}
+
+impl Verdict {
+    /// The ids of the rules that apply.
+    pub fn rules(&self) -> Vec<String> {
+        self.matches.iter().map(|found| found.rule.id.clone()).collect()
+    }
+
+    /// The rules that apply with this action.
+    pub fn matches_with(&self, action: Action) -> impl Iterator<Item = &Match> {
+        self.matches.iter().filter(move |found| found.rule.action == action)
+    }
+
+    pub(crate) fn blocked(reason: String) -> Self {
+        Self { action: Action::Block, matches: Vec::new(), reason }
+    }
+}
+
+/// A rule that could not be run, which refuses the call.
+#[derive(Debug, thiserror::Error)]
+#[error("policy '{rule}' could not judge this: {cause}")]
+pub(crate) struct Undecided {
+    pub(super) rule: String,
+    pub(super) cause: String,
+}
+
+/// All that the rules say before limits are counted.
+#[derive(Debug, Clone)]
+pub(crate) struct Judgement {
+    pub(super) matches: Vec<Match>,
+    /// What applies unless an `allow` rule matched, and why.
+    pub(super) fallback: (Action, &'static str),
+}
+
+impl Judgement {
+    pub(crate) fn matches(&self) -> &[Match] {
+        &self.matches
+    }
+
+    /// Whether a person might be asked.
+    pub(crate) fn may_hold(&self) -> bool {
+        self.verdict(|_| false).action == Action::RequireApproval
+            || self.matches.iter().any(|found| found.rule.action == Action::RequireApproval)
+    }
+
+    /// A rule with a limit applies only if `is_reached` says so.
+    pub(crate) fn verdict(&self, is_reached: impl Fn(&Rule) -> bool) -> Verdict {
+        let applies = |found: &&Match| found.rule.limit.is_none() || is_reached(&found.rule);
+        let mut matches: Vec<_> = self.matches.iter().filter(applies).cloned().collect();
+        matches.sort_by_key(|found| std::cmp::Reverse(found.rule.action));
+        let allowed = matches.last().is_some_and(|found| found.rule.action == Action::Allow);
+        let (fallback, fallback_reason) = self.fallback;
+        match matches.first() {
+            Some(strictest) if allowed || strictest.rule.action >= fallback => {
+                let action = strictest.rule.action;
+                // An approver must know of every rule that holds the call.
+                let shown = if action == Action::RequireApproval { usize::MAX } else { 1 };
+                let reasons: Vec<_> = matches
+                    .iter()
+                    .take_while(|found| found.rule.action == action)
+                    .take(shown)
+                    .map(Match::reason)
+                    .collect();
+                Verdict { action, reason: reasons.join("; "), matches }
+            }
+            _ => Verdict { action: fallback, reason: fallback_reason.to_owned(), matches },
+        }
+    }
+}

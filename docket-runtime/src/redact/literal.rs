@@ -1,0 +1,131 @@
+//! Tells a literal value from code, so that no mask hides something that will run.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+/// Characters that end a shell word or start a command.
+const OPERATORS: &[u8] = b";|&<>()`";
+
+/// Whether the text substitutes a command, or only refers to a variable.
+pub(super) fn is_code(text: &str) -> bool {
+    let runs = |open: &str, close: char| {
+        let inside = text.split_once(open).and_then(|(_, rest)| rest.split_once(close));
+        inside.is_some_and(|(command, _)| {
+            text.starts_with(open) || command.contains(' ') || command.bytes().all(|b| b.is_ascii_lowercase())
+        })
+    };
+    let variable = text.strip_prefix('$').is_some_and(|name| {
+        let braced = name.starts_with('{') && name.ends_with('}');
+        braced
+            || (name.starts_with(|c: char| c.is_ascii_uppercase())
+                && name.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_'))
+    });
+    variable || runs("$(", ')') || runs("`", '`')
+}
+
+/// Whether `secret` is long enough not to occur by chance, and is no command, path, host or address.
+pub(super) fn is_inert(secret: &str) -> bool {
+    let is_host = secret
+        .rsplit_once('.')
+        .is_some_and(|(_, end)| end.len() > 1 && end.bytes().all(|b| b.is_ascii_alphabetic()));
+    let is_word = secret.len() < 12 && secret.bytes().all(|b| b.is_ascii_lowercase());
+    let is_number = secret.bytes().all(|b| b.is_ascii_digit() || b == b'.');
+    secret.len() >= 7
+        && !(is_host || is_word || is_number || secret.starts_with(['-', '/', '~', '.']))
+        && !secret.bytes().any(|b| b.is_ascii_whitespace() || OPERATORS.contains(&b))
+}
+
+/// Whether `at` follows `\n` or `%20`, whose last character is not part of the next word.
+pub(super) fn after_escape(bytes: &[u8], at: usize) -> bool {
+    matches!(bytes[..at], [.., b'\\', b'n' | b'r' | b't'] | [.., b'%', b'0'..=b'7', _])
+}
+
+/// Reads values out of text that may be a shell line.
+pub(super) struct Values<'a> {
+    text: &'a str,
+    quoted: OnceCell<Vec<Range<usize>>>,
+}
+
+impl<'a> Values<'a> {
+    pub(super) fn new(text: &'a str) -> Self {
+        Self { text, quoted: OnceCell::new() }
+    }
+
+    /// The literal that starts at `start`, without its quotes, and whether it had any.
+    pub(super) fn at(&self, start: usize) -> Option<(Range<usize>, bool)> {
+        let rest = &self.text[start..];
+        let quote = ["\"", "'", "\\\""].into_iter().find(|quote| rest.starts_with(quote));
+        let inner = start + quote.map_or(0, str::len);
+        let range = match quote {
+            None => self.word_at(start),
+            Some(quote) => self.quoted_from(inner).unwrap_or_else(|| self.phrase_at(inner, quote)),
+        };
+        let value = &self.text[range.clone()];
+        let is_mask = value.starts_with(super::MASK_START);
+        (!value.is_empty() && !is_mask && !is_code(value)).then_some((range, quote.is_some()))
+    }
+
+    /// The rest of a shell word, up to anything that could run.
+    pub(super) fn word_at(&self, start: usize) -> Range<usize> {
+        let word = self.up_to(start, |b| b.is_ascii_whitespace());
+        start
+            ..start
+                + word.trim_end_matches([',', '.', '}', ']', '$']).len().max(if word.starts_with("${") {
+                    word.len()
+                } else {
+                    0
+                })
+    }
+
+    /// A quote that may not open a string covers words only, and only if it closes.
+    fn phrase_at(&self, start: usize, quote: &str) -> Range<usize> {
+        let phrase = self.up_to(start, |b| b == b'\n');
+        let closes = self.text[start + phrase.len()..].starts_with(quote) && !phrase.starts_with(' ');
+        if closes { start..start + phrase.len() } else { self.word_at(start) }
+    }
+
+    fn up_to(&self, start: usize, ends: impl Fn(u8) -> bool) -> &'a str {
+        let rest = &self.text[start..];
+        let length =
+            rest.bytes().take_while(|b| !ends(*b) && !OPERATORS.contains(b) && !b"\"'\\".contains(b)).count();
+        &rest[..length]
+    }
+
+    /// Whether `range` can be masked whole: it has no operator, or lies in a URL that stands alone.
+    pub(super) fn is_literal_in_url(&self, url_start: usize, range: &Range<usize>) -> bool {
+        let value = &self.text[range.clone()];
+        let alone =
+            || url_start == 0 || self.quoted_from(url_start).is_some_and(|quoted| quoted.end >= range.end);
+        !is_code(value) && (!value.bytes().any(|b| OPERATORS.contains(&b)) || alone())
+    }
+
+    fn quoted_from(&self, start: usize) -> Option<Range<usize>> {
+        let quoted = self.quoted.get_or_init(|| quoted_strings(self.text.as_bytes()));
+        quoted.binary_search_by_key(&start, |range| range.start).ok().map(|index| quoted[index].clone())
+    }
+}
+
+/// The insides of the one-line strings that a shell would see.
+fn quoted_strings(bytes: &[u8]) -> Vec<Range<usize>> {
+    let mut strings = Vec::new();
+    let (mut at, mut open, mut one_line) = (0, None, true);
+    while let Some(&byte) = bytes.get(at) {
+        at += 1;
+        match (open, byte) {
+            (None | Some((b'"', _)), b'\\') => at += 1,
+            // Where a shell reads quotes by other rules, none after it can be trusted.
+            (None, b'$') if bytes.get(at) == Some(&b'\'') => break,
+            (None, b'#') if at == 1 || bytes[at - 2].is_ascii_whitespace() => {
+                at += bytes[at..].iter().take_while(|b| **b != b'\n').count();
+            }
+            (None, b'"' | b'\'') => (open, one_line) = (Some((byte, at)), true),
+            (Some((quote, start)), _) if byte == quote => {
+                strings.extend(one_line.then_some(start..at - 1));
+                open = None;
+            }
+            (Some(_), b'\n') => one_line = false,
+            _ => {}
+        }
+    }
+    strings
+}

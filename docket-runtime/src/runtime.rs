@@ -1,0 +1,251 @@
+//! Puts the parts together: a [`Runtime`], and how to build one.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::approval::{Answer, Approvals, Presence, Request, State, Ticket, Watch};
+use crate::audit::{self, AuditLog, Journal};
+use crate::checkpoint::Shared;
+use crate::clock::{Clock, format_duration, until};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::home::Home;
+use crate::policy::{PolicySet, Source};
+use crate::policy_files::LivePolicies;
+use crate::redact::Redactor;
+use crate::render::visible;
+use crate::tool::{Registry, Tool};
+
+type OnRequest = Box<dyn Fn(&Request) + Send + Sync>;
+type Approver = Box<dyn Fn(&Request) -> Option<Answer> + Send + Sync>;
+
+/// The checkpoint with an app's tools behind it. Clones share everything, and any number of tasks
+/// and processes may use one home at once. It needs a Tokio runtime with timers on.
+#[derive(Clone)]
+pub struct Runtime {
+    pub(crate) core: Arc<Core>,
+    pub(crate) tools: Arc<Registry>,
+}
+
+pub(crate) struct Core {
+    pub(crate) config: Config,
+    pub(crate) clock: Clock,
+    pub(crate) policies: LivePolicies,
+    pub(crate) redactor: Redactor,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) watch: Arc<Watch>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) on_request: OnRequest,
+    pub(crate) approver: Option<Approver>,
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        self.journal.close();
+    }
+}
+
+impl Runtime {
+    /// Starts on a runtime that uses `DOCKET_HOME`, or `~/.docket`.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    /// Starts on a runtime for tests, which touches no file. Give it policies with
+    /// [`RuntimeBuilder::policy`] and answers with [`RuntimeBuilder::approver`].
+    pub fn in_memory() -> RuntimeBuilder {
+        RuntimeBuilder { in_memory: true, ..RuntimeBuilder::default() }
+    }
+
+    /// The same checkpoint, with other tools behind it.
+    pub fn with_tools(&self, tools: impl IntoIterator<Item = Tool>) -> Result<Self> {
+        Ok(Self { core: self.core.clone(), tools: Arc::new(Registry::new(tools.into_iter().collect())?) })
+    }
+
+    /// The `tools` of a request to OpenAI's Chat Completions API.
+    pub fn openai_tools(&self) -> Vec<Value> {
+        let define = |(name, description, schema)| json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}});
+        self.tools.definitions().map(define).collect()
+    }
+
+    /// The `tools` of a request to OpenAI's Responses API.
+    pub fn openai_responses_tools(&self) -> Vec<Value> {
+        let define = |(name, description, schema)| json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false});
+        self.tools.definitions().map(define).collect()
+    }
+
+    /// The `tools` of a request to Anthropic's Messages API.
+    pub fn anthropic_tools(&self) -> Vec<Value> {
+        let define = |(name, description, schema)| json!({"name": name, "description": description, "input_schema": schema});
+        self.tools.definitions().map(define).collect()
+    }
+
+    /// Lists and answers requests. Never put this within a model's reach.
+    pub fn approvals(&self) -> Approvals {
+        let Core { journal, shared, redactor, clock, .. } = &*self.core;
+        Approvals {
+            journal: journal.clone(),
+            presence: shared.presence.clone(),
+            redactor: redactor.clone(),
+            clock: clock.clone(),
+        }
+    }
+
+    /// Reads and verifies the log.
+    pub fn audit(&self) -> AuditLog {
+        AuditLog::of_journal(&self.core.journal)
+    }
+
+    /// Masks text as the log does, for the app's own logging.
+    pub fn redactor(&self) -> &Redactor {
+        &self.core.redactor
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.core.config
+    }
+}
+
+/// Collects what a [`Runtime`] is made of.
+#[derive(Default)]
+#[must_use]
+pub struct RuntimeBuilder {
+    in_memory: bool,
+    home: Option<Home>,
+    config: Option<Config>,
+    clock: Clock,
+    tools: Vec<Tool>,
+    policies: Vec<Source>,
+    secrets: Vec<String>,
+    on_request: Option<OnRequest>,
+    approver: Option<Approver>,
+}
+
+impl RuntimeBuilder {
+    /// Uses this home. An in-memory runtime takes only its policies and settings from it.
+    pub fn home(mut self, home: Home) -> Self {
+        self.home = Some(home);
+        self
+    }
+
+    /// Uses these settings in place of `config.toml`.
+    pub fn config(mut self, config: Config) -> Self {
+        self.config = Some(config);
+        self
+    }
+
+    /// Uses this clock.
+    pub fn clock(mut self, clock: Clock) -> Self {
+        self.clock = clock;
+        self
+    }
+
+    /// Registers a tool.
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Adds the text of a policy file to those in the home.
+    pub fn policy(mut self, json: impl ToString) -> Self {
+        self.policies.push(Source {
+            name: format!("<policy {} in code>", self.policies.len() + 1),
+            text: json.to_string(),
+        });
+        self
+    }
+
+    /// Registers a secret, to be masked in all that is shown, stored or given to the model.
+    pub fn secret(mut self, secret: impl Into<String>) -> Self {
+        self.secrets.push(secret.into());
+        self
+    }
+
+    /// Replaces the notice on standard error that says how to answer a new request.
+    pub fn on_request(mut self, notify: impl Fn(&Request) + Send + Sync + 'static) -> Self {
+        self.on_request = Some(Box::new(notify));
+        self
+    }
+
+    /// Answers each new request by a script, for tests. `None` is silence.
+    pub fn approver(mut self, script: impl Fn(&Request) -> Option<Answer> + Send + Sync + 'static) -> Self {
+        self.approver = Some(Box::new(script));
+        self
+    }
+
+    /// Opens the store, making the home if it is new. A broken policy file is no error here: it
+    /// refuses each call until it is mended.
+    pub fn build(self) -> Result<Runtime> {
+        let tools = Arc::new(Registry::new(self.tools)?);
+        let redactor = Redactor::with_secrets(&self.secrets).map_err(Error::Setup)?;
+        let policies_key = format!("policies {}", PolicySet::parse(&self.policies)?.version());
+        let home = if self.home.is_some() || self.in_memory { self.home } else { Some(Home::from_env()?) };
+        let config =
+            self.config.map_or_else(|| home.as_ref().map_or(Ok(Config::default()), Home::config), Ok)?;
+        let policies = LivePolicies::new(home.as_ref().map(Home::policies), self.policies);
+        let stored_in = home.filter(|_| !self.in_memory);
+        let presence = Arc::new(Presence::new(stored_in.as_ref())?);
+        let on_request = self.on_request.unwrap_or_else(|| print_notice(stored_in.clone()));
+        let journal = Journal::open(stored_in, self.clock.clone(), config.limits.store_timeout)?;
+        let shared = Arc::new(Shared {
+            journal: journal.clone(),
+            presence,
+            redactor: redactor.clone(),
+            times: config.approval,
+            groups: config.groups.clone(),
+            policies_key,
+        });
+        let watch = Watch::new(journal.clone());
+        let core = Core {
+            config,
+            clock: self.clock,
+            policies,
+            redactor,
+            journal,
+            watch,
+            shared,
+            on_request,
+            approver: self.approver,
+        };
+        Ok(Runtime { core: Arc::new(core), tools })
+    }
+}
+
+fn print_notice(home: Option<Home>) -> OnRequest {
+    Box::new(move |request| {
+        let Some(docket) = home.as_ref().map(Home::command) else { return };
+        let Request { token, requested_at, expires_at, .. } = request;
+        let notice = format!(
+            "docket: waiting for approval: {}\n  {}\n  To answer within {}, run in another terminal:\n    {docket} approve {token}\n    {docket} deny {token}\n",
+            visible(&request.rendered.excerpt(400)),
+            visible(&request.reason),
+            format_duration(until(*requested_at, *expires_at)),
+        );
+        let _ = std::io::stderr().write_all(notice.as_bytes());
+    })
+}
+
+impl Home {
+    /// After a restore from backup, records the break in the log and signs the log as it now stands.
+    /// Open requests are cancelled, since a grant among them may have been used after the backup.
+    ///
+    /// Returns what was wrong. If the log's end is sound it does nothing, unless `even_if_sound`.
+    pub fn recover(&self, by: &str, note: &str, even_if_sound: bool) -> Result<Option<String>> {
+        let [by, note] = [by, note].map(|text| Redactor::default().text(text).excerpt(2000));
+        audit::recover(
+            self,
+            self.config()?.limits.store_timeout,
+            (&by, &note),
+            even_if_sound,
+            |transaction| {
+                let mut open = Ticket::all_open(transaction.store)?;
+                open.iter_mut().try_for_each(|ticket| {
+                    ticket.end(transaction, State::Cancelled, "the store was restored from a backup")
+                })
+            },
+        )
+    }
+}

@@ -1,0 +1,87 @@
+//! The policies that come with docket, and writing them into a home.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use include_dir::{Dir, include_dir};
+
+use crate::error::{Error, Result};
+use crate::home::{Home, write_whole};
+use crate::platform;
+
+static POLICIES: Dir = include_dir!("$CARGO_MANIFEST_DIR/policies");
+
+/// A policy file that comes with docket.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct ShippedPolicy {
+    /// The file's name, without `.json`.
+    pub name: &'static str,
+    /// Whether `docket init` leaves it out.
+    pub optional: bool,
+    /// The file's content.
+    pub text: &'static str,
+}
+
+impl ShippedPolicy {
+    /// The starter policies, then the optional ones.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let folders = std::iter::once(&POLICIES).chain(POLICIES.dirs());
+        folders.flat_map(Dir::files).filter_map(|file| {
+            let name = file.path().file_name()?.to_str()?.strip_suffix(".json")?;
+            Some(Self { name, optional: file.path().starts_with("optional"), text: file.contents_utf8()? })
+        })
+    }
+}
+
+/// What became of a policy file that was to be written.
+#[derive(Debug, Clone, serde::Serialize)]
+#[non_exhaustive]
+pub struct Installed {
+    /// Where it belongs.
+    pub path: PathBuf,
+    /// False if the file, or a policy with one of its ids, was there already.
+    pub written: bool,
+}
+
+impl Home {
+    /// Writes the starter policies, and the schema that editors read. No policy is overwritten.
+    pub fn init(&self) -> Result<Vec<Installed>> {
+        let installed = self.install(ShippedPolicy::all().filter(|policy| !policy.optional))?;
+        write_whole(&self.path().join("policy.schema.json"), crate::policy::SCHEMA.as_bytes())?;
+        Ok(installed)
+    }
+
+    /// Writes policies into the policy folder, but for those that are there already.
+    pub fn install(&self, policies: impl IntoIterator<Item = ShippedPolicy>) -> Result<Vec<Installed>> {
+        use crate::policy::{PolicySet, Source};
+        self.create()?;
+        let folder = self.policies();
+        platform::create_private_folder(&folder).map_err(Error::io("create", &folder))?;
+        // A second policy with the same id would break the set, and so refuse every call.
+        let present = self.load_policies().ok();
+        let install = |policy: ShippedPolicy| {
+            let path = folder.join(format!("{}.json", policy.name));
+            let shipped = PolicySet::parse(&[Source { name: policy.name.into(), text: policy.text.into() }])?;
+            let clashes = present
+                .as_ref()
+                .is_some_and(|present| shipped.rules().iter().any(|rule| present.rule(&rule.id).is_ok()));
+            Ok(Installed { written: !clashes && write_new(&path, policy.text)?, path })
+        };
+        policies.into_iter().map(install).collect()
+    }
+}
+
+/// False if the file exists. A running checkpoint never sees half of it.
+pub(crate) fn write_new(path: &Path, text: &str) -> Result<bool> {
+    let write = || {
+        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+        draft.write_all(text.as_bytes())?;
+        draft.as_file().sync_all()?;
+        match draft.persist_noclobber(path) {
+            Err(refused) if refused.error.kind() == std::io::ErrorKind::AlreadyExists => Ok(false),
+            other => Ok(other.map(|_| true)?),
+        }
+    };
+    write().map_err(Error::io("write", path))
+}

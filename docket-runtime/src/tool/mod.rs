@@ -1,0 +1,133 @@
+//! A tool's name, schema and effect; the registry; a call.
+//!
+//! A tool's handler is private to this module, and running it takes a [`Permit`](crate::checkpoint::Permit).
+
+mod arguments;
+mod call;
+mod registry;
+mod run;
+mod spec;
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use call::{Arguments, ToolCall};
+pub(crate) use registry::Registry;
+pub(crate) use run::Ending;
+pub use spec::{Effect, ToolSpec};
+
+/// The error of a tool. Any error converts to it with `?`, and text with `.into()`.
+pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
+
+type Handler = dyn Fn(&Value) -> BoxFuture<'static, Result<Value, String>> + Send + Sync;
+
+/// A function that a model may call.
+#[derive(Clone)]
+pub struct Tool {
+    spec: ToolSpec,
+    time_limit: Option<Duration>,
+    handler: Arc<Handler>,
+}
+
+impl Tool {
+    /// A tool whose schema is derived from the type of its arguments.
+    pub fn new<A, R, F>(
+        name: &str,
+        description: &str,
+        effect: Effect,
+        run: impl Fn(A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        R: Serialize,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        // Some model APIs do not follow `$ref`.
+        let settings = schemars::generate::SchemaSettings::default().with(|settings| {
+            settings.inline_subschemas = true;
+            settings.meta_schema = None;
+        });
+        let schema = settings.into_generator().into_root_schema_for::<A>();
+        Self::with_schema(name, description, effect, schema.to_value(), run)
+    }
+
+    /// A tool whose JSON Schema is written out. `A` may be [`serde_json::Value`].
+    pub fn with_schema<A, R, F>(
+        name: &str,
+        description: &str,
+        effect: Effect,
+        schema: Value,
+        run: impl Fn(A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned,
+        R: Serialize,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        let handler = move |arguments: &Value| match A::deserialize(arguments) {
+            Ok(arguments) => run(arguments)
+                .map(|result| serde_json::to_value(result.map_err(with_causes)?).map_err(text))
+                .boxed(),
+            Err(error) => std::future::ready(Err(text(error))).boxed(),
+        };
+        let spec = ToolSpec::new(name, effect).description(description).schema(schema).read_as::<A>();
+        Self { spec, time_limit: None, handler: Arc::new(handler) }
+    }
+
+    /// A tool that blocks its thread. It runs on a thread of its own, which the time limit abandons
+    /// but cannot stop.
+    pub fn blocking<A, R>(
+        name: &str,
+        description: &str,
+        effect: Effect,
+        run: impl Fn(A) -> Result<R, ToolError> + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        R: Serialize + Send + 'static,
+    {
+        let run = Arc::new(run);
+        Self::new(name, description, effect, move |arguments: A| {
+            let run = run.clone();
+            run::on_own_thread(move || run(arguments))
+        })
+    }
+
+    /// Replaces the `tool_timeout` setting for this tool.
+    #[must_use]
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.time_limit = Some(limit);
+        self
+    }
+}
+
+impl AsRef<ToolSpec> for Tool {
+    fn as_ref(&self) -> &ToolSpec {
+        &self.spec
+    }
+}
+
+impl AsRef<Self> for ToolSpec {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+fn text(error: impl Display) -> String {
+    error.to_string()
+}
+
+fn with_causes(error: ToolError) -> String {
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    causes.map(text).fold(text(&error), |so_far, cause| {
+        if so_far.contains(&cause) { so_far } else { format!("{so_far}: {cause}") }
+    })
+}

@@ -1,0 +1,103 @@
+//! Runs a tool under its time limit, and turns a panic into an outcome.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Once;
+use std::task::Poll;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Tool, ToolError};
+use crate::checkpoint::{Permit, Receipt, Status};
+use crate::clock::format_duration;
+
+/// How a run ended: the result, or else the text of the failure. Neither is redacted yet.
+pub(crate) struct Ending {
+    pub(crate) status: Status,
+    pub(crate) content: Value,
+}
+
+impl Ending {
+    pub(crate) fn of(result: Result<Value, String>) -> Self {
+        match result {
+            Ok(content) if crate::json::is_deeper_than(&content, crate::json::DEEPEST) => Self::failed(
+                Status::Error,
+                "the tool ran, but its result is nested too deeply to check".into(),
+            ),
+            Ok(content) => Self { status: Status::Ok, content },
+            Err(message) => Self::failed(Status::Error, message),
+        }
+    }
+
+    fn failed(status: Status, message: String) -> Self {
+        Self { status, content: message.into() }
+    }
+}
+
+impl Tool {
+    pub(crate) async fn run(
+        &self,
+        permit: Permit,
+        arguments: &Value,
+        usual_limit: Duration,
+    ) -> (Receipt, Ending) {
+        let receipt = permit.spend();
+        let limit = self.time_limit.unwrap_or(usual_limit);
+        let mut running = std::pin::pin!(async { (self.handler)(arguments).await });
+        let guarded = std::future::poll_fn(|context| match quietly(|| running.as_mut().poll(context)) {
+            Ok(poll) => poll.map(Ending::of),
+            Err(panic) => Poll::Ready(Ending::failed(
+                Status::Panic,
+                format!("the tool panicked: {}", message_of(&*panic)),
+            )),
+        });
+        let ending = tokio::time::timeout(limit, guarded).await.unwrap_or_else(|_| {
+            let message = format!(
+                "the tool timed out after {}; it may have done part of its work",
+                format_duration(limit)
+            );
+            Ending::failed(Status::Timeout, message)
+        });
+        (receipt, ending)
+    }
+}
+
+/// Not Tokio's blocking pool, whose shutdown would wait for a tool that hangs.
+pub(super) async fn on_own_thread<R: Send + 'static>(
+    run: impl FnOnce() -> Result<R, ToolError> + Send + 'static,
+) -> Result<R, ToolError> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().name("docket-tool".into()).spawn(move || drop(sender.send(quietly(run))))?;
+    receiver.await?.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+thread_local! {
+    static IN_TOOL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Catches a panic, and keeps the panic hook from printing its message, which may hold a secret.
+fn quietly<T>(run: impl FnOnce() -> T) -> std::thread::Result<T> {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !(cfg!(panic = "unwind") && IN_TOOL.get()) {
+                usual(panic);
+            }
+        }));
+    });
+    let outer = IN_TOOL.replace(true);
+    let result = catch_unwind(AssertUnwindSafe(run));
+    IN_TOOL.set(outer);
+    result
+}
+
+fn message_of(panic: &(dyn Any + Send)) -> &str {
+    panic
+        .downcast_ref::<&str>()
+        .copied()
+        .or_else(|| panic.downcast_ref::<String>().map(String::as_str))
+        .unwrap_or("no message")
+}

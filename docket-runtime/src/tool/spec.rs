@@ -1,0 +1,166 @@
+//! What the checkpoint knows about a tool, and the check of arguments against it.
+
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{ValidationError, Validator};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::json::kind_of;
+use crate::redact::{each_leaf, find_mask};
+
+const LONGEST_NAME: usize = 128;
+const MOST_FAULTS_SHOWN: usize = 5;
+
+/// Whether a tool changes anything.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// It only reads, so it is allowed unless a rule restricts it.
+    Reads,
+    /// It writes, or nobody knows. It needs approval until a rule allows it.
+    Writes,
+}
+
+/// A tool without its code: all that is needed to judge a call to it.
+#[derive(Debug, Clone)]
+pub struct ToolSpec {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) effect: Effect,
+    pub(crate) schema: Option<Arc<Schema>>,
+    /// A Rust type can reject what its schema accepts, such as 300 for a `u8`.
+    fits_type: Option<FitsType>,
+}
+
+type FitsType = fn(&Value) -> Result<(), String>;
+
+#[derive(Debug)]
+pub(crate) struct Schema {
+    pub(crate) written: Value,
+    validator: OnceLock<Result<Validator, String>>,
+}
+
+impl ToolSpec {
+    /// A tool that takes any arguments.
+    pub fn new(name: impl Into<String>, effect: Effect) -> Self {
+        Self { name: name.into(), description: String::new(), effect, schema: None, fits_type: None }
+    }
+
+    /// Sets what the model is told about the tool.
+    #[must_use]
+    pub fn description(mut self, description: impl Into<String>) -> Self {
+        self.description = description.into();
+        self
+    }
+
+    /// Sets the JSON Schema that arguments must fit.
+    #[must_use]
+    pub fn schema(mut self, schema: Value) -> Self {
+        self.schema = Some(Arc::new(Schema { written: schema, validator: OnceLock::new() }));
+        self
+    }
+
+    /// The name that rules know it by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn read_as<A: DeserializeOwned>(mut self) -> Self {
+        self.fits_type = Some(|arguments| {
+            let name_field = |error: serde_path_to_error::Error<_>| {
+                format!(
+                    "/{} is out of range or in the wrong form ({})",
+                    error.path().to_string().replace('.', "/"),
+                    error.inner()
+                )
+            };
+            serde_path_to_error::deserialize::<_, A>(arguments).map(drop).map_err(name_field)
+        });
+        self
+    }
+
+    pub(crate) fn written_schema(&self) -> Option<&Value> {
+        self.schema.as_ref().map(|schema| &schema.written)
+    }
+
+    /// Checks the tool's own name and schema, and returns the schema compiled.
+    pub(crate) fn validate(&self) -> Result<Option<&Validator>, String> {
+        // A space or a quote in a name would let it pose as another tool with arguments.
+        let is_plain = |b: u8| b.is_ascii_alphanumeric() || b"_-.:/@".contains(&b);
+        if self.name.is_empty() || self.name.len() > LONGEST_NAME || !self.name.bytes().all(is_plain) {
+            return Err(format!("a tool's name must be 1 to {LONGEST_NAME} ASCII letters, digits or _-.:/@"));
+        }
+        let Some(schema) = &self.schema else { return Ok(None) };
+        let compile = || {
+            jsonschema::validator_for(&schema.written).map_err(|error| {
+                format!(
+                    "the schema of '{}' is not valid JSON Schema at '{}': {error}",
+                    self.name,
+                    error.instance_path()
+                )
+            })
+        };
+        schema.validator.get_or_init(compile).as_ref().map(Some).map_err(String::clone)
+    }
+
+    /// The error tells the model how to repair the call.
+    pub(crate) fn check(&self, arguments: &Value) -> Result<(), String> {
+        let unfit = |faults: String| {
+            format!("the arguments do not fit '{}': {faults}. Correct them and call again", self.name)
+        };
+        if let Some(validator) = self.validate()?.filter(|validator| !validator.is_valid(arguments)) {
+            let faults: Vec<_> = validator
+                .iter_errors(arguments)
+                .take(MOST_FAULTS_SHOWN)
+                .map(|fault| self.describe(&fault))
+                .collect();
+            return Err(unfit(faults.join("; ")));
+        }
+        self.fits_type.map_or(Ok(()), |fits| fits(arguments)).map_err(unfit)?;
+        let mut mask = None;
+        if self.effect == Effect::Writes {
+            each_leaf(arguments, &mut |leaf| {
+                mask = mask.take().or_else(|| find_mask(&leaf.text()).map(str::to_owned))
+            });
+        }
+        mask.map_or(Ok(()), |mask| {
+            Err(format!("the arguments hold {mask}, a mask that stands for a hidden value. Writing it would replace the real value; leave that part out"))
+        })
+    }
+
+    /// Names the field and the form expected. It never quotes the value, which may be a secret.
+    fn describe(&self, fault: &ValidationError) -> String {
+        let place = fault.instance_path().as_str();
+        let subject = if place.is_empty() { "the arguments object" } else { place };
+        let properties = || {
+            self.written_schema()?
+                .pointer(fault.schema_path().as_str().rsplit_once('/')?.0)?
+                .get("properties")?
+                .as_object()
+        };
+        let plain = fault.masked_with(subject).to_string();
+        match fault.kind() {
+            ValidationErrorKind::Type { .. } => format!("{plain} (it is {})", kind_of(fault.instance())),
+            ValidationErrorKind::Enum { options } => format!("{subject} must be one of {options}"),
+            ValidationErrorKind::Constant { expected_value } => format!("{subject} must be {expected_value}"),
+            ValidationErrorKind::Required { property: Value::String(name) } => {
+                let form = properties()
+                    .and_then(|all| all.get(name)?.get("type"))
+                    .map(|kind| format!(" (of type {kind})"));
+                format!("{place}/{name} is required{}", form.unwrap_or_default())
+            }
+            ValidationErrorKind::AdditionalProperties { unexpected } => {
+                let known: Vec<_> =
+                    properties().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
+                format!(
+                    "{place}/{} is not a known field (the fields are: {})",
+                    unexpected.first().map_or("", String::as_str),
+                    known.join(", ")
+                )
+            }
+            _ if plain.contains(subject) => plain,
+            _ => format!("{subject}: {plain}"),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! docket beside its floors, as ratios from one run: `cargo bench -p docket-tests [-- NAME…]`.
+//!
+//! The two sides of a ratio are timed in alternating rounds, so that a busy machine slows both.
+
+mod approvals;
+mod log;
+mod measure;
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with("--")).collect();
+    let benchmarks: [(&str, fn()); _] = [
+        ("call", log::one_caller),
+        ("concurrent", log::many_callers),
+        ("growth", log::growth),
+        ("waiting", approvals::waiting),
+    ];
+    for (name, run) in benchmarks {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            println!("\n{name}");
+            run();
+        }
+    }
+}
