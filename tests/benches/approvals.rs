@@ -30,6 +30,6 @@ pub fn waiting() {
     duration("from the answer to the caller, median", median(delays.clone()));
     at_most("the slowest of 100, in ms", delays.into_iter().fold(0.0, f64::max) * 1000.0, 50.0);
     let before = cpu_seconds();
-    let seconds = time(|| drop(tokio.block_on(wait_for(Duration::from_secs(3)))));
+    let seconds = time(|| _ = tokio.block_on(wait_for(Duration::from_secs(3))));
     figure("processor use while waiting", (cpu_seconds() - before) / seconds * 100.0, "% of a core");
 }

@@ -88,7 +88,7 @@ impl Bare {
         let commit = |_| {
             run("BEGIN IMMEDIATE").execute([]).unwrap();
             (0..rows_per_commit)
-                .for_each(|_| drop(run("INSERT INTO log (entry) VALUES (?1)").execute([&self.1]).unwrap()));
+                .for_each(|_| _ = run("INSERT INTO log (entry) VALUES (?1)").execute([&self.1]).unwrap());
             run("COMMIT").execute([]).unwrap();
         };
         time(|| (0..commits).for_each(commit)) / (rows_per_commit * commits) as f64

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::audit::Journal;
 use crate::error::{Error, Result};
 
-const TICK: Duration = Duration::from_millis(15);
+const TICK: Duration = Duration::from_millis(20);
 
 pub(crate) struct Watch {
     journal: Arc<Journal>,

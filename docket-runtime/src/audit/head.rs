@@ -17,7 +17,7 @@ const COPY_BYTES: usize = 512;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Link {
     pub(crate) seq: u64,
-    #[serde(with = "hex")]
+    #[serde(with = "hex::serde::no_prefix")]
     pub(crate) hash: Hash,
 }
 
@@ -25,14 +25,14 @@ pub(crate) struct Link {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     seq: u64,
-    #[serde(with = "hex")]
+    #[serde(with = "hex::serde::no_prefix")]
     hash: Hash,
     /// The last entry known to be on disk. A power cut can lose only what follows it.
     pub(super) synced: Link,
     pub(super) boot: String,
-    #[serde(with = "hex")]
+    #[serde(with = "hex::serde::no_prefix")]
     key: [u8; 32],
-    #[serde(with = "hex")]
+    #[serde(with = "hex::serde::no_prefix")]
     signature: [u8; 64],
 }
 

@@ -30,6 +30,7 @@ pub(crate) struct Journal {
     reader: Mutex<Option<Store>>,
     queue: Mutex<Queue>,
     queued: Condvar,
+    writes: AtomicUsize,
     writes_in_flight: AtomicUsize,
 }
 
@@ -90,6 +91,7 @@ impl Journal {
             reader: Mutex::default(),
             queue: Mutex::default(),
             queued: Condvar::new(),
+            writes: AtomicUsize::new(0),
             writes_in_flight: AtomicUsize::new(0),
         }))
     }
@@ -102,8 +104,10 @@ impl Journal {
         work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let _in_flight = InFlight::enter(&self.writes_in_flight);
-        // Lets other tasks on this thread arrive, or each would seem alone and sync by itself.
-        tokio::task::yield_now().await;
+        // Now and then, lets other tasks on this thread arrive, or each would seem alone for ever.
+        if self.writes.fetch_add(1, Ordering::Relaxed).is_multiple_of(16) {
+            tokio::task::yield_now().await;
+        }
         let (reply, result) = oneshot::channel();
         let alone = self.writes_in_flight.load(Ordering::Relaxed) == 1;
         self.submit(Box::new(Write { durability, work: Some(work), result: None, reply }), alone);

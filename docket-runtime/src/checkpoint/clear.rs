@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
+
 use super::case::{Case, Unfit};
 use super::commit::{Commit, Committed, Waited};
 use super::{Permit, Refusal};
@@ -44,23 +46,25 @@ impl Runtime {
                     let is_new = waited.is_none_or(|waited| waited.token != request.token);
                     if is_new {
                         deadline = Some(Box::pin(core.clock.sleep_until(wait_until)));
-                        self.announce(&request).await;
                     }
-                    let out_of_time = tokio::select! {
-                        changed = core.watch.changed(&request.token, seen) => changed.map(|()| false)?,
-                        Some(()) = futures_util::future::OptionFuture::from(deadline.as_mut()) => true,
-                    };
+                    let answered = is_new && self.announce(&request).await;
+                    let out_of_time = !answered
+                        && tokio::select! {
+                            changed = core.watch.changed(&request.token, seen) => changed.map(|()| false)?,
+                            Some(()) = OptionFuture::from(deadline.as_mut()) => true,
+                        };
                     waited = Some(Waited { token: request.token, out_of_time });
                 }
             }
         }
     }
 
-    async fn announce(&self, request: &Request) {
+    /// True if a scripted approver has answered at once.
+    async fn announce(&self, request: &Request) -> bool {
         (self.core.on_request)(request);
-        if let Some(answer) = self.core.approver.as_ref().and_then(|approver| approver(request)) {
-            // An answer that is not taken leaves the request to its deadline, as silence would.
-            let _ = self.approvals().answer(&request.token, answer).await;
+        match self.core.approver.as_ref().and_then(|approver| approver(request)) {
+            Some(answer) => matches!(self.approvals().answer(&request.token, answer).await, Ok(Ok(_))),
+            None => false,
         }
     }
 

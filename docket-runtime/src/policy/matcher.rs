@@ -47,6 +47,8 @@ pub(super) struct Reading<'s, 'a> {
     pub(super) anchored: bool,
 }
 
+const NOT_EXCLUDED: &str = "its `not` condition holds";
+
 /// Why it matched, if it did. The error is a pattern that could not be run.
 type Finding = Result<Option<String>, String>;
 
@@ -88,14 +90,15 @@ impl Matcher {
                     let Some(reason) = part.find(reading, stance)? else { return Ok(None) };
                     reasons.push(reason);
                 }
-                Some(reasons.join(", and "))
+                reasons.retain(|reason| reason != NOT_EXCLUDED);
+                Some(if reasons.is_empty() { NOT_EXCLUDED.into() } else { reasons.join(", and ") })
             }
             Self::Any(parts) => {
                 parts.iter().find_map(|part| part.find(reading, stance).transpose()).transpose()?
             }
             Self::Not(inner) => {
                 let opposite = if stance == Stance::Broad { Stance::Narrow } else { Stance::Broad };
-                inner.find(reading, opposite)?.is_none().then(|| "its `not` condition holds".to_owned())
+                inner.find(reading, opposite)?.is_none().then(|| NOT_EXCLUDED.to_owned())
             }
         })
     }

@@ -121,7 +121,7 @@ impl Judgement {
                     .take(shown)
                     .map(Match::reason)
                     .collect();
-                Verdict { action, reason: reasons.join("; "), matches }
+                Verdict { action, reason: reasons.join(" And "), matches }
             }
             _ => Verdict { action: fallback, reason: fallback_reason.to_owned(), matches },
         }

@@ -79,8 +79,10 @@ impl Store {
 
     fn migrate(&self) -> Result<()> {
         let format = self.format()?;
+        // Each commit writes two whole pages, the log's last and the head's, so small pages are quicker.
         self.connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216",
+            "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 2000;
+             PRAGMA journal_size_limit = 16777216; PRAGMA fullfsync = ON",
         )?;
         if format < FORMAT {
             let steps = MIGRATIONS[format as usize..].concat();
