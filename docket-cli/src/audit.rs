@@ -80,11 +80,8 @@ impl Audit {
                 return verify(&log, file.as_deref(), anchor.as_deref(), output);
             }
             Some(Command::Export) => {
-                let mut failure = None;
-                output.write(|to| {
-                    log.export(to, &mut progress_bar(None)).unwrap_or_else(|error| Ok(failure = Some(error)))
-                });
-                failure.map_or(Ok(()), Err)?;
+                let written = log.export(output.stream(), &mut progress_bar(None))?;
+                output.write(|_| written);
             }
             Some(Command::Checkpoint) => {
                 let head = log

@@ -92,6 +92,10 @@ impl Output {
         }
     }
 
+    pub fn stream(&mut self) -> &mut impl Write {
+        &mut self.stdout
+    }
+
     pub fn flush(&mut self) {
         self.write(Write::flush);
     }

@@ -237,10 +237,8 @@ mod tests {
             assert_eq!(parse(digits, 1).unwrap().to_string(), digits);
         }
         let long = "123456789012345678901234567890";
-        match parse(long, 1) {
-            Ok(value) => assert_eq!(value.to_string(), long),
-            Err(_) => assert!(!cfg!(feature = "exact-numbers")),
-        }
+        let read = parse(long, 1).ok().map(|value| value.to_string());
+        assert_eq!(read.as_deref(), cfg!(feature = "exact-numbers").then_some(long));
         assert!(matches!(parse("[1e999999999]", 1), Err(Unreadable::Number { at: 1 })));
         assert!(matches!(parse("[1e-999999999]", 1), Err(Unreadable::Number { at: 1 })));
     }

@@ -179,7 +179,10 @@ async fn a_tool_that_fails_panics_or_hangs_is_an_outcome() {
 #[tokio::test]
 async fn a_call_dropped_at_any_point_leaves_no_decision_without_an_outcome() {
     let scratch = Scratch::default();
-    let slow = Tool::new("slow", "", Effect::Reads, async |_: Nothing| Ok(tokio::task::yield_now().await));
+    let slow = Tool::new("slow", "", Effect::Reads, async |_: Nothing| {
+        tokio::task::yield_now().await;
+        Ok(())
+    });
     let runtime = scratch.runtime().tool(slow).build().unwrap();
     for polls in 1..12 {
         let mut calls = Box::pin(futures_util::future::join_all(
