@@ -1,6 +1,8 @@
 //! `docket approvals`, `approve` and `deny`.
 
-use docket_runtime::{Answer, Answered, Home, Request, State, format_duration, os_user, until};
+use docket_runtime::{
+    Answer, Answered, Briefing, Home, Part, Request, State, format_duration, os_user, until,
+};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -16,6 +18,12 @@ pub struct Approve {
     /// A note for the log
     #[arg(long, value_name = "TEXT", requires = "token")]
     reason: Option<String>,
+    /// Show the narrowest rule that would always allow this call; with --yes, save it and approve
+    #[arg(long, requires = "token", conflicts_with = "reason")]
+    always: bool,
+    /// Save the rule that --always shows
+    #[arg(long, requires = "always")]
+    yes: bool,
 }
 
 /// Deny a request
@@ -31,6 +39,7 @@ pub struct Deny {
 impl Approve {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         match self.token {
+            Some(token) if self.always => always(home, &token, self.yes, output).await,
             Some(token) => {
                 answer(
                     home,
@@ -60,6 +69,24 @@ async fn answer(home: &Home, token: &str, answer: Answer, output: &mut Output) -
     Ok(Exit::Done)
 }
 
+async fn always(home: &Home, token: &str, save: bool, output: &mut Output) -> Result<Exit, Failure> {
+    let approvals = input::runtime(home)?.approvals();
+    let request = approvals.get(token)?.map_err(Failure::no)?;
+    let policy = request.briefing.always.as_ref().ok_or_else(|| Failure::no(request.why_no_rule()))?;
+    policy.lines().for_each(|line| output.text(plain(line)));
+    if !save {
+        output.result(
+            &json!({"saved": false, "policy": policy}),
+            || "Nothing is saved or approved yet. To do both, add --yes.",
+        );
+        return Ok(Exit::No);
+    }
+    let (answered, file) = approvals.allow_always(&request.token, &os_user()).await?.map_err(Failure::no)?;
+    let fields = json!({"saved": true, "policy": policy, "file": file, "token": request.token, "state": answered.request.state});
+    output.result(&fields, || format!("Saved as {}.\n{}", plain(file.display()), describe_answer(&answered)));
+    Ok(Exit::Done)
+}
+
 pub async fn list(home: &Home, output: &mut Output) -> Result<Exit, Failure> {
     let pending = input::runtime(home)?.approvals().pending().await?;
     for request in &pending {
@@ -84,7 +111,25 @@ pub fn describe(request: &Request) -> Vec<String> {
     if *hook != docket_runtime::policy::Hook::PreToolCall {
         lines.push(format!("  This text is held at {hook} {}", plain(tool)));
     }
-    lines.extend([format!("  {}", Paint(STRONG, rendered)), format!("  {}", plain(reason))]);
+    lines.push(format!("  {}", Paint(STRONG, rendered)));
+    let Briefing { parts, diff, access, .. } = &request.briefing;
+    for Part { command, covered, .. } in parts.iter().filter(|_| parts.len() > 1) {
+        lines.push(format!(
+            "    {} {}",
+            if *covered { Paint(FAINT, "allowed") } else { Paint(HELD, "   held") },
+            plain(command)
+        ));
+    }
+    for line in diff.iter().flat_map(|diff| diff.split_terminator('\n')) {
+        let style = match line.bytes().next() {
+            Some(b'+') => GOOD,
+            Some(b'-') => BAD,
+            _ => FAINT,
+        };
+        lines.push(format!("    {}", Paint(style, line.replace('\t', "    "))));
+    }
+    lines.push(format!("  {}", plain(reason)));
+    lines.extend(access.iter().map(|access| format!("  If approved, it gets: {}", Paint(HELD, access))));
     lines.extend(request.requirements.iter().map(|needed| format!("  Needs {}.", plain(needed))));
     lines.extend(request.approved_by.iter().map(|person| format!("  Approved so far by {}.", plain(person))));
     lines

@@ -13,6 +13,8 @@ pub enum Exit {
     No,
     /// Wrong usage, or docket could not work.
     Trouble,
+    /// The status of a command that docket ran, or declined to run.
+    Of(u8),
 }
 
 impl Exit {
@@ -31,6 +33,7 @@ impl From<Exit> for ExitCode {
             Exit::Done => 0,
             Exit::No => 1,
             Exit::Trouble => 2,
+            Exit::Of(status) => status,
         })
     }
 }

@@ -1,14 +1,12 @@
 //! `docket gate` and `docket outcome`, for a caller that runs the tool itself.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use docket_runtime::{ApprovalMode, CallError, Home, Refusal, Runtime, Unreported, parse_duration};
+use docket_runtime::{CallError, Home, Refusal, Runtime, ToolSpec, Unreported};
 use serde_json::{Value, json};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::{Exit, Failure};
-use crate::input::{self, CallerOptions};
+use crate::input::{self, ApprovalOptions, CallerOptions, unless_interrupted};
 use crate::output::{Output, note};
 
 /// Decide on a call, wait for approval if it needs one, and record it; status 0 means go ahead
@@ -28,15 +26,8 @@ pub struct Gate {
     /// The tool only reads, so it needs no rule to allow it
     #[arg(long)]
     read_only: bool,
-    /// How long a request stays open, such as 30s or 15m [default: 120s, or 12h if parked]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    timeout: Option<Duration>,
-    /// Do not wait: leave the request open, and run this again later to pick up the answer
-    #[arg(long)]
-    park: bool,
-    /// Nobody is there to ask: refuse what needs a person
-    #[arg(long, conflicts_with = "park")]
-    unattended: bool,
+    #[command(flatten)]
+    approval: ApprovalOptions,
     #[command(flatten)]
     caller: CallerOptions,
 }
@@ -47,17 +38,9 @@ impl Gate {
             Ok(runtime) => runtime,
             Err(error) => return Ok(refuse(&error.into(), output)),
         };
-        let mode = match (self.park, self.unattended) {
-            (true, _) => ApprovalMode::Park,
-            (_, true) => ApprovalMode::Refuse,
-            _ => ApprovalMode::Wait,
-        };
-        let caller = self
-            .timeout
-            .into_iter()
-            .fold(self.caller.caller().approval(mode), docket_runtime::Caller::timeout);
+        let caller = self.approval.apply(self.caller.caller());
         let arguments = input::arguments(self.args, &runtime.config().limits)?;
-        let tool = input::tool(&self.tool, self.read_only);
+        let tool = ToolSpec::named(&self.tool, self.read_only);
         Ok(match unless_interrupted(runtime.gate(&caller, &tool, arguments)).await? {
             Ok(clearance) => {
                 clearance.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
@@ -136,19 +119,8 @@ struct Answer<T> {
     fields: T,
 }
 
-fn refuse(refusal: &Refusal, output: &mut Output) -> Exit {
+pub fn refuse(refusal: &Refusal, output: &mut Output) -> Exit {
     output.data(&Answer { allowed: false, message: Some(refusal.to_string()), fields: refusal });
     note(refusal);
     Exit::of_refusal(refusal)
-}
-
-/// A signal drops the future, which withdraws its request.
-async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::select! {
-        done = work => return Ok(done),
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-    }
-    Err(Failure::no("REFUSED [run_cancelled]: interrupted, so the request is withdrawn"))
 }

@@ -4,7 +4,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use docket_runtime::{Caller, Effect, Home, Limits, Runtime, ToolSpec};
+use std::time::Duration;
+
+use docket_runtime::{ApprovalMode, Caller, Home, Limits, Runtime, parse_duration};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::Failure;
 
@@ -33,8 +36,41 @@ pub fn runtime(home: &Home) -> docket_runtime::Result<Runtime> {
     Runtime::builder().home(home.clone()).build()
 }
 
-pub fn tool(name: &str, read_only: bool) -> ToolSpec {
-    ToolSpec::new(name, if read_only { Effect::Reads } else { Effect::Writes })
+/// How a request for approval is handled.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Approval")]
+pub struct ApprovalOptions {
+    /// How long a request stays open, such as 30s or 15m [default: 120s, or 12h if parked]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// Do not wait: leave the request open, and run this again later to pick up the answer
+    #[arg(long)]
+    park: bool,
+    /// Nobody is there to ask: refuse what needs a person
+    #[arg(long, conflicts_with = "park")]
+    unattended: bool,
+}
+
+impl ApprovalOptions {
+    pub fn apply(&self, caller: Caller) -> Caller {
+        let mode = match (self.park, self.unattended) {
+            (true, _) => ApprovalMode::Park,
+            (_, true) => ApprovalMode::Refuse,
+            _ => ApprovalMode::Wait,
+        };
+        self.timeout.into_iter().fold(caller.approval(mode), Caller::timeout)
+    }
+}
+
+/// A signal drops the future, which withdraws its request and ends its command.
+pub async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        done = work => return Ok(done),
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    Err(Failure::no("REFUSED [run_cancelled]: interrupted, so the call is withdrawn"))
 }
 
 /// `-` is standard input.

@@ -2,6 +2,8 @@
 
 mod approvals;
 mod audit;
+mod doctor;
+mod exec;
 mod failure;
 mod gate;
 mod input;
@@ -49,11 +51,14 @@ enum Command {
     Policies(policies::Command),
     Gate(gate::Gate),
     Outcome(gate::Outcome),
+    Exec(exec::Exec),
     /// List the requests that wait for a person
     Approvals,
     Approve(approvals::Approve),
     Deny(approvals::Deny),
     Audit(audit::Audit),
+    /// Check the home, the policies, the store, the log and the sandbox
+    Doctor,
 }
 
 fn main() -> ExitCode {
@@ -70,6 +75,8 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Policies(command) => command.run(home, output),
         Command::Gate(gate) => block_on(gate.run(home, output)),
         Command::Outcome(outcome) => block_on(outcome.run(home, output)),
+        Command::Exec(exec) => block_on(exec.run(home, output)),
+        Command::Doctor => Ok(doctor::run(home, output)),
         Command::Approvals => block_on(approvals::list(home, output)),
         Command::Approve(approve) => block_on(approve.run(home, output)),
         Command::Deny(deny) => block_on(deny.run(home, output)),

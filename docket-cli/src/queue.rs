@@ -65,6 +65,8 @@ struct Shown {
     takes_keys_from: Instant,
     /// A reason for denying it, while that is being typed.
     reason: Option<String>,
+    /// Whether the rule for "always" is on screen, waiting for a yes.
+    offers_rule: bool,
 }
 
 impl Queue {
@@ -86,18 +88,27 @@ impl Queue {
         let place = |request: &Request| self.skipped.iter().position(|token| *token == request.token);
         if let Some(request) = pending.into_iter().min_by_key(place).filter(|_| self.shown.is_none()) {
             self.screen.print(&[vec![String::new()], describe(&request)].concat())?;
-            self.shown = Some(Shown { request, takes_keys_from: Instant::now() + SETTLE, reason: None });
+            self.shown = Some(Shown {
+                request,
+                takes_keys_from: Instant::now() + SETTLE,
+                reason: None,
+                offers_rule: false,
+            });
         }
         Ok(())
     }
 
     fn status(&self) -> String {
-        let Some(Shown { request, takes_keys_from, reason }) = &self.shown else {
+        let Some(Shown { request, takes_keys_from, reason, offers_rule }) = &self.shown else {
             return Paint(FAINT, "Waiting for requests. Press q to quit.").to_string();
         };
         let left = format!("{} left", time_left(request));
         let more = if self.others > 0 { format!(", {} more", self.others) } else { String::new() };
-        let keys = "[y] approve  [n] deny  [r] reason  [s] skip  [q] quit";
+        let keys = if *offers_rule {
+            "[y] save this rule and approve  [n] go back"
+        } else {
+            "[y] approve [n] deny [a] always [r] reason [s] skip [q] quit"
+        };
         match reason {
             Some(reason) => format!(
                 "{left}. Reason (Enter denies, Esc goes back): {}",
@@ -119,7 +130,25 @@ impl Queue {
             return Ok(true);
         }
         let token = shown.request.token.clone();
+        if std::mem::take(&mut shown.offers_rule) {
+            if matches!(key, KeyCode::Char('y' | 'Y')) {
+                let saved = self.approvals.allow_always(&token, &self.person).await?;
+                let told = |(answered, file): (_, std::path::PathBuf)| {
+                    format!("Saved as {}. {}", plain(file.display()), describe_answer(&answered))
+                };
+                self.screen.print(&[saved.map_or_else(|rejected| plain(rejected).to_string(), told)])?;
+                self.shown = None;
+            }
+            return Ok(true);
+        }
         match (&mut shown.reason, key) {
+            (None, KeyCode::Char('a' | 'A')) => {
+                let policy = shown.request.briefing.always.as_ref();
+                let text = policy.map_or_else(|| shown.request.why_no_rule(), ToString::to_string);
+                (shown.offers_rule, shown.takes_keys_from) = (policy.is_some(), Instant::now() + SETTLE);
+                self.screen
+                    .print(&text.lines().map(|line| format!("  {}", plain(line))).collect::<Vec<_>>())?;
+            }
             (Some(reason), KeyCode::Enter) => {
                 let denial = Answer::deny(&self.person).because(&*reason);
                 self.answer(&token, denial).await?;

@@ -4,7 +4,7 @@ use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use docket_runtime::policy::Hook;
-use docket_runtime::{Caller, Home, Rehearsal, Rehearsed, Sample};
+use docket_runtime::{Caller, Home, Rehearsal, Rehearsed, Sample, ToolSpec};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
@@ -57,13 +57,13 @@ impl Test {
     pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let config = home.config()?;
         let limits = config.limits;
-        let rehearsal = Rehearsal::new(crate::policies::load(home, &self.policies)?, config);
+        let rehearsal = Rehearsal::new(crate::policies::load(home, &self.policies)?, config, Some(home));
         let caller = self.caller.caller();
         let rehearsed = if let (Some(hook), Some(role), Some(text)) = (self.hook, self.text_role, self.text) {
             rehearsal.text(hook, &caller.role(role), &text)
         } else if let Some(tool) = self.tool {
             let arguments = input::arguments(self.args.unwrap_or_default(), &limits)?;
-            rehearsal.call(&caller, Sample::new(input::tool(&tool, self.read_only), arguments))
+            rehearsal.call(&caller, Sample::new(ToolSpec::named(&tool, self.read_only), arguments))
         } else if let Some(line) = self.command {
             rehearsal.call(&caller, Sample::command(&line))
         } else if let Some(file) = self.calls {

@@ -21,6 +21,8 @@ pub struct Config {
     pub approval: ApprovalTimes,
     /// Bounds on size and time.
     pub limits: Limits,
+    /// Where commands run.
+    pub sandbox: SandboxSettings,
     /// Groups of people that a policy's `approvers` can name.
     pub groups: BTreeMap<String, Vec<String>>,
 }
@@ -51,6 +53,38 @@ impl Default for ApprovalTimes {
     }
 }
 
+/// The `[sandbox]` table.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SandboxSettings {
+    /// If false, commands run with all of the user's rights.
+    pub enabled: bool,
+    /// If false, only Landlock and seccomp are used.
+    pub namespaces: bool,
+    /// Hidden paths that every command may read.
+    pub read: Vec<String>,
+    /// Further paths that every command may write, such as a build cache.
+    pub write: Vec<String>,
+    /// Further paths to hide.
+    pub hide: Vec<String>,
+    /// Secret environment variables that every command keeps.
+    pub env: Vec<String>,
+}
+
+impl Default for SandboxSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            namespaces: true,
+            read: Vec::new(),
+            write: Vec::new(),
+            hide: Vec::new(),
+            env: Vec::new(),
+        }
+    }
+}
+
 /// The `[limits]` table.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -64,6 +98,11 @@ pub struct Limits {
     /// How long a tool may run, unless it sets its own limit.
     #[serde(deserialize_with = "duration")]
     pub tool_timeout: Duration,
+    /// How long a shell command may run.
+    #[serde(deserialize_with = "duration")]
+    pub command_timeout: Duration,
+    /// How much of a built-in tool's output the model gets.
+    pub output_bytes: usize,
     /// How long to wait for a store that another process has locked.
     #[serde(deserialize_with = "duration")]
     pub store_timeout: Duration,
@@ -75,6 +114,8 @@ impl Default for Limits {
             argument_bytes: 8 << 20,
             argument_depth: 64,
             tool_timeout: Duration::from_secs(300),
+            command_timeout: Duration::from_secs(600),
+            output_bytes: 30_000,
             store_timeout: Duration::from_secs(10),
         }
     }

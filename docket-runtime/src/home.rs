@@ -36,13 +36,18 @@ impl Home {
         }
     }
 
-    fn usual() -> Option<Self> {
+    pub(crate) fn usual() -> Option<Self> {
         std::env::home_dir().map(|home| Self::at(home.join(".docket")))
     }
 
     /// The folder itself.
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// Whether only its owner can look into it; `None` if it does not exist.
+    pub fn is_private(&self) -> Option<bool> {
+        self.0.metadata().ok().as_ref().map(platform::is_private)
     }
 
     /// The folder of policy files.

@@ -33,6 +33,8 @@
 
 mod approval;
 pub mod audit;
+#[cfg(feature = "builtin")]
+pub mod builtin;
 mod checkpoint;
 mod clock;
 mod config;
@@ -46,24 +48,28 @@ mod policy_files;
 mod redact;
 mod render;
 mod runtime;
+pub mod sandbox;
+mod shell;
 mod shipped;
 mod store;
 mod suggest;
+mod survey;
 mod tool;
 
-pub use approval::{Answer, Answered, Approvals, Rejected, Request, Requirement, State};
+pub use approval::{Answer, Answered, Approvals, Briefing, Part, Rejected, Request, Requirement, State};
 pub use checkpoint::{
     ApprovalMode, CallError, Caller, Clearance, ExampleResult, Refusal, RefusalKind, Rehearsal, Rehearsed,
     Sample, Screened, Status, ToolResult, Unreported,
 };
 pub use clock::{Clock, format_duration, parse_duration, until};
-pub use config::{ApprovalTimes, Config, Limits};
+pub use config::{ApprovalTimes, Config, Limits, SandboxSettings};
 pub use error::{Error, Result};
 pub use home::Home;
 pub use platform::os_user;
 pub use redact::{Redacted, Redactor};
 pub use render::{render_call, shell_word, visible};
 pub use runtime::{Runtime, RuntimeBuilder};
+pub use shell::{Access, Command, Effects, File, Reach, SandboxAccess};
 pub use shipped::{Installed, ShippedPolicy};
 pub use tool::{Arguments, Effect, Tool, ToolCall, ToolError, ToolSpec};
 

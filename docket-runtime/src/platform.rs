@@ -37,6 +37,10 @@ pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+pub(crate) fn is_private(metadata: &Metadata) -> bool {
+    metadata.mode() & 0o077 == 0
+}
+
 pub(crate) fn make_folder_private(path: &Path) -> io::Result<()> {
     std::fs::set_permissions(path, PermissionsExt::from_mode(0o700))
 }
@@ -54,6 +58,29 @@ pub(crate) fn read_start(file: &File, into: &mut [u8]) -> io::Result<usize> {
 
 pub(crate) fn write_start(file: &File, bytes: &[u8]) -> io::Result<()> {
     file.write_all_at(bytes, 0)
+}
+
+/// Whether this is a disk that the user could read past every file's protection.
+#[cfg(feature = "builtin")]
+pub(crate) fn is_raw_disk(entry: &std::fs::DirEntry) -> bool {
+    use std::os::unix::fs::FileTypeExt;
+    entry.file_type().is_ok_and(|kind| kind.is_block_device())
+        && nix::unistd::access(&entry.path(), nix::unistd::AccessFlags::R_OK).is_ok()
+}
+
+/// Ends a process group, and all that is in it.
+#[cfg(feature = "builtin")]
+pub(crate) fn kill_group(leader: u32) {
+    let _ = nix::sys::signal::killpg(
+        nix::unistd::Pid::from_raw(leader.cast_signed()),
+        nix::sys::signal::Signal::SIGKILL,
+    );
+}
+
+/// The status as a shell reports it.
+#[cfg(feature = "builtin")]
+pub(crate) fn exit_code(status: std::process::ExitStatus) -> i32 {
+    status.code().unwrap_or_else(|| 128 + std::os::unix::process::ExitStatusExt::signal(&status).unwrap_or(0))
 }
 
 /// Tells a file from another that has taken its name.

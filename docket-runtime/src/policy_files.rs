@@ -78,7 +78,7 @@ impl Scan {
     fn visit(&mut self, path: &Path, named: bool) {
         let metadata = std::fs::metadata(path);
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let is_policy = named || name.ends_with(".json");
+        let is_policy = named || name.ends_with(".json") || name.ends_with(crate::policy::PROGRAMS_ENDING);
         let stamp = Stamp::of(&metadata);
         let read = match metadata {
             Ok(folder) if folder.is_dir() => self.visit_folder(path, (&folder).into()),

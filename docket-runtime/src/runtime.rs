@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::approval::{Answer, Approvals, Presence, Request, State, Ticket, Watch};
 use crate::audit::{self, AuditLog, Journal};
-use crate::checkpoint::Shared;
+use crate::checkpoint::{Judge, Shared};
 use crate::clock::{Clock, format_duration, until};
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -31,6 +31,7 @@ pub struct Runtime {
 
 pub(crate) struct Core {
     pub(crate) config: Config,
+    pub(crate) judge: Judge,
     pub(crate) clock: Clock,
     pub(crate) policies: LivePolicies,
     pub(crate) redactor: Redactor,
@@ -149,6 +150,12 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Registers several tools.
+    pub fn tools(mut self, tools: impl IntoIterator<Item = Tool>) -> Self {
+        self.tools.extend(tools);
+        self
+    }
+
     /// Adds the text of a policy file to those in the home.
     pub fn policy(mut self, json: impl ToString) -> Self {
         self.policies.push(Source {
@@ -186,6 +193,7 @@ impl RuntimeBuilder {
         let config =
             self.config.map_or_else(|| home.as_ref().map_or(Ok(Config::default()), Home::config), Ok)?;
         let policies = LivePolicies::new(home.as_ref().map(Home::policies), self.policies);
+        let judge = Judge::new(&config, home.as_ref());
         let stored_in = home.filter(|_| !self.in_memory);
         let presence = Arc::new(Presence::new(stored_in.as_ref())?);
         let on_request = self.on_request.unwrap_or_else(|| print_notice(stored_in.clone()));
@@ -200,6 +208,7 @@ impl RuntimeBuilder {
         });
         let watch = Watch::new(journal.clone());
         let core = Core {
+            judge,
             config,
             clock: self.clock,
             policies,

@@ -72,6 +72,24 @@ impl Home {
     }
 }
 
+impl Home {
+    /// Saves policies that a person made from a request, in a file named after the first of them.
+    pub(crate) fn add_always_allowed(&self, text: &str) -> Result<PathBuf> {
+        let policies = crate::policy::PolicySet::parse(&[crate::policy::Source {
+            name: "the new policy".into(),
+            text: text.into(),
+        }])?;
+        let id = policies.rules().first().map_or("none", |rule| &rule.id);
+        let folder = self.policies().join("always");
+        platform::create_private_folder(&folder).map_err(Error::io("create", &folder))?;
+        let path = folder.join(format!("{}.json", id.replace(|c: char| !c.is_ascii_alphanumeric(), "-")));
+        if self.load_policies().is_ok_and(|present| present.rule(id).is_err()) {
+            write_new(&path, text)?;
+        }
+        Ok(path)
+    }
+}
+
 /// False if the file exists. A running checkpoint never sees half of it.
 pub(crate) fn write_new(path: &Path, text: &str) -> Result<bool> {
     let write = || {

@@ -70,6 +70,9 @@ pub enum Rejected {
     /// It has already ended another way.
     #[error("{} was already {}{}", .0.token, .0.ending(), if .0.state == State::Granted { "" } else { "; nothing will run" })]
     Ended(Box<Request>),
+    /// No rule can be made from it.
+    #[error("{}", .0.why_no_rule())]
+    NoRule(Box<Request>),
     /// The person is not among its approvers.
     #[error("{person} may not answer {}; it needs {}", request.token, request.requirements.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and "))]
     NotAnApprover {
@@ -126,6 +129,40 @@ impl Approvals {
             Err(rejected) => Ok(Err(rejected)),
         };
         self.journal.write(Durability::Synced, work).await
+    }
+}
+
+impl Approvals {
+    /// Saves a pending request's [`always`](super::Briefing::always) policy, records that, and grants the request.
+    /// Returns the new file too.
+    pub async fn allow_always(
+        &self,
+        token: &str,
+        by: &str,
+    ) -> Result<Result<(Answered, std::path::PathBuf), Rejected>> {
+        let request = match self.get(token)? {
+            Ok(request) => request,
+            Err(rejected) => return Ok(Err(rejected)),
+        };
+        let (Some(policy), Some(home)) = (request.briefing.always.clone(), self.journal.home()) else {
+            return Ok(Err(Rejected::NoRule(Box::new(request))));
+        };
+        // The grant comes first, since it checks that the request is open and who may answer it.
+        let answered = match self.answer(&request.token, Answer::grant(by)).await? {
+            Ok(answered) => answered,
+            Err(rejected) => return Ok(Err(rejected)),
+        };
+        let (person, recorded) = (self.redactor.text(by).excerpt(200), policy.clone());
+        let record = move |transaction: &mut Transaction| {
+            let rules: serde_json::Value = serde_json::from_str(&recorded)?;
+            transaction.append(
+                &person,
+                "policies.added",
+                serde_json::json!({"approval": request.token, "tool": request.tool, "rules": rules}),
+            )
+        };
+        self.journal.write(Durability::Synced, record).await?;
+        Ok(Ok((answered, home.add_always_allowed(&policy)?)))
     }
 }
 

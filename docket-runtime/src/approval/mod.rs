@@ -10,6 +10,6 @@ mod watch;
 
 pub use desk::{Answer, Answered, Approvals, Rejected};
 pub(crate) use presence::Presence;
-pub use request::{Request, Requirement, State};
+pub use request::{Briefing, Part, Request, Requirement, State};
 pub(crate) use ticket::Ticket;
 pub(crate) use watch::Watch;

@@ -34,6 +34,9 @@ pub struct Request {
     pub rendered: Redacted,
     /// The same, as JSON.
     pub arguments: Redacted<Value>,
+    /// More about a command or an edit.
+    #[serde(flatten)]
+    pub briefing: Briefing,
     /// The ids of the rules that hold it; none if a default does.
     pub rules: Vec<String>,
     /// Those rules' messages.
@@ -54,6 +57,30 @@ pub struct Request {
     pub answered_by: Option<Redacted>,
     /// The reason that they gave, or why docket ended it.
     pub answer_reason: Option<Redacted>,
+}
+
+/// What an approver is shown besides the call itself.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Briefing {
+    /// The commands of a shell line, one by one.
+    pub parts: Vec<Part>,
+    /// The change that a `write` or an `edit` makes, as a unified diff.
+    pub diff: Option<Redacted>,
+    /// What the command will get beyond the sandbox, in words.
+    pub access: Option<Redacted>,
+    /// The text of the narrowest policy file that would allow this call, if one can.
+    pub always: Option<Redacted>,
+}
+
+/// One command of a shell line.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Part {
+    /// The program and its arguments, expanded as far as they are known.
+    pub command: Redacted,
+    /// Whether the `allow` rules cover it and its files.
+    pub covered: bool,
 }
 
 /// Where a request stands.
@@ -124,6 +151,17 @@ impl Request {
             self.approved_by.iter().filter(|person| needed.counts(person)).count() >= needed.quorum as usize
         };
         !self.approved_by.is_empty() && self.requirements.iter().all(is_met)
+    }
+
+    /// Why "always allow" is not on offer.
+    pub fn why_no_rule(&self) -> String {
+        match self.rules.as_slice() {
+            [] => "no rule can allow this, because a part of it is unknown, secret or very long".into(),
+            rules => format!(
+                "a new rule would change nothing, because the policy '{}' holds this; edit that policy",
+                rules.join("' and '")
+            ),
+        }
     }
 
     /// How it ended, in words such as `denied by ana: too much`.

@@ -44,7 +44,7 @@ impl Ticket {
         } = &ticket.request;
         let detail = json!({
             "approval": token, "call": call, "tool": tool, "role": role, "rendered": ticket.request.rendered.excerpt(KEPT_BYTES),
-            "digest": ticket.digest, "policies": policies, "rules": rules, "reason": reason, "requirements": requirements, "parked": parked,
+            "digest": ticket.digest, "policies": policies, "access": ticket.request.briefing.access, "rules": rules, "reason": reason, "requirements": requirements, "parked": parked,
             "expires_at": format!("{expires_at:.3}"),
         });
         transaction.append(agent, "approval.requested", detail)?;
@@ -67,6 +67,10 @@ impl Ticket {
 
     fn parse(body: &str) -> Result<Self> {
         Ok(serde_json::from_str(body)?)
+    }
+
+    pub(crate) fn is_for(&self, digest: &str) -> bool {
+        self.digest == digest
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -159,6 +163,7 @@ impl Ticket {
         self.request.state = state;
         self.request.rendered = self.request.rendered.excerpt(KEPT_BYTES);
         self.request.arguments = self.request.arguments.excerpt(KEPT_BYTES);
+        (self.request.briefing.diff, self.request.briefing.parts) = (None, Vec::new());
         self.request.answer_reason.clone_from(&reason);
         self.record(transaction, actor, &format!("approval.{state}"), reason.as_ref())
     }

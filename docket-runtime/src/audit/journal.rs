@@ -114,6 +114,10 @@ impl Journal {
         result.await.map_err(|_| lost())?
     }
 
+    pub(crate) fn home(&self) -> Option<&Home> {
+        self.home.as_ref()
+    }
+
     /// Reads what is committed, without waiting for writers.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
         let Some(home) = &self.home else {

@@ -97,6 +97,11 @@ impl AuditLog {
         Ok(head?.flatten())
     }
 
+    /// Has the database check its own structure, and describes it. `None` if there is none yet.
+    pub fn check_store(&self) -> Result<Option<String>> {
+        self.read(Store::check)
+    }
+
     fn each(&self, direction: Direction, visit: impl FnMut(i64, &[u8]) -> ControlFlow<()>) -> Result<()> {
         self.read(|store| store.each_entry(direction, visit)).map(drop)
     }

@@ -125,6 +125,9 @@ impl AuditLog {
                 }));
             }))
         });
+        if matches!(checked, Ok(None)) {
+            notes.push("this home has no log at all; if it had one, only --anchor can show that".into());
+        }
         let fault = match checked {
             Ok(checked) => checked.unwrap_or(Ok(())).and_then(|()| chain.finish()).err(),
             Err(Error::Tampered(reason)) => Some(Fault::general(reason)),

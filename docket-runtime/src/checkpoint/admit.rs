@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::assess::assess;
+use super::assess::Call;
 use super::case::{ARGUMENT_BYTES, Case, Label, Record, Runner, Unfit};
+use super::outcome::Kept;
 use super::{Caller, Refusal, RefusalKind};
 use crate::keys::ordered_name;
-use crate::policy::{Hook, PolicySet, Topic};
+use crate::policy::{Hook, Nature, PolicySet, Topic};
 use crate::redact::Redactor;
 use crate::runtime::Runtime;
 use crate::store::Durability;
-use crate::tool::{Arguments, Effect, ToolSpec};
+use crate::tool::{Arguments, ToolSpec};
 
 /// A call that names a real tool and fits it.
 pub(super) struct Admitted<'a> {
@@ -28,6 +29,8 @@ pub(super) struct Decided {
     pub(super) policies: Arc<PolicySet>,
     /// Knows the secrets in the arguments, which the result may repeat.
     pub(super) redactor: Redactor,
+    /// Only for a built-in tool.
+    pub(super) found: Option<Box<(crate::survey::Survey, crate::policy::Judgement)>>,
 }
 
 impl Runtime {
@@ -69,7 +72,7 @@ impl Runtime {
         let mut record = Record::new(label.clone(), Hook::PreToolCall, core.policies.current().ok());
         let assessed = record.policies.as_ref().zip(arguments).and_then(|(policies, arguments)| {
             let topic = Topic::of_call(&caller.role, &label.tool, arguments, None);
-            assess(policies, core.config.defaults, &core.redactor, topic, None).ok()
+            core.judge.text(policies, &core.redactor, topic).ok()
         });
         let reason = assessed.as_ref().map_or(&core.redactor, |assessed| &assessed.redactor).text(fault);
         record.arguments = assessed.map(|assessed| assessed.shown.excerpt(ARGUMENT_BYTES));
@@ -81,13 +84,31 @@ impl Runtime {
         let core = &self.core;
         let policies = self.policies_for(label, Hook::PreToolCall)?;
         let mut record = Record::new(label.clone(), Hook::PreToolCall, Some(policies.clone()));
-        let topic = Topic::of_call(&caller.role, &spec.name, arguments, spec.written_schema());
-        let assessed = assess(&policies, core.config.defaults, &core.redactor, topic, Some(spec.effect))
-            .map_err(|why| self.undecided(&record, &why))?;
+        let survey = core
+            .judge
+            .survey(&policies, caller, spec, arguments)
+            .map_err(|fault| self.invalid(label.clone(), caller, &fault, Some(arguments)))?;
+        let call = Call { policies: &policies, caller, spec, arguments, survey: survey.as_ref() };
+        let assessed = core.judge.call(&call, &core.redactor).map_err(|why| self.undecided(&record, &why))?;
+        let may_hold = assessed.judgement.may_hold();
+        let (briefing, bound_to) = if may_hold {
+            (call.briefing(&core.judge, &assessed), call.fingerprint(&assessed.judgement))
+        } else {
+            Default::default()
+        };
         record.arguments = Some(assessed.shown.excerpt(ARGUMENT_BYTES));
-        record.digest = self.digest(Hook::PreToolCall, &spec.name, caller, arguments);
+        record.digest = self.digest(Hook::PreToolCall, &spec.name, caller, arguments, &bound_to);
+        let kept = match runner {
+            Runner::Caller => Kept {
+                arguments: record.arguments.clone().filter(|kept| **kept == *arguments),
+                had_secrets: *assessed.shown != *arguments,
+            },
+            _ => Kept::default(),
+        };
+        let found =
+            survey.filter(|_| spec.is_builtin).map(|survey| Box::new((survey, assessed.judgement.clone())));
         // A grant that is spent must stay spent, so a held call is synced even if it only reads.
-        let must_sync = spec.effect == Effect::Writes || assessed.judgement.may_hold();
+        let must_sync = spec.nature() != Nature::Reads || may_hold;
         let case = Case {
             record,
             shown: assessed.shown,
@@ -96,8 +117,10 @@ impl Runtime {
             runner: *runner,
             mode: caller.mode,
             timeout: caller.timeout,
+            briefing,
+            kept,
         };
-        Ok((case, Decided { policies, redactor: assessed.redactor.into_owned() }))
+        Ok((case, Decided { policies, redactor: assessed.redactor.into_owned(), found }))
     }
 
     pub(super) fn policies_for(&self, label: &Arc<Label>, hook: Hook) -> Result<Arc<PolicySet>, Box<Unfit>> {
@@ -118,12 +141,28 @@ impl Runtime {
     }
 
     /// Binds a grant to one exact call. Only the order of keys, and white space between them, may differ.
-    pub(super) fn digest(&self, hook: Hook, tool: &str, caller: &Caller, content: &Value) -> String {
+    pub(super) fn digest(
+        &self,
+        hook: Hook,
+        tool: &str,
+        caller: &Caller,
+        content: &Value,
+        bound_to: &[u8],
+    ) -> String {
         let workspace = caller.workspace.as_os_str().as_encoded_bytes();
-        let mut bytes =
-            serde_json::to_vec(&(hook, tool, &caller.agent, &caller.role, crate::json::Sorted(content)))
-                .unwrap_or_default();
+        let mut bytes = serde_json::to_vec(&(
+            hook,
+            tool,
+            &caller.agent,
+            &caller.role,
+            crate::json::Sorted(content),
+            bound_to,
+        ))
+        .unwrap_or_default();
         bytes.extend(workspace);
+        bytes.extend(
+            caller.folder.iter().flat_map(|folder| [&[0], folder.as_os_str().as_encoded_bytes()]).flatten(),
+        );
         self.core.journal.keys.digest(&bytes)
     }
 }

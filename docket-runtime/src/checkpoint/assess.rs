@@ -2,12 +2,38 @@
 
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use crate::policy::{Defaults, Hook, Judgement, PolicySet, Subject, Topic};
+use super::Caller;
+use super::guard::Guard;
+use crate::config::{Config, SandboxSettings};
+use crate::home::Home;
+use crate::policy::{Action, Defaults, Hook, Judgement, Nature, PolicySet, Subject, Topic, Undecided};
 use crate::redact::{Kind, Masks, Redacted, Redactor};
-use crate::tool::Effect;
+use crate::survey::{Places, Survey};
+use crate::tool::ToolSpec;
+
+/// How much of a command a reason quotes.
+const QUOTED_BYTES: usize = 600;
+
+/// What judging needs besides the policies.
+pub(crate) struct Judge {
+    pub(super) defaults: Defaults,
+    pub(crate) sandbox: SandboxSettings,
+    pub(crate) guard: Guard,
+    places: OnceLock<Arc<Places>>,
+}
+
+/// A call that is ready to be judged.
+pub(super) struct Call<'a> {
+    pub(super) policies: &'a PolicySet,
+    pub(super) caller: &'a Caller,
+    pub(super) spec: &'a ToolSpec,
+    pub(super) arguments: &'a Value,
+    pub(super) survey: Option<&'a Survey>,
+}
 
 pub(super) struct Assessment<'r> {
     pub(super) judgement: Judgement,
@@ -19,32 +45,103 @@ pub(super) struct Assessment<'r> {
     pub(super) passed_on: [Masks; 2],
 }
 
-/// The error says why there is no verdict, which refuses the call.
-pub(super) fn assess<'r>(
-    policies: &PolicySet,
-    defaults: Defaults,
-    redactor: &'r Redactor,
-    topic: Topic,
-    effect: Option<Effect>,
-) -> Result<Assessment<'r>, String> {
-    let assess = || {
-        let subject = Subject::new(topic, redactor);
-        let judgement = policies.judge(&subject, effect, defaults)?;
-        let mut passed_on = [Masks::default(), Masks::default()];
-        if topic.hook != Hook::PreToolCall {
-            // The app's own secrets are for no model and no reader, whatever the rules say.
-            passed_on.iter_mut().for_each(|masks| masks.add_kinds(subject.secrets(), &[Kind::Registered]));
+impl Judge {
+    pub(crate) fn new(config: &Config, home: Option<&Home>) -> Self {
+        Self {
+            defaults: config.defaults,
+            sandbox: config.sandbox.clone(),
+            guard: Guard::new(home),
+            places: OnceLock::new(),
         }
-        judgement.mask(&subject, &mut passed_on[1])?;
-        let mut hidden = subject.secrets().clone();
-        hidden.add_kinds(&passed_on[1], &[Kind::Policy]);
-        let (shown, redactor) = redactor.value_with(subject.content(), hidden);
-        Ok(Assessment { judgement, shown, redactor, passed_on })
-    };
-    match catch_unwind(AssertUnwindSafe(assess)) {
-        Ok(assessed) => assessed.map_err(|undecided: crate::policy::Undecided| undecided.to_string()),
-        Err(_) => Err("docket failed while judging this; please report it".into()),
     }
+
+    pub(crate) fn place(&self, caller: &Caller) -> Survey {
+        Survey::empty(
+            &caller.workspace,
+            caller.folder.as_deref(),
+            self.places.get_or_init(|| Arc::new(Places::of_this_process())).clone(),
+        )
+    }
+
+    /// The error tells the model how to repair the call.
+    pub(super) fn survey(
+        &self,
+        policies: &PolicySet,
+        caller: &Caller,
+        spec: &ToolSpec,
+        arguments: &Value,
+    ) -> Result<Option<Survey>, String> {
+        let look = || self.place(caller).look(spec, arguments, policies.programs());
+        Survey::is_needed(spec, arguments).then(|| fail_closed(look)).transpose()
+    }
+
+    /// The error says why there is no verdict, which refuses the call.
+    pub(super) fn call<'r>(&self, call: &Call, redactor: &'r Redactor) -> Result<Assessment<'r>, String> {
+        let Call { policies, caller, spec, arguments, survey } = *call;
+        let surroundings = survey.map(Survey::surroundings);
+        let effects = survey.map(|survey| &survey.effects).zip(surroundings.as_ref());
+        let topic =
+            Topic { effects, ..Topic::of_call(&caller.role, &spec.name, arguments, spec.written_schema()) };
+        let mut assessed = self.assess(policies, redactor, topic, Some(spec.nature()))?;
+        let judgement = &mut assessed.judgement;
+        if let Some(why) = fail_closed(|| Ok(self.guard.objection(call, || self.place(caller))))? {
+            judgement.require(Action::Block, why);
+        }
+        if let Some(survey) = survey {
+            if !call.asked_access().is_empty() {
+                judgement.require(Action::RequireApproval, "it asks for more than the sandbox gives");
+            }
+            let code = survey.effects.commands.iter().find(|command| command.runs_code);
+            if let Some(command) =
+                code.filter(|_| self.sandbox.enabled && !crate::sandbox::exists(&self.sandbox))
+            {
+                judgement.require(Action::RequireApproval, format!("`{}` runs the workspace's code, and this system offers no sandbox (see `docket doctor`)", command.source));
+            }
+            judgement.reword(|why| assessed.redactor.text(why).excerpt(QUOTED_BYTES).to_string());
+        }
+        Ok(assessed)
+    }
+
+    /// The rules' verdict alone, with no default.
+    pub(super) fn text<'r>(
+        &self,
+        policies: &PolicySet,
+        redactor: &'r Redactor,
+        topic: Topic,
+    ) -> Result<Assessment<'r>, String> {
+        self.assess(policies, redactor, topic, None)
+    }
+
+    fn assess<'r>(
+        &self,
+        policies: &PolicySet,
+        redactor: &'r Redactor,
+        topic: Topic,
+        nature: Option<Nature>,
+    ) -> Result<Assessment<'r>, String> {
+        let assess = || -> Result<_, Undecided> {
+            let subject = Subject::new(topic, redactor);
+            let judgement = policies.judge(&subject, nature, self.defaults)?;
+            let mut passed_on = [Masks::default(), Masks::default()];
+            if topic.hook != Hook::PreToolCall {
+                // The app's own secrets are for no model and no reader, whatever the rules say.
+                passed_on
+                    .iter_mut()
+                    .for_each(|masks| masks.add_kinds(subject.secrets(), &[Kind::Registered]));
+            }
+            judgement.mask(&subject, &mut passed_on[1])?;
+            let mut hidden = subject.secrets().clone();
+            hidden.add_kinds(&passed_on[1], &[Kind::Policy]);
+            let (shown, redactor) = redactor.value_with(subject.content(), hidden);
+            Ok(Assessment { judgement, shown, redactor, passed_on })
+        };
+        fail_closed(|| assess().map_err(|undecided| undecided.to_string()))
+    }
+}
+
+fn fail_closed<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err("docket failed while judging this; please report it".into()))
 }
 
 impl<'a> Topic<'a> {
@@ -61,10 +158,11 @@ impl<'a> Topic<'a> {
             arguments: Some(arguments),
             schema,
             text: None,
+            effects: None,
         }
     }
 
     pub(super) fn of_text(hook: Hook, role: &'a str, text: &'a Value) -> Self {
-        Self { hook, role, tool: None, arguments: None, schema: None, text: Some(text) }
+        Self { hook, role, tool: None, arguments: None, schema: None, text: Some(text), effects: None }
     }
 }

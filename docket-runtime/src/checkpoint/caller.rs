@@ -22,8 +22,13 @@ pub struct Caller {
     pub(crate) agent: String,
     pub(crate) role: String,
     pub(crate) workspace: PathBuf,
+    pub(crate) folder: Option<PathBuf>,
     pub(crate) mode: ApprovalMode,
     pub(crate) timeout: Option<Duration>,
+}
+
+fn resolved(folder: &Path) -> PathBuf {
+    crate::survey::real_path(std::path::absolute(folder).as_deref().unwrap_or(folder)).into()
 }
 
 impl Caller {
@@ -34,6 +39,7 @@ impl Caller {
             agent: agent.into(),
             role: "default".into(),
             workspace,
+            folder: None,
             mode: ApprovalMode::Wait,
             timeout: None,
         }
@@ -49,11 +55,14 @@ impl Caller {
     /// Sets the working folder. A grant holds only in the folder that it was asked for.
     #[must_use]
     pub fn workspace(mut self, folder: impl AsRef<Path>) -> Self {
-        let folder = folder.as_ref();
-        self.workspace = folder
-            .canonicalize()
-            .or_else(|_| std::path::absolute(folder))
-            .unwrap_or_else(|_| folder.to_owned());
+        self.workspace = resolved(folder.as_ref());
+        self
+    }
+
+    /// Sets the folder that relative paths and commands start from, if that is not the workspace itself.
+    #[must_use]
+    pub fn folder(mut self, folder: impl AsRef<Path>) -> Self {
+        self.folder = Some(resolved(&self.workspace.join(folder)));
         self
     }
 

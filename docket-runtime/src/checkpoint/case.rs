@@ -136,6 +136,10 @@ pub(super) struct Case {
     pub(super) runner: Runner,
     pub(super) mode: ApprovalMode,
     pub(super) timeout: Option<Duration>,
+    /// More for an approver; empty unless one may be asked.
+    pub(super) briefing: crate::approval::Briefing,
+    /// What a gated call's result is later judged with.
+    pub(super) kept: super::outcome::Kept,
 }
 
 /// A refusal that is known before any transaction, and has yet to be recorded.

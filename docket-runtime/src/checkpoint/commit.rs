@@ -46,6 +46,11 @@ impl Permit {
         }
     }
 
+    /// Whether a person granted it.
+    pub(super) fn was_approved(&self) -> bool {
+        self.clearance.token.is_some()
+    }
+
     pub(super) fn hand_over(self) -> Clearance {
         self.on_drop.into_iter().for_each(Abandon::disarm);
         self.clearance
@@ -180,6 +185,13 @@ impl Commit {
         let Some(mut ticket) = found else { return Ok(None) };
         let was_granted = ticket.request.state == State::Granted;
         ticket.settle(transaction, &self.shared.presence)?;
+        if !ticket.is_for(&self.case.record.digest) && self.case.judgement.may_hold() {
+            ticket.end(
+                transaction,
+                State::Cancelled,
+                "a script or a link that the call uses has changed, so it must be asked for again",
+            )?;
+        }
         let request = &ticket.request;
         if self.is_out_of_time() && request.state == State::Pending && !request.parked {
             ticket.expire(transaction)?;
@@ -231,6 +243,7 @@ impl Commit {
             hook: record.hook,
             rendered: if record.hook == Hook::PreToolCall { shown.rendered(&tool) } else { shown.as_line() },
             arguments: shown.clone(),
+            briefing: self.case.briefing.clone(),
             call,
             tool,
             agent,
@@ -351,7 +364,7 @@ impl Commit {
         record.allowed(transaction, verdict.action, &rules, token.as_deref())?;
         let label = record.label.clone();
         if *runner == Runner::Caller {
-            GatedCall::new(&label).save(transaction)?;
+            GatedCall::new(&label, self.case.kept.clone()).save(transaction)?;
         }
         let on_drop = (*runner != Runner::Nobody).then(|| {
             let label = label.clone();

@@ -10,11 +10,15 @@
 
 mod admit;
 mod assess;
+mod briefing;
 mod caller;
 mod case;
 mod clear;
 mod commit;
+mod context;
+mod guard;
 mod outcome;
+mod reach;
 mod refusal;
 mod rehearsal;
 mod result;
@@ -24,9 +28,13 @@ use serde_json::Value;
 use crate::policy::Hook;
 use crate::runtime::Runtime;
 use crate::tool::{Arguments, Ending, ToolCall, ToolSpec};
+pub(crate) use assess::Judge;
+#[cfg(feature = "builtin")]
+pub(crate) use briefing::replaced;
 pub use caller::{ApprovalMode, Caller};
 use case::Runner;
 pub(crate) use commit::{Permit, Receipt, Shared};
+pub(crate) use context::Context;
 pub use outcome::{Status, Unreported};
 pub use refusal::{Refusal, RefusalKind};
 pub use rehearsal::{ExampleResult, Rehearsal, Rehearsed, Sample};
@@ -43,8 +51,9 @@ impl Runtime {
             let tool = self.tools.find(&name);
             let (tool, admitted) = self.admit(caller, &name, tool, arguments, Runner::Docket).await?;
             let (permit, decided) = self.clear(|| self.decide(&admitted)).await?;
+            let context = decided.context(self, &admitted, &permit);
             let (receipt, ending) =
-                tool.run(permit, &admitted.arguments, self.core.config.limits.tool_timeout).await;
+                tool.run(permit, &admitted.arguments, context, self.core.config.limits.tool_timeout).await;
             let screened = self.screen_result(&decided.about(&admitted), ending);
             Ok(self.record(receipt, screened).await)
         };

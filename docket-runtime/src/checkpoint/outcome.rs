@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::admit::{Admitted, Decided};
-use super::assess::{Assessment, assess};
+use super::assess::Assessment;
 use super::case::{Case, Label, Record, Runner, TEXT_BYTES, Unfit};
 use super::{ApprovalMode, CallError, Caller, Receipt, Refusal, RefusalKind, Screened, ToolResult};
 use crate::audit::{Abandon, CALL_FINISHED, Transaction};
@@ -85,12 +85,22 @@ impl Outcome {
 #[derive(Serialize, Deserialize)]
 pub(super) struct GatedCall {
     label: Arc<Label>,
+    kept: Kept,
     status: Option<Status>,
 }
 
+/// What is kept of a gated call's arguments until its outcome is reported.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Kept {
+    /// Only if they are whole and hold no secret.
+    pub(super) arguments: Option<Redacted<Value>>,
+    /// Nothing knows these secrets by then, so a result that may repeat them stays out of the log.
+    pub(super) had_secrets: bool,
+}
+
 impl GatedCall {
-    pub(super) fn new(label: &Arc<Label>) -> Self {
-        Self { label: label.clone(), status: None }
+    pub(super) fn new(label: &Arc<Label>, kept: Kept) -> Self {
+        Self { label: label.clone(), kept, status: None }
     }
 
     fn load(store: &Store, call: &str) -> Result<Option<Self>> {
@@ -101,13 +111,13 @@ impl GatedCall {
         transaction.store.put_gated_call(&self.label.call, &serde_json::to_string(self)?)
     }
 
-    pub(super) fn about<'a>(&self, runtime: &'a Runtime) -> About<'a> {
+    pub(super) fn about<'a>(&'a self, runtime: &'a Runtime) -> About<'a> {
         let Label { agent, role, workspace, .. } = &*self.label;
         let caller = Caller::new(agent.as_str()).role(role.as_str()).workspace(workspace.as_str());
         About {
             label: self.label.clone(),
             caller: Arc::new(caller),
-            arguments: None,
+            arguments: self.kept.arguments.as_deref(),
             policies: None,
             redactor: &runtime.core.redactor,
         }
@@ -152,9 +162,7 @@ pub(super) struct ScreenedResult {
 impl ScreenedResult {
     fn outcome(&self, ms: Option<u64>) -> Outcome {
         // What a rule keeps from the model stays out of the log too.
-        let is_blocked = |judged: &&Judged| {
-            judged.case.judgement.matches().iter().any(|found| found.rule.action == Action::Block)
-        };
+        let is_blocked = |judged: &&Judged| judged.case.judgement.verdict(|_| false).action == Action::Block;
         let result = self
             .judged
             .as_ref()
@@ -182,11 +190,10 @@ impl Runtime {
         let tool = (hook == Hook::PostToolCall).then_some(label.tool.as_str());
         let topic = Topic { tool, arguments: *arguments, ..Topic::of_text(hook, &caller.role, &content) };
         let Assessment { judgement, shown, passed_on: [always, by_rules], .. } =
-            assess(&policies, self.core.config.defaults, redactor, topic, None)
-                .map_err(|why| self.undecided(&record, &why))?;
+            self.core.judge.text(&policies, redactor, topic).map_err(|why| self.undecided(&record, &why))?;
         let may_hold = judgement.may_hold();
         if may_hold {
-            record.digest = self.digest(hook, &label.tool, caller, &content);
+            record.digest = self.digest(hook, &label.tool, caller, &content, &[]);
         }
         record.text = tool.is_none().then(|| shown.excerpt(TEXT_BYTES));
         let redacted = judgement
@@ -210,6 +217,8 @@ impl Runtime {
             runner: Runner::Nobody,
             mode,
             timeout: caller.timeout,
+            briefing: Default::default(),
+            kept: Kept::default(),
         };
         Ok(Judged { case, passed_on: (plain, redacted) })
     }
@@ -241,7 +250,8 @@ impl Runtime {
         gated: &GatedCall,
         screened: ScreenedResult,
     ) -> Result<ToolResult, Unreported> {
-        let (label, outcome) = (gated.label.clone(), screened.outcome(None));
+        let (label, mut outcome) = (gated.label.clone(), screened.outcome(None));
+        outcome.result.take_if(|_| gated.kept.had_secrets);
         let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
             if let Some(earlier) =
                 GatedCall::load(transaction.store, &label.call)?.and_then(|gated| gated.status)
@@ -249,7 +259,9 @@ impl Runtime {
                 return Ok(earlier == outcome.status);
             }
             outcome.append(transaction, &label)?;
-            GatedCall { label, status: Some(outcome.status) }.save(transaction).map(|()| true)
+            GatedCall { label, kept: Kept::default(), status: Some(outcome.status) }
+                .save(transaction)
+                .map(|()| true)
         });
         if !recorded.await? {
             return Err(Unreported::Conflict);

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Caller;
-use super::assess::assess;
+use super::assess::{Assessment, Call, Judge};
 use crate::config::Config;
 use crate::policy::{Action, Example, Hook, PolicySet, Rule, SHELL_TOOL, Subject, Topic, Verdict};
 use crate::redact::{Redacted, Redactor};
@@ -57,8 +57,7 @@ impl Sample {
             .as_str()
             .or_else(|| tool["name"].as_str())
             .ok_or_else(|| format!("the tool has no name; {FORM}"))?;
-        let mut spec =
-            ToolSpec::new(name, if row.read_only == Some(true) { Effect::Reads } else { Effect::Writes });
+        let mut spec = ToolSpec::named(name, row.read_only == Some(true));
         if let Some(schema) = tool.get("parameters").filter(|schema| !schema.is_null()) {
             spec = spec.schema(schema.clone());
         }
@@ -97,13 +96,14 @@ pub struct ExampleResult {
 pub struct Rehearsal {
     policies: PolicySet,
     config: Config,
+    judge: Judge,
     redactor: Redactor,
 }
 
 impl Rehearsal {
-    /// Judges as a runtime with these policies and settings would.
-    pub fn new(policies: PolicySet, config: Config) -> Self {
-        Self { policies, config, redactor: Redactor::default() }
+    /// Judges as a runtime with these policies and settings would, guarding `home`.
+    pub fn new(policies: PolicySet, config: Config, home: Option<&crate::Home>) -> Self {
+        Self { policies, judge: Judge::new(&config, home), config, redactor: Redactor::default() }
     }
 
     /// The verdict on a call. An invalid one is blocked.
@@ -118,13 +118,38 @@ impl Rehearsal {
                 };
             }
         };
-        let topic = Topic::of_call(&caller.role, &tool.name, &arguments, tool.written_schema());
-        self.judge(topic, Some(tool.effect), tool.check(&arguments).err())
+        let survey = self.judge.survey(&self.policies, caller, &tool, &arguments);
+        let call = Call {
+            policies: &self.policies,
+            caller,
+            spec: &tool,
+            arguments: &arguments,
+            survey: survey.as_ref().ok().and_then(Option::as_ref),
+        };
+        let fault = tool.check(&arguments).err().or(survey.as_ref().err().cloned());
+        self.conclude(self.judge.call(&call, &self.redactor), Some(&tool.name), fault)
     }
 
     /// The rules' verdict on a text, `allow` if none matches. At `pre_tool_call` the text is a rendered call.
     pub fn text(&self, hook: Hook, caller: &Caller, text: &str) -> Rehearsed {
-        with_text_topic(hook, &caller.role, text, |topic| self.judge(topic, None, None))
+        self.with_text_topic(hook, caller, text, |topic| {
+            self.conclude(
+                self.judge.text(&self.policies, &self.redactor, topic),
+                topic.tool.filter(|_| topic.text.is_none()),
+                None,
+            )
+        })
+    }
+
+    /// What a call would run and touch; nothing, for a tool that has no command and no path.
+    pub fn effects(&self, caller: &Caller, sample: Sample) -> Result<crate::Effects, String> {
+        let survey = self.judge.survey(
+            &self.policies,
+            caller,
+            &sample.tool,
+            &sample.arguments.read(&self.config.limits)?,
+        )?;
+        Ok(survey.map(|survey| survey.effects).unwrap_or_default())
     }
 
     /// The verdict on something that is not a call at all.
@@ -160,28 +185,84 @@ impl Rehearsal {
         let find = |topic: Topic| {
             rule.find(&Subject::new(topic, &self.redactor)).map_err(|undecided| undecided.to_string())
         };
+        // An empty place, so that an example's result does not depend on where it is run.
+        let caller = Caller::new("example").workspace("/workspace");
         if let Some(text) = example.input.as_str() {
-            return with_text_topic(rule.hook, "", text, find);
+            return self.with_text_topic(rule.hook, &caller, text, find);
         }
         let Sample { tool, arguments } = Sample::parse(&example.input.to_string())?;
         let arguments = arguments.read(&self.config.limits)?;
         let text = (rule.hook != Hook::PreToolCall).then(|| &example.input["result"]);
-        find(Topic {
+        let topic = Topic {
             hook: rule.hook,
             text,
             ..Topic::of_call("", &tool.name, &arguments, tool.written_schema())
+        };
+        self.with_effects(topic, &caller, &tool, &arguments, find)
+    }
+
+    /// At `pre_tool_call`, text that is no rendered call is also read as a shell line.
+    fn with_text_topic<T>(
+        &self,
+        hook: Hook,
+        caller: &Caller,
+        text: &str,
+        use_it: impl FnOnce(Topic) -> T,
+    ) -> T {
+        let whole = Value::from(text);
+        let as_text = Topic::of_text(hook, &caller.role, &whole);
+        match (hook == Hook::PreToolCall).then(|| parse_call(text)) {
+            None => use_it(as_text),
+            Some(Some((tool, arguments))) if text.contains('=') => self.with_effects(
+                Topic::of_call(&caller.role, tool, &arguments, None),
+                caller,
+                &ToolSpec::named(tool, false),
+                &arguments,
+                use_it,
+            ),
+            Some(_) => {
+                let topic = Topic { tool: text.split_whitespace().next(), ..as_text };
+                self.with_effects(
+                    topic,
+                    caller,
+                    &ToolSpec::named(SHELL_TOOL, false),
+                    &json!({"command": text}),
+                    use_it,
+                )
+            }
+        }
+    }
+
+    fn with_effects<T>(
+        &self,
+        topic: Topic,
+        caller: &Caller,
+        tool: &ToolSpec,
+        arguments: &Value,
+        use_it: impl FnOnce(Topic) -> T,
+    ) -> T {
+        let survey = self.judge.survey(&self.policies, caller, tool, arguments).ok().flatten();
+        let surroundings = survey.as_ref().map(|survey| survey.surroundings());
+        use_it(Topic {
+            effects: survey.as_ref().map(|survey| &survey.effects).zip(surroundings.as_ref()),
+            ..topic
         })
     }
 
-    fn judge(&self, topic: Topic, effect: Option<Effect>, fault: Option<String>) -> Rehearsed {
-        let assessed = match assess(&self.policies, self.config.defaults, &self.redactor, topic, effect) {
+    fn conclude(
+        &self,
+        assessed: Result<Assessment, String>,
+        tool: Option<&str>,
+        fault: Option<String>,
+    ) -> Rehearsed {
+        let assessed = match assessed {
             Ok(assessed) => assessed,
             Err(why) => return self.invalid(&why),
         };
-        let rendered = match (topic.text, topic.tool) {
-            (None, Some(tool)) => assessed.shown.rendered(&self.redactor.text(tool)),
-            _ => assessed.shown.as_text(),
-        };
+        let rendered = tool.map_or_else(
+            || assessed.shown.as_text(),
+            |tool| assessed.shown.rendered(&self.redactor.text(tool)),
+        );
         if let Some(fault) = fault {
             return Rehearsed { rendered, ..self.invalid(&assessed.redactor.text(&fault)) };
         }
@@ -191,16 +272,6 @@ impl Rehearsal {
             limited: limited.map(|found| found.rule.id.clone()).collect(),
             rendered,
         }
-    }
-}
-
-fn with_text_topic<T>(hook: Hook, role: &str, text: &str, use_it: impl FnOnce(Topic) -> T) -> T {
-    match (hook == Hook::PreToolCall).then(|| parse_call(text)) {
-        Some(Some((tool, arguments))) => use_it(Topic::of_call(role, tool, &arguments, None)),
-        Some(None) => {
-            use_it(Topic { tool: text.split_whitespace().next(), ..Topic::of_text(hook, role, &text.into()) })
-        }
-        None => use_it(Topic::of_text(hook, role, &text.into())),
     }
 }
 

@@ -1,65 +1,107 @@
-//! Globs over the names of roles and tools.
-
-use std::sync::OnceLock;
-
-use globset::{GlobBuilder, GlobMatcher};
+//! Globs over one name: a role, a tool, a word of a command, or one component of a path.
 
 use super::matcher::Stance;
 
-const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
+const MOST_ALTERNATIVES: usize = 2000;
 
-/// Compiled on first use, and not at all in its commonest forms, because a hook process starts for every call.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Glob {
     text: String,
-    exact: OnceLock<Option<GlobMatcher>>,
-    any_case: OnceLock<Option<GlobMatcher>>,
+    lower: String,
+    is_literal: bool,
 }
 
 impl Glob {
     pub(super) fn new(text: &str) -> Result<Self, String> {
-        if text.contains(['[', '{', '}', '\\']) {
-            globset::Glob::new(text).map_err(|error| format!("invalid glob: {}", error.kind()))?;
+        let mut level = 0usize;
+        let mut chars = text.chars();
+        while let Some(c) = chars.next() {
+            let closes = match c {
+                '\\' => chars.next().is_some(),
+                '[' => text == "[" || chars.any(|c| c == ']'),
+                '{' | '}' => {
+                    level = if c == '{' { level + 1 } else { level.wrapping_sub(1) };
+                    level < 8
+                }
+                _ => true,
+            };
+            if !closes {
+                return Err(UNBALANCED.into());
+            }
         }
-        Ok(Self { text: text.to_owned(), exact: OnceLock::new(), any_case: OnceLock::new() })
+        if level > 0 {
+            return Err(UNBALANCED.into());
+        }
+        Ok(Self {
+            text: text.to_owned(),
+            lower: text.to_lowercase(),
+            is_literal: text == "[" || !text.contains(['*', '?', '[', '{', '\\']),
+        })
     }
 
     pub(super) fn as_str(&self) -> &str {
         &self.text
     }
 
+    pub(super) fn is_literal(&self) -> bool {
+        self.is_literal
+    }
+
     /// Text that every matching name contains; empty if none is known.
     pub(super) fn required_text(&self) -> &str {
         let simple = self.text.split(['[', '{', '\\']).next().unwrap_or_default();
         simple
-            .split(|c: char| "*?/".contains(c) || !c.is_ascii())
+            .split(|c: char| "*?".contains(c) || !c.is_ascii())
             .max_by_key(|part| part.len())
             .unwrap_or_default()
     }
 
     /// The broad stance ignores case.
     pub(super) fn matches(&self, name: &str, stance: Stance) -> bool {
-        let broad = stance == Stance::Broad;
-        let inner = self.text.trim_matches('*');
-        if !inner.contains(SPECIAL) && !inner.contains('/') {
-            let lower;
-            let (name, inner) =
-                if broad && (name.contains(char::is_uppercase) || inner.contains(char::is_uppercase)) {
-                    lower = (name.to_lowercase(), inner.to_lowercase());
-                    (lower.0.as_str(), lower.1.as_str())
-                } else {
-                    (name, inner)
-                };
-            return match (self.text.starts_with('*'), self.text.ends_with('*')) {
-                (false, false) => name == inner,
-                (false, true) => name.starts_with(inner),
-                (true, false) => name.ends_with(inner),
-                (true, true) => name.contains(inner),
-            };
+        match stance {
+            Stance::Narrow => self.test(&self.text, name),
+            Stance::Broad if name.bytes().any(|b| b.is_ascii_uppercase() || !b.is_ascii()) => {
+                self.test(&self.lower, &name.to_lowercase())
+            }
+            Stance::Broad => self.test(&self.lower, name),
         }
-        let compiled = if broad { &self.any_case } else { &self.exact };
-        let compile =
-            || Some(GlobBuilder::new(&self.text).case_insensitive(broad).build().ok()?.compile_matcher());
-        compiled.get_or_init(compile).as_ref().map_or(broad, |matcher| matcher.is_match(name))
     }
+
+    fn test(&self, glob: &str, name: &str) -> bool {
+        if self.is_literal {
+            glob == name
+        } else if name.contains('/') || glob.starts_with('!') {
+            // Here a slash is a character like any other, and `!` negates nothing.
+            let [glob, name] = [glob, name].map(|text| format!("_{}", text.replace('/', "\u{1f}")));
+            fast_glob::glob_match(glob, name)
+        } else {
+            fast_glob::glob_match(glob, name)
+        }
+    }
+}
+
+const UNBALANCED: &str =
+    "invalid glob: a bracket or brace is not closed; to match one itself, put \\\\ before it";
+
+/// Writes out `{a,b}`, so that the alternatives may hold slashes and spaces.
+pub(super) fn alternatives(text: &str) -> Result<Vec<String>, String> {
+    let (mut waiting, mut done) = (vec![text.to_owned()], Vec::new());
+    while let Some(text) = waiting.pop() {
+        let is_at = |at: &usize, brace: u8| text.as_bytes()[*at] == brace && !text[..*at].ends_with('\\');
+        let innermost = (0..text.len())
+            .find(|at| is_at(at, b'}'))
+            .and_then(|close| Some(((0..close).rfind(|at| is_at(at, b'{'))?, close)));
+        match innermost {
+            Some((open, close)) => waiting.extend(
+                text[open + 1..close]
+                    .rsplit(',')
+                    .map(|choice| [&text[..open], choice, &text[close + 1..]].concat()),
+            ),
+            None => done.push(text),
+        }
+        if waiting.len() + done.len() > MOST_ALTERNATIVES {
+            return Err(format!("its braces give more than {MOST_ALTERNATIVES} alternatives; split it"));
+        }
+    }
+    Ok(done)
 }

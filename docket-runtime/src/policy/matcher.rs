@@ -1,18 +1,22 @@
 //! A rule's `match`: whether it holds, and where.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 
 use serde_json::Value;
 
+use super::commands::Commands;
 use super::comparison::{Comparison, loosely};
 use super::glob::Glob;
 use super::index::Needles;
+use super::paths::Paths;
 use super::pattern::Pattern;
 use super::subject::{Subject, text_lines};
 use crate::json::kind_of;
 use crate::redact::{Kind, Masks, Span};
 use crate::render::{Leaf, Line};
+use crate::shell::{Command, File, shown};
 
 #[derive(Debug)]
 pub(super) enum Matcher {
@@ -20,6 +24,8 @@ pub(super) enum Matcher {
     Tool(Vec<Glob>),
     Argument(Argument),
     Secret(Vec<Kind>),
+    Command(Commands),
+    Path(Paths),
     All(Vec<Matcher>),
     Any(Vec<Matcher>),
     Not(Box<Matcher>),
@@ -41,10 +47,34 @@ pub(super) enum Stance {
     Narrow,
 }
 
+impl Stance {
+    pub(super) fn opposite(self) -> Self {
+        if self == Self::Broad { Self::Narrow } else { Self::Broad }
+    }
+}
+
+/// One rule's look at one subject.
 pub(super) struct Reading<'s, 'a> {
     pub(super) subject: &'s Subject<'a>,
     /// In an `allow` rule, a regex must match from the start of the line.
     pub(super) anchored: bool,
+    /// Findings that do not depend on the unit, by the matcher's address. A line may have thousands of units.
+    pub(super) found: RefCell<Vec<(usize, Option<String>)>>,
+}
+
+/// One command of a call with one of its files, under one of that file's names.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Unit<'u> {
+    pub(super) command: Option<&'u Command>,
+    pub(super) file: Option<(&'u File, &'u str)>,
+}
+
+/// What an `allow` rule can vouch for. It does so only through a match of the same kind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Covers {
+    Call,
+    Command,
+    File,
 }
 
 const NOT_EXCLUDED: &str = "its `not` condition holds";
@@ -61,16 +91,96 @@ impl Matcher {
             }
             Self::All(parts) => Needles::of_all(parts.iter().map(Self::needles)),
             Self::Any(parts) => Needles::of_any(parts.iter().map(Self::needles)),
-            Self::Argument(_) | Self::Secret(_) | Self::Not(_) => None,
+            Self::Argument(_) | Self::Secret(_) | Self::Command(_) | Self::Path(_) | Self::Not(_) => None,
         }
     }
 
-    pub(super) fn find(&self, reading: &Reading, stance: Stance) -> Finding {
+    pub(super) fn contains(&self, test: fn(&Self) -> bool) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.contains(test)),
+            Self::Not(inner) => inner.contains(test),
+            leaf => test(leaf),
+        }
+    }
+
+    pub(super) fn is_about_effects(&self) -> bool {
+        self.contains(|leaf| matches!(leaf, Self::Command(_) | Self::Path(_)))
+    }
+
+    pub(super) fn has(&self, covers: Covers) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.has(covers)),
+            Self::Command(_) => covers == Covers::Command,
+            Self::Path(_) => covers == Covers::File,
+            other => covers == Covers::Call && !other.is_about_effects(),
+        }
+    }
+
+    /// Like [`Self::find`] for a rule that allows, but only through a match of the right kind.
+    pub(super) fn covers(&self, reading: &Reading, unit: Unit, covers: Covers) -> Finding {
+        match self {
+            _ if !self.has(covers) => Ok(None),
+            Self::Any(parts) => {
+                parts.iter().find_map(|part| part.covers(reading, unit, covers).transpose()).transpose()
+            }
+            Self::All(parts) => match self.find(reading, unit, Stance::Narrow)? {
+                Some(why) => Ok(parts
+                    .iter()
+                    .find_map(|part| part.covers(reading, unit, covers).transpose())
+                    .transpose()?
+                    .map(|_| why)),
+                None => Ok(None),
+            },
+            leaf => leaf.find(reading, unit, Stance::Narrow),
+        }
+    }
+
+    pub(super) fn find(&self, reading: &Reading, unit: Unit, stance: Stance) -> Finding {
+        if unit.command.is_none() || !matches!(self, Self::Regex(_) | Self::Argument(_) | Self::Secret(_)) {
+            return self.look(reading, unit, stance);
+        }
+        let address = std::ptr::from_ref(self).addr();
+        if let Some((_, found)) = reading.found.borrow().iter().find(|(of, _)| *of == address) {
+            return Ok(found.clone());
+        }
+        self.look(reading, unit, stance)
+            .inspect(|found| reading.found.borrow_mut().push((address, found.clone())))
+    }
+
+    /// Looks through the whole call. In a rule that restricts, `all` of two commands, or of two paths, means that both occur.
+    fn find_anywhere(&self, reading: &Reading) -> Finding {
+        let address = std::ptr::from_ref(self).addr();
+        if let Some((_, found)) = reading.found.borrow().iter().find(|(of, _)| *of == address) {
+            return Ok(found.clone());
+        }
+        let commands = reading.subject.topic.effects.iter().flat_map(|(effects, _)| &effects.commands);
+        let mut units = commands.flat_map(|command| super::coverage::units(command, Stance::Broad));
+        let found = units.find_map(|unit| self.look(reading, unit, Stance::Broad).transpose()).transpose()?;
+        reading.found.borrow_mut().push((address, found.clone()));
+        Ok(found)
+    }
+
+    fn look(&self, reading: &Reading, unit: Unit, stance: Stance) -> Finding {
         let subject = reading.subject;
+        let surroundings = subject.topic.effects.map(|(_, surroundings)| surroundings);
         Ok(match self {
+            Self::Command(commands) => {
+                let found = unit
+                    .command
+                    .zip(surroundings)
+                    .and_then(|(command, surroundings)| commands.find(command, surroundings, stance));
+                found.map(|pattern| format!("it runs `{pattern}`"))
+            }
+            Self::Path(paths) => unit.file.zip(surroundings).and_then(|((file, path), surroundings)| {
+                paths
+                    .find(file, path, surroundings, stance)
+                    .map(|glob| format!("{} {} matches {glob}", file.access, shown(path)))
+            }),
             Self::Regex(pattern) => {
                 let matched = match stance {
-                    Stance::Narrow if reading.anchored => pattern.matches_at_start(subject.literal_line())?,
+                    Stance::Narrow if reading.anchored => {
+                        pattern.matches_at_start(&without_look_alikes(subject.literal_line()))?
+                    }
                     _ => matches_lines(pattern, subject.lines(), stance)?,
                 };
                 matched.then(|| "the pattern matches".to_owned())
@@ -86,19 +196,30 @@ impl Matcher {
             }
             Self::All(parts) => {
                 let mut reasons = Vec::new();
-                for part in parts {
-                    let Some(reason) = part.find(reading, stance)? else { return Ok(None) };
+                for (at, part) in parts.iter().enumerate() {
+                    let is_second = |before: &Self| {
+                        matches!(
+                            (before, part),
+                            (Self::Command(_), Self::Command(_)) | (Self::Path(_), Self::Path(_))
+                        )
+                    };
+                    let anywhere = stance == Stance::Broad && parts[..at].iter().any(is_second);
+                    let found = if anywhere {
+                        part.find_anywhere(reading)?
+                    } else {
+                        part.find(reading, unit, stance)?
+                    };
+                    let Some(reason) = found else { return Ok(None) };
                     reasons.push(reason);
                 }
                 reasons.retain(|reason| reason != NOT_EXCLUDED);
                 Some(if reasons.is_empty() { NOT_EXCLUDED.into() } else { reasons.join(", and ") })
             }
             Self::Any(parts) => {
-                parts.iter().find_map(|part| part.find(reading, stance).transpose()).transpose()?
+                parts.iter().find_map(|part| part.find(reading, unit, stance).transpose()).transpose()?
             }
             Self::Not(inner) => {
-                let opposite = if stance == Stance::Broad { Stance::Narrow } else { Stance::Broad };
-                inner.find(reading, opposite)?.is_none().then(|| NOT_EXCLUDED.to_owned())
+                inner.find(reading, unit, stance.opposite())?.is_none().then(|| NOT_EXCLUDED.to_owned())
             }
         })
     }
@@ -120,11 +241,14 @@ impl Matcher {
             Self::All(parts) | Self::Any(parts) => {
                 let mut located = false;
                 for part in parts {
-                    located |= part.find(reading, Stance::Broad)?.is_some() && part.mask(reading, masks)?;
+                    located |= part.find(reading, Unit::default(), Stance::Broad)?.is_some()
+                        && part.mask(reading, masks)?;
                 }
                 return Ok(located);
             }
-            Self::Tool(_) | Self::Argument(_) | Self::Not(_) => return Ok(false),
+            Self::Tool(_) | Self::Argument(_) | Self::Command(_) | Self::Path(_) | Self::Not(_) => {
+                return Ok(false);
+            }
         }
         Ok(true)
     }
@@ -134,7 +258,7 @@ impl Argument {
     fn find(&self, subject: &Subject, stance: Stance) -> Finding {
         let path = &self.path;
         let Some(arguments) = subject.topic.arguments else {
-            // A gated call's arguments are not kept, so its result is judged without them.
+            // A gated call's arguments are not kept if they are big or hold a secret.
             let unknown = subject.topic.hook == super::Hook::PostToolCall && subject.topic.tool.is_some();
             return Ok((unknown && stance == Stance::Broad).then(|| format!("{path} is not known")));
         };
@@ -195,12 +319,21 @@ impl Argument {
     }
 }
 
+/// When case is ignored, `ſ` is an `s` and the Kelvin sign is a `k`. Neither may earn an allow as such.
+fn without_look_alikes(text: &str) -> std::borrow::Cow<'_, str> {
+    const LOOK_ALIKES: [char; 2] = ['\u{17f}', '\u{212a}'];
+    if text.is_ascii() { text.into() } else { text.replace(LOOK_ALIKES, "\u{fffd}").into() }
+}
+
 fn seen_by<'l, 'a>(pattern: &Pattern, lines: &'l [Line<'a>]) -> impl Iterator<Item = &'l Line<'a>> {
     lines.iter().filter(|line| pattern.sees_escapes || !line.spelling.adds_escapes())
 }
 
 fn matches_lines(pattern: &Pattern, lines: &[Line], stance: Stance) -> Result<bool, String> {
-    for line in seen_by(pattern, lines).take(if stance == Stance::Broad { usize::MAX } else { 1 }) {
+    if stance == Stance::Narrow {
+        return pattern.is_match(&without_look_alikes(&lines[0].text));
+    }
+    for line in seen_by(pattern, lines) {
         if pattern.is_match(&line.text)? {
             return Ok(true);
         }

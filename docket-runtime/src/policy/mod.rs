@@ -2,11 +2,14 @@
 //!
 //! Pure: no I/O, no clock. Limits are counted by the caller, which says which of them are reached.
 
+mod commands;
 mod comparison;
+mod coverage;
 mod glob;
 mod index;
 mod matcher;
 mod node;
+mod paths;
 mod pattern;
 mod problem;
 mod reader;
@@ -19,6 +22,7 @@ mod verdict;
 
 pub use problem::{Problem, Problems};
 pub use rule::{Action, ApprovalTerms, Example, Hook, Limit, Rule};
+pub(crate) use set::{Nature, PROGRAMS_ENDING};
 pub use set::{PolicySet, Source};
 pub(crate) use subject::{Subject, Topic};
 pub use verdict::{Defaults, Match, Verdict};

@@ -175,6 +175,10 @@ impl<'a> Node<'a> {
         }
     }
 
+    pub(super) fn switch(node: &Node) -> Result<bool, Problem> {
+        node.value.as_bool().ok_or_else(|| node.expected("true or false, without quotes"))
+    }
+
     pub(super) fn count(&self, least: u32) -> Result<u32, Problem> {
         let count =
             self.value.as_u64().and_then(|count| u32::try_from(count).ok()).filter(|count| *count >= least);

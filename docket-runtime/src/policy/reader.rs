@@ -3,14 +3,17 @@
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::collections::HashMap;
 
+use super::commands::{CommandPattern, Commands};
 use super::comparison::{Comparison, Decimal};
 use super::glob::Glob;
 use super::matcher::{Argument, Matcher};
 use super::node::{File, Node};
+use super::paths::{PathGlob, Paths};
 use super::pattern::Pattern;
 use super::{Action, ApprovalTerms, Example, Hook, Limit, Problem, Rule, Source};
 use crate::clock::parse_duration;
 use crate::redact::Kind;
+use crate::shell::{Access, SandboxAccess};
 use crate::suggest;
 
 const FIELDS: &[&str] = &[
@@ -25,9 +28,10 @@ const FIELDS: &[&str] = &[
     "examples",
     "approval",
     "limit",
+    "sandbox",
     "$schema",
 ];
-const MATCH_TYPES: &[&str] = &["regex", "tool", "argument", "secret", "all", "any", "not"];
+const MATCH_TYPES: &[&str] = &["regex", "tool", "argument", "command", "path", "secret", "all", "any", "not"];
 const ORDERS: [(&str, &[Ordering]); 4] =
     [("gt", &[Greater]), ("gte", &[Greater, Equal]), ("lt", &[Less]), ("lte", &[Less, Equal])];
 
@@ -70,8 +74,12 @@ fn read_rule(policy: &Node) -> Result<Rule, Problem> {
     let hook = policy.optional("hook", |hook| hook.parsed(str::parse))?.unwrap_or(Hook::PreToolCall);
     let action = policy.required("action", "\"require_approval\"")?.parsed(str::parse)?;
     let everyone = || Glob::new("*").into_iter().collect();
+    let (sandbox, private_network) =
+        policy.optional("sandbox", |sandbox| read_sandbox(sandbox, action))?.unwrap_or_default();
     Ok(Rule {
         id,
+        sandbox,
+        private_network,
         file: policy.file_name().to_owned(),
         hook,
         action,
@@ -111,7 +119,19 @@ fn read_match(node: &Node, hook: Hook) -> Result<Matcher, Problem> {
         "tool" => Matcher::Tool(read_globs(&one_field("names", "[\"a_tool\"]")?)?),
         "argument" => Matcher::Argument(read_argument(node)?),
         "secret" => Matcher::Secret(read_secret_kinds(node)?),
-        "all" => Matcher::All(parts()?),
+        "command" | "path" if hook != Hook::PreToolCall => {
+            return Err(
+                kind.problem("commands and paths are judged before a call runs; use the hook pre_tool_call")
+            );
+        }
+        "command" => Matcher::Command(read_commands(node)?),
+        "path" => Matcher::Path(read_paths(node)?),
+        "all" => {
+            // Patterns go last, so that a rule for another tool never runs them.
+            let mut parts = parts()?;
+            parts.sort_by_key(|part| part.contains(|leaf| matches!(leaf, Matcher::Regex(_))));
+            Matcher::All(parts)
+        }
         "any" => Matcher::Any(parts()?),
         "not" => Matcher::Not(Box::new(read_match(&one_field("match", "{…}")?, hook)?)),
         other => {
@@ -156,6 +176,53 @@ fn read_argument(node: &Node) -> Result<Argument, Problem> {
         return Err(node.problem("nothing is tested; add one of: gt, gte, lt, lte, equals, one_of, pattern"));
     }
     Ok(Argument { path, comparisons, pattern })
+}
+
+fn read_commands(node: &Node) -> Result<Commands, Problem> {
+    node.only(&["type", "commands", "except", "exact"])?;
+    let exact = node.optional("exact", Node::switch)?.unwrap_or(false);
+    let patterns = node
+        .required("commands", "[\"git status\"]")?
+        .list(|command| command.parsed(|text| CommandPattern::read(text, exact)))?;
+    Ok(Commands {
+        patterns: patterns.into_iter().flatten().collect(),
+        except: node.optional("except", read_globs)?.unwrap_or_default(),
+    })
+}
+
+fn read_paths(node: &Node) -> Result<Paths, Problem> {
+    node.only(&["type", "globs", "access"])?;
+    let globs = node.required("globs", "[\"**/.env\"]")?.list(|glob| glob.parsed(PathGlob::read))?;
+    let named = |name: &str| match name.to_ascii_lowercase().as_str() {
+        "read" => Ok(Some(Access::Read)),
+        "write" => Ok(Some(Access::Write)),
+        "any" => Ok(None),
+        _ => {
+            Err(format!("unknown access {name:?}; {}", suggest::instead_of(name, &["read", "write", "any"])))
+        }
+    };
+    Ok(Paths {
+        globs: globs.into_iter().flatten().collect(),
+        access: node.optional("access", |access| access.parsed(named))?.flatten(),
+    })
+}
+
+fn read_sandbox(node: &Node, action: Action) -> Result<(SandboxAccess, bool), Problem> {
+    if action != Action::Allow {
+        return Err(node.problem("only a rule that allows can give access; remove \"sandbox\""));
+    }
+    node.only(&["network", "sockets", "read", "write", "env", "private_network"])?;
+    let switch = |name| Ok(node.optional(name, Node::switch)?.unwrap_or(false));
+    let texts = |list: &Node| list.items()?.map(|item| item.parsed(|text| Ok(text.to_owned()))).collect();
+    let list = |name| Ok(node.optional(name, texts)?.unwrap_or_default());
+    let access = SandboxAccess {
+        network: switch("network")?,
+        sockets: switch("sockets")?,
+        read: list("read")?,
+        write: list("write")?,
+        env: list("env")?,
+    };
+    Ok((access, switch("private_network")?))
 }
 
 fn read_secret_kinds(node: &Node) -> Result<Vec<Kind>, Problem> {

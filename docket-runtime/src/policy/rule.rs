@@ -101,6 +101,10 @@ pub struct Rule {
     pub approval: ApprovalTerms,
     /// How many matching calls pass before the action applies.
     pub limit: Option<Limit>,
+    /// What the commands that it allows may use beyond the sandbox.
+    pub sandbox: crate::shell::SandboxAccess,
+    /// Whether the `fetch` calls that it allows may reach private addresses.
+    pub private_network: bool,
     /// What it must and must not match.
     pub examples: Vec<Example>,
     /// The policy as it was written.

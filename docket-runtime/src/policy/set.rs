@@ -5,13 +5,25 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::coverage::Coverage;
 use super::index::Index;
-use super::matcher::Reading;
+use super::matcher::{Covers, Matcher, Reading};
 use super::{
-    Action, Defaults, Hook, Judgement, Match, Problem, Problems, Rule, SHELL_TOOL, Subject, Undecided, reader,
+    Action, Defaults, Hook, Judgement, Match, Problem, Problems, Rule, Subject, Topic, Undecided, reader,
 };
 use crate::redact::{Kind, Masks};
-use crate::tool::Effect;
+use crate::shell::{Access, Command, Effects, File, Programs, Reach, Surroundings};
+
+/// A file with this ending describes programs, not policies.
+pub(crate) const PROGRAMS_ENDING: &str = "programs.toml";
+
+/// What kind of tool is called, which decides the default.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Nature {
+    Reads,
+    Writes,
+    Shell,
+}
 
 /// The text of one policy file.
 #[derive(Debug, Clone)]
@@ -28,6 +40,9 @@ pub struct PolicySet {
     rules: Vec<Arc<Rule>>,
     version: String,
     by_hook: [Index; Hook::NAMES.len()],
+    /// The rules that hold or block files by their path.
+    about_files: Vec<Arc<Rule>>,
+    programs: Programs,
 }
 
 impl PolicySet {
@@ -35,7 +50,12 @@ impl PolicySet {
     pub fn parse(sources: &[Source]) -> Result<Self, Problems> {
         let (mut rules, mut problems) = (Vec::new(), Vec::new());
         let mut defined_in = HashMap::new();
+        let mut programs = Programs::default();
         for source in sources {
+            if source.name.to_lowercase().ends_with(PROGRAMS_ENDING) {
+                problems.extend(programs.read(source).err());
+                continue;
+            }
             for found in reader::read(source, &mut defined_in) {
                 match found {
                     Ok(rule) => rules.push(Arc::new(rule)),
@@ -50,7 +70,11 @@ impl PolicySet {
             let of_hook = rules.iter().enumerate().filter(|(_, rule)| rule.hook as usize == hook);
             Index::new(of_hook.map(|(number, rule)| (number, rule.matcher.needles())))
         });
-        Ok(Self { rules, version: Self::version_of(sources), by_hook })
+        let is_about_files = |rule: &&Arc<Rule>| {
+            rule.action >= Action::RequireApproval && rule.limit.is_none() && rule.matcher.has(Covers::File)
+        };
+        let about_files = rules.iter().filter(is_about_files).cloned().collect();
+        Ok(Self { rules, version: Self::version_of(sources), by_hook, about_files, programs })
     }
 
     /// Depends on the files' content alone, so equal sets on two machines have one version.
@@ -83,43 +107,98 @@ impl PolicySet {
         })
     }
 
-    /// With a tool's `effect`, the defaults apply. Without one, what no rule matches is allowed.
+    pub(crate) fn programs(&self) -> &Programs {
+        &self.programs
+    }
+
+    /// With a tool's `nature`, the defaults apply. Without one, what no rule matches is allowed.
     pub(crate) fn judge(
         &self,
         subject: &Subject,
-        effect: Option<Effect>,
+        nature: Option<Nature>,
         defaults: Defaults,
     ) -> Result<Judgement, Undecided> {
         let topic = subject.topic;
         let index = &self.by_hook[topic.hook as usize];
-        let is_shell =
-            effect.is_some() && topic.tool.is_some_and(|tool| tool.eq_ignore_ascii_case(SHELL_TOOL));
-        let mut matches = Vec::new();
+        let effects = topic.effects.map(|(effects, _)| effects);
+        let (mut matches, mut coverage) = (Vec::new(), Coverage::new(effects));
         if !index.is_empty() {
             for number in
                 index.candidates(subject.lines().iter().map(|line| line.text.as_str()).chain(topic.tool))
             {
                 let rule = &self.rules[number];
-                if rule.applies_to(topic.role) && !(is_shell && rule.action == Action::Allow) {
-                    matches.extend(rule.find(subject)?.map(|why| Match { rule: rule.clone(), why }));
-                }
+                let why = match rule.action {
+                    _ if !rule.applies_to(topic.role) => None,
+                    Action::Allow => coverage
+                        .add(rule, &rule.reading(subject), effects, nature == Some(Nature::Shell))
+                        .map_err(|cause| rule.undecided(cause))?,
+                    _ => rule.find(subject)?,
+                };
+                matches.extend(why.map(|why| Match { rule: rule.clone(), why }));
             }
         }
-        let fallback = match effect {
+        let names_what_it_writes = effects.is_some_and(|effects| {
+            effects.files().any(|file| file.access == Access::Write && file.reach != Reach::Guess)
+        });
+        let names_files =
+            effects.is_some_and(|effects| effects.files().any(|file| file.reach != Reach::Guess));
+        let (action, reason) = match nature {
             None => (Action::Allow, "no rule matches"),
-            Some(_) if is_shell => (defaults.write, "no `command` rule allows this shell command"),
-            Some(Effect::Reads) => {
+            Some(Nature::Shell) => (Action::Allow, "it runs and touches nothing that needs a rule"),
+            Some(_) if coverage.call => (Action::Allow, "a rule allows it"),
+            Some(Nature::Reads) if names_files => (Action::Allow, "it only reads in the workspace"),
+            Some(Nature::Reads) => {
                 (defaults.read, "the tool only reads, and the default for such tools applies")
             }
-            Some(Effect::Writes) => (defaults.write, "the tool writes, and no rule allows this call"),
+            Some(Nature::Writes) if names_what_it_writes => {
+                (Action::Allow, "the default for its files applies")
+            }
+            Some(Nature::Writes) => (defaults.write, "the tool writes, and no rule allows this call"),
         };
-        Ok(Judgement { matches, fallback })
+        let is_open = nature.is_some() && (!coverage.call || coverage.is_doubtful);
+        let gap = topic
+            .effects
+            .filter(|_| is_open)
+            .and_then(|(effects, surroundings)| coverage.gap(effects, surroundings, defaults));
+        let mut judgement = Judgement { matches, fallback: (action, reason.to_owned()), coverage };
+        gap.into_iter().for_each(|(action, why)| judgement.require(action, why));
+        Ok(judgement)
+    }
+
+    /// Whether a rule holds or blocks this use of a file by `tool`, whatever else the call does.
+    pub(crate) fn restricts(&self, role: &str, tool: &str, file: File, surroundings: &Surroundings) -> bool {
+        let effects = Effects { commands: vec![Command { files: vec![file], ..Command::default() }] };
+        let (arguments, redactor) = (serde_json::Value::Null, crate::Redactor::default());
+        let topic = Topic {
+            hook: Hook::PreToolCall,
+            role,
+            tool: Some(tool),
+            arguments: Some(&arguments),
+            schema: None,
+            text: None,
+            effects: Some((&effects, surroundings)),
+        };
+        let subject = Subject::new(topic, &redactor);
+        let restricting = self.about_files.iter().filter(|rule| rule.applies_to(role));
+        restricting.into_iter().any(|rule| !matches!(rule.find(&subject), Ok(None)))
+    }
+
+    /// Whether a result can be screened line by line, as it is made: no rule needs to see all of it first.
+    pub(crate) fn screens_results_by_line(&self, role: &str) -> bool {
+        let needs_all = |rule: &Rule| {
+            rule.action > Action::Redact
+                || (rule.action == Action::Redact && !matches!(rule.matcher, Matcher::Secret(_)))
+        };
+        !self
+            .rules
+            .iter()
+            .any(|rule| rule.hook == Hook::PostToolCall && rule.applies_to(role) && needs_all(rule))
     }
 }
 
 impl Rule {
     fn reading<'s, 'a>(&self, subject: &'s Subject<'a>) -> Reading<'s, 'a> {
-        Reading { subject, anchored: self.action == Action::Allow }
+        Reading { subject, anchored: self.action == Action::Allow, found: Default::default() }
     }
 
     fn undecided(&self, cause: String) -> Undecided {
@@ -128,7 +207,8 @@ impl Rule {
 
     /// Why the rule's `match` holds, if it does. Roles and limits play no part.
     pub(crate) fn find(&self, subject: &Subject) -> Result<Option<String>, Undecided> {
-        self.matcher.find(&self.reading(subject), self.stance()).map_err(|cause| self.undecided(cause))
+        self.find_in(&self.reading(subject), subject.topic.effects.map(|(effects, _)| effects))
+            .map_err(|cause| self.undecided(cause))
     }
 }
 

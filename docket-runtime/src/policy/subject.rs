@@ -7,9 +7,10 @@ use serde_json::Value;
 use super::Hook;
 use crate::redact::{Masks, Redactor, each_leaf};
 use crate::render::{Line, Spelling, members};
+use crate::shell::{Effects, Surroundings};
 
 /// A call, or some text, at one hook.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 pub(crate) struct Topic<'a> {
     pub(crate) hook: Hook,
     pub(crate) role: &'a str,
@@ -19,6 +20,8 @@ pub(crate) struct Topic<'a> {
     pub(crate) schema: Option<&'a Value>,
     /// The text or result. Without it, patterns see the call.
     pub(crate) text: Option<&'a Value>,
+    /// What the call would run and touch, and where.
+    pub(crate) effects: Option<(&'a Effects, &'a Surroundings<'a>)>,
 }
 
 pub(crate) struct Subject<'a> {

@@ -9,7 +9,7 @@ fn parse(text: &str) -> Result<PolicySet, Problems> {
 }
 
 fn rehearsal(policies: &Value) -> Rehearsal {
-    Rehearsal::new(parse(&policies.to_string()).unwrap(), Config::default())
+    Rehearsal::new(parse(&policies.to_string()).unwrap(), Config::default(), None)
 }
 
 /// One rule on a tool for which the default is the opposite of the rule's action.
@@ -255,7 +255,7 @@ proptest::proptest! {
     ) {
         let set = parse(&json!({"id": "r", "hook": "pre_input", "match": regex(&pattern), "action": "block"}).to_string()).unwrap();
         let (text, redactor) = (Value::from(text), crate::Redactor::default());
-        let topic = Topic { hook: Hook::PreInput, role: "r", tool: None, arguments: None, schema: None, text: Some(&text) };
+        let topic = Topic { hook: Hook::PreInput, role: "r", tool: None, arguments: None, schema: None, effects: None, text: Some(&text) };
         let subject = Subject::new(topic, &redactor);
         let indexed = set.judge(&subject, None, Defaults::default()).unwrap().matches().len();
         proptest::prop_assert_eq!(indexed == 1, set.rules()[0].find(&subject).unwrap().is_some());

@@ -29,7 +29,7 @@ impl Default for Defaults {
 pub struct Match {
     /// The rule.
     pub rule: Arc<Rule>,
-    /// Which of its conditions held. It quotes no value.
+    /// Which of its conditions held.
     pub why: String,
 }
 
@@ -38,6 +38,9 @@ impl Match {
     pub fn reason(&self) -> String {
         let Rule { id, message, limit, .. } = &*self.rule;
         let said = match (message, limit) {
+            (Some(message), None) if self.rule.matcher.is_about_effects() => {
+                format!("{message} ({})", self.why)
+            }
             (Some(message), _) => message.clone(),
             (None, Some(limit)) => {
                 format!("the limit of {} in {} is reached", limit.count, crate::format_duration(limit.per))
@@ -88,8 +91,9 @@ pub(crate) struct Undecided {
 #[derive(Debug, Clone)]
 pub(crate) struct Judgement {
     pub(super) matches: Vec<Match>,
-    /// What applies unless an `allow` rule matched, and why.
-    pub(super) fallback: (Action, &'static str),
+    /// What applies to whatever the `allow` rules do not cover, and why.
+    pub(super) fallback: (Action, String),
+    pub(crate) coverage: super::coverage::Coverage,
 }
 
 impl Judgement {
@@ -97,9 +101,26 @@ impl Judgement {
         &self.matches
     }
 
+    /// Makes the verdict at least `action`, whatever the rules say.
+    pub(crate) fn require(&mut self, action: Action, why: impl Into<String>) {
+        if action > self.fallback.0 {
+            self.fallback = (action, why.into());
+        }
+    }
+
+    /// Rewrites the reasons, which may quote the call.
+    pub(crate) fn reword(&mut self, rewrite: impl Fn(&str) -> String) {
+        let quoting = self
+            .matches
+            .iter_mut()
+            .filter(|found| found.rule.matcher.is_about_effects())
+            .map(|found| &mut found.why);
+        quoting.chain([&mut self.fallback.1]).for_each(|why| *why = rewrite(why));
+    }
+
     /// Whether a person might be asked.
     pub(crate) fn may_hold(&self) -> bool {
-        self.verdict(|_| false).action == Action::RequireApproval
+        self.fallback.0 == Action::RequireApproval
             || self.matches.iter().any(|found| found.rule.action == Action::RequireApproval)
     }
 
@@ -108,10 +129,9 @@ impl Judgement {
         let applies = |found: &&Match| found.rule.limit.is_none() || is_reached(&found.rule);
         let mut matches: Vec<_> = self.matches.iter().filter(applies).cloned().collect();
         matches.sort_by_key(|found| std::cmp::Reverse(found.rule.action));
-        let allowed = matches.last().is_some_and(|found| found.rule.action == Action::Allow);
-        let (fallback, fallback_reason) = self.fallback;
+        let (fallback, fallback_reason) = self.fallback.clone();
         match matches.first() {
-            Some(strictest) if allowed || strictest.rule.action >= fallback => {
+            Some(strictest) if strictest.rule.action >= fallback => {
                 let action = strictest.rule.action;
                 // An approver must know of every rule that holds the call.
                 let shown = if action == Action::RequireApproval { usize::MAX } else { 1 };
@@ -121,9 +141,15 @@ impl Judgement {
                     .take(shown)
                     .map(Match::reason)
                     .collect();
-                Verdict { action, reason: reasons.join(" And "), matches }
+                let unknown =
+                    self.coverage.is_doubtful.then_some(fallback_reason).filter(|_| action == fallback);
+                Verdict {
+                    action,
+                    reason: reasons.into_iter().chain(unknown).collect::<Vec<_>>().join(" And "),
+                    matches,
+                }
             }
-            _ => Verdict { action: fallback, reason: fallback_reason.to_owned(), matches },
+            _ => Verdict { action: fallback, reason: fallback_reason, matches },
         }
     }
 }

@@ -66,6 +66,14 @@ const QUALIFIERS: &[&str] = &[
     "string",
     "value",
 ];
+/// Passes and pins that are no secret.
+const ORDINARY_KINDS: &[&str] = &[
+    "boarding", "season", "day", "first", "second", "render", "low", "high", "must", "should", "map", "gpio",
+    "input", "output", "version",
+];
+/// Fields that say who or how, even inside `auth` or `credentials`.
+const OPEN_MEMBERS: &[&str] =
+    &["user", "username", "email", "method", "type", "scheme", "provider", "host", "region"];
 /// Tokens that mark a place rather than grant access.
 const OPEN_TOKENS: &[&str] = &[
     "page",
@@ -93,13 +101,20 @@ pub(super) fn classify(name: &str) -> Field {
     let singular = joined.strip_suffix('s').unwrap_or(&joined);
     let is_token =
         joined.strip_suffix("token").is_some_and(|kind| !OPEN_TOKENS.iter().any(|open| kind.ends_with(open)));
-    let is_folder = words == ["pwd"] && name == "PWD";
+    let is_token = is_token
+        || ["access", "auth", "refresh", "api", "bearer", "session"]
+            .iter()
+            .any(|kind| singular.strip_suffix("token").is_some_and(|start| start.ends_with(kind)));
+    let is_ordinary = name == "PWD"
+        || (matches!(last, "pass" | "pin")
+            && words.len() > 1
+            && ORDINARY_KINDS.contains(&words[words.len() - 2]));
     if is_token
         || SECRET_ENDINGS.iter().any(|ending| singular.ends_with(ending))
-        || (SECRET_LAST_WORDS.contains(&last) && !is_folder)
+        || (SECRET_LAST_WORDS.contains(&last) && !is_ordinary)
     {
         Field::Secret
-    } else if last == "id" && !joined.contains("card") {
+    } else if matches!(last, "id" | "ids") && !joined.contains("card") {
         Field::Id
     } else {
         Field::Other
@@ -122,7 +137,10 @@ fn spaced_words(name: &str) -> String {
 }
 
 /// Also reads `{"name": "DB_PASSWORD", "value": …}`.
-pub(super) fn of_member(key: &str, members: &Map<String, Value>) -> Field {
+pub(super) fn of_member(key: &str, members: &Map<String, Value>, outer: Field) -> Field {
+    if outer == Field::Secret && !OPEN_MEMBERS.iter().any(|open| key.eq_ignore_ascii_case(open)) {
+        return outer;
+    }
     let label = || ["name", "key", "Name", "Key"].iter().find_map(|label| members.get(*label)?.as_str());
     classify(if key.eq_ignore_ascii_case("value") { label().unwrap_or(key) } else { key })
 }
@@ -141,6 +159,11 @@ pub(super) fn after_item(before: Option<&str>, items: usize) -> Field {
         }
         _ => Field::Other,
     }
+}
+
+/// `ETH` or `USDC`: the other kind of token, which an approver of a payment must see.
+pub(super) fn is_ticker(value: &str) -> bool {
+    (3..=4).contains(&value.len()) && value.bytes().all(|b| b.is_ascii_uppercase())
 }
 
 /// Whether `flag` is an option whose next word is a secret.

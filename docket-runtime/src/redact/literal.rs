@@ -6,21 +6,29 @@ use std::ops::Range;
 /// Characters that end a shell word or start a command.
 const OPERATORS: &[u8] = b";|&<>()`";
 
-/// Whether the text substitutes a command, or only refers to a variable.
+/// Whether a field's whole value is a command, where a random password may hold any single character.
+pub(super) fn is_command(text: &str) -> bool {
+    text.starts_with("$(") && text.ends_with(')')
+        || (text.contains(' ') && (text.contains("$(") || text.matches('`').count() > 1))
+}
+
+/// Whether the value is no part of a longer name, address or path.
+pub(super) fn stands_alone(text: &str, at: &Range<usize>) -> bool {
+    let joins = |c: char| c.is_alphanumeric() || "./_-".contains(c);
+    let after = text[at.end..].trim_start_matches('.');
+    !text[..at.start].ends_with(joins) && !after.starts_with(joins)
+}
+
+/// Whether a value inside a longer text could run, here or once it is evaluated, or only refers to a variable.
 pub(super) fn is_code(text: &str) -> bool {
-    let runs = |open: &str, close: char| {
-        let inside = text.split_once(open).and_then(|(_, rest)| rest.split_once(close));
-        inside.is_some_and(|(command, _)| {
-            text.starts_with(open) || command.contains(' ') || command.bytes().all(|b| b.is_ascii_lowercase())
-        })
-    };
+    let has_statements = text.contains(' ') && text.contains([';', '|']) || text.contains("&&");
     let variable = text.strip_prefix('$').is_some_and(|name| {
         let braced = name.starts_with('{') && name.ends_with('}');
         braced
             || (name.starts_with(|c: char| c.is_ascii_uppercase())
                 && name.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_'))
     });
-    variable || runs("$(", ')') || runs("`", '`')
+    variable || has_statements || text.contains("$(") || text.matches('`').count() > 1
 }
 
 /// Whether `secret` is long enough not to occur by chance, and is no command, path, host or address.
@@ -56,25 +64,23 @@ impl<'a> Values<'a> {
         let rest = &self.text[start..];
         let quote = ["\"", "'", "\\\""].into_iter().find(|quote| rest.starts_with(quote));
         let inner = start + quote.map_or(0, str::len);
+        if ["${", super::MASK_START].iter().any(|start| self.text[inner..].starts_with(start)) {
+            return None;
+        }
         let range = match quote {
             None => self.word_at(start),
-            Some(quote) => self.quoted_from(inner).unwrap_or_else(|| self.phrase_at(inner, quote)),
+            Some(quote) => self
+                .quoted_from(inner)
+                .filter(|whole| !is_code(&self.text[whole.clone()]))
+                .unwrap_or_else(|| self.phrase_at(inner, quote)),
         };
-        let value = &self.text[range.clone()];
-        let is_mask = value.starts_with(super::MASK_START);
-        (!value.is_empty() && !is_mask && !is_code(value)).then_some((range, quote.is_some()))
+        (!range.is_empty() && !is_code(&self.text[range.clone()])).then_some((range, quote.is_some()))
     }
 
     /// The rest of a shell word, up to anything that could run.
     pub(super) fn word_at(&self, start: usize) -> Range<usize> {
         let word = self.up_to(start, |b| b.is_ascii_whitespace());
-        start
-            ..start
-                + word.trim_end_matches([',', '.', '}', ']', '$']).len().max(if word.starts_with("${") {
-                    word.len()
-                } else {
-                    0
-                })
+        start..start + word.trim_end_matches([',', '.', '}', ']', '$']).len()
     }
 
     /// A quote that may not open a string covers words only, and only if it closes.

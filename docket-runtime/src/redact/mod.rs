@@ -98,6 +98,11 @@ impl Kind {
     }
 }
 
+/// Whether a field or a variable of this name holds a secret.
+pub(crate) fn is_secret_name(name: &str) -> bool {
+    fields::classify(name) == Field::Secret
+}
+
 /// The first of docket's masks in `text`.
 pub(crate) fn find_mask(text: &str) -> Option<&str> {
     text.match_indices(MASK_START).find_map(|(at, _)| {
@@ -254,7 +259,13 @@ impl Redactor {
         }
         // A model could hide a command or a recipient from the approver by also calling it a password.
         let inert = searcher(seen.iter().map(String::as_str).filter(|secret| literal::is_inert(secret)));
-        each_leaf(value, &mut |leaf| masks.add(leaf, search(inert.as_ref(), &leaf.text(), Kind::Named)));
+        each_leaf(value, &mut |leaf| {
+            let text = leaf.text();
+            masks.add(
+                leaf,
+                echoes(inert.as_ref(), &text).filter(|span| literal::stands_alone(&text, &span.at)),
+            );
+        });
         let knowing =
             Self { registered: self.registered.clone(), echoes: searcher(seen.iter().map(String::as_str)) };
         (Redacted(masks.apply(value)), Cow::Owned(knowing))
@@ -278,7 +289,7 @@ impl Redactor {
             Value::Object(members) => {
                 for (key, value) in members {
                     masks.add(Leaf::Key(key), self.find_in_text(key, Field::Id));
-                    self.find_under(value, field.or(fields::of_member(key, members)), masks);
+                    self.find_under(value, fields::of_member(key, members, field), masks);
                 }
             }
             Value::String(_) | Value::Number(_) => {
@@ -295,8 +306,12 @@ impl Redactor {
             cards::find(text, &mut spans);
         }
         spans.extend(search(self.registered.as_ref(), text, Kind::Registered));
-        spans.extend(search(self.echoes.as_ref(), text, Kind::Named));
-        if field == Field::Secret && !text.is_empty() && !literal::is_code(text) {
+        spans.extend(echoes(self.echoes.as_ref(), text));
+        if field == Field::Secret
+            && !text.is_empty()
+            && !literal::is_command(text)
+            && !fields::is_ticker(text)
+        {
             spans.push(Span { at: 0..text.len(), kind: Kind::Named });
         }
         spans
@@ -324,6 +339,14 @@ fn searcher<'a>(secrets: impl Iterator<Item = &'a str>) -> Option<AhoCorasick> {
         builder.kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA));
         builder.build(spellings).expect("a searcher for secrets")
     })
+}
+
+/// These values come from a model, so the search takes no overlaps, which it could multiply.
+fn echoes<'a>(searcher: Option<&'a AhoCorasick>, text: &'a str) -> impl Iterator<Item = Span> + 'a {
+    searcher
+        .into_iter()
+        .flat_map(move |searcher| searcher.find_iter(text))
+        .map(|found| Span { at: found.range(), kind: Kind::Named })
 }
 
 /// Overlapping matches are joined as they come, so repetitive text cannot multiply them.

@@ -51,14 +51,15 @@ const SHAPES: &[Shape] = &[
     Shape { kind: Kind::Jwt, triggers: &["eyj"], secret: whole_word, pattern: r"eyJ[\w-]{8,}\.[\w-]*(?:\.[\w-]*){1,3}" },
     Shape { kind: Kind::Bearer, triggers: &["bearer", "authorization"], secret: bearer,
         pattern: r#"(?i)authorization\\?["']?[ \t]*[:=][ \t]*\\?["']?(?:bearer|basic|token|bot|apikey|digest)[ \t]+([\w.~+/=:-]+)|\bbearer(?:[ \t]+|%20)([\w.~+/=-]{8,})"# },
-    Shape { kind: Kind::UrlPassword, triggers: &["://"], secret: url_password,
-        pattern: r#"[A-Za-z][A-Za-z0-9+.:-]*://[^\s:/?#"'\\]*:"# },
+    Shape { kind: Kind::UrlPassword, triggers: &["://", r":\/\/"], secret: url_password,
+        pattern: r#"[A-Za-z][A-Za-z0-9+.:-]*:(?://|\\/\\/)[^\s:/?#"'\\]*:"# },
     Shape { kind: Kind::Named, triggers: &["?key=", "&key=", "sig=", "signature="], secret: group,
         pattern: r"(?i)[?&](?:key|sig|(?:x-[a-z]+-)?signature)=([\w%+/=.-]{16,})" },
     Shape { kind: Kind::Named, triggers: &["cookie:"], secret: group,
         pattern: r"(?i)\bcookie:[ \t]*([\w.-]+=[\w%+/=.:-]*(?:; ?[\w.-]+=[\w%+/=.:-]*)*)" },
     Shape { kind: Kind::Named, triggers: NAME_TRIGGERS, secret: named_value,
-        pattern: r#"(?i)([\w.-]*(?:pass|pw|secret|token|key|auth|credential|cvv|cvc|otp)[\w-]*)(\\?["']?\]?[ \t]*(?::=|=>|==?|::?)[ \t]*|[ \t]+(?:is:?[ \t]+)?)"# },
+        pattern: r#"(?i)([\w.-]*(?:pass|pw|secret|token|key|auth|credential|cvv|cvc|otp)[\w-]*)(":[ \t]*\r?\n\s*|\\?["']?\]?[ \t]*(?::=|=>|==?|::?)[ \t]*|[ \t]+(?:is:?[ \t]+)?)"# },
+    Shape { kind: Kind::Named, triggers: &["</"], secret: element, pattern: r"<([\w:.-]+)>([^<\s]+)</" },
     // Short flags, which mean a password only to certain programs.
     Shape { kind: Kind::Named, triggers: &["mysql", "mariadb", "sshpass", "login", "mongo", "redis-cli", "curl"], secret: next_value,
         pattern: r#"\b(?:(?:mysql|mariadb)[\w-]*(?: [^\n;|&]*?)? -p|(?:sshpass|(?:docker|podman|az|helm registry) login|mongo\w*)(?: [^\n;|&]*?)?? -p ?|redis-cli(?: [^\n;|&]*?)?? -a |curl(?: [^\n;|&]*?)?? (?:-[a-zA-Z]*[uU] ?|--(?:proxy-)?user[ =])["']?[\w.@+-]*:)"# },
@@ -172,7 +173,9 @@ fn url_password(found: &Found) -> Option<Range<usize>> {
     let nearby = &found.text[start..found.text.floor_char_boundary(start + LONGEST_URL_PASSWORD)];
     let text = nearby.split([' ', '\t', '\n', '\r', '"', '\'', '\\']).next()?;
     // `host:8080/a@b` has a port and no password, and masking it would hide the real host.
-    if text.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['/', '?', '#']) {
+    if text.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['/', '?', '#', ','])
+        || text.contains("@sha256:")
+    {
         return None;
     }
     // The password may hold an `@`, so it ends at the last one before the path.
@@ -183,6 +186,15 @@ fn url_password(found: &Found) -> Option<Range<usize>> {
         return Some(at);
     }
     found.values.at(at.start).map(|(word, _)| word.start..word.end.min(at.end))
+}
+
+fn element(found: &Found) -> Option<Range<usize>> {
+    let is_secret = fields::classify(&found.text[found.group(1)?]) == Field::Secret;
+    found.group(2).filter(|at| {
+        is_secret
+            && !literal::is_code(&found.text[at.clone()])
+            && !found.text[at.clone()].contains([';', '|'])
+    })
 }
 
 fn next_value(found: &Found) -> Option<Range<usize>> {
@@ -205,11 +217,29 @@ fn named_value(found: &Found) -> Option<Range<usize>> {
     if value.len() > 256 {
         return Some(at);
     }
-    let scheme = value.split(' ').next().unwrap_or_default().to_ascii_lowercase();
-    if ["bearer", "basic", "token", "bot", "digest", "true", "false", "null", "none", "nil"]
-        .contains(&scheme.as_str())
+    let is_scheme = name.to_ascii_lowercase().ends_with("authorization")
+        && ["bearer", "basic", "token", "bot", "digest"]
+            .iter()
+            .any(|scheme| value.split(' ').next().is_some_and(|first| first.eq_ignore_ascii_case(scheme)));
+    if is_scheme
+        || ["true", "false", "null", "none", "nil"].iter().any(|word| value.eq_ignore_ascii_case(word))
     {
         return None;
+    }
+    // In a connection string, only `;` ends the value.
+    if joint == "="
+        && found.text[..found.whole().start].ends_with(';')
+        && after.starts_with('(')
+        && !found.text[..at.end].ends_with('$')
+    {
+        return Some(
+            at.start
+                ..at.end
+                    + after
+                        .bytes()
+                        .take_while(|b| b.is_ascii_graphic() && !b";\"'`$|&<>".contains(b))
+                        .count(),
+        );
     }
     let is_expression = after.starts_with(['(', '<']) || value.contains(['[', '{']) && !has_digit(value);
     let is_secret = match joint.trim() {

@@ -51,7 +51,11 @@ fn secrets_are_masked_by_the_words_around_them() {
         ("https://h/a?access_token=abc&page=2", "https://h/a?access_token=[REDACTED:secret]&page=2"),
         ("login --password hunter2 --user bob", "login --password [REDACTED:secret] --user bob"),
         ("login --api-key=abc -v", "login --api-key=[REDACTED:secret] -v"),
-        ("login --password 'a b;$c' -v", "login --password '[REDACTED:secret]' -v"),
+        ("<db><password>hunter2</password></db>", "<db><password>[REDACTED:secret]</password></db>"),
+        ("{\"password\":\n  \"none of yours\"}", "{\"password\":\n  \"[REDACTED:secret]\"}"),
+        ("Server=x;Password=a(1)b;Uid=u", "Server=x;Password=[REDACTED:secret];Uid=u"),
+        (r"https:\/\/u:hunter2@h", r"https:\/\/u:[REDACTED:url_password]@h"),
+        ("login --password 'a;$c' -v", "login --password '[REDACTED:secret]' -v"),
         ("mysql -u root -phunter2 app", "mysql -u root -p[REDACTED:secret] app"),
         ("sshpass -p hunter2 ssh -p 22 h", "sshpass -p [REDACTED:secret] ssh -p 22 h"),
         ("curl -s -u bob:hunter2 https://h", "curl -s -u bob:[REDACTED:secret] https://h"),
@@ -95,6 +99,7 @@ fn what_an_approver_needs_stays_readable() {
         "41111111-1111-1111-a716-446655440000",
         "order 4111111111111112 and 1234567890123456785, pi 3.4111111111111111",
         "write to ana@example.com",
+        "docker://node:20@sha256:3f78 https://example.com:8443,ana@example.com",
         "http://localhost:8080/users/a@b",
         "ssh://git@example.com:22/repo",
         "the bearer of bad news; a bearer instrument",
@@ -118,6 +123,8 @@ fn no_mask_hides_a_command() {
         "TOKEN=a$(reboot) x",
         "TOKEN=\"a$(reboot)\" x",
         "TOKEN= reboot",
+        "pw=\"a$(X1)$(./reboot)\" true",
+        "eval pw='x; reboot now'",
         "x --password `reboot`",
         "x --password a;reboot",
         "echo \"--password \"a;reboot;\"\"",
@@ -129,7 +136,7 @@ fn no_mask_hides_a_command() {
     ] {
         assert!(masked(text).contains("reboot"), "{text} became {}", masked(text));
     }
-    let call = json!({"command": "rm -rf build", "to": "eve@example.com", "password": "rm -rf build", "token": "eve@example.com"});
+    let call = json!({"command": "rm -rf build", "to": "eve@example.com", "password": "rm -rf build", "token": "eve@example.com", "secret": "eve@example"});
     let shown = Redactor::default().value(&call);
     assert_eq!((&shown["command"], &shown["to"]), (&call["command"], &call["to"]));
 }
@@ -150,6 +157,14 @@ fn fields_are_masked_by_name_at_any_depth() {
         "max_tokens": 5, "secret_name": "prod/db", "order_id": 4111111111111111u64, "paid_with": "[REDACTED:card]",
     });
     assert_eq!(*Redactor::default().value(&call), expected);
+}
+
+#[test]
+fn a_name_alone_does_not_blind_the_approver_or_spare_a_secret() {
+    let open = json!({"from_token": "ETH", "boarding_pass": "12A", "auth": {"user": "ana"}, "order_ids": ["4111111111111111"]});
+    assert_eq!(*Redactor::default().value(&open), open);
+    let secret = json!({"access_tokens": ["Zq1"], "password": "Zq`ab`2", "secret": "$ZQ123"});
+    assert!(!Redactor::default().value(&secret).to_string().to_lowercase().contains("zq"));
 }
 
 #[test]

@@ -134,6 +134,15 @@ impl Store {
         result
     }
 
+    pub(crate) fn check(&self) -> Result<String> {
+        match self.one::<String>("PRAGMA quick_check(1)", [])?.unwrap_or_default() {
+            sound if sound == "ok" => {
+                Ok(format!("SQLite {}, format version {}", rusqlite::version(), self.format()?))
+            }
+            fault => Err(Error::Damaged(fault)),
+        }
+    }
+
     /// Changes whenever another connection commits.
     pub(crate) fn foreign_changes(&self) -> Result<i64> {
         Ok(self.one("PRAGMA data_version", [])?.unwrap_or(0))

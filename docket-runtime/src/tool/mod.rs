@@ -19,15 +19,18 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::checkpoint::Context;
 pub use call::{Arguments, ToolCall};
 pub(crate) use registry::Registry;
 pub(crate) use run::Ending;
+#[cfg(feature = "builtin")]
+pub(crate) use run::on_own_thread;
 pub use spec::{Effect, ToolSpec};
 
 /// The error of a tool. Any error converts to it with `?`, and text with `.into()`.
 pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
 
-type Handler = dyn Fn(&Value) -> BoxFuture<'static, Result<Value, String>> + Send + Sync;
+type Handler = dyn Fn(&Value, Option<Context>) -> BoxFuture<'static, Result<Value, String>> + Send + Sync;
 
 /// A function that a model may call.
 #[derive(Clone)]
@@ -50,13 +53,7 @@ impl Tool {
         R: Serialize,
         F: Future<Output = Result<R, ToolError>> + Send + 'static,
     {
-        // Some model APIs do not follow `$ref`.
-        let settings = schemars::generate::SchemaSettings::default().with(|settings| {
-            settings.inline_subschemas = true;
-            settings.meta_schema = None;
-        });
-        let schema = settings.into_generator().into_root_schema_for::<A>();
-        Self::with_schema(name, description, effect, schema.to_value(), run)
+        Self::with_schema(name, description, effect, schema_of::<A>(), run)
     }
 
     /// A tool whose JSON Schema is written out. `A` may be [`serde_json::Value`].
@@ -72,7 +69,7 @@ impl Tool {
         R: Serialize,
         F: Future<Output = Result<R, ToolError>> + Send + 'static,
     {
-        let handler = move |arguments: &Value| match A::deserialize(arguments) {
+        let handler = move |arguments: &Value, _| match A::deserialize(arguments) {
             Ok(arguments) => run(arguments)
                 .map(|result| serde_json::to_value(result.map_err(with_causes)?).map_err(text))
                 .boxed(),
@@ -101,6 +98,38 @@ impl Tool {
         })
     }
 
+    /// One of docket's own tools, which is told what the checkpoint found out about its call.
+    #[cfg(feature = "builtin")]
+    pub(crate) fn builtin<A, F>(spec: ToolSpec, run: impl Fn(A, Context) -> F + Send + Sync + 'static) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        F: Future<Output = Result<Value, ToolError>> + Send + 'static,
+    {
+        let handler =
+            move |arguments: &Value, context: Option<Context>| match (A::deserialize(arguments), context) {
+                (Ok(arguments), Some(context)) => {
+                    run(arguments, context).map(|result| result.map_err(with_causes)).boxed()
+                }
+                _ => std::future::ready(Err("the call was not judged as a built-in tool's".into())).boxed(),
+            };
+        let mut spec = spec.schema(schema_of::<A>()).read_as::<A>();
+        spec.is_builtin = true;
+        Self { spec, time_limit: None, handler: Arc::new(handler) }
+    }
+
+    /// Declares that an argument, given by JSON Pointer, is a path or a list of paths, for `path`
+    /// rules. A relative one is taken from the caller's workspace.
+    #[must_use]
+    pub fn path(self, pointer: impl Into<String>, access: crate::Access) -> Self {
+        Self { spec: self.spec.path(pointer, access), ..self }
+    }
+
+    /// Declares that an argument, given by JSON Pointer, is a bash line, for `command` and `path` rules.
+    #[must_use]
+    pub fn shell_line(self, pointer: impl Into<String>) -> Self {
+        Self { spec: self.spec.shell_line(pointer), ..self }
+    }
+
     /// Replaces the `tool_timeout` setting for this tool.
     #[must_use]
     pub fn time_limit(mut self, limit: Duration) -> Self {
@@ -119,6 +148,15 @@ impl AsRef<Self> for ToolSpec {
     fn as_ref(&self) -> &Self {
         self
     }
+}
+
+fn schema_of<A: JsonSchema>() -> Value {
+    // Some model APIs do not follow `$ref`.
+    let settings = schemars::generate::SchemaSettings::default().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    settings.into_generator().into_root_schema_for::<A>().to_value()
 }
 
 fn text(error: impl Display) -> String {

@@ -41,11 +41,12 @@ impl Tool {
         &self,
         permit: Permit,
         arguments: &Value,
+        context: Option<crate::checkpoint::Context>,
         usual_limit: Duration,
     ) -> (Receipt, Ending) {
         let receipt = permit.spend();
         let limit = self.time_limit.unwrap_or(usual_limit);
-        let mut running = std::pin::pin!(async { (self.handler)(arguments).await });
+        let mut running = std::pin::pin!(async { (self.handler)(arguments, context).await });
         let guarded = std::future::poll_fn(|context| match quietly(|| running.as_mut().poll(context)) {
             Ok(poll) => poll.map(Ending::of),
             Err(panic) => Poll::Ready(Ending::failed(
@@ -65,7 +66,7 @@ impl Tool {
 }
 
 /// Not Tokio's blocking pool, whose shutdown would wait for a tool that hangs.
-pub(super) async fn on_own_thread<R: Send + 'static>(
+pub(crate) async fn on_own_thread<R: Send + 'static>(
     run: impl FnOnce() -> Result<R, ToolError> + Send + 'static,
 ) -> Result<R, ToolError> {
     let (sender, receiver) = tokio::sync::oneshot::channel();

@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::json::kind_of;
+use crate::policy::Nature;
 use crate::redact::{each_leaf, find_mask};
+use crate::shell::Access;
 
 const LONGEST_NAME: usize = 128;
 const MOST_FAULTS_SHOWN: usize = 5;
@@ -29,6 +31,12 @@ pub struct ToolSpec {
     pub(crate) description: String,
     pub(crate) effect: Effect,
     pub(crate) schema: Option<Arc<Schema>>,
+    /// The arguments that are paths, by JSON Pointer.
+    pub(crate) paths: Vec<(String, Access)>,
+    /// The argument that is a bash line.
+    pub(crate) shell_line: Option<String>,
+    /// Set for docket's own tools, which it can hold to more than it can others.
+    pub(crate) is_builtin: bool,
     /// A Rust type can reject what its schema accepts, such as 300 for a `u8`.
     fits_type: Option<FitsType>,
 }
@@ -42,9 +50,54 @@ pub(crate) struct Schema {
 }
 
 impl ToolSpec {
-    /// A tool that takes any arguments.
+    /// A tool that takes any arguments. One named `bash` is taken to run its `command` argument.
     pub fn new(name: impl Into<String>, effect: Effect) -> Self {
-        Self { name: name.into(), description: String::new(), effect, schema: None, fits_type: None }
+        let name = name.into();
+        let shell_line = name.eq_ignore_ascii_case(crate::policy::SHELL_TOOL).then(|| "/command".into());
+        Self {
+            name,
+            description: String::new(),
+            effect,
+            schema: None,
+            paths: Vec::new(),
+            shell_line,
+            is_builtin: false,
+            fits_type: None,
+        }
+    }
+
+    /// A tool that something else runs, known only by its name. One with the name of a built-in file
+    /// tool is taken to do the same with its `path` or `file_path`.
+    pub fn named(name: &str, read_only: bool) -> Self {
+        let access = match name {
+            "read" | "glob" | "grep" => Access::Read,
+            "write" | "edit" => Access::Write,
+            _ => return Self::new(name, if read_only { Effect::Reads } else { Effect::Writes }),
+        };
+        let spec = Self::new(name, if access == Access::Read { Effect::Reads } else { Effect::Writes });
+        spec.path("/path", access).path("/file_path", access)
+    }
+
+    /// Declares that an argument, given by JSON Pointer, is a path or a list of paths, for `path` rules.
+    #[must_use]
+    pub fn path(mut self, pointer: impl Into<String>, access: Access) -> Self {
+        self.paths.push((pointer.into(), access));
+        self
+    }
+
+    /// Declares that an argument, given by JSON Pointer, is a bash line, for `command` and `path` rules.
+    #[must_use]
+    pub fn shell_line(mut self, pointer: impl Into<String>) -> Self {
+        self.shell_line = Some(pointer.into());
+        self
+    }
+
+    pub(crate) fn nature(&self) -> Nature {
+        match self.effect {
+            _ if self.shell_line.is_some() => Nature::Shell,
+            Effect::Reads => Nature::Reads,
+            Effect::Writes => Nature::Writes,
+        }
     }
 
     /// Sets what the model is told about the tool.
@@ -90,6 +143,15 @@ impl ToolSpec {
         let is_plain = |b: u8| b.is_ascii_alphanumeric() || b"_-.:/@".contains(&b);
         if self.name.is_empty() || self.name.len() > LONGEST_NAME || !self.name.bytes().all(is_plain) {
             return Err(format!("a tool's name must be 1 to {LONGEST_NAME} ASCII letters, digits or _-.:/@"));
+        }
+        if let Some(pointer) = self
+            .paths
+            .iter()
+            .map(|(pointer, _)| pointer)
+            .chain(&self.shell_line)
+            .find(|pointer| !pointer.starts_with('/'))
+        {
+            return Err(format!("an argument is named by a JSON Pointer; write \"/{pointer}\""));
         }
         let Some(schema) = &self.schema else { return Ok(None) };
         let compile = || {

@@ -1,0 +1,124 @@
+//! `docket doctor`: the state of each part, and what this system cannot enforce.
+
+use docket_runtime::audit::AuditLog;
+use docket_runtime::sandbox::Support;
+use docket_runtime::{Config, Home, Rehearsal};
+use serde::Serialize;
+
+use crate::failure::Exit;
+use crate::output::{BAD, GOOD, HELD, Output, Paint, count, plain};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Health {
+    Ok,
+    Warning,
+    Broken,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    status: Health,
+    detail: String,
+}
+
+type Checked = Result<(Health, String), String>;
+
+pub fn run(home: &Home, output: &mut Output) -> Exit {
+    let config = home.config().map_err(|error| error.to_string());
+    let settings = config.clone().unwrap_or_default();
+    let checks = [
+        ("home", folder(home)),
+        ("settings", config.map(|_| (Health::Ok, "valid".into()))),
+        ("policies", policies(home, &settings)),
+        ("store", store(home)),
+        ("log", log(home)),
+    ];
+    let mut healthy = true;
+    for (check, found) in
+        checks.into_iter().chain(sandbox(&settings).into_iter().map(|found| ("sandbox", Ok(found))))
+    {
+        let (status, detail) = found.unwrap_or_else(|fault| (Health::Broken, fault));
+        healthy &= status != Health::Broken;
+        let label = match status {
+            Health::Ok => Paint(GOOD, "ok"),
+            Health::Warning => Paint(HELD, "warning"),
+            Health::Broken => Paint(BAD, "broken"),
+        };
+        let finding = Finding { check, status, detail };
+        output.result(&finding, || format!("{label:7}  {check:8}  {}", plain(&finding.detail)));
+    }
+    Exit::done_if(healthy)
+}
+
+fn folder(home: &Home) -> Checked {
+    let path = home.path().display();
+    Ok(match home.is_private() {
+        None => (Health::Warning, format!("{path} does not exist yet; `docket init` makes it")),
+        Some(true) => (Health::Ok, path.to_string()),
+        Some(false) => (Health::Warning, format!("other users can look into {path}; run `chmod 700` on it")),
+    })
+}
+
+fn policies(home: &Home, config: &Config) -> Checked {
+    let policies = home.load_policies().map_err(|problems| problems.to_string())?;
+    let (number, version) = (policies.rules().len(), policies.version().to_owned());
+    let failed = Rehearsal::new(policies, config.clone(), Some(home))
+        .examples()
+        .filter(|example| example.failure.is_some())
+        .count();
+    Ok(match (number, failed) {
+        (0, _) => (
+            Health::Warning,
+            "there are none, so every call that writes asks; `docket init` writes the starter ones".into(),
+        ),
+        (_, 0) => (Health::Ok, format!("{}, version {version}", count(number, "policy", "policies"))),
+        _ => (
+            Health::Warning,
+            format!("{}; see `docket policies test`", count(failed, "example fails", "examples fail")),
+        ),
+    })
+}
+
+fn store(home: &Home) -> Checked {
+    let described = AuditLog::of(home).check_store().map_err(|error| error.to_string())?;
+    Ok((Health::Ok, described.unwrap_or_else(|| "none yet; the first call makes it".into())))
+}
+
+fn log(home: &Home) -> Checked {
+    let verification = AuditLog::of(home).verify(None, &mut |_, _| {}).map_err(|error| error.to_string())?;
+    let entries = count(verification.entries, "entry", "entries");
+    match (verification.fault, verification.breaks.len()) {
+        (Some(fault), _) => Err(fault.reason),
+        (None, 0) => Ok((Health::Ok, format!("it verifies: {entries}"))),
+        (None, breaks) => Ok((
+            Health::Warning,
+            format!("it verifies: {entries}, with {}", count(breaks, "recorded break", "recorded breaks")),
+        )),
+    }
+}
+
+fn sandbox(config: &Config) -> Vec<(Health, String)> {
+    if !config.sandbox.enabled {
+        return vec![(
+            Health::Warning,
+            "it is turned off in config.toml, so commands run with all of your rights".into(),
+        )];
+    }
+    let support = Support::probe(&config.sandbox);
+    let mechanisms = [
+        support.namespaces.then(|| "private mounts, processes and network".into()),
+        (support.landlock > 0).then(|| format!("Landlock {}", support.landlock)),
+    ];
+    let in_use = support.exists().then(|| {
+        (
+            Health::Ok,
+            mechanisms.into_iter().flatten().chain(["seccomp".into()]).collect::<Vec<_>>().join("; "),
+        )
+    });
+    in_use
+        .into_iter()
+        .chain(support.gaps().into_iter().map(|gap| (Health::Warning, gap.to_owned())))
+        .collect()
+}

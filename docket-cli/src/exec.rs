@@ -1,0 +1,116 @@
+//! `docket exec`: gate a command, then run it in the sandbox.
+
+use std::io::{self, Write};
+
+use docket_runtime::builtin::{self, Finished};
+use docket_runtime::policy::SHELL_TOOL;
+use docket_runtime::{CallError, Home, Runtime, SandboxAccess, ToolCall, shell_word};
+use serde_json::json;
+
+use crate::failure::{Exit, Failure};
+use crate::gate::refuse;
+use crate::input::{ApprovalOptions, CallerOptions, unless_interrupted};
+use crate::output::{Output, note};
+
+/// As a shell says "found, but not run".
+const NOT_RUN: Exit = Exit::Of(126);
+
+/// Gate a shell command, then run it in the sandbox; its own status, or 126 if it is refused
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("what").args(["line", "program"]).required(true)), after_help = "\
+Examples:
+  docket exec -c 'cargo test 2>&1 | tail'
+  docket exec --network -- cargo fetch")]
+pub struct Exec {
+    /// A bash line
+    #[arg(short = 'c', long = "command", value_name = "LINE", allow_hyphen_values = true)]
+    line: Option<String>,
+    /// A program and its arguments, taken as they are
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
+    program: Vec<String>,
+    /// End the command after this long [default: `command_timeout`, 10m]
+    #[arg(long, value_name = "DURATION", value_parser = docket_runtime::parse_duration)]
+    time_limit: Option<std::time::Duration>,
+    #[command(flatten)]
+    access: AccessOptions,
+    #[command(flatten)]
+    approval: ApprovalOptions,
+    #[command(flatten)]
+    caller: CallerOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "More than the sandbox gives (a person is asked)")]
+struct AccessOptions {
+    /// The network
+    #[arg(long)]
+    network: bool,
+    /// Unix sockets, such as Docker's
+    #[arg(long)]
+    sockets: bool,
+    /// A hidden file or folder to read
+    #[arg(long, value_name = "PATH")]
+    read: Vec<String>,
+    /// A further file or folder to write
+    #[arg(long, value_name = "PATH")]
+    write: Vec<String>,
+    /// A secret variable to keep
+    #[arg(long, value_name = "NAME")]
+    env: Vec<String>,
+}
+
+impl Exec {
+    pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        let tool = if output.json { builtin::bash() } else { builtin::bash_for_terminal(show) };
+        let runtime = match Runtime::builder().home(home.clone()).tool(tool).build() {
+            Ok(runtime) => runtime,
+            Err(error) => {
+                refuse(&error.into(), output);
+                return Ok(NOT_RUN);
+            }
+        };
+        let line = self.line.unwrap_or_else(|| {
+            self.program.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+        });
+        let mut arguments = json!({"command": line});
+        let mut access = SandboxAccess::default();
+        let AccessOptions { network, sockets, read, write, env } = self.access;
+        (access.network, access.sockets, access.read, access.write, access.env) =
+            (network, sockets, read, write, env);
+        if !access.is_empty() {
+            arguments["access"] = json!(access);
+        }
+        if let Some(limit) = self.time_limit {
+            arguments["timeout_seconds"] = limit.as_secs_f64().into();
+        }
+        let caller = self.approval.apply(self.caller.caller());
+        let interrupted = |failure| Failure { exit: Exit::Of(130), ..failure };
+        let result = unless_interrupted(runtime.dispatch_tool(&caller, ToolCall::new(SHELL_TOOL, arguments)))
+            .await
+            .map_err(interrupted)?;
+        result.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        let finished: Finished = match result.output {
+            Ok(value) => serde_json::from_value(value)
+                .map_err(|_| Failure::trouble("the command ran, but a rule has masked its status"))?,
+            Err(CallError::Refused(refusal) | CallError::Withheld(refusal)) => {
+                refuse(&refusal, output);
+                return Ok(NOT_RUN);
+            }
+            Err(failed) => return Err(Failure { exit: NOT_RUN, message: failed.to_string() }),
+        };
+        output.data(&finished);
+        if !output.json && !finished.streamed {
+            show(builtin::Output::Stdout, finished.stdout.as_bytes());
+            show(builtin::Output::Stderr, finished.stderr.as_bytes());
+        }
+        finished.notes.iter().for_each(|remark| note(format_args!("docket: {remark}")));
+        Ok(Exit::Of(finished.exit_code.try_into().unwrap_or(1)))
+    }
+}
+
+fn show(output: builtin::Output, bytes: &[u8]) -> bool {
+    match output {
+        builtin::Output::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()).is_ok(),
+        builtin::Output::Stderr => io::stderr().write_all(bytes).is_ok(),
+    }
+}

@@ -1,0 +1,248 @@
+//! Runs a shell line in the sandbox.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::output::Bounded;
+use crate::checkpoint::Context;
+use crate::clock::format_duration;
+use crate::policy::SHELL_TOOL;
+use crate::sandbox::Sandbox;
+use crate::tool::on_own_thread;
+use crate::{Effect, SandboxAccess, Tool, ToolError, ToolSpec, platform};
+
+/// Output is masked a line at a time, so that no secret is split. A longer line is split anyway.
+const LONGEST_LINE: usize = 1 << 20;
+/// How long a process that has escaped its group may keep the pipes open.
+const LINGER: Duration = Duration::from_millis(300);
+const TIMED_OUT: i32 = 124;
+const SIGNS_OF_THE_SANDBOX: &[&str] =
+    &["denied", "not permitted", "Read-only", "resolve", "resolution", "nreachable", "onnect", "busy"];
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    /// The bash line. Each call starts a new shell in the workspace.
+    command: String,
+    /// A time limit, if shorter than the usual one.
+    timeout_seconds: Option<f64>,
+    /// More than the sandbox gives. A person is asked.
+    #[expect(dead_code, reason = "the checkpoint reads it, and tells the tool what was granted")]
+    access: Option<SandboxAccess>,
+    /// What the command is for, for whoever is asked.
+    #[expect(dead_code, reason = "it is for the approver and the log")]
+    description: Option<String>,
+}
+
+/// The result of the `bash` tool.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finished {
+    /// The command's status; 124 if it ran out of time.
+    pub exit_code: i32,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+    /// What docket has to add.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// Whether the output has been passed on already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub streamed: bool,
+}
+
+/// One of a command's two outputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
+}
+
+type Terminal = Arc<dyn Fn(Output, &[u8]) -> bool + Send + Sync>;
+
+/// `bash`: runs a line in the sandbox, and returns a [`Finished`].
+pub fn bash() -> Tool {
+    tool(None)
+}
+
+/// `bash` for a command line: the command gets this process's standard input, and `show` gets its
+/// masked output as it comes, unless a rule must see all of it first. `show` returns false once nobody reads.
+pub fn bash_for_terminal(show: impl Fn(Output, &[u8]) -> bool + Send + Sync + 'static) -> Tool {
+    tool(Some(Arc::new(show)))
+}
+
+fn tool(terminal: Option<Terminal>) -> Tool {
+    let about = "Runs a bash line in a sandbox: it can write in the workspace and in /tmp, and has no network. What it starts ends with it.";
+    let run = move |arguments, context| run(arguments, context, terminal.clone());
+    // It keeps its own time, so that it can still return the output.
+    Tool::builtin(ToolSpec::new(SHELL_TOOL, Effect::Writes).description(about), run).time_limit(Duration::MAX)
+}
+
+/// Ends the command's process group, also when the call is dropped.
+struct Group(u32);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        platform::kill_group(self.0);
+    }
+}
+
+async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>) -> Result<Value, ToolError> {
+    let context = Arc::new(context);
+    let limits = context.runtime.config().limits;
+    let asked = arguments
+        .timeout_seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .filter(|limit| !limit.is_zero());
+    let limit = asked.map_or(limits.command_timeout, |asked| asked.min(limits.command_timeout));
+    let planning = context.clone();
+    let mut sandbox = on_own_thread(move || {
+        Ok(Sandbox::prepare(&planning).map_err(|error| format!("cannot prepare the sandbox: {error}"))?)
+    })
+    .await?;
+
+    let mut command = std::process::Command::new("bash");
+    command.args(["--noprofile", "--norc", "-c", "--"]);
+    // The system limits one argument to 128 KiB, so a longer line is passed in pieces.
+    match arguments.command.as_str() {
+        short if short.len() < 100_000 => command.arg(short),
+        long => command.args([r#"eval "set --;$1$2$3""#, "bash"]).args(
+            long.as_bytes()
+                .chunks(100_000)
+                .map(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes),
+        ),
+    };
+    command
+        .stdin(if terminal.is_some() { Stdio::inherit() } else { Stdio::null() })
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    sandbox.confine(&mut command)?;
+    let started = tokio::process::Command::from(command).spawn();
+    let mut child = started.map_err(|error| {
+        format!("cannot start bash in {}: {error}; `docket doctor` checks the sandbox", context.survey.folder)
+    })?;
+    let group = child.id().map(Group);
+
+    let live = terminal.as_ref().filter(|_| context.policies.screens_results_by_line(&context.caller.role));
+    let room =
+        if terminal.is_some() && live.is_none() { limits.argument_bytes } else { limits.output_bytes / 2 };
+    let (mut stdout, mut stderr) = (Bounded::new(room), Bounded::new(room));
+    let (out, err) = (child.stdout.take(), child.stderr.take());
+    let (ended, has_ended) = tokio::sync::watch::channel(false);
+    let waiting = async {
+        let status = tokio::time::timeout(limit, child.wait()).await;
+        drop(group);
+        ended.send_replace(true);
+        status
+    };
+    let relay = |output| Relay { context: &context, output, live, has_ended: has_ended.clone() };
+    let (status, ..) = tokio::join!(
+        waiting,
+        relay(Output::Stdout).copy(out, &mut stdout),
+        relay(Output::Stderr).copy(err, &mut stderr)
+    );
+
+    let mut finished = Finished {
+        exit_code: TIMED_OUT,
+        stdout: stdout.into_text(),
+        stderr: stderr.into_text(),
+        notes: Vec::new(),
+        streamed: live.is_some(),
+    };
+    match status {
+        Ok(status) => finished.exit_code = platform::exit_code(status?),
+        Err(_) => finished.notes.push(format!(
+            "the command timed out after {}, and all that it started was ended",
+            format_duration(limit)
+        )),
+    }
+    let _ = child.wait().await;
+    finished.notes.extend(sandbox.sweep().iter().map(|path| {
+        format!("the command made {}, which is protected, so that was moved aside", path.display())
+    }));
+    let runs_code =
+        context.survey.effects.commands.iter().any(|command| command.runs_code || !command.needs.is_empty());
+    if sandbox.is_on()
+        && finished.exit_code != 0
+        && (runs_code || SIGNS_OF_THE_SANDBOX.iter().any(|sign| finished.stderr.contains(sign)))
+    {
+        finished.notes.push(how_to_ask(&context.access, terminal.is_some()));
+    }
+    Ok(serde_json::to_value(finished)?)
+}
+
+fn how_to_ask(access: &SandboxAccess, on_command_line: bool) -> String {
+    let how = match on_command_line {
+        true => {
+            "run it again with `docket exec --network`, `--sockets`, `--read PATH`, `--write PATH` or `--env NAME`"
+        }
+        false => {
+            r#"call again with "access": {"network": true}, or "sockets": true, "read": [PATH], "write": [PATH] or "env": [NAME]"#
+        }
+    };
+    let network = if access.network { "" } else { "no network, " };
+    format!(
+        "this ran in a sandbox with {network}no secrets, and no writing outside the workspace. If that is why it failed, {how}, and a person is asked for approval"
+    )
+}
+
+struct Relay<'a> {
+    context: &'a Context,
+    output: Output,
+    live: Option<&'a Terminal>,
+    has_ended: tokio::sync::watch::Receiver<bool>,
+}
+
+impl Relay<'_> {
+    async fn copy(mut self, pipe: Option<impl AsyncRead + Unpin>, kept: &mut Bounded) {
+        let Some(mut pipe) = pipe else { return };
+        let (mut waiting, mut chunk) = (Vec::new(), vec![0; 64 << 10]);
+        // After the command's end, only what the pipe already holds is read.
+        let mut reads_left = 32;
+        while reads_left > 0 {
+            let gone = async {
+                let _ = self.has_ended.wait_for(|ended| *ended).await;
+                tokio::time::sleep(LINGER).await;
+            };
+            let length =
+                tokio::select! { biased; read = pipe.read(&mut chunk) => read.unwrap_or(0), () = gone => 0 };
+            reads_left -= usize::from(*self.has_ended.borrow());
+            waiting.extend(&chunk[..length]);
+            let ready = if waiting.len() > LONGEST_LINE { waiting.len() } else { safe_to_mask(&waiting) };
+            if length == 0 || !self.pass_on(&waiting.drain(..ready).collect::<Vec<_>>(), kept) {
+                break;
+            }
+        }
+        self.pass_on(&waiting, kept);
+    }
+
+    fn pass_on(&self, bytes: &[u8], kept: &mut Bounded) -> bool {
+        let text = String::from_utf8_lossy(bytes);
+        let masked = self.context.masked(SHELL_TOOL, &text);
+        // Output that is not text goes through untouched, unless it holds a secret.
+        let bytes = if masked == text { bytes } else { masked.as_bytes() };
+        kept.push(bytes);
+        bytes.is_empty() || self.live.is_none_or(|show| show(self.output, bytes))
+    }
+}
+
+/// The length of the whole lines at the start, short of a private key that has not ended yet.
+fn safe_to_mask(bytes: &[u8]) -> usize {
+    let lines = bytes.iter().rposition(|byte| matches!(byte, b'\n' | b'\r')).map_or(0, |last| last + 1);
+    let last = |marker: &[u8]| bytes[..lines].windows(marker.len()).rposition(|window| window == marker);
+    match last(b"-----BEGIN ") {
+        Some(begin) if last(b"-----END ").is_none_or(|end| end < begin) && lines - begin < 16 << 10 => {
+            bytes[..begin].iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1)
+        }
+        _ => lines,
+    }
+}

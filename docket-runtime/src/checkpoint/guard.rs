@@ -1,0 +1,140 @@
+//! What no policy can allow: answering a request, or touching docket's own files.
+
+use std::sync::OnceLock;
+
+use super::assess::Call;
+use crate::home::Home;
+use crate::redact::each_leaf;
+use crate::shell::{Access, Command, File, Reach, as_glob, has_marks, shown, within};
+use crate::survey::{Survey, real_path};
+
+/// What a home holds. Other files in it are not docket's.
+const HOME_ENTRIES: &[&str] = &[
+    "policies",
+    "keys",
+    "callers",
+    "config.toml",
+    "audit.head",
+    "docket.db",
+    "docket.db-wal",
+    "docket.db-shm",
+    "docket.db-journal",
+];
+/// The subcommands with which an agent can change nothing and learn nothing of the home.
+const HARMLESS: &[&str] = &["help", "gate", "outcome", "exec", "task"];
+
+pub(crate) struct Guard {
+    home: Option<Home>,
+    homes: OnceLock<Vec<String>>,
+}
+
+impl Guard {
+    pub(super) fn new(home: Option<&Home>) -> Self {
+        Self { home: home.cloned(), homes: OnceLock::new() }
+    }
+
+    /// The home in use, and the usual one, which `docket` would fall back on.
+    fn homes(&self) -> &[String] {
+        self.homes.get_or_init(|| {
+            let mut homes: Vec<_> =
+                self.home.iter().cloned().chain(Home::usual()).map(|home| real_path(home.path())).collect();
+            homes.dedup();
+            homes
+        })
+    }
+
+    /// The paths to keep from an agent: each whole home, or just its entries if the agent works inside it.
+    /// Entries that are links count under both names.
+    pub(crate) fn guarded(&self, workspace: &str) -> Vec<String> {
+        let mut paths = Vec::new();
+        for home in self.homes() {
+            match within(workspace, home) {
+                Some(_) => paths.extend(HOME_ENTRIES.iter().map(|entry| format!("{home}/{entry}"))),
+                None => paths.push(home.clone()),
+            }
+            let policies = format!("{home}/policies");
+            paths.extend(std::path::Path::new(&policies).is_symlink().then(|| real_path(&policies)));
+        }
+        paths
+    }
+
+    pub(super) fn objection(&self, call: &Call, place: impl Fn() -> Survey) -> Option<String> {
+        let commands = call.survey.map_or(&[][..], |survey| &survey.effects.commands);
+        if let Some(command) = commands.iter().find(|command| controls_docket(command)) {
+            return Some(format!(
+                "an agent may not control docket, whatever the policies say: `{}`",
+                command.source
+            ));
+        }
+        let mut files: Vec<_> = commands.iter().flat_map(|command| &command.files).cloned().collect();
+        let mut answers = false;
+        let mut empty = None;
+        each_leaf(call.arguments, &mut |leaf| {
+            let text = leaf.text();
+            answers |= names_a_request(&text);
+            // Any tool may take a path without saying so.
+            if text.len() < 4096
+                && (text.starts_with('/') || text.starts_with("~/"))
+                && !has_marks(&text)
+                && call.spec.shell_line.is_none()
+                && files.len() < 20_000
+            {
+                let surroundings =
+                    call.survey.unwrap_or_else(|| empty.get_or_insert_with(&place)).surroundings();
+                files.extend(surroundings.file(&surroundings.absolute(&text), Access::Read, Reach::Guess));
+            }
+        });
+        if answers {
+            return Some("an agent may not answer a request for approval, whatever the policies say".into());
+        }
+        let workspace = call.caller.workspace.to_string_lossy();
+        let asked = call.asked_access();
+        let asked = asked.read.iter().chain(&asked.write).zip(std::iter::repeat(call.survey));
+        files.extend(asked.filter_map(|(path, survey)| {
+            survey?.surroundings().file(&survey?.surroundings().absolute(path), Access::Read, Reach::Guess)
+        }));
+        let guarded = if files.is_empty() { Vec::new() } else { self.guarded(&workspace) };
+        if let Some(file) = files.iter().find(|file| guarded.iter().any(|path| reaches(file, path))) {
+            return Some(format!(
+                "an agent may not touch docket's own files, whatever the policies say: {}",
+                shown(&file.path)
+            ));
+        }
+        let strays = |file: &&File| file.reach != Reach::Guess && within(&file.path, &workspace).is_none();
+        let outside =
+            files.iter().filter(|_| call.spec.is_builtin && call.spec.shell_line.is_none()).find(strays)?;
+        Some(format!("the file tools stay in the workspace, and {} is outside it", outside.path))
+    }
+}
+
+fn controls_docket(command: &Command) -> bool {
+    let first = command.arguments.iter().find(|argument| !argument.starts_with('-'));
+    command.name().eq_ignore_ascii_case("docket")
+        && first.is_some_and(|word| !HARMLESS.contains(&word.as_str()))
+}
+
+/// A token as a whole argument, or in the address at which it is answered.
+fn names_a_request(text: &str) -> bool {
+    let is_token = |text: &str| {
+        text.strip_prefix("apr-")
+            .is_some_and(|digits| digits.len() == 20 && digits.bytes().all(|b| b.is_ascii_hexdigit()))
+    };
+    is_token(text.trim())
+        || text.split("/approvals/").skip(1).any(|rest| rest.get(..24).is_some_and(is_token))
+}
+
+/// Whether the file is `guarded`, lies in it, or takes it along. A glob counts if it could.
+fn reaches(file: &File, guarded: &str) -> bool {
+    let could_be = |(name, wanted): (&str, &str)| {
+        name.eq_ignore_ascii_case(wanted)
+            || (has_marks(name)
+                && !shown(name).starts_with(['*', '…'])
+                && fast_glob::glob_match(as_glob(name), wanted))
+    };
+    std::iter::once(&file.path).chain(&file.link).any(|path| {
+        let path = path.trim_end_matches('/');
+        let is_above = path.split('/').count() < guarded.split('/').count();
+        path.split('/').zip(guarded.split('/')).all(could_be)
+            && (!is_above || (file.reach == Reach::Tree && file.access == Access::Write))
+    })
+}

@@ -1,0 +1,136 @@
+//! How far beyond the sandbox a command gets, and what its grant is bound to.
+
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use super::assess::Call;
+use crate::policy::{Judgement, SHELL_TOOL};
+use crate::shell::{Access, Command, File, Reach, SandboxAccess, Surroundings, has_marks, within};
+
+impl Call<'_> {
+    /// What the call itself asks for, in the `access` argument of the built-in `bash`.
+    pub(super) fn asked_access(&self) -> SandboxAccess {
+        let asked =
+            self.arguments.get("access").filter(|_| self.spec.is_builtin && self.spec.shell_line.is_some());
+        asked.and_then(|asked| serde::Deserialize::deserialize(asked).ok()).unwrap_or_default()
+    }
+
+    /// What the rules give; and if `approved`, what was asked for and what the commands need. Paths are absolute.
+    pub(super) fn access(&self, judgement: &Judgement, approved: bool) -> SandboxAccess {
+        let mut access = if approved { self.asked_access() } else { SandboxAccess::default() };
+        let Some(survey) = self.survey.filter(|_| self.spec.is_builtin && self.spec.shell_line.is_some())
+        else {
+            return access;
+        };
+        let surroundings = survey.surroundings();
+        let commands = &survey.effects.commands;
+        let given: Vec<_> = judgement
+            .coverage
+            .commands
+            .iter()
+            .map(|(rules, _)| {
+                rules.iter().fold(SandboxAccess::default(), |mut all, rule| {
+                    all.add(&rule.sandbox);
+                    all
+                })
+            })
+            .collect();
+        // One sandbox holds the whole line, so what one command is given, all of them have.
+        let others = |number: usize, is_suspect: fn(&Command) -> bool| {
+            commands
+                .iter()
+                .enumerate()
+                .filter(move |(other, command)| *other != number && command.needs_rule && is_suspect(command))
+                .map(|(other, _)| other)
+        };
+        for (number, command) in commands.iter().enumerate() {
+            let may_run_code = |command: &Command| command.runs_code || !command.described;
+            let has_it_too = |other: usize| {
+                let mut both = given[other].clone();
+                both.add(&given[number]);
+                both == given[other]
+            };
+            if !given[number].is_empty() && others(number, may_run_code).all(has_it_too) {
+                access.add(&given[number]);
+            }
+            let is_alone = || others(number, |command| command.runs_code).next().is_none();
+            if approved && !command.needs.is_empty() && given[number].is_empty() {
+                // Credentials go beside the workspace's code only if the call asks for them outright.
+                let mut needs = if is_alone() {
+                    command.needs.clone()
+                } else {
+                    SandboxAccess { network: command.needs.network, ..SandboxAccess::default() }
+                };
+                needs.read.retain(|path| Path::new(&surroundings.absolute(path)).exists());
+                needs.env.retain(|name| std::env::var_os(name).is_some());
+                access.add(&needs);
+            }
+            for file in command.files.iter().filter(|file| approved || file.reach != Reach::Guess) {
+                if let Some(path) = self
+                    .opening_for(file, approved, &surroundings)
+                    .filter(|_| approved || others(number, may_run_code).next().is_none())
+                {
+                    if file.access == Access::Read { &mut access.read } else { &mut access.write }.push(path);
+                }
+            }
+        }
+        for path in access.read.iter_mut().chain(&mut access.write) {
+            let from_workspace =
+                Surroundings { folder: surroundings.workspace, ..surroundings }.absolute(path);
+            *path = surroundings.resolve(&from_workspace).unwrap_or(from_workspace);
+        }
+        access.add(&SandboxAccess::default());
+        access
+    }
+
+    /// The path that the sandbox must open for a named file, if it would otherwise be in the way.
+    fn opening_for(&self, file: &File, approved: bool, surroundings: &Surroundings) -> Option<String> {
+        let in_workspace = within(&file.path, surroundings.workspace).is_some();
+        if file.access == Access::Write && !in_workspace && surroundings.scratch_path(&file.path).is_none() {
+            // Making or replacing a file is a write to its folder.
+            let is_enough = |path: &&Path| {
+                path.is_dir() && (file.reach != Reach::Tree || *path != Path::new(&file.path))
+                    || (file.reach == Reach::Content && path.exists())
+            };
+            return Path::new(&file.path)
+                .ancestors()
+                .find(is_enough)
+                .map(|path| path.to_string_lossy().into_owned());
+        }
+        let shielded =
+            || crate::sandbox::shields(self.policies, &self.caller.role, SHELL_TOOL, file, surroundings);
+        let takes_shields_along = approved
+            && in_workspace
+            && file.access == Access::Write
+            && file.reach == Reach::Tree
+            && Path::new(&file.path).is_dir();
+        (!has_marks(&file.path) && (takes_shields_along || shielded())).then(|| file.path.clone())
+    }
+
+    /// Changes with the content of any script that the call runs, with where its links lead, and with its access.
+    pub(super) fn fingerprint(&self, judgement: &Judgement) -> Vec<u8> {
+        let Some(survey) = self.survey else { return Vec::new() };
+        let mut hasher = Sha256::new();
+        let mut scripts: Vec<_> =
+            survey.effects.commands.iter().flat_map(|command| &command.scripts).collect();
+        scripts.sort();
+        scripts.dedup();
+        for script in scripts.into_iter().filter(|script| Path::new(script).is_file()) {
+            let mut content = Sha256::new();
+            let mut chunk = vec![0; 64 << 10];
+            if let Ok(mut file) = std::fs::File::open(script) {
+                while let Ok(length @ 1..) = std::io::Read::read(&mut file, &mut chunk) {
+                    content.update(&chunk[..length]);
+                }
+            }
+            hasher.update(script);
+            hasher.update(content.finalize());
+        }
+        for (link, file) in survey.effects.files().filter_map(|file| Some((file.link.as_ref()?, file))) {
+            hasher.update(format!("{link}\0{}\0", file.path));
+        }
+        hasher.update(self.access(judgement, true).to_string());
+        hasher.finalize().to_vec()
+    }
+}

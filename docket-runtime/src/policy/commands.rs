@@ -1,0 +1,244 @@
+//! The `command` match: one command of a shell line, by its program, leading words and options.
+
+use super::glob::{Glob, alternatives};
+use super::matcher::Stance;
+use crate::shell::{Command, Surroundings, has_marks, shown};
+
+#[derive(Debug)]
+pub(super) struct Commands {
+    pub(super) patterns: Vec<CommandPattern>,
+    /// Options and words with any of which a command does not match.
+    pub(super) except: Vec<Glob>,
+}
+
+#[derive(Debug)]
+pub(super) struct CommandPattern {
+    written: String,
+    program: Glob,
+    /// The rest, in order.
+    tokens: Vec<Glob>,
+    extent: Extent,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    /// Any words may follow.
+    Open,
+    /// It ended in `$`: options may follow, but no word.
+    Closed,
+    /// The arguments are exactly these.
+    Exact,
+}
+
+impl CommandPattern {
+    pub(super) fn read(text: &str, exact: bool) -> Result<Vec<Self>, String> {
+        let read_one = |written: String| {
+            let mut words: Vec<String> = if exact || written.contains(['"', '\'']) {
+                shlex::split(&written).ok_or("a quote is not closed; close it")?
+            } else {
+                written.split_whitespace().map(str::to_owned).collect()
+            };
+            if let Some(operator) = words
+                .iter()
+                .find(|word| !exact && ["&&", "||", "|", ";", ">", ">>", "<"].contains(&word.as_str()))
+            {
+                return Err(format!(
+                    "a rule names one command, without `{operator}`; list each command by itself, and files in a \"path\" match"
+                ));
+            }
+            let closed = !exact && words.pop_if(|last| last == "$").is_some();
+            // The shell only reads a script; the script is the command.
+            if let [shell, script, ..] = words.as_mut_slice()
+                && ["bash", "sh", "source", "."].contains(&shell.as_str())
+                && !script.starts_with('-')
+            {
+                script.insert_str(0, if script.contains('/') { "" } else { "./" });
+                words.remove(0);
+            }
+            let mut globs =
+                words.iter().map(|word| Glob::new(&if exact { escape(word) } else { word.clone() }));
+            let program = globs.next().ok_or("no program is named; write one, as in \"git status\"")??;
+            let extent = if exact {
+                Extent::Exact
+            } else if closed {
+                Extent::Closed
+            } else {
+                Extent::Open
+            };
+            Ok(Self { program, tokens: globs.collect::<Result<_, _>>()?, extent, written })
+        };
+        if exact { vec![text.to_owned()] } else { alternatives(text)? }.into_iter().map(read_one).collect()
+    }
+
+    fn names_program(&self, command: &Command, surroundings: &Surroundings, stance: Stance) -> bool {
+        let Some((folder, name)) = self.program.as_str().rsplit_once('/') else {
+            return self
+                .program
+                .matches(if stance == Stance::Broad { command.name() } else { &command.program }, stance);
+        };
+        let is_named =
+            |full: String| Glob::new(&full).is_ok_and(|glob| glob.matches(&command.program, stance));
+        match command.program.contains('/') {
+            // `/usr/bin/git` in a rule is the program that the analyser calls `git`.
+            false => folder.starts_with(['/', '~']) && folder.ends_with("bin") && name == command.program,
+            true if self.program.is_literal() && !name.eq_ignore_ascii_case(command.name()) => false,
+            true => {
+                let start = Surroundings { folder: surroundings.workspace, ..*surroundings }
+                    .absolute(&format!("{folder}/"));
+                surroundings.resolve(&start).is_some_and(|folder| {
+                    command.program == format!("{folder}/{name}") || is_named(format!("{folder}/{name}"))
+                })
+            }
+        }
+    }
+
+    fn words(&self) -> impl Iterator<Item = &Glob> + Clone {
+        self.tokens.iter().filter(|token| !is_option(token))
+    }
+
+    fn matches(&self, command: &Command, stance: Stance) -> bool {
+        let is_same =
+            |(token, argument): (&Glob, &String)| word_matches(token, argument, command, Stance::Narrow);
+        let literally = self.tokens.len() <= command.arguments.len()
+            && self.tokens.iter().zip(&command.arguments).all(is_same);
+        match self.extent {
+            Extent::Exact => return literally && self.tokens.len() == command.arguments.len(),
+            Extent::Open if literally => return true,
+            Extent::Closed
+                if command.words.len() != self.words().count()
+                    && (stance == Stance::Narrow || command.certain_words == command.words.len()) =>
+            {
+                return false;
+            }
+            _ => {}
+        }
+        let mut wanted = self.words().peekable();
+        for word in &command.words[..command.certain_words] {
+            if wanted.next_if(|token| word_matches(token, word, command, stance)).is_none() {
+                break;
+            }
+        }
+        // After an option that is not described, any word may be its value, so the rest may stand anywhere.
+        let matched = self.words().count() - wanted.clone().count();
+        if stance == Stance::Broad && matched == command.certain_words {
+            command.words[matched..]
+                .iter()
+                .for_each(|word| _ = wanted.next_if(|token| word_matches(token, word, command, stance)));
+        }
+        let is_given = |token: &Glob| stance == Stance::Broad && self.is_options_value(token, command);
+        wanted.all(is_given)
+            && self
+                .tokens
+                .iter()
+                .filter(|token| is_option(token))
+                .all(|option| has_option(command, option, stance))
+    }
+
+    /// The `POST` of `curl -X POST` is no word of the command, but the value of an option.
+    fn is_options_value(&self, token: &Glob, command: &Command) -> bool {
+        let follows_an_option =
+            self.tokens.windows(2).any(|pair| is_option(&pair[0]) && std::ptr::eq(&pair[1], token));
+        let is_attached = |argument: &String| {
+            argument.starts_with('-') && argument.to_lowercase().ends_with(&token.as_str().to_lowercase())
+        };
+        follows_an_option
+            && command
+                .arguments
+                .iter()
+                .any(|argument| token.matches(argument, Stance::Broad) || is_attached(argument))
+    }
+}
+
+fn escape(word: &str) -> String {
+    word.chars().flat_map(|c| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c])).collect()
+}
+
+fn is_option(token: &Glob) -> bool {
+    token.as_str().starts_with('-') && !matches!(token.as_str(), "-" | "--")
+}
+
+fn word_matches(token: &Glob, word: &str, command: &Command, stance: Stance) -> bool {
+    if has_marks(word) {
+        // A command that is unknown goes to a person anyway, so a guess need not block it.
+        return token.as_str() == "*"
+            || (stance == Stance::Broad && command.unknown.is_none() && could_become(word, token));
+    }
+    token.matches(word, stance)
+        || word.strip_prefix("./").is_some_and(|word| token.matches(word, stance))
+        || token.as_str().strip_prefix("./") == Some(word)
+}
+
+fn could_become(word: &str, token: &Glob) -> bool {
+    let as_glob = Glob::new(&crate::shell::as_glob(word));
+    token.matches(&shown(word), Stance::Broad)
+        || as_glob.is_ok_and(|glob| glob.matches(&token.as_str().replace('*', ""), Stance::Broad))
+}
+
+fn has_option(command: &Command, wanted: &Glob, stance: Stance) -> bool {
+    let text = wanted.as_str();
+    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+    let is_given = |name: &str| {
+        command.options.iter().any(|given| {
+            given == name || (stance == Stance::Broad && is_other_spelling(given, name, command.described))
+        })
+    };
+    let as_written = || {
+        command.arguments.iter().any(|argument| {
+            wanted.matches(argument, Stance::Narrow) || argument.split('=').next() == Some(text)
+        })
+    };
+    // `-rf` in a rule is `-r` and `-f`.
+    let each_letter = || {
+        !name.starts_with("--")
+            && name.len() > 2
+            && name.chars().skip(1).all(|letter| is_given(&format!("-{letter}")))
+    };
+    match value {
+        _ if stance == Stance::Broad && command.open_ended && command.unknown.is_none() => true,
+        Some(value) => {
+            as_written()
+                || (stance == Stance::Broad
+                    && is_given(name)
+                    && command.arguments.iter().any(|argument| argument.ends_with(value)))
+        }
+        None => {
+            is_given(name) || each_letter() || ((!command.described || !wanted.is_literal()) && as_written())
+        }
+    }
+}
+
+/// `--forc` and `--force-with-lease` are `--force`. So is `-f`, for a program that nobody has described.
+fn is_other_spelling(given: &str, wanted: &str, described: bool) -> bool {
+    match (given.strip_prefix("--"), wanted.strip_prefix("--")) {
+        (Some(given), Some(wanted)) => {
+            wanted.starts_with(given) || given.strip_prefix(wanted).is_some_and(|rest| rest.starts_with('-'))
+        }
+        (Some(long), None) => !described && long.starts_with(&wanted[1..]),
+        (None, Some(long)) => !described && long.starts_with(given.trim_start_matches('-')),
+        (None, None) => false,
+    }
+}
+
+impl Commands {
+    /// The pattern that matches, as it was written.
+    pub(super) fn find(
+        &self,
+        command: &Command,
+        surroundings: &Surroundings,
+        stance: Stance,
+    ) -> Option<&str> {
+        if command.program.is_empty() {
+            return None;
+        }
+        let pattern = self.patterns.iter().find(|pattern| {
+            pattern.names_program(command, surroundings, stance) && pattern.matches(command, stance)
+        })?;
+        let is_present = |excluded: &Glob| match is_option(excluded) {
+            true => has_option(command, excluded, stance.opposite()),
+            false => {
+                command.words.iter().any(|word| word_matches(excluded, word, command, stance.opposite()))
+            }
+        };
+        (!self.except.iter().any(is_present)).then_some(&pattern.written)
+    }
+}

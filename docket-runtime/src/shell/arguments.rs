@@ -1,0 +1,203 @@
+//! Sorts a program's arguments into options and operands, by its description.
+
+use super::Command;
+use super::marks::{Argument, has_marks, shown};
+use super::programs::{OperandRole, OptionRole, Program};
+
+#[derive(Debug)]
+pub(super) struct Given {
+    /// As it was written, in full if it was abbreviated.
+    pub(super) name: String,
+    /// `None` if it is not described.
+    pub(super) role: Option<OptionRole>,
+    pub(super) value: Option<Argument>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Sorted<'a> {
+    pub(super) options: Vec<Given>,
+    pub(super) operands: Vec<&'a Argument>,
+    /// From the operand or option that starts a subcommand or another command, with its role.
+    pub(super) rest: Option<(OperandRole, Vec<Argument>)>,
+    /// Whether a `--` ended the options.
+    pub(super) separated: bool,
+}
+
+impl Sorted<'_> {
+    pub(super) fn has(&self, role: OptionRole) -> bool {
+        self.options.iter().any(|given| given.role == Some(role))
+    }
+}
+
+impl Program {
+    /// The last role listed goes for all further operands.
+    pub(super) fn operand_role(&self, position: usize) -> OperandRole {
+        self.about
+            .operands
+            .get(position)
+            .or(self.about.operands.last())
+            .copied()
+            .unwrap_or(OperandRole::Maybe)
+    }
+
+    /// Adds the words and options that it finds to `command`.
+    pub(super) fn sort<'a>(&self, arguments: &'a [Argument], command: &mut Command) -> Sorted<'a> {
+        let mut sorted = Sorted::default();
+        let mut waiting = arguments.iter();
+        let mut is_certain = command.certain_words == command.words.len();
+        while let Some(argument) = waiting.next() {
+            let takes_options =
+                !sorted.separated && (sorted.operands.is_empty() || !self.about.options_first);
+            let prefix = argument.text.chars().next().and_then(|first| self.about.prefixes.get(&first));
+            if takes_options && argument.text == "--" {
+                sorted.separated = true;
+            } else if takes_options && argument.text.starts_with('-') && argument.text.len() > 1 {
+                let start = sorted.options.len();
+                self.read_option(argument, &mut waiting, &mut sorted, command);
+                is_certain &=
+                    sorted.options[start..].iter().all(|given| given.role.is_some() || given.value.is_some());
+                if let Some(launch) =
+                    sorted.options.last().filter(|given| given.role == Some(OptionRole::Launch))
+                {
+                    sorted.rest =
+                        Some((OperandRole::Launch, launch.value.iter().chain(waiting).cloned().collect()));
+                    break;
+                }
+            } else if sorted.operands.is_empty()
+                && prefix.is_some_and(String::is_empty)
+                && !has_marks(&argument.text)
+            {
+                // Such as cargo's `+nightly`: neither a word nor an option.
+            } else {
+                command.open_ended |= takes_options && argument.may_be_an_option();
+                let role = self.operand_role(sorted.operands.len());
+                if matches!(
+                    role,
+                    OperandRole::Subcommand
+                        | OperandRole::Command
+                        | OperandRole::Launch
+                        | OperandRole::Program
+                ) {
+                    sorted.rest = Some((role, std::iter::once(argument).chain(waiting).cloned().collect()));
+                    break;
+                }
+                if let Some(option) = prefix {
+                    command.options.extend(
+                        self.option(option)
+                            .map_or(std::slice::from_ref(option), |(_, spellings)| spellings)
+                            .iter()
+                            .cloned(),
+                    );
+                }
+                sorted.operands.push(argument);
+                command.words.push(argument.text.clone());
+                is_certain &= !argument.splits;
+                command.certain_words += usize::from(is_certain);
+            }
+        }
+        if sorted.rest.is_some() && !is_certain {
+            let culprit = sorted
+                .options
+                .iter()
+                .find(|given| given.role.is_none())
+                .map_or("an argument", |given| &given.name);
+            command.doubt(format!(
+                "`{}` is not described, so it is unclear which command follows it",
+                shown(culprit)
+            ));
+        }
+        sorted
+    }
+
+    fn read_option(
+        &self,
+        argument: &Argument,
+        waiting: &mut std::slice::Iter<Argument>,
+        sorted: &mut Sorted,
+        command: &mut Command,
+    ) {
+        let text = argument.text.as_str();
+        command.open_ended |= argument.splits;
+        let attached = |value: &str| Argument::new(value);
+        let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+        if text.starts_with("--") || self.about.single_dash || (name.len() > 2 && self.option(name).is_some())
+        {
+            let name = if self.about.single_dash && name.starts_with("--") { &name[1..] } else { name };
+            command.open_ended |= has_marks(name);
+            return self.add_option(name, value.map(attached), waiting, sorted, command);
+        }
+        // `-5`, as in `head -5`.
+        if text[1..].chars().all(|c| c.is_ascii_digit() || c == super::marks::NUMBER)
+            && self.option(text).is_none()
+        {
+            return sorted.options.push(Given {
+                name: "-0".into(),
+                role: Some(OptionRole::Flag),
+                value: None,
+            });
+        }
+        for (at, letter) in text.char_indices().skip(1).take(256) {
+            let name = format!("-{letter}");
+            command.open_ended |= has_marks(&name) || at >= 256;
+            let rest = &text[at + letter.len_utf8()..];
+            let ends_here = self
+                .option(&name)
+                .is_some_and(|(role, _)| !matches!(role, OptionRole::Flag | OptionRole::Unknown));
+            let value = (ends_here && !rest.is_empty()).then(|| attached(rest));
+            self.add_option(&name, value, waiting, sorted, command);
+            if ends_here {
+                break;
+            }
+        }
+    }
+
+    fn add_option(
+        &self,
+        name: &str,
+        mut value: Option<Argument>,
+        waiting: &mut std::slice::Iter<Argument>,
+        sorted: &mut Sorted,
+        command: &mut Command,
+    ) {
+        use OptionRole::*;
+        // Most programs take any unambiguous start of a long option. Such a guess never hides an argument as a harmless value.
+        let abbreviates = |(role, spellings): &&(OptionRole, Vec<String>)| {
+            name.len() > 2
+                && name.starts_with("--")
+                && (*role < Names || *role == Flag)
+                && spellings.iter().any(|spelling| spelling.starts_with(name))
+        };
+        let exact = self.option(name);
+        let known = exact.or_else(|| self.options.iter().find(abbreviates));
+        let role = known.map(|(role, _)| *role).filter(|role| exact.is_some() || *role != Flag);
+        command.options.push(name.to_owned());
+        command.options.extend(
+            known
+                .into_iter()
+                .flat_map(|(_, spellings)| spellings)
+                .filter(|spelling| *spelling != name)
+                .cloned(),
+        );
+        let values = match role {
+            None | Some(Unknown | InPlace | OptionalValue | Flag) => 0,
+            Some(NameAndRead | NameAndValue) => 2,
+            Some(_) => usize::from(value.is_none()),
+        };
+        for taken in waiting.take(values) {
+            command.open_ended |= taken.splits;
+            // If a glob matches several files, all but the first are operands.
+            if taken.text.contains(super::marks::GLOBS)
+                && !taken.text.contains('=')
+                && self.about.operands.iter().any(|role| *role != OperandRole::Text)
+            {
+                sorted.options.push(Given {
+                    name: name.to_owned(),
+                    role: Some(if role == Some(Write) { Write } else { Read }),
+                    value: Some(taken.clone()),
+                });
+            }
+            value = Some(taken.clone());
+        }
+        sorted.options.push(Given { name: name.to_owned(), role, value });
+    }
+}

@@ -1,0 +1,159 @@
+//! Looks at the real file system to find what a call would run and touch.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::shell::{self, Access, Command, Effects, Files, Programs, Reach, Surroundings, has_marks};
+use crate::tool::ToolSpec;
+
+/// Arguments that are taken for paths, by rules that restrict, if a tool declares none.
+const USUAL_PATHS: &[&str] =
+    &["path", "paths", "file_path", "file", "filename", "source", "destination", "directory"];
+const MOST_PATHS: usize = 10_000;
+
+struct Disk;
+
+impl Files for Disk {
+    fn link(&self, path: &str) -> Option<Option<String>> {
+        match std::fs::read_link(path) {
+            // A name that is not text cannot be judged, and the mark says so.
+            Ok(target) => Some(Some(target.into_os_string().into_string().unwrap_or_else(|_| "\0".into()))),
+            Err(error) => (error.kind() == std::io::ErrorKind::InvalidInput).then_some(None),
+        }
+    }
+
+    fn is_folder(&self, path: &str) -> bool {
+        Path::new(path).is_dir()
+    }
+
+    fn names_in(&self, folder: &str) -> Vec<String> {
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+    }
+}
+
+/// The folders of this user and machine, with links followed.
+#[derive(Debug)]
+pub(crate) struct Places {
+    pub(crate) home: String,
+    tmpdir: Option<String>,
+    pub(crate) temporary: Vec<String>,
+}
+
+pub(crate) fn real_path(path: impl AsRef<Path>) -> String {
+    let path = path.as_ref();
+    let real = path
+        .ancestors()
+        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
+    let text = real.as_deref().unwrap_or(path).to_string_lossy();
+    if text.len() > 1 { text.trim_end_matches('/').to_owned() } else { text.into_owned() }
+}
+
+impl Places {
+    pub(crate) fn of_this_process() -> Self {
+        let tmpdir = std::env::var("TMPDIR").ok().filter(|path| path.starts_with('/') && path.len() > 1);
+        let mut temporary: Vec<_> =
+            tmpdir.iter().map(String::as_str).chain(["/tmp", "/var/tmp"]).map(real_path).collect();
+        temporary.dedup();
+        Self {
+            home: std::env::home_dir().map_or_else(|| "/nonexistent".into(), real_path),
+            tmpdir,
+            temporary,
+        }
+    }
+}
+
+/// A call's effects, with the places that they were worked out from.
+#[derive(Debug, Clone)]
+pub(crate) struct Survey {
+    pub(crate) effects: Effects,
+    pub(crate) workspace: String,
+    pub(crate) folder: String,
+    pub(crate) places: Arc<Places>,
+}
+
+impl Survey {
+    pub(crate) fn empty(workspace: &Path, folder: Option<&Path>, places: Arc<Places>) -> Self {
+        let [workspace, folder] =
+            [workspace, folder.unwrap_or(workspace)].map(|path| path.to_string_lossy().into_owned());
+        Self { effects: Effects::default(), workspace, folder, places }
+    }
+
+    pub(crate) fn surroundings(&self) -> Surroundings<'_> {
+        let Places { home, tmpdir, temporary } = &*self.places;
+        Surroundings {
+            workspace: &self.workspace,
+            folder: &self.folder,
+            home,
+            tmpdir: tmpdir.as_deref(),
+            temporary,
+            files: &Disk,
+        }
+    }
+
+    /// Whether a call to this tool can have any effects that docket can see.
+    pub(crate) fn is_needed(spec: &ToolSpec, arguments: &Value) -> bool {
+        spec.is_builtin
+            || spec.shell_line.is_some()
+            || !spec.paths.is_empty()
+            || USUAL_PATHS.iter().any(|name| arguments.get(name).is_some())
+    }
+
+    /// The error tells the model how to repair the call.
+    pub(crate) fn look(
+        mut self,
+        spec: &ToolSpec,
+        arguments: &Value,
+        programs: &Programs,
+    ) -> Result<Self, String> {
+        let surroundings = self.surroundings();
+        let mut effects = match &spec.shell_line {
+            Some(pointer) => {
+                let line = arguments
+                    .pointer(pointer)
+                    .and_then(Value::as_str)
+                    .ok_or_else(|| format!("{pointer} must be a string that holds a bash line"))?;
+                shell::analyse(line, programs, &surroundings)?
+            }
+            None => Effects::default(),
+        };
+        effects.commands.extend(named_files(spec, arguments, &surroundings));
+        self.effects = effects;
+        Ok(self)
+    }
+}
+
+fn named_files(spec: &ToolSpec, arguments: &Value, surroundings: &Surroundings) -> Option<Command> {
+    let mut command = Command::default();
+    let declared = spec
+        .paths
+        .iter()
+        .filter_map(|(pointer, access)| Some((arguments.pointer(pointer)?, *access, Reach::Entry)));
+    let accesses = if spec.effect == crate::Effect::Reads {
+        &[Access::Read][..]
+    } else {
+        &[Access::Read, Access::Write]
+    };
+    let usual = USUAL_PATHS.iter().filter(|_| spec.paths.is_empty()).filter_map(|name| arguments.get(name));
+    for (value, access, reach) in declared
+        .chain(usual.flat_map(|value| accesses.iter().map(move |access| (value, *access, Reach::Guess))))
+    {
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        for (number, value) in values.iter().filter(|value| !value.is_null()).enumerate().take(MOST_PATHS + 1)
+        {
+            let path = value.as_str().filter(|path| !has_marks(path) && number < MOST_PATHS);
+            match path.and_then(|path| surroundings.file(&surroundings.absolute(path), access, reach)) {
+                // An edit shows what the file holds, by whether it applies.
+                Some(file) if spec.name == "edit" && reach != Reach::Guess => {
+                    command.files.extend([shell::File { access: Access::Read, ..file.clone() }, file])
+                }
+                Some(file) => command.files.push(file),
+                None if reach == Reach::Guess => {}
+                None => command.unknown = Some("one of its paths cannot be resolved".into()),
+            }
+        }
+    }
+    (!command.files.is_empty() || command.unknown.is_some()).then_some(command)
+}
