@@ -3,6 +3,7 @@
 //! The two sides of a ratio are timed in alternating rounds, so that a busy machine slows both.
 
 mod approvals;
+mod commands;
 mod log;
 mod measure;
 
@@ -13,6 +14,7 @@ fn main() {
         ("concurrent", log::many_callers),
         ("growth", log::growth),
         ("waiting", approvals::waiting),
+        ("command", commands::judging),
     ];
     for (name, run) in benchmarks {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {

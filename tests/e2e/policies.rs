@@ -183,6 +183,7 @@ fn init_never_overwrites_and_never_breaks_the_set() {
         scratch.run(&["policies", "show", "approve-open-ticket", "--json"]).exits(0).json()["action"],
         "block"
     );
+    assert!(scratch.path("home/policies/coding-git.json").exists());
     scratch
         .run(&["policies", "show", "approve-large-payment"])
         .exits(1)

@@ -74,7 +74,11 @@ fn the_policies_and_settings_in_the_manual_load() {
     }
     for settings in blocks("toml").into_iter().filter(|block| !block.contains("[dependencies]")) {
         let scratch = Scratch::default();
-        scratch.write("home/config.toml", settings);
+        scratch.write(
+            if settings.contains("operands") { "home/policies/programs.toml" } else { "home/config.toml" },
+            settings,
+        );
+        scratch.home.load_policies().unwrap();
         scratch.home.config().unwrap();
     }
 }

@@ -49,6 +49,17 @@ pub fn eventually<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Whether a real program that a test needs is here. `.ci/run` installs them all, so there none may be missing.
+pub fn is_installed(program: &str) -> bool {
+    let found = Command::new(program).arg("--version").output().is_ok_and(|output| output.status.success());
+    assert!(found || std::env::var_os("DOCKET_TEST_ALL").is_none(), "{program} is not installed");
+    if !found {
+        // Not `eprintln!`, which the harness would hide.
+        let _ = writeln!(std::io::stderr(), "skipped: a test that needs {program}");
+    }
+    found
+}
+
 /// A folder of its own, with docket's home inside it.
 pub struct Scratch {
     pub folder: TempDir,
@@ -67,6 +78,18 @@ impl Scratch {
         let scratch = Self::default();
         scratch.write("home/policies/test.json", policies.to_string());
         scratch
+    }
+
+    /// The starter policies, and an empty workspace `ws`.
+    pub fn initialised() -> Self {
+        let scratch = Self::default();
+        scratch.home.init().unwrap();
+        std::fs::create_dir(scratch.path("ws")).unwrap();
+        scratch
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

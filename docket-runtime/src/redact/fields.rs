@@ -11,9 +11,9 @@ pub(super) enum Field {
 }
 
 impl Field {
-    /// All that lies under a secret's name is secret.
+    /// An item of a list is what the list is, unless the item before it says more.
     pub(super) fn or(self, inner: Self) -> Self {
-        if self == Self::Secret { self } else { inner }
+        if self == Self::Other { inner } else { self }
     }
 }
 

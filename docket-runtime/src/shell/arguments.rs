@@ -179,7 +179,7 @@ impl Program {
                 .cloned(),
         );
         let values = match role {
-            None | Some(Unknown | InPlace | OptionalValue | Flag) => 0,
+            None | Some(Unknown | InPlace | NoScript | OptionalValue | Flag) => 0,
             Some(NameAndRead | NameAndValue) => 2,
             Some(_) => usize::from(value.is_none()),
         };

@@ -225,6 +225,8 @@ impl Walk<'_> {
                 all.get(number - 1).map(|argument| argument.text.clone()).unwrap_or_default()
             }
             ("HOME", ..) => self.surroundings.home.to_owned(),
+            // It stands for the folders that the user trusts, so that a line may add others of those.
+            ("PATH", ..) => "/usr/bin".into(),
             ("TMPDIR", ..) => self.surroundings.tmpdir.unwrap_or_default().to_owned(),
             ("PWD", ..) if state.folders.len() == 1 => state.folders[0].clone(),
             (

@@ -158,7 +158,10 @@ impl Walk<'_> {
                 }
                 (Some(OptionRole::Setting), Some(setting)) => {
                     let (key, value) = setting.text.split_once('=').unwrap_or((&setting.text, ""));
-                    if has_marks(key) || !self.programs.is_harmless(key, value) {
+                    if has_marks(key)
+                        || !(self.programs.is_harmless(key, value)
+                            || self.programs.is_harmless(&name, &setting.text))
+                    {
                         self.current.doubt(format!("the setting `{}` can change what it runs", shown(key)));
                     }
                 }
@@ -171,7 +174,13 @@ impl Walk<'_> {
         }
     }
 
-    fn finish(&mut self, program: &Arc<Program>, sorted: Sorted, folders: &Folders) -> Stream {
+    fn finish(&mut self, program: &Arc<Program>, mut sorted: Sorted, folders: &Folders) -> Stream {
+        // In `sed -i '' …`, BSD takes the empty word for a suffix. GNU takes it for the script, and then changes nothing.
+        if sorted.has(OptionRole::InPlace)
+            && sorted.operands.first().is_some_and(|first| first.text.is_empty())
+        {
+            sorted.operands.remove(0);
+        }
         let about = &program.about;
         self.current.runs_code |= about.runs_code;
         self.current.needs.add(&about.needs);
@@ -180,7 +189,9 @@ impl Walk<'_> {
         );
         let skipped = usize::from(
             program.operand_role(0) == OperandRole::Script
-                && (sorted.has(OptionRole::Script) || sorted.has(OptionRole::ScriptFile)),
+                && [OptionRole::Script, OptionRole::ScriptFile, OptionRole::NoScript]
+                    .into_iter()
+                    .any(|role| sorted.has(role)),
         );
         let roles = (skipped..).map(|position| program.operand_role(position));
         let operands: Vec<_> = sorted.operands.iter().copied().zip(roles).collect();
@@ -359,7 +370,7 @@ impl Walk<'_> {
             sorted.operands.iter().partition(|operand| operand.text.contains('='));
         for (name, value) in settings.iter().filter_map(|setting| setting.text.split_once('=')) {
             // The runner pastes the value into its own shell commands.
-            if self.programs.is_risky_variable(name, value)
+            if self.programs.is_risky_variable(name, value, self.surroundings.home)
                 || !value.chars().all(|c| c.is_alphanumeric() || "_-./,".contains(c))
                 || name.ends_with('!')
             {
@@ -398,7 +409,7 @@ impl Walk<'_> {
         {
             if inner[0].splits
                 || !super::syntax::is_name(name)
-                || self.programs.is_risky_variable(name, value)
+                || self.programs.is_risky_variable(name, value, self.surroundings.home)
             {
                 self.current.doubt(format!("the variable {} can change what programs run", shown(name)));
             }

@@ -15,8 +15,6 @@ mod paths;
 mod programs;
 mod state;
 mod syntax;
-#[cfg(test)]
-mod tests;
 mod walk;
 
 pub use effects::{Access, Command, Effects, File, Reach, SandboxAccess};

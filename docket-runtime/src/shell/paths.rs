@@ -4,8 +4,8 @@ use super::marks::{self, ANY, Argument, BELOW, GLOBS, WORD, has_marks};
 use super::walk::Walk;
 use super::{Access, File, Reach};
 
-/// What a process substitution expands to.
-pub(super) const PIPE: &str = "/dev/fd/63";
+/// What a process substitution expands to. It ends in the mark for a number.
+pub(super) const PIPE: &str = "/dev/fd/6\u{2}";
 const MOST_LINKS: usize = 40;
 const LONGEST_PATH: usize = 4096;
 const FUEL_PER_FILE: usize = 100;

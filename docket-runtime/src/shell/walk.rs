@@ -454,7 +454,16 @@ impl<'a> Walk<'a> {
                 Flow::of(state)
             } else {
                 inside = state.clone();
-                assignments.iter().for_each(|word| walk.assignment(word, &mut inside));
+                // Before `read`, IFS only says how that one line is split.
+                let splits_a_line = |word: &Word| {
+                    arguments[0].text == "read"
+                        && state.functions.is_empty()
+                        && word.bare().is_some_and(|text| text.starts_with("IFS="))
+                };
+                assignments
+                    .iter()
+                    .filter(|word| !splits_a_line(word))
+                    .for_each(|word| walk.assignment(word, &mut inside));
                 let flow = walk.run(arguments, inside);
                 // Whether `X=1 command` leaves X set depends on the command and on the shell's mode.
                 let undo = |after: State| {
@@ -513,7 +522,7 @@ impl<'a> Walk<'a> {
         if !super::syntax::is_name(name) || state.variables.len() >= MOST_NAMES {
             return self.current.doubt("it sets a variable that cannot be followed");
         }
-        if self.programs.is_risky_variable(name, value) {
+        if self.programs.is_risky_variable(name, value, self.surroundings.home) {
             self.current.doubt(format!("the variable {name} can change what programs run"));
         }
         Rc::make_mut(&mut state.variables).insert(name.to_owned(), value.into());

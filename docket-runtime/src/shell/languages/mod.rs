@@ -53,7 +53,7 @@ impl Walk<'_> {
         );
         let script = pieces.map(|piece| piece.text.replace(NUMBER, "1")).collect::<Vec<_>>().join("\n");
         let script = if script.contains(|c| is_mark(c) && !super::marks::GLOBS.contains(&c))
-            || sorted.has(OptionRole::ScriptFile)
+            || (sorted.has(OptionRole::ScriptFile) && language != Language::Jq)
         {
             return self.current.doubt("its script cannot be known beforehand");
         } else {
@@ -101,14 +101,15 @@ impl Walk<'_> {
             }
             // `bash -n` only checks the syntax.
             (Some([script, ..]), _) if has("-n") && !script.text.starts_with('+') => {
-                self.touch(script, folders, Access::Read, Reach::Content)
+                self.current.needs_rule &= !self.current.described;
+                self.touch(script, folders, Access::Read, Reach::Content);
             }
             (Some(script), _) => {
                 self.current.needs_rule &= !self.current.described;
                 let source = self.current.source.clone();
                 self.deeper(|walk| walk.part(source, |walk| walk.run_script(script, folders)));
             }
-            (None, _) if has("--version") => {}
+            (None, _) if has("--version") => self.current.needs_rule &= !self.current.described,
             (None, input) => {
                 self.current.doubt("it runs commands from its input");
                 if let Stream::Text(text) = input {

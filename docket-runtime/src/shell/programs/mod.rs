@@ -48,6 +48,8 @@ pub(super) enum OptionRole {
     /// It takes the place of the first operand: as text, or from a file.
     Script,
     ScriptFile,
+    /// With it, there is no such operand.
+    NoScript,
     Read,
     /// A name, then a file to read.
     NameAndRead,
@@ -234,7 +236,10 @@ impl Programs {
         Some(base.into_iter().fold(about, Description::on_top_of))
     }
 
-    pub(super) fn is_risky_variable(&self, name: &str, value: &str) -> bool {
+    pub(super) fn is_risky_variable(&self, name: &str, value: &str, home: &str) -> bool {
+        if name == "PATH" {
+            return !value.split(':').all(|folder| self.is_trusted_folder(folder, home));
+        }
         let Some(table) = self.get(VARIABLES) else { return true };
         // Environment variables are upper case, but for these. Scripts use lower case for their own.
         let is_local = name.contains(char::is_lowercase)
@@ -254,6 +259,7 @@ impl Programs {
             .harmless
             .iter()
             .filter(|(names, _)| names.split_whitespace().any(|glob| fast_glob::glob_match(glob, name)));
+        let value = &value.replace(super::marks::NUMBER, "1");
         patterns.any(|(_, pattern)| {
             let compile = || regex::Regex::new(&format!("^(?:{pattern})$")).ok();
             pattern == ".*"
