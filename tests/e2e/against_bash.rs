@@ -116,8 +116,8 @@ fn all_that_bash_runs_or_writes_is_predicted() {
         let (mut before, mut after) = Default::default();
         files_in(&area, &mut before);
         let record = scratch.write("record", "");
-        let mut bash = scratch.command(scratch.path("bin/bash"));
-        bash.args(["-c", &line])
+        let mut bash = scratch.command(scratch.path("bin/timeout"));
+        bash.args(["5", "bash", "-c", &line])
             .current_dir(&workspace)
             .env_clear()
             .env("PATH", scratch.path("bin"))

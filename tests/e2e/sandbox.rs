@@ -183,6 +183,7 @@ fn secret_files_are_hidden_and_git_does_not_take_that_for_a_change() {
             project.outside("git show --name-only --format= && git status --short").stdout,
             "notes\n?? .env\n"
         );
+        project.exec("cp -r api copy").exits(126).says("api/.env");
         project.build("echo x > .env || rm .env || mv .env a").exits(1);
         let (shown, ran) = project.approved(&["-c", "cat .env"], || {});
         assert!(shown.contains("it gets: reading") && ran.stdout == "KEY=loose-value\n", "{shown} {ran:?}");

@@ -202,7 +202,9 @@ fn has_option(command: &Command, wanted: &Glob, stance: Stance) -> bool {
                     && command.arguments.iter().any(|argument| argument.ends_with(value)))
         }
         None => {
-            is_given(name) || each_letter() || ((!command.described || !wanted.is_literal()) && as_written())
+            is_given(name)
+                || each_letter()
+                || ((stance == Stance::Broad || !command.described || !wanted.is_literal()) && as_written())
         }
     }
 }

@@ -235,7 +235,7 @@ impl Sandbox {
             .into_iter()
             .flatten()
             .flatten()
-            .filter(|device| crate::platform::is_raw_disk(device))
+            .filter(crate::platform::is_raw_disk)
             .map(|device| device.path());
         let hidden = CREDENTIALS
             .iter()

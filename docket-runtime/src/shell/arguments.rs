@@ -29,6 +29,12 @@ impl Sorted<'_> {
     }
 }
 
+impl OperandRole {
+    fn starts_another(self) -> bool {
+        matches!(self, Self::Subcommand | Self::Command | Self::Launch | Self::Program)
+    }
+}
+
 impl Program {
     /// The last role listed goes for all further operands.
     pub(super) fn operand_role(&self, position: usize) -> OperandRole {
@@ -50,7 +56,7 @@ impl Program {
                 !sorted.separated && (sorted.operands.is_empty() || !self.about.options_first);
             let prefix = argument.text.chars().next().and_then(|first| self.about.prefixes.get(&first));
             if takes_options && argument.text == "--" {
-                sorted.separated = true;
+                sorted.separated = !self.about.passes_on;
             } else if takes_options && argument.text.starts_with('-') && argument.text.len() > 1 {
                 let start = sorted.options.len();
                 self.read_option(argument, &mut waiting, &mut sorted, command);
@@ -66,18 +72,13 @@ impl Program {
             } else if sorted.operands.is_empty()
                 && prefix.is_some_and(String::is_empty)
                 && !has_marks(&argument.text)
+                && !argument.text.contains('/')
             {
                 // Such as cargo's `+nightly`: neither a word nor an option.
             } else {
                 command.open_ended |= takes_options && argument.may_be_an_option();
                 let role = self.operand_role(sorted.operands.len());
-                if matches!(
-                    role,
-                    OperandRole::Subcommand
-                        | OperandRole::Command
-                        | OperandRole::Launch
-                        | OperandRole::Program
-                ) {
+                if role.starts_another() {
                     sorted.rest = Some((role, std::iter::once(argument).chain(waiting).cloned().collect()));
                     break;
                 }
@@ -95,14 +96,13 @@ impl Program {
                 command.certain_words += usize::from(is_certain);
             }
         }
-        if sorted.rest.is_some() && !is_certain {
-            let culprit = sorted
-                .options
-                .iter()
-                .find(|given| given.role.is_none())
-                .map_or("an argument", |given| &given.name);
+        // Any option of a program that starts other code may change what that is.
+        let starts_code = self.about.operands.iter().any(|role| role.starts_another());
+        let undescribed = sorted.options.iter().find(|given| given.role.is_none());
+        if (starts_code && undescribed.is_some()) || (sorted.rest.is_some() && !is_certain) {
+            let culprit = undescribed.map_or("an argument", |given| &given.name);
             command.doubt(format!(
-                "`{}` is not described, so it is unclear which command follows it",
+                "`{}` is not described, so it is unclear what the program starts",
                 shown(culprit)
             ));
         }

@@ -53,7 +53,10 @@ impl Walk<'_> {
                 let mut arguments = Vec::with_capacity(words.len());
                 for word in words {
                     match word.assignment() {
-                        Some((name, appends, _)) if declares => {
+                        // With braces it is an ordinary word again.
+                        Some((name, appends, _))
+                            if declares && matches!(braces::expand(&word.parts), Ok(None)) =>
+                        {
                             arguments.push(Argument::new(format!(
                                 "{name}{}={}",
                                 if appends { "+" } else { "" },

@@ -47,12 +47,15 @@ impl Walk<'_> {
         loop {
             let sorted = program.sort(&remaining, &mut self.current);
             self.apply_options(&program, &sorted, &mut folders);
-            let Some((OperandRole::Subcommand, after)) = sorted.rest else {
+            let Some((OperandRole::Subcommand, mut after)) = sorted.rest else {
                 let output = self.finish(&program, sorted, &folders);
                 return if is_script { Stream::Unknown } else { output };
             };
             if has_marks(&after[0].text) {
                 self.current.doubt("it cannot be known which subcommand runs");
+            }
+            if let Some(name) = program.about.aliases.get(&after[0].text) {
+                after[0].text.clone_from(name);
             }
             self.push_words(&after[..1]);
             let fallback = format!("{key} *");
@@ -165,7 +168,13 @@ impl Walk<'_> {
                         self.current.doubt(format!("the setting `{}` can change what it runs", shown(key)));
                     }
                 }
-                (None, Some(value)) => self.maybe_a_path(value, folders),
+                (Some(OptionRole::Maybe), Some(value)) => self.maybe_a_path(value, folders),
+                (None, Some(value)) => {
+                    self.maybe_a_path(value, folders);
+                    if self.current.described && (program.about.runs_code || program.about.writes_here) {
+                        self.touch(value, folders, Access::Write, Reach::Guess);
+                    }
+                }
                 _ => {}
             }
         }
@@ -265,7 +274,9 @@ impl Walk<'_> {
                 };
             match role {
                 OperandRole::Read if operand.text == "-" => {}
-                OperandRole::Read | OperandRole::Maybe if sorted.has(OptionRole::InPlace) => {
+                OperandRole::Read | OperandRole::Maybe
+                    if sorted.has(OptionRole::InPlace) || program.about.rewrites =>
+                {
                     self.touch(operand, folders, Access::Read, Reach::Content);
                     self.touch(operand, folders, Access::Write, Reach::Entry);
                 }
@@ -367,7 +378,8 @@ impl Walk<'_> {
         let all_certain = self.current.certain_words == self.current.words.len();
         self.current.words.truncate(own);
         let (settings, tasks): (Vec<&Argument>, Vec<_>) =
-            sorted.operands.iter().partition(|operand| operand.text.contains('='));
+            // A number is the value of an option such as `-j`.
+            sorted.operands.iter().filter(|operand| !super::state::is_number(&operand.text)).partition(|operand| operand.text.contains('='));
         for (name, value) in settings.iter().filter_map(|setting| setting.text.split_once('=')) {
             // The runner pastes the value into its own shell commands.
             if self.programs.is_risky_variable(name, value, self.surroundings.home)
@@ -422,12 +434,7 @@ impl Walk<'_> {
                     self.current.doubt("it runs code from its input");
                 }
                 self.push_words(inner);
-                self.current.options.extend(
-                    inner
-                        .iter()
-                        .filter(|argument| argument.text.starts_with('-'))
-                        .map(|option| option.text.clone()),
-                );
+
                 self.touch(script, folders, Access::Read, Reach::Content);
                 self.current.scripts.extend(folders.iter().map(|folder| join(folder, &script.text)));
                 inner[1..]
@@ -510,6 +517,15 @@ impl Walk<'_> {
             Some(Prints::Arguments) if !sorted.separated && !texts.iter().any(|text| text.contains('\\')) => {
                 text(texts.join(" "))
             }
+            Some(Prints::Word) if sorted.options.iter().any(|given| given.name == "--show-toplevel") => {
+                match &folders[..] {
+                    [only] if texts.is_empty() && sorted.options.len() == 1 && !has_marks(only) => {
+                        text(self.top_of_repository(only))
+                    }
+                    _ => Stream::Unknown,
+                }
+            }
+            Some(Prints::Words) if texts.iter().all(is_simple) => Stream::Lines(Rc::new(vec![WORD.into()])),
             Some(Prints::Word) if texts.iter().all(is_simple) => text(WORD.into()),
             Some(Prints::Number) if files.is_empty() => text(NUMBER.into()),
             Some(Prints::Date) if matches!(texts[..], [format] if is_numeric_date(format)) => {
@@ -521,6 +537,15 @@ impl Walk<'_> {
             }
             _ => Stream::Unknown,
         }
+    }
+
+    /// Without a repository git prints nothing, and `cd ""` stays where it is.
+    fn top_of_repository(&self, folder: &str) -> String {
+        let mut above = std::path::Path::new(folder).ancestors().filter_map(|folder| folder.to_str());
+        above
+            .find(|folder| self.surroundings.files.link(&join(folder, ".git")).is_some())
+            .unwrap_or(folder)
+            .to_owned()
     }
 
     fn at_or_below(&self, path: &str, folders: &Folders) -> String {

@@ -448,22 +448,20 @@ impl<'a> Walk<'a> {
                 assignments.iter().for_each(|word| walk.assignment(word, &mut inside));
                 state = inside.clone();
             }
-            let keeps_output =
-                redirects.iter().fold(true, |keeps, word| walk.redirect(word, &mut state) && keeps);
+            let keeps_output = redirects.iter().filter(|word| !walk.redirect(word, &mut state)).count() == 0;
             let mut flow = if arguments.is_empty() {
                 Flow::of(state)
             } else {
                 inside = state.clone();
                 // Before `read`, IFS only says how that one line is split.
-                let splits_a_line = |word: &Word| {
+                let splits_a_line = |word: &&Word| {
                     arguments[0].text == "read"
                         && state.functions.is_empty()
                         && word.bare().is_some_and(|text| text.starts_with("IFS="))
                 };
-                assignments
-                    .iter()
-                    .filter(|word| !splits_a_line(word))
-                    .for_each(|word| walk.assignment(word, &mut inside));
+                let assignments: Vec<_> =
+                    assignments.iter().copied().filter(|word| !splits_a_line(word)).collect();
+                assignments.iter().for_each(|word| walk.assignment(word, &mut inside));
                 let flow = walk.run(arguments, inside);
                 // Whether `X=1 command` leaves X set depends on the command and on the shell's mode.
                 let undo = |after: State| {
@@ -512,7 +510,7 @@ impl<'a> Walk<'a> {
                 (Redirect::Read | Redirect::ReadWrite, _) => &[Access::Read, Access::Write],
                 _ => &[Access::Write],
             };
-            keeps_output &= path.text == "/dev/null";
+            keeps_output &= descriptor == 0 || path.text == "/dev/null";
             accesses.iter().for_each(|access| self.touch(&path, &state.folders, *access, Reach::Content));
         }
         keeps_output

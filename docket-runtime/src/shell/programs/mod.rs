@@ -54,6 +54,8 @@ pub(super) enum OptionRole {
     /// A name, then a file to read.
     NameAndRead,
     NameAndValue,
+    /// A path if it looks like one.
+    Maybe,
     /// A glob for the names of the files that are read.
     Names,
     Value,
@@ -100,6 +102,8 @@ pub(super) enum Prints {
     Input,
     Arguments,
     Word,
+    /// Lines of one word each.
+    Words,
     Number,
     Date,
     Folder,
@@ -135,6 +139,11 @@ pub(super) struct Description {
     /// An operand's first character, and the option that it stands for.
     pub(super) prefixes: BTreeMap<char, String>,
     pub(super) language: Option<Language>,
+    pub(super) aliases: BTreeMap<String, String>,
+    /// It changes the files that it is given.
+    pub(super) rewrites: bool,
+    /// Options after `--` go to another program, and still count.
+    pub(super) passes_on: bool,
     pub(super) wrapper: bool,
     pub(super) runs_code: bool,
     pub(super) writes_here: bool,
@@ -289,6 +298,7 @@ impl Description {
             self.options.entry(role).or_default().extend([" ", &options]);
         }
         self.prefixes.extend(base.prefixes);
+        self.aliases.extend(base.aliases);
         self.harmless.extend(base.harmless);
         self.needs.add(&base.needs);
         Self {
@@ -297,6 +307,8 @@ impl Description {
             options_first: self.options_first || base.options_first,
             single_dash: self.single_dash || base.single_dash,
             language: self.language.or(base.language),
+            rewrites: self.rewrites || base.rewrites,
+            passes_on: self.passes_on || base.passes_on,
             wrapper: self.wrapper || base.wrapper,
             runs_code: self.runs_code || base.runs_code,
             writes_here: self.writes_here || base.writes_here,

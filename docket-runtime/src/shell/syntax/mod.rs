@@ -133,12 +133,13 @@ struct Reader {
     text: Rc<str>,
     at: usize,
     depth: usize,
+    documents_read: usize,
     needs_bash: bool,
 }
 
 impl Reader {
     fn new(text: &str, depth: usize) -> Self {
-        Self { text: text.into(), at: 0, depth, needs_bash: false }
+        Self { text: text.into(), at: 0, depth, documents_read: 0, needs_bash: false }
     }
 
     fn rest(&self) -> &str {

@@ -66,7 +66,7 @@ impl Tokens {
 impl Reader {
     /// Reads to the end of the text, or `in_parentheses` to the `)` that closes a substitution.
     pub(super) fn script(&mut self, in_parentheses: bool) -> Result<Script, Unparsed> {
-        let start = self.at;
+        let (start, documents_before) = (self.at, self.documents_read);
         let mut tokens = Tokens {
             list: Vec::new(),
             words: Vec::new(),
@@ -95,6 +95,23 @@ impl Reader {
         }
         let program = brush_parser::parse_tokens(&tokens.list, &ParserOptions::default())
             .map_err(|_| Unparsed::Unreadable("it is not valid bash", start))?;
+        // Bash 5.2 writes a substitution out and reads it again, and loses separators that follow a here-document.
+        let commands = || {
+            program
+                .complete_commands
+                .iter()
+                .flat_map(|list| &list.0)
+                .flat_map(|item| &item.0)
+                .flat_map(|(_, pipeline)| &pipeline.seq)
+        };
+        let is_one_chain = program.complete_commands.iter().map(|list| list.0.len()).sum::<usize>() == 1;
+        if in_parentheses
+            && self.documents_read > documents_before
+            && !(is_one_chain
+                && commands().all(|command| matches!(command, brush_parser::ast::Command::Simple(_))))
+        {
+            return self.fail("bash can misread several commands with a here-document inside `$(…)`");
+        }
         Ok(Script { program, text: self.text.clone(), words: tokens.words, needs_bash: self.needs_bash })
     }
 
@@ -357,6 +374,7 @@ impl Reader {
             tokens.expect = Expect::Command;
         }
         for document in std::mem::take(&mut tokens.documents) {
+            self.documents_read += 1;
             let body = self.document_body(&document, in_parentheses)?;
             tokens.words[document.word].parts = if document.quoted {
                 vec![Part::Quoted(body)]
