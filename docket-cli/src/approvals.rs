@@ -1,13 +1,11 @@
 //! `docket approvals`, `approve` and `deny`.
 
-use docket_runtime::{
-    Answer, Answered, Briefing, Home, Part, Request, State, format_duration, os_user, until,
-};
+use docket_runtime::{Answer, Answered, Briefing, Home, Part, Request, State, format_duration, until};
 use jiff::Timestamp;
 use serde_json::json;
 
+use crate::desk::{Desk, ServerOption};
 use crate::failure::{Exit, Failure};
-use crate::input;
 use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, STRONG, plain};
 
 /// Approve a request; without a token, work through a live queue
@@ -24,6 +22,11 @@ pub struct Approve {
     /// Save the rule that --always shows
     #[arg(long, requires = "always")]
     yes: bool,
+    /// Approve it with this argument changed, such as amount=50; may be repeated
+    #[arg(long = "set", value_name = "NAME=VALUE", requires = "token", conflicts_with = "always", value_parser = Answer::parse_change)]
+    changes: Vec<(String, serde_json::Value)>,
+    #[command(flatten)]
+    server: ServerOption,
 }
 
 /// Deny a request
@@ -34,44 +37,47 @@ pub struct Deny {
     /// Why; the model is told
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     reason: Option<String>,
+    #[command(flatten)]
+    server: ServerOption,
 }
 
 impl Approve {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        let desk = self.server.open(home)?;
         match self.token {
-            Some(token) if self.always => always(home, &token, self.yes, output).await,
+            Some(token) if self.always => always(&desk, &token, self.yes, output).await,
             Some(token) => {
-                answer(
-                    home,
-                    &token,
-                    Answer::grant(os_user()).because(self.reason.unwrap_or_default()),
-                    output,
-                )
-                .await
+                let grant = Answer::grant(desk.person().await?).changing(self.changes.into_iter().collect());
+                answer(&desk, &token, grant.because(self.reason.unwrap_or_default()), output).await
             }
-            None => crate::queue::run(home, output).await,
+            None => crate::queue::run(desk, output).await,
         }
     }
 }
 
 impl Deny {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        answer(home, &self.token, Answer::deny(os_user()).because(self.reason.unwrap_or_default()), output)
-            .await
+        let desk = self.server.open(home)?;
+        answer(
+            &desk,
+            &self.token,
+            Answer::deny(desk.person().await?).because(self.reason.unwrap_or_default()),
+            output,
+        )
+        .await
     }
 }
 
-async fn answer(home: &Home, token: &str, answer: Answer, output: &mut Output) -> Result<Exit, Failure> {
-    let answered = input::runtime(home)?.approvals().answer(token, answer).await?.map_err(Failure::no)?;
+async fn answer(desk: &Desk, token: &str, answer: Answer, output: &mut Output) -> Result<Exit, Failure> {
+    let answered = desk.answer(token, answer).await?;
     let Request { token, state, rendered, .. } = &answered.request;
     let fields = json!({"token": token, "state": state, "repeated": answered.repeated, "rendered": rendered});
     output.result(&fields, || format!("{}\n  {}", describe_answer(&answered), plain(rendered)));
     Ok(Exit::Done)
 }
 
-async fn always(home: &Home, token: &str, save: bool, output: &mut Output) -> Result<Exit, Failure> {
-    let approvals = input::runtime(home)?.approvals();
-    let request = approvals.get(token)?.map_err(Failure::no)?;
+async fn always(desk: &Desk, token: &str, save: bool, output: &mut Output) -> Result<Exit, Failure> {
+    let request = desk.request(token).await?;
     let policy = request.briefing.always.as_ref().ok_or_else(|| Failure::no(request.why_no_rule()))?;
     policy.lines().for_each(|line| output.text(plain(line)));
     if !save {
@@ -81,14 +87,14 @@ async fn always(home: &Home, token: &str, save: bool, output: &mut Output) -> Re
         );
         return Ok(Exit::No);
     }
-    let (answered, file) = approvals.allow_always(&request.token, &os_user()).await?.map_err(Failure::no)?;
+    let (answered, file) = desk.allow_always(&request.token).await?;
     let fields = json!({"saved": true, "policy": policy, "file": file, "token": request.token, "state": answered.request.state});
     output.result(&fields, || format!("Saved as {}.\n{}", plain(file.display()), describe_answer(&answered)));
     Ok(Exit::Done)
 }
 
-pub async fn list(home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-    let pending = input::runtime(home)?.approvals().pending().await?;
+pub async fn list(server: &ServerOption, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+    let pending = server.open(home)?.pending().await?;
     for request in &pending {
         output
             .result(request, || format!("{}\n  {} left\n", describe(request).join("\n"), time_left(request)));
@@ -148,6 +154,9 @@ pub fn describe_answer(Answered { request, repeated, .. }: &Answered) -> String 
             time_left(request)
         ),
         (State::Granted, _) => format!("{} {token}.", Paint(GOOD, "Approved")),
+        (State::Changed, _) => {
+            format!("{} {token}. The changed call is judged again.", Paint(GOOD, "Changed"))
+        }
         _ => format!("{} {token}.", Paint(BAD, "Denied")),
     }
 }

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use docket_runtime::audit::{AuditLog, Entry, Filter, Head, Verification};
-use docket_runtime::{Home, os_user, parse_duration, render_call};
+use docket_runtime::{Home, os_user, parse_duration};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::failure::{Exit, Failure};
 use crate::input;
@@ -118,24 +118,9 @@ impl Audit {
     }
 }
 
-fn describe(Entry { seq, ts, actor, action, detail, outcome, .. }: &Entry) -> String {
-    let text = |field: &str| detail[field].as_str().unwrap_or_default();
-    let subject = match (&detail["arguments"], &detail["text"], text("rendered")) {
-        (Value::Null, Value::Null, "") => text("tool").to_owned(),
-        (Value::Null, Value::Null, rendered) => rendered.to_owned(),
-        (Value::Null, said, _) => format!("{} {said}", text("hook")),
-        (arguments, ..) => render_call(text("tool"), arguments),
-    };
-    let version = if action == "policies.loaded" {
-        format!("version {}, {} rules", text("policies"), detail["count"])
-    } else {
-        String::new()
-    };
-    let outcome = outcome.as_ref().filter(|outcome| *outcome == "unknown").map_or("", |_| "outcome unknown");
-    let remarks =
-        [&version, text("status"), text("kind"), text("approval"), outcome, &shorten(text("reason"), 160)]
-            .map(str::to_owned);
-    let remarks = remarks.iter().filter(|remark| !remark.is_empty()).cloned().collect::<Vec<_>>().join(", ");
+fn describe(entry: &Entry) -> String {
+    let Entry { seq, ts, actor, action, .. } = entry;
+    let (subject, remarks) = (entry.subject(), shorten(&entry.remarks(), 200));
     let style = match action.rsplit('.').next() {
         Some("allowed" | "granted") => GOOD,
         Some("refused" | "denied" | "break" | "unauthorised") => BAD,

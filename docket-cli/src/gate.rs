@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use docket_runtime::{CallError, Home, Refusal, Runtime, ToolSpec, Unreported};
-use serde_json::{Value, json};
+use docket_runtime::{Caller, Home, Refusal, Sample, ToolSpec};
+use serde_json::json;
+
+use crate::desk::ServerOption;
 
 use crate::failure::{Exit, Failure};
 use crate::input::{self, ApprovalOptions, CallerOptions, unless_interrupted};
@@ -26,6 +28,14 @@ pub struct Gate {
     /// The tool only reads, so it needs no rule to allow it
     #[arg(long)]
     read_only: bool,
+    /// Promise to apply the "changes" in the JSON answer, if an approver makes any
+    #[arg(long, requires = "json")]
+    accept_changes: bool,
+    /// Makes this safe to repeat: the same key gives the same request, then the same answer
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    #[command(flatten)]
+    server: ServerOption,
     #[command(flatten)]
     approval: ApprovalOptions,
     #[command(flatten)]
@@ -34,14 +44,20 @@ pub struct Gate {
 
 impl Gate {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        let runtime = match input::runtime(home) {
-            Ok(runtime) => runtime,
+        let desk = match self.server.open(home) {
+            Ok(desk) => desk,
             Err(error) => return Ok(refuse(&error.into(), output)),
         };
         let caller = self.approval.apply(self.caller.caller());
-        let arguments = input::arguments(self.args, &runtime.config().limits)?;
-        let tool = ToolSpec::named(&self.tool, self.read_only);
-        Ok(match unless_interrupted(runtime.gate(&caller, &tool, arguments)).await? {
+        let caller = self.idempotency_key.into_iter().fold(
+            if self.accept_changes { caller.accepting_changes() } else { caller },
+            Caller::idempotency_key,
+        );
+        let call = Sample::new(
+            ToolSpec::named(&self.tool, self.read_only),
+            input::arguments(self.args, &desk.limits())?,
+        );
+        Ok(match unless_interrupted(desk.gate(&caller, call)).await?? {
             Ok(clearance) => {
                 clearance.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
                 output
@@ -69,38 +85,35 @@ pub struct Outcome {
     /// The tool's result, from a file; - is standard input
     #[arg(long, value_name = "FILE", conflicts_with = "result")]
     result_file: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerOption,
 }
 
 impl Outcome {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        let runtime = input::runtime(home)?;
-        let result =
-            self.result_file.as_ref().map(|path| read_result(path, &runtime)).transpose()?.or(self.result);
-        let reported =
-            unless_interrupted(runtime.report(&self.call, self.error.map_or(Ok(result.into()), Err))).await?;
-        let screened = reported.map_err(|unreported| match unreported {
-            Unreported::Failed(error) => error.into(),
-            other => Failure::no(other),
-        })?;
-        screened.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-        match &screened.output {
-            Err(CallError::Refused(refusal) | CallError::Withheld(refusal)) => {
-                return Ok(refuse(refusal, output));
+        let desk = self.server.open(home)?;
+        let result = self
+            .result_file
+            .as_ref()
+            .map(|path| read_result(path, desk.limits().argument_bytes))
+            .transpose()?
+            .or(self.result);
+        match unless_interrupted(desk.report(&self.call, self.error.map_or(Ok(result.into()), Err))).await?? {
+            Err(refusal) => return Ok(refuse(&refusal, output)),
+            Ok(Err(error)) => output.data(&json!({"call": self.call, "status": "error", "error": error})),
+            Ok(Ok(result)) => {
+                output.data(&json!({"call": self.call, "status": "ok", "result": result}));
+                result
+                    .as_str()
+                    .into_iter()
+                    .for_each(|text| output.text(text.strip_suffix('\n').unwrap_or(text)));
             }
-            Err(CallError::Failed(error)) => {
-                output.data(&json!({"call": screened.call, "status": "error", "error": error}))
-            }
-            Ok(result) => output.data(&json!({"call": screened.call, "status": "ok", "result": result})),
-        }
-        if let Ok(Value::String(result)) = &screened.output {
-            output.text(result.strip_suffix('\n').unwrap_or(result));
         }
         Ok(Exit::Done)
     }
 }
 
-fn read_result(path: &std::path::Path, runtime: &Runtime) -> Result<String, Failure> {
-    let most = runtime.config().limits.argument_bytes;
+fn read_result(path: &std::path::Path, most: usize) -> Result<String, Failure> {
     let result = input::read_text(path, most)?;
     if result.len() > most {
         return Err(Failure::trouble(format_args!(

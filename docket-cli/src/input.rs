@@ -62,15 +62,23 @@ impl ApprovalOptions {
     }
 }
 
+/// Ends at SIGINT or SIGTERM, which from now on no longer end the process by themselves.
+pub fn interrupted() -> io::Result<impl Future<Output = ()> + Send + 'static> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
 /// A signal drops the future, which withdraws its request and ends its command.
 pub async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::select! {
-        done = work => return Ok(done),
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
+        () = interrupted()? => Err(Failure::no("REFUSED [run_cancelled]: interrupted, so the call is withdrawn")),
+        done = work => Ok(done),
     }
-    Err(Failure::no("REFUSED [run_cancelled]: interrupted, so the call is withdrawn"))
 }
 
 /// `-` is standard input.

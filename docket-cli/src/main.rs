@@ -2,20 +2,26 @@
 
 mod approvals;
 mod audit;
+mod desk;
 mod doctor;
 mod exec;
 mod failure;
 mod gate;
 mod input;
+mod mcp;
 mod output;
 mod policies;
 mod queue;
 mod rehearse;
+mod serve;
+mod telegram;
+mod token;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use docket_runtime::Home;
+use tokio::runtime::Builder;
 
 use failure::{Exit, Failure};
 use output::Output;
@@ -53,10 +59,20 @@ enum Command {
     Outcome(gate::Outcome),
     Exec(exec::Exec),
     /// List the requests that wait for a person
-    Approvals,
+    Approvals(desk::ServerOption),
     Approve(approvals::Approve),
     Deny(approvals::Deny),
     Audit(audit::Audit),
+    Serve(serve::Serve),
+    /// Make, list and revoke tokens for the server
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Link people's Telegram accounts
+    #[command(subcommand)]
+    Telegram(telegram::Command),
+    /// Speak the Model Context Protocol
+    #[command(subcommand)]
+    Mcp(mcp::Command),
     /// Check the home, the policies, the store, the log and the sandbox
     Doctor,
 }
@@ -77,7 +93,11 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Outcome(outcome) => block_on(outcome.run(home, output)),
         Command::Exec(exec) => block_on(exec.run(home, output)),
         Command::Doctor => Ok(doctor::run(home, output)),
-        Command::Approvals => block_on(approvals::list(home, output)),
+        Command::Serve(serve) => run_on(Builder::new_multi_thread(), serve.run(home, output)),
+        Command::Token(command) => block_on(command.run(home, output)),
+        Command::Telegram(command) => block_on(command.run(home, output)),
+        Command::Mcp(command) => block_on(command.run(home)),
+        Command::Approvals(server) => block_on(approvals::list(&server, home, output)),
         Command::Approve(approve) => block_on(approve.run(home, output)),
         Command::Deny(deny) => block_on(deny.run(home, output)),
         Command::Audit(audit) => audit.run(home, output),
@@ -85,5 +105,16 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
 }
 
 fn block_on(command: impl Future<Output = Result<Exit, Failure>>) -> Result<Exit, Failure> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+    run_on(Builder::new_current_thread(), command)
+}
+
+fn run_on(
+    mut builder: Builder,
+    command: impl Future<Output = Result<Exit, Failure>>,
+) -> Result<Exit, Failure> {
+    let runtime = builder.enable_all().build()?;
+    let exit = runtime.block_on(command);
+    // A thread that is reading standard input would keep a plain shutdown waiting.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+    exit
 }

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyModifiers};
 use crossterm::terminal::{self, Clear, ClearType};
-use docket_runtime::{Answer, Approvals, Home, Request, os_user};
+use docket_runtime::{Answer, Request};
 
 use crate::approvals::{describe, describe_answer, time_left};
+use crate::desk::Desk;
 use crate::failure::{Exit, Failure};
-use crate::input;
 use crate::output::{FAINT, Output, Paint, STRONG, plain};
 
 /// A request takes keys only once it has been on screen, with no key pressed, for this long. So a
@@ -19,16 +19,15 @@ use crate::output::{FAINT, Output, Paint, STRONG, plain};
 const SETTLE: Duration = Duration::from_millis(800);
 const REFRESH: Duration = Duration::from_millis(200);
 
-pub async fn run(home: &Home, output: &Output) -> Result<Exit, Failure> {
+pub async fn run(desk: Desk, output: &Output) -> Result<Exit, Failure> {
     if output.json || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
         return Err(Failure::trouble(
             "the live queue needs a terminal; list requests with `docket approvals`, then run `docket approve TOKEN`",
         ));
     }
-    let approvals = input::runtime(home)?.approvals();
     let mut queue = Queue {
-        approvals,
-        person: os_user(),
+        person: desk.person().await?,
+        desk,
         screen: Screen::enter()?,
         shown: None,
         skipped: Vec::new(),
@@ -51,7 +50,7 @@ pub async fn run(home: &Home, output: &Output) -> Result<Exit, Failure> {
 }
 
 struct Queue {
-    approvals: Approvals,
+    desk: Desk,
     person: String,
     screen: Screen,
     shown: Option<Shown>,
@@ -71,18 +70,19 @@ struct Shown {
 
 impl Queue {
     async fn refresh(&mut self) -> Result<(), Failure> {
-        let mut pending = self.approvals.pending().await?;
-        let has_answered =
-            |request: &Request| request.approved_by.iter().any(|person| **person == self.person);
-        pending.retain(|request| request.may_be_answered_by(&self.person) && !has_answered(request));
+        let mut pending = self.desk.pending().await?;
+        pending.retain(|request| {
+            request.may_be_answered_by(&self.person) && !request.is_approved_by(&self.person)
+        });
         self.others = pending.len().saturating_sub(1);
         let is_pending = |token: &String| pending.iter().any(|request| request.token == *token);
         self.skipped.retain(is_pending);
         if let Some(Shown { request, .. }) = self.shown.take_if(|shown| !is_pending(&shown.request.token)) {
             let ending = self
-                .approvals
-                .get(&request.token)?
-                .map_or_else(|gone| gone.to_string(), |request| request.ending());
+                .desk
+                .request(&request.token)
+                .await
+                .map_or_else(|gone| gone.message, |request| request.ending());
             self.screen.print(&[format!("{} is no longer waiting: {}.", request.token, plain(ending))])?;
         }
         let place = |request: &Request| self.skipped.iter().position(|token| *token == request.token);
@@ -132,11 +132,12 @@ impl Queue {
         let token = shown.request.token.clone();
         if std::mem::take(&mut shown.offers_rule) {
             if matches!(key, KeyCode::Char('y' | 'Y')) {
-                let saved = self.approvals.allow_always(&token, &self.person).await?;
+                let saved = self.desk.allow_always(&token).await;
                 let told = |(answered, file): (_, std::path::PathBuf)| {
                     format!("Saved as {}. {}", plain(file.display()), describe_answer(&answered))
                 };
-                self.screen.print(&[saved.map_or_else(|rejected| plain(rejected).to_string(), told)])?;
+                self.screen
+                    .print(&[saved.map_or_else(|failure| plain(failure.message).to_string(), told)])?;
                 self.shown = None;
             }
             return Ok(true);
@@ -172,10 +173,12 @@ impl Queue {
     }
 
     async fn answer(&mut self, token: &str, answer: Answer) -> Result<(), Failure> {
-        let answered = self.approvals.answer(token, answer).await?;
+        let answered = self.desk.answer(token, answer).await;
         self.shown = None;
-        Ok(self.screen.print(&[answered
-            .map_or_else(|rejected| plain(rejected).to_string(), |answered| describe_answer(&answered))])?)
+        Ok(self.screen.print(&[answered.map_or_else(
+            |failure| plain(failure.message).to_string(),
+            |answered| describe_answer(&answered),
+        )])?)
     }
 }
 

@@ -23,6 +23,10 @@ pub struct Config {
     pub limits: Limits,
     /// Where commands run.
     pub sandbox: SandboxSettings,
+    /// The people who answer requests, with one name across channels.
+    pub approvers: crate::People,
+    /// Bounds on the HTTP server.
+    pub server: ServerSettings,
     /// Groups of people that a policy's `approvers` can name.
     pub groups: BTreeMap<String, Vec<String>>,
 }
@@ -50,6 +54,21 @@ impl Default for ApprovalTimes {
             parked_timeout: Duration::from_secs(12 * 3600),
             grant_lifetime: Duration::from_secs(3600),
         }
+    }
+}
+
+/// The `[server]` table.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ServerSettings {
+    /// For each token. Five seconds' worth may come at once.
+    pub requests_per_second: std::num::NonZeroU32,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self { requests_per_second: const { std::num::NonZeroU32::new(100).unwrap() } }
     }
 }
 

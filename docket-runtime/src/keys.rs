@@ -71,6 +71,12 @@ pub(crate) fn ordered_name(kind: &str) -> Result<String> {
     Ok(format!("{kind}-{:011x}{}", jiff::Timestamp::now().as_millisecond(), hex::encode(random::<7>()?)))
 }
 
+/// Hex digits that nobody can guess.
+#[cfg(any(feature = "server", feature = "telegram"))]
+pub(crate) fn random_secret() -> Result<String> {
+    Ok(hex::encode(random::<20>()?))
+}
+
 /// A name such as `apr-3f9c…`.
 pub(crate) fn random_name(kind: &str) -> Result<String> {
     Ok(format!("{kind}-{}", hex::encode(random::<10>()?)))

@@ -35,6 +35,7 @@ mod approval;
 pub mod audit;
 #[cfg(feature = "builtin")]
 pub mod builtin;
+pub mod channel;
 mod checkpoint;
 mod clock;
 mod config;
@@ -56,13 +57,16 @@ mod suggest;
 mod survey;
 mod tool;
 
-pub use approval::{Answer, Answered, Approvals, Briefing, Part, Rejected, Request, Requirement, State};
+pub use approval::{
+    Answer, Answered, Approvals, Briefing, Changes, Follower, Part, People, Person, Rejected, Request,
+    Requirement, State,
+};
 pub use checkpoint::{
     ApprovalMode, CallError, Caller, Clearance, ExampleResult, Refusal, RefusalKind, Rehearsal, Rehearsed,
     Sample, Screened, Status, ToolResult, Unreported,
 };
 pub use clock::{Clock, format_duration, parse_duration, until};
-pub use config::{ApprovalTimes, Config, Limits, SandboxSettings};
+pub use config::{ApprovalTimes, Config, Limits, SandboxSettings, ServerSettings};
 pub use error::{Error, Result};
 pub use home::Home;
 pub use platform::os_user;

@@ -18,6 +18,15 @@ use crate::redact::Redactor;
 use crate::render::visible;
 use crate::tool::{Registry, Tool};
 
+/// docket's own secrets, which are masked like those that the app registers.
+const OWN_SECRETS: &[&str] = &[
+    "DOCKET_TOKEN",
+    "DOCKET_SERVE_TOKEN",
+    "DOCKET_TELEGRAM_TOKEN",
+    "DOCKET_WEBHOOK_SECRET",
+    "DOCKET_WEBHOOK_URL",
+];
+
 type OnRequest = Box<dyn Fn(&Request) + Send + Sync>;
 type Approver = Box<dyn Fn(&Request) -> Option<Answer> + Send + Sync>;
 
@@ -187,7 +196,12 @@ impl RuntimeBuilder {
     /// refuses each call until it is mended.
     pub fn build(self) -> Result<Runtime> {
         let tools = Arc::new(Registry::new(self.tools)?);
-        let redactor = Redactor::with_secrets(&self.secrets).map_err(Error::Setup)?;
+        let own = OWN_SECRETS
+            .iter()
+            .filter_map(|name| std::env::var(name).ok())
+            .filter(|secret| secret.trim().len() >= 12);
+        let redactor =
+            Redactor::with_secrets(&own.chain(self.secrets).collect::<Vec<_>>()).map_err(Error::Setup)?;
         let policies_key = format!("policies {}", PolicySet::parse(&self.policies)?.version());
         let home = if self.home.is_some() || self.in_memory { self.home } else { Some(Home::from_env()?) };
         let config =

@@ -12,6 +12,7 @@ use crate::tool::ToolSpec;
 const USUAL_PATHS: &[&str] =
     &["path", "paths", "file_path", "file", "filename", "source", "destination", "directory"];
 const MOST_PATHS: usize = 10_000;
+const MOST_CARRIED: usize = 50_000;
 
 struct Disk;
 
@@ -99,6 +100,48 @@ impl Survey {
             || spec.shell_line.is_some()
             || !spec.paths.is_empty()
             || USUAL_PATHS.iter().any(|name| arguments.get(name).is_some())
+    }
+
+    /// Names the hidden files inside each folder that is copied or moved. In the sandbox, only their
+    /// blank stand-ins would go along.
+    pub(crate) fn add_carried_files(&mut self, is_hidden: impl Fn(&shell::File, &Surroundings) -> bool) {
+        let mut commands = std::mem::take(&mut self.effects.commands);
+        let (surroundings, mut budget) = (self.surroundings(), MOST_CARRIED);
+        for command in &mut commands {
+            let is_carried = |file: &&shell::File| {
+                file.reach == Reach::Tree
+                    && file.access == Access::Read
+                    && shell::within(&file.path, &self.workspace).is_some()
+            };
+            let mut folders: Vec<_> = command
+                .files
+                .iter()
+                .filter(is_carried)
+                .map(|file| std::path::PathBuf::from(&file.path))
+                .collect();
+            while let Some(folder) = folders.pop() {
+                for entry in std::fs::read_dir(folder).into_iter().flatten().flatten().take(budget) {
+                    budget -= 1;
+                    let file = shell::File {
+                        path: entry.path().to_string_lossy().into(),
+                        access: Access::Read,
+                        reach: Reach::Entry,
+                        link: None,
+                    };
+                    if is_hidden(&file, &surroundings) {
+                        command.files.push(file);
+                    } else if entry.file_type().is_ok_and(|kind| kind.is_dir())
+                        && entry.file_name() != "node_modules"
+                    {
+                        folders.push(entry.path());
+                    }
+                }
+                command.unknown =
+                    command.unknown.take().or((budget == 0)
+                        .then(|| "it moves or copies too many files to check for secrets".into()));
+            }
+        }
+        self.effects.commands = commands;
     }
 
     /// The error tells the model how to repair the call.

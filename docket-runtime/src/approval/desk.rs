@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Presence, Request, State, Ticket};
+use super::{Changes, Presence, Request, State, Ticket};
 use crate::audit::{Journal, Transaction};
 use crate::clock::Clock;
 use crate::error::Result;
@@ -10,6 +10,7 @@ use crate::redact::{Redacted, Redactor};
 use crate::store::{Durability, Store};
 
 const LONGEST_REASON: usize = 2000;
+const LONGEST_CHANGE: usize = 64 << 10;
 
 /// The requests of every process that shares the store.
 #[derive(Clone)]
@@ -26,17 +27,39 @@ pub struct Answer {
     grant: bool,
     by: String,
     reason: Option<String>,
+    changes: Changes,
 }
 
 impl Answer {
     /// Yes, from this person.
     pub fn grant(by: impl Into<String>) -> Self {
-        Self { grant: true, by: by.into(), reason: None }
+        Self { grant: true, by: by.into(), reason: None, changes: Changes::new() }
     }
 
     /// No, from this person.
     pub fn deny(by: impl Into<String>) -> Self {
-        Self { grant: false, by: by.into(), reason: None }
+        Self { grant: false, ..Self::grant(by) }
+    }
+
+    /// Makes a grant one for the call with these arguments changed. That call is judged again from the start.
+    #[must_use]
+    pub fn changing(self, changes: Changes) -> Self {
+        Self { changes, ..self }
+    }
+
+    /// Reads `amount=50` as a change. A value that is not JSON is text.
+    pub fn parse_change(text: &str) -> Result<(String, serde_json::Value), String> {
+        let (name, value) = text
+            .split_once('=')
+            .filter(|(name, _)| !name.trim().is_empty())
+            .ok_or("write a change as NAME=VALUE, such as amount=50")?;
+        Ok((name.trim().to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.trim().into())))
+    }
+
+    /// The answer as the body of `POST /approvals/TOKEN`.
+    #[cfg(feature = "client")]
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        serde_json::json!({"action": if self.grant { "grant" } else { "deny" }, "reason": self.reason, "changes": self.changes})
     }
 
     /// Adds a reason. A denial's reason reaches the model.
@@ -48,7 +71,7 @@ impl Answer {
 }
 
 /// An answer that stands.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Answered {
     /// The request afterwards. It is still pending if more people must approve.
@@ -68,8 +91,11 @@ pub enum Rejected {
     #[error("several requests start with that ({}); give more of the token", .0.join(", "))]
     Ambiguous(Vec<String>),
     /// It has already ended another way.
-    #[error("{} was already {}{}", .0.token, .0.ending(), if .0.state == State::Granted { "" } else { "; nothing will run" })]
+    #[error("{} was already {}{}", .0.token, .0.ending(), if matches!(.0.state, State::Granted | State::Changed) { "" } else { "; nothing will run" })]
     Ended(Box<Request>),
+    /// The change cannot be made; the request stays open.
+    #[error("{0}")]
+    BadChange(String),
     /// No rule can be made from it.
     #[error("{}", .0.why_no_rule())]
     NoRule(Box<Request>),
@@ -90,18 +116,7 @@ impl Approvals {
         let open = self.journal.read(Ticket::all_open)?;
         let (due, open): (Vec<_>, Vec<_>) =
             open.into_iter().partition(|ticket| ticket.due_ending(now, &self.presence).is_some());
-        if !due.is_empty() {
-            let presence = self.presence.clone();
-            let settle_all = move |transaction: &mut Transaction| {
-                for stale in due {
-                    if let Some(mut ticket) = Ticket::load(transaction.store, &stale.request.token)? {
-                        ticket.settle(transaction, &presence)?;
-                    }
-                }
-                Ok(())
-            };
-            self.journal.write(Durability::Unsynced, settle_all).await?;
-        }
+        self.settle(due.into_iter().map(|ticket| ticket.request.token).collect()).await?;
         let mut pending: Vec<_> = open
             .into_iter()
             .map(|ticket| ticket.request)
@@ -109,6 +124,54 @@ impl Approvals {
             .collect();
         pending.sort_by(|a, b| (a.requested_at, &a.call).cmp(&(b.requested_at, &b.call)));
         Ok(pending)
+    }
+
+    /// How many requests are pending.
+    pub fn count_pending(&self) -> Result<u64> {
+        self.journal.read(Store::count_pending)
+    }
+
+    /// Ends the requests that are overdue or whose caller has gone, at a cost that does not grow with the rest.
+    pub(super) async fn sweep(&self) -> Result<()> {
+        let due = self.journal.read(|store| {
+            let mut due = store.tokens_due_by(self.clock.now().as_millisecond())?;
+            let mut last = String::new();
+            while let Some(waiter) = store.waiter_after(&last)? {
+                due.extend(if self.presence.is_there(&waiter) {
+                    Vec::new()
+                } else {
+                    store.tokens_of_waiter(&waiter)?
+                });
+                last = waiter;
+            }
+            Ok(due)
+        })?;
+        self.settle(due).await
+    }
+
+    async fn settle(&self, tokens: Vec<String>) -> Result<()> {
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        let presence = self.presence.clone();
+        let settle_all = move |transaction: &mut Transaction| {
+            for token in tokens {
+                Ticket::load(transaction.store, &token)?
+                    .map_or(Ok(()), |mut ticket| ticket.settle(transaction, &presence))?;
+            }
+            Ok(())
+        };
+        self.journal.write(Durability::Unsynced, settle_all).await
+    }
+
+    /// Logs an attempt to answer by someone whom a channel does not know.
+    pub async fn note_stranger(&self, token: &str, who: &str) -> Result<()> {
+        let (token, who) = (token.to_owned(), self.redactor.text(who).excerpt(200));
+        let work = move |transaction: &mut Transaction| {
+            find(transaction.store, &token)?
+                .map_or(Ok(()), |ticket| ticket.record(transaction, &who, "approval.unauthorised", None))
+        };
+        self.journal.write(Durability::Unsynced, work).await
     }
 
     /// The request with this token, or with this unique prefix of one, in whatever state.
@@ -121,10 +184,18 @@ impl Approvals {
         let (token, presence) = (token.to_owned(), self.presence.clone());
         let person = self.redactor.text(&answer.by).excerpt(200);
         let reason = answer.reason.map(|reason| self.redactor.text(&reason).excerpt(LONGEST_REASON));
+        let changes = serde_json::Value::from(answer.changes.clone());
+        if crate::json::is_deeper_than(&changes, 16)
+            || changes.to_string().len() > LONGEST_CHANGE
+            || *self.redactor.value(&changes) != changes
+        {
+            let fault = "a change is stored and logged, so it cannot hold a secret or be over 64 KiB; deny the request with a reason instead";
+            return Ok(Err(Rejected::BadChange(fault.into())));
+        }
         let work = move |transaction: &mut Transaction| match find(transaction.store, &token)? {
             Ok(mut ticket) => {
                 ticket.settle(transaction, &presence)?;
-                take_answer(transaction, ticket, answer.grant, person, reason)
+                take_answer(transaction, ticket, (answer.grant, answer.changes), person, reason)
             }
             Err(rejected) => Ok(Err(rejected)),
         };
@@ -169,7 +240,7 @@ impl Approvals {
 fn take_answer(
     transaction: &mut Transaction,
     mut ticket: Ticket,
-    grant: bool,
+    (grant, mut changes): (bool, Changes),
     person: Redacted,
     reason: Option<Redacted>,
 ) -> Result<Result<Answered, Rejected>> {
@@ -177,8 +248,25 @@ fn take_answer(
         ticket.record(transaction, &person, "approval.unauthorised", None)?;
         return Ok(Err(Rejected::NotAnApprover { person, request: Box::new(ticket.request) }));
     }
+    let Request { state, hook, arguments, .. } = &ticket.request;
+    if *state == State::Pending && grant {
+        changes.retain(|name, value| arguments.get(name) != Some(value));
+        if let Some(name) = changes
+            .keys()
+            .find(|name| *hook != crate::policy::Hook::PreToolCall || arguments.get(name).is_none())
+        {
+            return Ok(Err(Rejected::BadChange(format!("the call has no argument {name:?} to change"))));
+        }
+    }
     let repeated = match (ticket.request.state, grant) {
-        (State::Pending, true) if ticket.request.approved_by.contains(&person) => true,
+        (State::Changed, true) if changes == ticket.request.changes => true,
+        (State::Granted, true) if !changes.is_empty() => {
+            return Ok(Err(Rejected::Ended(Box::new(ticket.request))));
+        }
+        (State::Pending, true) if !changes.is_empty() => {
+            ticket.change(transaction, &person, changes, reason).map(|()| false)?
+        }
+        (State::Pending, true) if ticket.request.is_approved_by(&person) => true,
         (State::Pending, true) => ticket.approve(transaction, &person, reason).map(|()| false)?,
         (State::Pending, false) => ticket.deny(transaction, &person, reason).map(|()| false)?,
         (State::Granted, true) | (State::Denied, false) => true,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::people::is_same_person;
 use crate::clock::serialize_time;
 use crate::policy::Hook;
 use crate::redact::Redacted;
@@ -57,7 +58,13 @@ pub struct Request {
     pub answered_by: Option<Redacted>,
     /// The reason that they gave, or why docket ended it.
     pub answer_reason: Option<Redacted>,
+    /// The arguments that they changed.
+    #[serde(default, skip_serializing_if = "Changes::is_empty")]
+    pub changes: Changes,
 }
+
+/// New values for some of a call's arguments, by name.
+pub type Changes = serde_json::Map<String, Value>;
 
 /// What an approver is shown besides the call itself.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -93,6 +100,8 @@ pub enum State {
     Granted,
     /// A person said no.
     Denied,
+    /// A person said yes to the call with other arguments. As it was, it does not run.
+    Changed,
     /// Nobody answered in time, or the grant was not used in time.
     Expired,
     /// Its caller has gone, or it is no longer needed.
@@ -105,6 +114,7 @@ impl fmt::Display for State {
             Self::Pending => "pending",
             Self::Granted => "granted",
             Self::Denied => "denied",
+            Self::Changed => "changed",
             Self::Expired => "expired",
             Self::Cancelled => "cancelled",
         })
@@ -127,7 +137,7 @@ impl Requirement {
     }
 
     fn counts(&self, person: &str) -> bool {
-        self.approvers.is_empty() || self.approvers.iter().any(|approver| approver == person)
+        self.approvers.is_empty() || self.approvers.iter().any(|approver| is_same_person(approver, person))
     }
 }
 
@@ -144,6 +154,11 @@ impl Request {
     /// Whether this person's answer counts.
     pub fn may_be_answered_by(&self, person: &str) -> bool {
         self.requirements.is_empty() || self.requirements.iter().any(|requirement| requirement.counts(person))
+    }
+
+    /// Whether this person has approved it already.
+    pub fn is_approved_by(&self, person: &str) -> bool {
+        self.approved_by.iter().any(|other| is_same_person(other, person))
     }
 
     pub(super) fn has_its_approvals(&self) -> bool {
@@ -168,6 +183,11 @@ impl Request {
     pub fn ending(&self) -> String {
         let by = self.answered_by.as_ref().map(|person| format!(" by {person}")).unwrap_or_default();
         let reason = self.answer_reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        format!("{}{by}{reason}", self.state)
+        let changes = if self.changes.is_empty() {
+            String::new()
+        } else {
+            crate::render_call(" to", &self.changes.clone().into())
+        };
+        format!("{}{by}{changes}{reason}", self.state)
     }
 }

@@ -74,7 +74,7 @@ impl Ticket {
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        !self.collected && matches!(self.request.state, State::Pending | State::Granted)
+        !self.collected && matches!(self.request.state, State::Pending | State::Granted | State::Changed)
     }
 
     /// How the clock, or its caller's going, ends it.
@@ -122,7 +122,7 @@ impl Ticket {
         self.close(transaction, DOCKET, state, Some(Redactor::default().text(why)))
     }
 
-    pub(super) fn approve(
+    pub(crate) fn approve(
         &mut self,
         transaction: &mut Transaction,
         person: &Redacted,
@@ -145,6 +145,18 @@ impl Ticket {
     ) -> Result<()> {
         self.request.answered_by = Some(person.clone());
         self.close(transaction, person, State::Denied, reason)
+    }
+
+    pub(super) fn change(
+        &mut self,
+        transaction: &mut Transaction,
+        person: &Redacted,
+        changes: super::Changes,
+        reason: Option<Redacted>,
+    ) -> Result<()> {
+        (self.request.answered_by, self.request.changes) = (Some(person.clone()), changes);
+        self.request.expires_at = after(transaction.now, self.grant_lifetime);
+        self.close(transaction, person, State::Changed, reason)
     }
 
     /// Hands the answer to the caller. The decision that follows it is its entry.
@@ -175,12 +187,13 @@ impl Ticket {
         action: &str,
         reason: Option<&Redacted>,
     ) -> Result<()> {
-        let Request { token, call, tool, agent, .. } = &self.request;
-        transaction.append(
-            actor,
-            action,
-            json!({"approval": token, "call": call, "tool": tool, "agent": agent, "reason": reason}),
-        )?;
+        let Request { token, call, tool, agent, changes, .. } = &self.request;
+        let mut detail =
+            json!({"approval": token, "call": call, "tool": tool, "agent": agent, "reason": reason});
+        if !changes.is_empty() {
+            detail["changes"] = changes.clone().into();
+        }
+        transaction.append(actor, action, detail)?;
         self.save(transaction)
     }
 
@@ -189,6 +202,8 @@ impl Ticket {
             token: &self.request.token,
             resume_key: (self.request.parked && !self.collected).then_some(&self.digest),
             due: self.is_open().then(|| self.request.expires_at.as_millisecond()),
+            waiter: self.waiter.as_deref().filter(|_| self.is_open()),
+            pending: self.request.state == State::Pending,
             changed: transaction.last_seq(),
             body: &serde_json::to_string(self)?,
         })

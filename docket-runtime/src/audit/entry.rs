@@ -35,6 +35,38 @@ pub struct Entry<Detail = Value, Text = String> {
     pub outcome: Option<String>,
 }
 
+impl Entry {
+    fn text(&self, field: &str) -> &str {
+        self.detail[field].as_str().unwrap_or_default()
+    }
+
+    /// The call or the text that it is about, on one line.
+    pub fn subject(&self) -> String {
+        match (&self.detail["arguments"], &self.detail["text"], self.text("rendered")) {
+            (Value::Null, Value::Null, "") => [self.text("tool"), self.text("name")].concat(),
+            (Value::Null, Value::Null, rendered) => rendered.to_owned(),
+            (Value::Null, said, _) => format!("{} {said}", self.text("hook")),
+            (arguments, ..) => crate::render_call(self.text("tool"), arguments),
+        }
+    }
+
+    /// How it went and why, in a few words.
+    pub fn remarks(&self) -> String {
+        let version = (self.action == "policies.loaded")
+            .then(|| format!("version {}, {} rules", self.text("policies"), self.detail["count"]));
+        let unknown = if self.outcome.as_deref() == Some("unknown") { "outcome unknown" } else { "" };
+        let all = [
+            version.as_deref().unwrap_or_default(),
+            self.text("status"),
+            self.text("kind"),
+            self.text("approval"),
+            unknown,
+            self.text("reason"),
+        ];
+        all.into_iter().filter(|remark| !remark.is_empty()).collect::<Vec<_>>().join(", ")
+    }
+}
+
 /// Which entries to read. Each field that is set must match.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -47,6 +79,10 @@ pub struct Filter {
     pub actor: Option<String>,
     /// A whole action such as `approval.granted`, or either half of one.
     pub action: Option<String>,
+    /// Before the entry with this number.
+    pub before: Option<u64>,
+    /// With this text anywhere in it, in any case.
+    pub text: Option<String>,
     /// Fields of the detail, such as `tool` or `call`, with the text that each must equal.
     pub detail: Vec<(String, String)>,
 }
@@ -56,7 +92,14 @@ impl Filter {
         let is_action = |wanted: &String| {
             entry.action.split('.').chain([&*entry.action]).any(|part| part.eq_ignore_ascii_case(wanted))
         };
+        let has_text = |text: &String| {
+            format!("{} {} {}", entry.actor, entry.action, entry.detail)
+                .to_lowercase()
+                .contains(&text.to_lowercase())
+        };
         self.since.is_none_or(|since| entry.ts >= since)
+            && self.before.is_none_or(|before| entry.seq < before)
+            && self.text.as_ref().is_none_or(has_text)
             && self.until.is_none_or(|until| entry.ts <= until)
             && self.actor.as_ref().is_none_or(|actor| entry.actor == *actor)
             && self.action.as_ref().is_none_or(is_action)

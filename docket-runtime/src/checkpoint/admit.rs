@@ -21,7 +21,8 @@ pub(super) struct Admitted<'a> {
     pub(super) caller: &'a Caller,
     pub(super) spec: &'a ToolSpec,
     pub(super) arguments: Value,
-    runner: Runner,
+    pub(super) runner: Runner,
+    pub(super) course: super::course::Course,
 }
 
 /// What the steps after the tool's run need from its decision.
@@ -50,7 +51,8 @@ impl Runtime {
         let (fault, arguments) = match (tool, arguments.read(&self.core.config.limits)) {
             (Ok(tool), Ok(arguments)) => match tool.as_ref().check(&arguments) {
                 Ok(()) => {
-                    return Ok((tool, Admitted { label, caller, spec: tool.as_ref(), arguments, runner }));
+                    let (spec, course) = (tool.as_ref(), Default::default());
+                    return Ok((tool, Admitted { label, caller, spec, arguments, runner, course }));
                 }
                 Err(fault) => (fault, Some(arguments)),
             },
@@ -80,7 +82,7 @@ impl Runtime {
     }
 
     pub(super) fn decide(&self, admitted: &Admitted) -> Result<(Case, Decided), Box<Unfit>> {
-        let Admitted { label, caller, spec, arguments, runner } = admitted;
+        let Admitted { label, caller, spec, arguments, runner, course } = admitted;
         let core = &self.core;
         let policies = self.policies_for(label, Hook::PreToolCall)?;
         let mut record = Record::new(label.clone(), Hook::PreToolCall, Some(policies.clone()));
@@ -119,6 +121,7 @@ impl Runtime {
             timeout: caller.timeout,
             briefing,
             kept,
+            course: course.clone(),
         };
         Ok((case, Decided { policies, redactor: assessed.redactor.into_owned(), found }))
     }
@@ -156,6 +159,7 @@ impl Runtime {
             &caller.agent,
             &caller.role,
             crate::json::Sorted(content),
+            &caller.idempotency_key,
             bound_to,
         ))
         .unwrap_or_default();

@@ -71,7 +71,13 @@ impl Judge {
         spec: &ToolSpec,
         arguments: &Value,
     ) -> Result<Option<Survey>, String> {
-        let look = || self.place(caller).look(spec, arguments, policies.programs());
+        let look = || {
+            let mut survey = self.place(caller).look(spec, arguments, policies.programs())?;
+            survey.add_carried_files(|file, surroundings| {
+                crate::sandbox::shields(policies, &caller.role, &spec.name, file, surroundings)
+            });
+            Ok(survey)
+        };
         Survey::is_needed(spec, arguments).then(|| fail_closed(look)).transpose()
     }
 

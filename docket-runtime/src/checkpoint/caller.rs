@@ -12,6 +12,9 @@ pub enum ApprovalMode {
     /// Returns at once with `approval_parked`. Presenting the same call again, also after a
     /// restart, picks up the answer.
     Park,
+    /// Waits so long, and parks the call if there is no answer by then. For callers that are
+    /// given up on after a while, such as MCP servers.
+    WaitThenPark(Duration),
     /// Returns at once with `approval_unavailable`, since nobody is there.
     Refuse,
 }
@@ -25,6 +28,8 @@ pub struct Caller {
     pub(crate) folder: Option<PathBuf>,
     pub(crate) mode: ApprovalMode,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) accepts_changes: bool,
+    pub(crate) idempotency_key: Option<String>,
 }
 
 fn resolved(folder: &Path) -> PathBuf {
@@ -42,6 +47,8 @@ impl Caller {
             folder: None,
             mode: ApprovalMode::Wait,
             timeout: None,
+            accepts_changes: false,
+            idempotency_key: None,
         }
     }
 
@@ -70,6 +77,22 @@ impl Caller {
     #[must_use]
     pub fn approval(mut self, mode: ApprovalMode) -> Self {
         self.mode = mode;
+        self
+    }
+
+    /// For [`Runtime::gate`](crate::Runtime::gate): promises to apply a clearance's `changes` to the
+    /// arguments. Without it, an approver's change is a denial that states the change.
+    #[must_use]
+    pub fn accepting_changes(mut self) -> Self {
+        self.accepts_changes = true;
+        self
+    }
+
+    /// For [`Runtime::gate`](crate::Runtime::gate): makes it safe to repeat. The same key gives the
+    /// same request, and then the same answer, until the call's outcome is reported.
+    #[must_use]
+    pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
+        self.idempotency_key = Some(key.into());
         self
     }
 

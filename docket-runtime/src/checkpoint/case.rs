@@ -140,6 +140,7 @@ pub(super) struct Case {
     pub(super) briefing: crate::approval::Briefing,
     /// What a gated call's result is later judged with.
     pub(super) kept: super::outcome::Kept,
+    pub(super) course: super::course::Course,
 }
 
 /// A refusal that is known before any transaction, and has yet to be recorded.

@@ -32,6 +32,7 @@ pub(crate) struct Permit {
 pub(crate) struct Receipt {
     pub(super) label: Arc<Label>,
     pub(super) warnings: Vec<String>,
+    pub(super) changes: crate::Changes,
     pub(super) started: Instant,
     pub(super) on_drop: Option<Abandon>,
 }
@@ -41,6 +42,7 @@ impl Permit {
         Receipt {
             label: self.label,
             warnings: self.clearance.warnings,
+            changes: self.clearance.changes,
             started: Instant::now(),
             on_drop: self.on_drop,
         }
@@ -110,6 +112,27 @@ pub(super) struct Commit {
 
 impl Commit {
     pub(super) fn run(&self, transaction: &mut Transaction) -> Result<Committed> {
+        match self.case.course.earlier_answer(transaction)? {
+            Some(Ok(clearance)) => {
+                return Ok(Committed::Cleared(Permit {
+                    clearance,
+                    label: self.case.record.label.clone(),
+                    on_drop: None,
+                }));
+            }
+            Some(Err(refusal)) => return Ok(Committed::Refused(refusal, None)),
+            None => {}
+        }
+        let committed = self.decide(transaction)?;
+        match &committed {
+            Committed::Cleared(permit) => self.case.course.keep_answer(transaction, Ok(&permit.clearance))?,
+            Committed::Refused(refusal, _) => self.case.course.keep_answer(transaction, Err(refusal))?,
+            Committed::Waiting { .. } => {}
+        }
+        Ok(committed)
+    }
+
+    fn decide(&self, transaction: &mut Transaction) -> Result<Committed> {
         self.shared.note_policies(transaction, &self.case.record)?;
         let verdict = self.verdict(transaction)?;
         let held = verdict.action == Action::RequireApproval;
@@ -119,6 +142,7 @@ impl Commit {
                 && self.requirements(&verdict).iter().all(|needed| request.requirements.contains(needed));
             let answer = match request.state {
                 State::Denied => Some(RefusalKind::ApprovalDenied),
+                State::Changed if ticket.is_open() => Some(RefusalKind::ApprovalDenied),
                 State::Expired if held || self.waited.is_some() => Some(RefusalKind::ApprovalTimeout),
                 State::Cancelled if !request.parked => Some(RefusalKind::RunCancelled),
                 _ => None,
@@ -145,7 +169,14 @@ impl Commit {
                 self.refuse(transaction, &verdict, RefusalKind::ApprovalUnavailable, None)
             }
             Action::RequireApproval => {
-                let ticket = self.ask(transaction, &verdict)?;
+                let mut ticket = self.ask(transaction, &verdict)?;
+                if let Some(person) = self.case.course.approver_of(&ticket.request) {
+                    ticket.approve(transaction, person, None)?;
+                }
+                if ticket.request.state == State::Granted {
+                    ticket.collect(transaction)?;
+                    return self.permit(transaction, verdict, Some(ticket.request.token));
+                }
                 self.hold(transaction, &verdict, ticket, true)
             }
             Action::Allow | Action::Warn | Action::Redact => self.permit(transaction, verdict, None),
@@ -183,7 +214,7 @@ impl Commit {
             None => Ticket::parked_for(transaction.store, &self.case.record.digest)?,
         };
         let Some(mut ticket) = found else { return Ok(None) };
-        let was_granted = ticket.request.state == State::Granted;
+        let was_granted = matches!(ticket.request.state, State::Granted | State::Changed);
         ticket.settle(transaction, &self.shared.presence)?;
         if !ticket.is_for(&self.case.record.digest) && self.case.judgement.may_hold() {
             ticket.end(
@@ -193,7 +224,9 @@ impl Commit {
             )?;
         }
         let request = &ticket.request;
-        if self.is_out_of_time() && request.state == State::Pending && !request.parked {
+        let ends_with_the_wait =
+            !request.parked || (self.case.mode == ApprovalMode::Wait && self.case.course.is_repeatable());
+        if self.is_out_of_time() && request.state == State::Pending && ends_with_the_wait {
             ticket.expire(transaction)?;
         } else if request.parked
             && !ticket.is_open()
@@ -227,7 +260,7 @@ impl Commit {
 
     fn timeout(&self, verdict: &Verdict) -> Duration {
         let times = self.shared.times;
-        let usual = if self.case.mode == ApprovalMode::Park { times.parked_timeout } else { times.timeout };
+        let usual = if self.case.mode == ApprovalMode::Wait { times.timeout } else { times.parked_timeout };
         let of_rules =
             verdict.matches_with(Action::RequireApproval).filter_map(|found| found.rule.approval.timeout);
         of_rules.chain(self.case.timeout).min().unwrap_or(usual)
@@ -236,7 +269,8 @@ impl Commit {
     fn ask(&self, transaction: &mut Transaction, verdict: &Verdict) -> Result<Ticket> {
         let Case { record, shown, mode, .. } = &*self.case;
         let Label { call, tool, agent, role, workspace } = Label::clone(&record.label);
-        let parked = *mode == ApprovalMode::Park;
+        // With a key, a caller that loses its connection comes back for the same request.
+        let parked = *mode != ApprovalMode::Wait || self.case.course.is_repeatable();
         let request = Request {
             token: random_name("apr")?,
             state: State::Pending,
@@ -258,6 +292,7 @@ impl Commit {
             approved_by: Vec::new(),
             answered_by: None,
             answer_reason: None,
+            changes: Default::default(),
         };
         let waiter = (!parked).then(|| self.shared.presence.announce()).transpose()?;
         let policies = record.policies.as_ref().map(|policies| policies.version());
@@ -278,18 +313,23 @@ impl Commit {
         is_new: bool,
     ) -> Result<Committed> {
         let request = Box::new(ticket.request);
-        if self.case.mode != ApprovalMode::Wait || (self.is_out_of_time() && !is_new) {
+        let patience = match self.case.mode {
+            ApprovalMode::Wait => Some(self.timeout(verdict)),
+            ApprovalMode::WaitThenPark(patience) => Some(patience),
+            ApprovalMode::Park | ApprovalMode::Refuse => None,
+        };
+        let Some(patience) = patience.filter(|_| is_new || !self.is_out_of_time()) else {
             let refusal = self.refusal(transaction, verdict, RefusalKind::ApprovalParked, Some(&request))?;
             return Ok(Committed::Refused(refusal, is_new.then_some(request)));
-        }
-        let on_drop = (!request.parked).then(|| {
+        };
+        let on_drop = (!request.parked || self.case.mode != ApprovalMode::Wait).then(|| {
             let commit = Self { shared: self.shared.clone(), case: self.case.clone(), waited: None };
             let (token, verdict) = (request.token.clone(), verdict.clone());
             self.shared
                 .journal
                 .on_abandon(transaction, move |transaction| commit.withdraw(transaction, &verdict, &token))
         });
-        let wait_until = request.expires_at.min(after(transaction.now, self.timeout(verdict)));
+        let wait_until = request.expires_at.min(after(transaction.now, patience));
         Ok(Committed::Waiting { request, seen: transaction.last_seq(), wait_until, on_drop })
     }
 
@@ -331,6 +371,10 @@ impl Commit {
                     format_duration(until(request.requested_at, request.expires_at))
                 )
             }
+            (_, Some(request)) if request.state == State::Changed => format!(
+                "the call does not run as it is: it was {}. Call again with that change",
+                request.ending()
+            ),
             (_, Some(request)) => format!("the request was {}", request.ending()),
             (RefusalKind::ApprovalUnavailable, None) => {
                 format!("this needs a person's approval, and nobody is there to ask. {why}")
@@ -340,6 +384,7 @@ impl Commit {
         let refusal = Refusal {
             rules: verdict.rules(),
             token: request.map(|request| request.token.clone()),
+            changed: request.filter(|request| request.state == State::Changed).cloned().map(Box::new),
             ..Refusal::new(kind, self.shared.redactor.text(&reason))
         };
         self.case.record.refused(transaction, verdict.action, refusal)
@@ -366,7 +411,7 @@ impl Commit {
         if *runner == Runner::Caller {
             GatedCall::new(&label, self.case.kept.clone()).save(transaction)?;
         }
-        let on_drop = (*runner != Runner::Nobody).then(|| {
+        let on_drop = (*runner != Runner::Nobody && !self.case.course.is_repeatable()).then(|| {
             let label = label.clone();
             self.shared
                 .journal
@@ -374,6 +419,7 @@ impl Commit {
         });
         let warnings = verdict.matches_with(Action::Warn).map(crate::policy::Match::reason).collect();
         let clearance = Clearance {
+            changes: self.case.course.changes.clone(),
             call: label.call.clone(),
             action: verdict.action,
             rules,

@@ -16,6 +16,7 @@ mod case;
 mod clear;
 mod commit;
 mod context;
+mod course;
 mod guard;
 mod outcome;
 mod reach;
@@ -49,8 +50,8 @@ impl Runtime {
         let ToolCall { id, name, arguments } = call;
         let steps = async {
             let tool = self.tools.find(&name);
-            let (tool, admitted) = self.admit(caller, &name, tool, arguments, Runner::Docket).await?;
-            let (permit, decided) = self.clear(|| self.decide(&admitted)).await?;
+            let (tool, mut admitted) = self.admit(caller, &name, tool, arguments, Runner::Docket).await?;
+            let (permit, decided) = self.decide_and_commit(&mut admitted).await?;
             let context = decided.context(self, &admitted, &permit);
             let (receipt, ending) =
                 tool.run(permit, &admitted.arguments, context, self.core.config.limits.tool_timeout).await;
@@ -68,9 +69,9 @@ impl Runtime {
         tool: &ToolSpec,
         arguments: impl Into<Arguments>,
     ) -> Result<Clearance, Refusal> {
-        let (_, admitted) =
+        let (_, mut admitted) =
             self.admit(caller, tool.name(), Ok(tool), arguments.into(), Runner::Caller).await?;
-        let (permit, _) = self.clear(|| self.decide(&admitted)).await?;
+        let (permit, _) = self.decide_and_commit(&mut admitted).await?;
         Ok(permit.hand_over())
     }
 

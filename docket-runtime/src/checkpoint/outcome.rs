@@ -103,7 +103,11 @@ impl GatedCall {
         Self { label: label.clone(), kept, status: None }
     }
 
-    fn load(store: &Store, call: &str) -> Result<Option<Self>> {
+    pub(super) fn has_ended(&self) -> bool {
+        self.status.is_some()
+    }
+
+    pub(super) fn load(store: &Store, call: &str) -> Result<Option<Self>> {
         Ok(store.gated_call(call)?.map(|body| serde_json::from_str(&body)).transpose()?)
     }
 
@@ -208,6 +212,10 @@ impl Runtime {
         } else {
             caller.mode
         };
+        let (mode, timeout) = match mode {
+            ApprovalMode::WaitThenPark(patience) if tool.is_some() => (ApprovalMode::Wait, Some(patience)),
+            mode => (mode, caller.timeout),
+        };
         let durability = if may_hold { Durability::Synced } else { Durability::Unsynced };
         let case = Case {
             record,
@@ -216,15 +224,16 @@ impl Runtime {
             durability,
             runner: Runner::Nobody,
             mode,
-            timeout: caller.timeout,
+            timeout,
             briefing: Default::default(),
             kept: Kept::default(),
+            course: Default::default(),
         };
         Ok(Judged { case, passed_on: (plain, redacted) })
     }
 
     pub(super) async fn record(&self, receipt: Receipt, screened: ScreenedResult) -> ToolResult {
-        let Receipt { label, mut warnings, started, on_drop } = receipt;
+        let Receipt { label, mut warnings, changes, started, on_drop } = receipt;
         let outcome = screened.outcome(Some(started.elapsed().as_millis() as u64));
         let of_call = label.clone();
         let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
@@ -238,7 +247,12 @@ impl Runtime {
                 .err()
                 .map(|error| format!("the tool ran, but its outcome is not in the log: {error}")),
         );
-        self.release(&label, screened, warnings).await
+        ToolResult { changes, ..self.release(&label, screened, warnings).await }
+    }
+
+    /// The agent whose gated call this is.
+    pub fn agent_of(&self, call: &str) -> Result<Redacted, Unreported> {
+        Ok(self.gated_call(call)?.label.agent.clone())
     }
 
     pub(super) fn gated_call(&self, call: &str) -> Result<GatedCall, Unreported> {
@@ -285,7 +299,13 @@ impl Runtime {
             Ok(message) => Err(CallError::Failed(into_text(message))),
             Err(refusal) => Err(CallError::Withheld(refusal)),
         };
-        ToolResult { id: String::new(), call: label.call.clone(), output, warnings }
+        ToolResult {
+            id: String::new(),
+            call: label.call.clone(),
+            output,
+            changes: Default::default(),
+            warnings,
+        }
     }
 
     async fn pass_on(

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::redact::Redacted;
 
 /// The checkpoint's no. It reads `REFUSED [kind]: reason`.
-#[derive(Debug, Clone, Serialize, thiserror::Error)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize, thiserror::Error)]
 #[error("REFUSED [{kind}]: {reason}")]
 #[non_exhaustive]
 pub struct Refusal {
@@ -22,10 +22,13 @@ pub struct Refusal {
     pub rules: Vec<String>,
     /// The request for approval, if there was one.
     pub token: Option<String>,
+    /// The request, if its approver said yes to the call with other arguments.
+    #[serde(skip)]
+    pub(crate) changed: Option<Box<crate::Request>>,
 }
 
 /// The kinds of refusal.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RefusalKind {
@@ -59,7 +62,14 @@ impl fmt::Display for RefusalKind {
 
 impl Refusal {
     pub(crate) fn new(kind: RefusalKind, reason: Redacted) -> Self {
-        Self { kind, reason: reason.excerpt(4000), call: String::new(), rules: Vec::new(), token: None }
+        Self {
+            kind,
+            reason: reason.excerpt(4000),
+            call: String::new(),
+            rules: Vec::new(),
+            token: None,
+            changed: None,
+        }
     }
 }
 

@@ -16,6 +16,8 @@ pub struct ToolResult {
     pub call: String,
     /// The tool's screened result, or why there is none.
     pub output: Result<Value, CallError>,
+    /// The arguments that an approver changed before the tool ran.
+    pub changes: crate::Changes,
     /// For the app, not the model: the messages of `warn` rules, and a failure to record the outcome.
     pub warnings: Vec<String>,
 }
@@ -40,6 +42,7 @@ impl ToolResult {
             id: String::new(),
             call: refusal.call.clone(),
             output: Err(CallError::Refused(refusal)),
+            changes: Default::default(),
             warnings: Vec::new(),
         }
     }
@@ -55,11 +58,21 @@ impl ToolResult {
 
     /// What the model should read.
     pub fn text(&self) -> String {
-        match &self.output {
+        let text = match &self.output {
             Ok(Value::String(text)) => text.clone(),
             Ok(other) => other.to_string(),
             Err(error) => error.to_string(),
+        };
+        if self.changes.is_empty() {
+            return text;
         }
+        format!(
+            "{}.\n{text}",
+            crate::render_call(
+                "NOTE: the approver changed this call, so it ran with",
+                &self.changes.clone().into()
+            )
+        )
     }
 
     /// A `tool` message for OpenAI's Chat Completions API.
@@ -79,9 +92,11 @@ impl ToolResult {
 }
 
 /// The checkpoint's yes, to a caller that runs the tool itself.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Clearance {
+    /// The arguments that an approver changed. The tool must run with these.
+    pub changes: crate::Changes,
     /// The call's id, for reporting its outcome.
     pub call: String,
     /// The verdict; `require_approval` if a person granted it.

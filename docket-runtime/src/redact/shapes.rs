@@ -29,6 +29,8 @@ const SHAPES: &[Shape] = &[
         pattern: r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----((?:(?:\s|\\[nr])*(?:(?:Proc-Type|DEK-Info|Version|Comment): [\w,. -]+|[A-Za-z0-9+/=]{16,}))*)((?:(?:\s|\\[nr])*[A-Za-z0-9+/=]+)?(?:(?:\s|\\[nr])+=[A-Za-z0-9+/]{4})?(?:\s|\\[nr])*-----END [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----)?" },
     // OpenAI, Anthropic, OpenRouter and others that share the prefix.
     Shape { kind: Kind::ApiKey, triggers: &["sk-"], secret: random_key, pattern: r"sk-[\w-]{16,}" },
+    // docket's own tokens.
+    Shape { kind: Kind::ApiKey, triggers: &["dkt_"], secret: whole_word, pattern: r"dkt_[0-9a-f]{32,}" },
     // Stripe.
     Shape { kind: Kind::ApiKey, triggers: &["k_live_", "k_test_", "whsec_"], secret: whole_word,
         pattern: r"[sr]k_(?:live|test)_\w{10,}|whsec_[\w+/=]{16,}" },

@@ -15,12 +15,16 @@ CREATE TABLE requests (
     resume_key TEXT,
     -- Milliseconds since 1970, for as long as the request or its grant is open.
     due        INTEGER,
+    -- The process that waits on it, for as long as it is open.
+    waiter     TEXT,
+    pending    INTEGER NOT NULL,
     -- The entry that last changed it.
     changed    INTEGER NOT NULL,
     body       TEXT NOT NULL
 );
 CREATE UNIQUE INDEX requests_by_resume_key ON requests (resume_key) WHERE resume_key IS NOT NULL;
 CREATE INDEX requests_by_due ON requests (due) WHERE due IS NOT NULL;
+CREATE INDEX requests_by_waiter ON requests (waiter) WHERE waiter IS NOT NULL;
 CREATE INDEX requests_by_change ON requests (changed);
 
 -- Calls that their caller runs itself.
@@ -36,4 +40,12 @@ CREATE TABLE passes (
     number INTEGER NOT NULL,
     at     INTEGER NOT NULL,
     PRIMARY KEY (rule, caller, number)
+) WITHOUT ROWID;
+
+-- Small things that channels keep: hashed tokens, paired people, the messages sent for a request.
+CREATE TABLE records (
+    kind TEXT NOT NULL,
+    key  TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (kind, key)
 ) WITHOUT ROWID;

@@ -2,6 +2,7 @@
 
 mod calls;
 mod entries;
+mod records;
 mod requests;
 
 use std::path::{Path, PathBuf};

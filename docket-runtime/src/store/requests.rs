@@ -7,15 +7,29 @@ pub(crate) struct RequestRow<'a> {
     pub(crate) token: &'a str,
     pub(crate) resume_key: Option<&'a str>,
     pub(crate) due: Option<i64>,
+    pub(crate) waiter: Option<&'a str>,
+    pub(crate) pending: bool,
     pub(crate) changed: u64,
     pub(crate) body: &'a str,
 }
 
 impl Store {
     pub(crate) fn put_request(&self, row: &RequestRow) -> Result<()> {
-        let sql = "INSERT INTO requests (token, resume_key, due, changed, body) VALUES (?1, ?2, ?3, ?4, ?5)
-                   ON CONFLICT (token) DO UPDATE SET resume_key = ?2, due = ?3, changed = ?4, body = ?5";
-        self.execute(sql, (row.token, row.resume_key, row.due, row.changed.cast_signed(), row.body)).map(drop)
+        let sql = "INSERT INTO requests (token, resume_key, due, waiter, pending, changed, body) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+                   ON CONFLICT (token) DO UPDATE SET resume_key = ?2, due = ?3, waiter = ?4, pending = ?5, changed = ?6, body = ?7";
+        self.execute(
+            sql,
+            (
+                row.token,
+                row.resume_key,
+                row.due,
+                row.waiter,
+                row.pending,
+                row.changed.cast_signed(),
+                row.body,
+            ),
+        )
+        .map(drop)
     }
 
     pub(crate) fn request(&self, token: &str) -> Result<Option<String>> {
@@ -30,6 +44,26 @@ impl Store {
         self.all("SELECT body FROM requests WHERE due IS NOT NULL", [])
     }
 
+    pub(crate) fn count_pending(&self) -> Result<u64> {
+        Ok(self
+            .one::<i64>("SELECT count(*) FROM requests WHERE due IS NOT NULL AND pending", [])?
+            .unwrap_or(0)
+            .cast_unsigned())
+    }
+
+    pub(crate) fn tokens_due_by(&self, time: i64) -> Result<Vec<String>> {
+        self.all("SELECT token FROM requests WHERE due <= ?1", [time])
+    }
+
+    /// One step through the distinct waiters, so that many requests of one process cost one look.
+    pub(crate) fn waiter_after(&self, waiter: &str) -> Result<Option<String>> {
+        self.one("SELECT min(waiter) FROM requests WHERE waiter > ?1", [waiter])
+    }
+
+    pub(crate) fn tokens_of_waiter(&self, waiter: &str) -> Result<Vec<String>> {
+        self.all("SELECT token FROM requests WHERE waiter = ?1", [waiter])
+    }
+
     /// The first few.
     pub(crate) fn tokens_starting_with(&self, prefix: &str) -> Result<Vec<String>> {
         self.all(
@@ -39,7 +73,7 @@ impl Store {
     }
 
     pub(crate) fn tokens_changed_after(&self, seq: u64) -> Result<Vec<String>> {
-        self.all("SELECT token FROM requests WHERE changed > ?1", [seq.cast_signed()])
+        self.all("SELECT token FROM requests WHERE changed > ?1 ORDER BY changed", [seq.cast_signed()])
     }
 
     /// The entry that last changed any request.

@@ -18,6 +18,13 @@ pub struct ToolCall {
 #[derive(Clone)]
 pub struct Arguments(pub(super) Value);
 
+impl Arguments {
+    #[cfg(feature = "client")]
+    pub(crate) fn into_value(self) -> Value {
+        self.0
+    }
+}
+
 impl From<Value> for Arguments {
     fn from(value: Value) -> Self {
         Self(value)

@@ -1,0 +1,82 @@
+//! `docket mcp`: docket's tools, or its requests, for an MCP client.
+
+mod approver;
+mod tools;
+
+use rmcp::model::{
+    CallToolResponse, CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig,
+};
+use rmcp::{ServerHandler, ServiceExt};
+
+use crate::failure::{Exit, Failure};
+use crate::input::{CallerOptions, unless_interrupted};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Offer the built-in tools through the checkpoint, over standard input and output
+    Serve {
+        /// List and answer requests instead, for a person's own client. Never give this to an agent that docket gates
+        #[arg(long, conflicts_with_all = ["agent", "role", "workspace", "patience"])]
+        approver: bool,
+        #[command(flatten)]
+        patience: Patience,
+        #[command(flatten)]
+        caller: CallerOptions,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Patience {
+    /// How long a call waits for a person before it is parked. Many clients give up after 60s
+    #[arg(long = "wait", id = "patience", value_name = "DURATION", default_value = "50s", value_parser = docket_runtime::parse_duration)]
+    wait: std::time::Duration,
+}
+
+impl Command {
+    pub async fn run(self, home: &docket_runtime::Home) -> Result<Exit, Failure> {
+        match self {
+            Self::Serve { approver: true, .. } => serve(approver::Approver::open(home)?).await,
+            Self::Serve { patience, caller, .. } => {
+                serve(tools::Tools::open(home, caller.caller(), patience.wait)?).await
+            }
+        }
+    }
+}
+
+async fn serve(handler: impl ServerHandler) -> Result<Exit, Failure> {
+    let serving = async {
+        handler
+            .serve(rmcp::transport::stdio())
+            .await
+            .map_err(Failure::trouble)?
+            .waiting()
+            .await
+            .map_err(Failure::trouble)
+    };
+    unless_interrupted(serving).await.map_or(Ok(Exit::Done), |ended| ended.map(|_| Exit::Done))
+}
+
+fn introduction(instructions: &str) -> ServerConfig {
+    let config = ServerConfig::new(ServerCapabilities::builder().enable_tools().build());
+    config
+        .with_server_info(Implementation::new("docket", env!("CARGO_PKG_VERSION")))
+        .with_instructions(instructions)
+}
+
+/// A failure is a result too, since it is meant for the model.
+fn respond(text: String, is_error: bool) -> CallToolResponse {
+    let content = vec![ContentBlock::text(text)];
+    CallToolResponse::Complete(if is_error {
+        CallToolResult::error(content)
+    } else {
+        CallToolResult::success(content)
+    })
+}
+
+/// From a definition in Anthropic's shape.
+fn define(definition: &serde_json::Value, read_only: bool) -> rmcp::model::Tool {
+    let text = |field: &str| definition[field].as_str().unwrap_or_default().to_owned();
+    let schema = definition["input_schema"].as_object().cloned().unwrap_or_default();
+    rmcp::model::Tool::new(text("name"), text("description"), schema)
+        .with_annotations(rmcp::model::ToolAnnotations::new().read_only(read_only))
+}

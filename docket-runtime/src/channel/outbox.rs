@@ -1,0 +1,175 @@
+//! What a channel that sends messages has yet to say, kept true across restarts and failures.
+//!
+//! The store holds a notice for each request that the channel has announced and not yet closed. At
+//! the start, those notices and the pending requests are the work; after that, each change is.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::Write;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use crate::error::Result;
+use crate::runtime::Runtime;
+use crate::store::Durability;
+use crate::{Follower, Request, State};
+
+const OWNERS: &str = "channel";
+const IDLE: Duration = Duration::from_millis(100);
+
+pub(super) struct Outbox {
+    runtime: Runtime,
+    /// Also the kind of its records.
+    channel: &'static str,
+    follower: Follower,
+    /// Endings come first, then requests by their deadline.
+    work: BTreeSet<(bool, Timestamp, String)>,
+    later: HashMap<String, Instant>,
+}
+
+impl Outbox {
+    pub(super) async fn open(runtime: &Runtime, channel: &'static str) -> Result<Self> {
+        let mut outbox = Self {
+            runtime: runtime.clone(),
+            channel,
+            follower: runtime.approvals().follow()?,
+            work: BTreeSet::new(),
+            later: HashMap::new(),
+        };
+        outbox.review().await?;
+        Ok(outbox)
+    }
+
+    /// Looks again at all that is open.
+    pub(super) async fn review(&mut self) -> Result<()> {
+        let pending = self.runtime.approvals().pending().await?;
+        let mut announced: BTreeSet<_> =
+            self.runtime.core.journal.read(|store| store.record_keys(self.channel))?.into_iter().collect();
+        for request in &pending {
+            announced.remove(&request.token);
+            self.add(request);
+        }
+        self.work.extend(announced.into_iter().map(|token| (false, Timestamp::MIN, token)));
+        Ok(())
+    }
+
+    fn add(&mut self, request: &Request) {
+        self.work.insert((request.state == State::Pending, request.expires_at, request.token.clone()));
+    }
+
+    /// The next request that may need a message, with its notice. `None` after a short wait, if there is none.
+    pub(super) async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<(Request, Option<T>)>> {
+        self.follower.changes().await?.iter().for_each(|request| self.add(request));
+        self.work.extend(
+            self.later
+                .extract_if(|_, at| *at <= Instant::now())
+                .map(|(token, _)| (true, Timestamp::MAX, token)),
+        );
+        let Some((.., token)) = self.work.pop_first() else {
+            tokio::time::sleep(IDLE).await;
+            return Ok(None);
+        };
+        let notice = self.runtime.core.journal.read(|store| store.record(self.channel, &token))?;
+        Ok(self.runtime.approvals().get(&token)?.ok().map(|request| (request, notice)))
+    }
+
+    pub(super) fn retry_after(&mut self, token: &str, wait: Duration) {
+        self.later.insert(token.to_owned(), Instant::now() + wait);
+    }
+
+    /// `None` once nothing more is to be said about the request.
+    pub(super) async fn save(
+        &self,
+        token: &str,
+        notice: Option<impl Serialize + Send + 'static>,
+    ) -> Result<()> {
+        let (channel, token) = (self.channel, token.to_owned());
+        let work = move |transaction: &mut crate::audit::Transaction| match notice {
+            Some(notice) => transaction.store.put_record(channel, &token, &notice),
+            None => transaction.store.delete_record(channel, &token),
+        };
+        self.runtime.core.journal.write(Durability::Unsynced, work).await
+    }
+}
+
+/// Waits until no other process on this store runs the channel, so that nothing is sent twice.
+pub(super) async fn take_over(runtime: &Runtime, channel: &'static str) -> Result<()> {
+    let presence = runtime.core.shared.presence.clone();
+    loop {
+        let presence = presence.clone();
+        let claim = move |transaction: &mut crate::audit::Transaction| {
+            let me = presence.announce()?;
+            let is_free = transaction
+                .store
+                .record::<String>(OWNERS, channel)?
+                .is_none_or(|owner| owner == me || !presence.is_there(&owner));
+            if is_free {
+                transaction.store.put_record(OWNERS, channel, &me).map(|()| true)
+            } else {
+                Ok(false)
+            }
+        };
+        if runtime.core.journal.write(Durability::Unsynced, claim).await? {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// Tells of a channel's trouble on standard error, once for each spell of it, and says how long to wait.
+pub(super) struct Trouble {
+    channel: &'static str,
+    told: String,
+    failures: u32,
+}
+
+impl Trouble {
+    pub(super) fn new(channel: &'static str) -> Self {
+        Self { channel, told: String::new(), failures: 0 }
+    }
+
+    pub(super) fn tell(&mut self, message: &str) -> Duration {
+        if self.told != message {
+            let _ = writeln!(
+                std::io::stderr(),
+                "docket: {}: {}",
+                self.channel,
+                crate::visible(&crate::Redactor::default().text(message).excerpt(600))
+            );
+            message.clone_into(&mut self.told);
+        }
+        self.failures += 1;
+        Duration::from_millis(250 << self.failures.min(7)).min(Duration::from_secs(30))
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Self::new(self.channel);
+    }
+}
+
+/// The request in plain text, with control characters escaped. Much of it is a model's.
+pub(super) fn describe(request: &Request) -> String {
+    let Request { agent, role, workspace, rendered, reason, briefing, .. } = request;
+    let mut lines = vec![format!("{agent} as {role}, in {workspace}"), String::new(), rendered.to_string()];
+    lines.extend(
+        briefing
+            .parts
+            .iter()
+            .filter(|_| briefing.parts.len() > 1)
+            .map(|part| format!("{} {}", if part.covered { "  allowed" } else { "  HELD   " }, part.command)),
+    );
+    lines.extend(
+        briefing
+            .diff
+            .iter()
+            .flat_map(|diff| diff.split_terminator('\n'))
+            .map(|line| line.replace('\t', "    ")),
+    );
+    lines.extend([String::new(), reason.clone()]);
+    lines.extend(briefing.access.iter().map(|access| format!("If approved, it gets: {access}")));
+    lines.extend(request.requirements.iter().map(|needed| format!("Needs {needed}.")));
+    lines.iter().map(|line| crate::visible(line)).collect::<Vec<_>>().join("\n")
+}

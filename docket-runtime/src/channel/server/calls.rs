@@ -1,0 +1,125 @@
+//! The gate, for agents in any language.
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Shared;
+use super::access::Bearer;
+use super::problem::{Body, Problem, bad_request, parse, text};
+use crate::channel::Scope;
+use crate::{ApprovalMode, CallError, Caller, Refusal, RefusalKind, Sample, Unreported, parse_duration};
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "snake_case")]
+enum Mode {
+    #[default]
+    Wait,
+    Park,
+    Refuse,
+}
+
+/// The fields besides the call's own. Those that name an agent or a role are passed over.
+#[derive(Deserialize)]
+struct Options {
+    #[serde(default)]
+    mode: Mode,
+    timeout: Option<String>,
+    workspace: Option<String>,
+    folder: Option<String>,
+    #[serde(default)]
+    accept_changes: bool,
+}
+
+pub(super) async fn gate(
+    state: Shared,
+    bearer: Bearer,
+    headers: HeaderMap,
+    request: axum::extract::Request,
+) -> Result<Response, Problem> {
+    bearer.require(&[Scope::Agent])?;
+    let body: Body = <axum::body::Bytes as axum::extract::FromRequest<()>>::from_request(request, &()).await;
+    let (options, sample) = (parse::<Options>(&body)?, Sample::parse(text(&body)?).map_err(bad_request)?);
+    let mode = match options.mode {
+        Mode::Wait => ApprovalMode::Wait,
+        Mode::Park => ApprovalMode::Park,
+        Mode::Refuse => ApprovalMode::Refuse,
+    };
+    let workspace = bearer.token.workspace.or(options.workspace).unwrap_or_else(|| "/workspace".into());
+    let caller = Caller::new(bearer.token.name).role(bearer.token.role).workspace(workspace).approval(mode);
+    let caller = options.folder.into_iter().fold(caller, Caller::folder);
+    let caller = options
+        .timeout
+        .as_deref()
+        .map(parse_duration)
+        .transpose()
+        .map_err(bad_request)?
+        .into_iter()
+        .fold(caller, Caller::timeout);
+    let key = headers.get("idempotency-key").map(|key| key.as_bytes().escape_ascii().to_string());
+    let caller = key.into_iter().fold(
+        if options.accept_changes { caller.accepting_changes() } else { caller },
+        Caller::idempotency_key,
+    );
+    let gated = tokio::select! {
+        gated = state.runtime.gate(&caller, &sample.tool, sample.arguments) => gated,
+        () = state.stopped() => return Err(Problem(StatusCode::SERVICE_UNAVAILABLE, "the server is shutting down, so the call must not run; try again".into())),
+    };
+    state.counters.count_call(gated.as_ref().err().map(|refusal| refusal.kind));
+    Ok(match gated {
+        Ok(clearance) => Json(with(json!({"allowed": true}), json!(clearance))).into_response(),
+        Err(refusal) => refused(&refusal),
+    })
+}
+
+/// Never a 2xx, not even for a parked call: a client that checks only the status must not run the tool.
+fn refused(refusal: &Refusal) -> Response {
+    let status = if refusal.kind == RefusalKind::GateFailed {
+        StatusCode::SERVICE_UNAVAILABLE
+    } else {
+        StatusCode::FORBIDDEN
+    };
+    (status, Json(with(json!({"allowed": false, "message": refusal.to_string()}), json!(refusal))))
+        .into_response()
+}
+
+fn with(mut first: Value, more: Value) -> Value {
+    if let (Value::Object(first), Value::Object(more)) = (&mut first, more) {
+        first.extend(more);
+    }
+    first
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Ending {
+    #[serde(default)]
+    result: Value,
+    error: Option<String>,
+}
+
+pub(super) async fn outcome(
+    state: Shared,
+    bearer: Bearer,
+    Path(call): Path<String>,
+    body: Body,
+) -> Result<Response, Problem> {
+    bearer.require(&[Scope::Agent])?;
+    if *state.runtime.agent_of(&call)? != bearer.token.name {
+        return Err(Unreported::NotFound.into());
+    }
+    let Ending { result, error } = parse(&body)?;
+    let screened = state.runtime.report(&call, error.map_or(Ok(result), Err)).await?;
+    Ok(match screened.output {
+        Ok(result) => {
+            Json(json!({"ok": true, "result": result, "warnings": screened.warnings})).into_response()
+        }
+        Err(CallError::Failed(error)) => {
+            Json(json!({"ok": true, "error": error, "warnings": screened.warnings})).into_response()
+        }
+        Err(CallError::Refused(refusal) | CallError::Withheld(refusal)) => refused(&refusal),
+    })
+}

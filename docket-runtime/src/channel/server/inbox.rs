@@ -1,0 +1,55 @@
+//! The web inbox: one page, and signing in to it.
+//!
+//! The page keeps its token in the browser's storage for this origin. A cookie would also be sent to
+//! every other port on the same host.
+
+use axum::http::{StatusCode, header};
+use axum::response::{Html, IntoResponse};
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Shared;
+use super::access::Bearer;
+use super::problem::{Body, Problem, parse};
+use crate::channel::Token;
+
+/// The page holds no data. Without a token it is the body of the 401, and signs in by itself.
+pub(super) async fn page(bearer: Option<Extension<Bearer>>) -> Result<impl IntoResponse, Problem> {
+    let nonce = crate::keys::random_secret()?;
+    let page = include_str!("inbox/index.html")
+        .replace(
+            "<!-- style -->",
+            &format!("<style nonce=\"{nonce}\">{}</style>", include_str!("inbox/inbox.css")),
+        )
+        .replace(
+            "<!-- script -->",
+            &format!("<script type=\"module\" nonce=\"{nonce}\">{}</script>", include_str!("inbox/inbox.js")),
+        );
+    let policy = format!(
+        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; connect-src 'self'; img-src data:; \
+         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    );
+    let headers = [(header::CONTENT_SECURITY_POLICY, policy), (header::WWW_AUTHENTICATE, "Bearer".into())];
+    let status = if bearer.is_some() { StatusCode::OK } else { StatusCode::UNAUTHORIZED };
+    Ok((status, headers, [("cross-origin-opener-policy", "same-origin")], Html(page)))
+}
+
+#[derive(Deserialize)]
+struct SignIn {
+    code: String,
+}
+
+pub(super) async fn sign_in(state: Shared, body: Body) -> Result<Json<Value>, Problem> {
+    let spent = || Problem(StatusCode::UNAUTHORIZED, "This link has been used, or has expired.".into());
+    Ok(Json(json!({"token": state.tokens.redeem(&parse::<SignIn>(&body)?.code).await?.ok_or_else(spent)?})))
+}
+
+pub(super) async fn who(bearer: Bearer) -> Json<Token> {
+    Json(bearer.token)
+}
+
+pub(super) async fn sign_out(state: Shared, bearer: Bearer) -> Result<Json<Value>, Problem> {
+    state.tokens.sign_out(bearer.hash, bearer.token.name).await?;
+    Ok(Json(json!({"ok": true})))
+}

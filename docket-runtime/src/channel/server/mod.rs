@@ -1,0 +1,127 @@
+//! The HTTP API and the web inbox. `openapi.json` describes the routes.
+
+mod access;
+mod calls;
+mod inbox;
+mod problem;
+mod requests;
+mod status;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::DefaultBodyLimit;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use super::{Scope, Token, Tokens, hashed};
+use crate::error::{Error, Result};
+use crate::runtime::Runtime;
+
+/// For every body but a call's and an outcome's.
+const SMALL_BODY: usize = 128 << 10;
+/// How long open connections get to finish, once told to stop.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// A bound socket that is not yet served.
+pub struct Server {
+    listener: TcpListener,
+    state: State,
+}
+
+struct State {
+    runtime: Runtime,
+    tokens: Tokens,
+    /// By hash: tokens that last as long as this server.
+    own_tokens: Vec<(String, Token)>,
+    rates: access::Rates,
+    counters: status::Counters,
+    verified: tokio::sync::Mutex<Option<(std::time::Instant, serde_json::Value)>>,
+    stopping: watch::Sender<bool>,
+}
+
+type Shared = axum::extract::State<Arc<State>>;
+
+impl State {
+    async fn stopped(&self) {
+        let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
+    }
+}
+
+impl Server {
+    /// Listens on `address`, such as `127.0.0.1:7331`. It speaks plain HTTP.
+    pub async fn bind(runtime: &Runtime, address: &str) -> Result<Self> {
+        let cannot = |error| {
+            Error::Setup(format!("cannot listen on {address}: {error}; choose another address, as HOST:PORT"))
+        };
+        let state = State {
+            runtime: runtime.clone(),
+            tokens: Tokens::of(runtime),
+            own_tokens: Vec::new(),
+            rates: access::Rates::default(),
+            counters: status::Counters::default(),
+            verified: Default::default(),
+            stopping: watch::Sender::new(false),
+        };
+        Ok(Self { listener: TcpListener::bind(address).await.map_err(cannot)?, state })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> Result<SocketAddr> {
+        self.listener.local_addr().map_err(|error| Error::Internal(error.to_string()))
+    }
+
+    /// Accepts `secret`, or else a new one, as this approver's token for as long as the server runs. Returns it.
+    pub fn add_approver(&mut self, name: &str, secret: Option<String>) -> Result<String> {
+        let secret =
+            secret.map_or_else(|| crate::keys::random_secret().map(|digits| format!("dkt_{digits}")), Ok)?;
+        self.state.own_tokens.push((hashed(&secret), Token::new(name, Scope::Approver)));
+        Ok(secret)
+    }
+
+    /// A link that signs one browser in to the inbox as this approver, once.
+    pub async fn sign_in_link(&self, name: &str) -> Result<String> {
+        let mut address = self.address()?;
+        if address.ip().is_unspecified() {
+            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+        }
+        Ok(format!("http://{address}/#{}", self.state.tokens.sign_in_code(name).await?))
+    }
+
+    /// Serves until `shutdown` ends. Calls that still wait are then refused, and their requests withdrawn.
+    pub async fn run(self, shutdown: impl Future<Output = ()> + Send + 'static) -> Result<()> {
+        let state = Arc::new(self.state);
+        // Arguments inside a JSON string are longer than they are by themselves.
+        let large =
+            DefaultBodyLimit::max(state.runtime.config().limits.argument_bytes.saturating_add(1 << 20));
+        let routes = Router::new()
+            .route("/", get(inbox::page))
+            .route("/session", post(inbox::sign_in).get(inbox::who).delete(inbox::sign_out))
+            .route("/approvals", get(requests::list))
+            .route("/approvals/{token}", get(requests::show).post(requests::answer))
+            .route("/events", get(requests::events))
+            .route("/calls", post(calls::gate).layer(large))
+            .route("/calls/{call}/outcome", post(calls::outcome).layer(large))
+            .route("/audit", get(status::entries))
+            .route("/audit/verify", get(status::verify))
+            .route("/health", get(status::health))
+            .route("/metrics", get(status::metrics))
+            .route("/openapi.json", get(status::description))
+            .fallback(problem::no_such_route)
+            .layer(DefaultBodyLimit::max(SMALL_BODY))
+            .layer(middleware::from_fn_with_state(state.clone(), access::guard))
+            .with_state(state.clone());
+        let stopping = state.clone();
+        let serving = axum::serve(self.listener, routes).with_graceful_shutdown(async move {
+            shutdown.await;
+            stopping.stopping.send_replace(true);
+        });
+        tokio::select! {
+            served = serving => served.map_err(|error| Error::Internal(error.to_string())),
+            () = async { state.stopped().await; tokio::time::sleep(GRACE).await } => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Requests in a Telegram chat. A person is known by their user id, never by the chat.
+
+mod message;
+mod people;
+mod receive;
+mod send;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use teloxide::prelude::*;
+
+use super::outbox::{Trouble, take_over};
+use super::variable;
+use crate::error::{Error, Result};
+use crate::runtime::Runtime;
+pub use people::{Paired, Pairing};
+
+const CHANNEL: &str = "telegram";
+
+/// A bot. It needs no address of its own, since it polls.
+#[derive(Clone)]
+pub struct Telegram {
+    runtime: Runtime,
+    bot: Bot,
+    chat: Option<i64>,
+    approvers: Vec<u64>,
+    /// Tells the sender that some chat has yet to see the pending requests.
+    has_new_chat: Arc<AtomicBool>,
+}
+
+impl Telegram {
+    /// From the `DOCKET_TELEGRAM_` variables `TOKEN`, `API_URL`, `CHAT` and `APPROVERS`. `None` without the first.
+    pub fn from_env(runtime: &Runtime) -> Result<Option<Self>> {
+        let Some(token) = variable("DOCKET_TELEGRAM_TOKEN") else { return Ok(None) };
+        let wrong = |name: &str, form: &str| Error::Setup(format!("DOCKET_TELEGRAM_{name} must be {form}"));
+        let mut telegram = Self::new(runtime, &token, variable("DOCKET_TELEGRAM_API_URL").as_deref())?;
+        telegram.chat = variable("DOCKET_TELEGRAM_CHAT")
+            .map(|chat| chat.parse())
+            .transpose()
+            .map_err(|_| wrong("CHAT", "a chat's number"))?;
+        let ids = variable("DOCKET_TELEGRAM_APPROVERS").unwrap_or_default();
+        let ids = ids.split(',').map(str::trim).filter(|id| !id.is_empty()).map(str::parse);
+        telegram.approvers = ids
+            .collect::<Result<_, _>>()
+            .map_err(|_| wrong("APPROVERS", "users' numbers, with commas between"))?;
+        Ok(Some(telegram))
+    }
+
+    /// A bot for the people who are paired, or named in `config.toml`. `api_url` is another Bot API server's.
+    pub fn new(runtime: &Runtime, token: &str, api_url: Option<&str>) -> Result<Self> {
+        if token.is_empty() || !token.bytes().all(|b| b.is_ascii_alphanumeric() || b":_-".contains(&b)) {
+            return Err(Error::Setup(
+                "the Telegram token has characters that none has; copy it again from @BotFather".into(),
+            ));
+        }
+        let client = teloxide::net::default_reqwest_settings()
+            .build()
+            .map_err(|error| Error::Setup(error.to_string()))?;
+        let mut bot = Bot::with_client(token, client);
+        if let Some(url) = api_url {
+            let url = reqwest::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            bot = bot.set_api_url(url.ok_or_else(|| {
+                Error::Setup("the Bot API server's address must be an http or https URL".into())
+            })?);
+        }
+        Ok(Self {
+            runtime: runtime.clone(),
+            bot,
+            chat: None,
+            approvers: Vec::new(),
+            has_new_chat: Arc::default(),
+        })
+    }
+
+    /// Runs until it is dropped. While another process runs this store's bot, it stands by. Trouble
+    /// goes to standard error, and never stops it.
+    pub async fn run(self) {
+        let mut trouble = Trouble::new(CHANNEL);
+        while let Err(error) = take_over(&self.runtime, CHANNEL).await {
+            tokio::time::sleep(trouble.tell(&error.to_string())).await;
+        }
+        if self.people().is_ok_and(|people| people.is_empty()) {
+            trouble.tell("nobody may answer here yet; run `docket telegram pair`");
+        }
+        tokio::join!(self.send_for_ever(), self.receive_for_ever());
+    }
+
+    /// teloxide hides the token only if it looks real.
+    fn explain(&self, error: &teloxide::RequestError) -> String {
+        let token = self.bot.token();
+        match error {
+            teloxide::RequestError::Api(teloxide::ApiError::InvalidToken) => {
+                "Telegram does not know this bot's token; copy it again from @BotFather".into()
+            }
+            teloxide::RequestError::Network(_) => "the Bot API cannot be reached".into(),
+            teloxide::RequestError::InvalidJson { .. } => "the Bot API's answer cannot be read".into(),
+            other => other
+                .to_string()
+                .replace(token, "[token]")
+                .replace(token.rsplit(':').next().unwrap_or(token), "[token]"),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Who may answer on Telegram, where they are told, and pairing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use teloxide::prelude::*;
+
+use super::Telegram;
+use crate::audit::Transaction;
+use crate::channel::{check_name, hashed};
+use crate::clock::after;
+use crate::error::{Error, Result};
+use crate::runtime::Runtime;
+use crate::store::Durability;
+
+const PAIRED: &str = "telegram user";
+const CODES: &str = "telegram code";
+/// From a group's old id to its new one.
+const MOVED: &str = "telegram move";
+const CODE_LIFETIME: Duration = Duration::from_secs(10 * 60);
+
+/// A Telegram user who answers as a named person.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Paired {
+    /// The person.
+    pub name: String,
+    /// Their user id.
+    pub user: u64,
+    /// The chat in which they paired, where requests are sent.
+    pub chat: i64,
+    /// The hash of the code that they used.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    code: String,
+}
+
+/// An invitation that works once, for ten minutes.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Pairing {
+    /// To send to the bot as `/start CODE`.
+    pub code: String,
+    /// Opens the bot and sends the code.
+    pub link: String,
+    /// When it stops working.
+    pub expires_at: Timestamp,
+}
+
+impl Telegram {
+    /// Invites whoever sends the code to answer as `name`.
+    pub async fn invite(&self, name: &str) -> Result<Pairing> {
+        check_name(name)?;
+        let me = self.bot.get_me().await.map_err(|error| Error::Setup(self.explain(&error)))?;
+        let code = crate::keys::random_secret()?[..16].to_owned();
+        let (key, name) = (hashed(&code), name.to_owned());
+        let work = move |transaction: &mut Transaction| {
+            let expires_at = after(transaction.now, CODE_LIFETIME);
+            transaction.store.put_record(CODES, &key, &(name, expires_at)).map(|()| expires_at)
+        };
+        let expires_at = self.runtime.core.journal.write(Durability::Synced, work).await?;
+        Ok(Pairing {
+            link: format!("https://t.me/{}?start={code}", me.user.username.unwrap_or_default()),
+            code,
+            expires_at,
+        })
+    }
+
+    /// Who has taken up the invitation, if anyone has.
+    pub fn accepted(&self, pairing: &Pairing) -> Result<Option<Paired>> {
+        let all = self.runtime.core.journal.read(|store| store.records::<Paired>(PAIRED))?;
+        Ok(all
+            .into_iter()
+            .map(|(_, paired)| paired)
+            .find(|paired| paired.code == hashed(&pairing.code))
+            .map(Paired::public))
+    }
+
+    /// Everyone who is paired.
+    pub fn paired(runtime: &Runtime) -> Result<Vec<Paired>> {
+        Ok(runtime
+            .core
+            .journal
+            .read(|store| store.records::<Paired>(PAIRED))?
+            .into_iter()
+            .map(|(_, paired)| paired.public())
+            .collect())
+    }
+
+    /// Ends a person's pairings, and says how many there were.
+    pub async fn unpair(runtime: &Runtime, name: &str, by: &str) -> Result<usize> {
+        let (name, by) = (name.to_owned(), by.to_owned());
+        let work = move |transaction: &mut Transaction| {
+            let mut theirs = transaction.store.records::<Paired>(PAIRED)?;
+            theirs.retain(|(_, paired)| paired.name == name);
+            for (key, paired) in &theirs {
+                transaction.store.delete_record(PAIRED, key)?;
+                transaction.append(&by, "telegram.unpaired", json!({"name": name, "user": paired.user}))?;
+            }
+            Ok(theirs.len())
+        };
+        runtime.core.journal.write(Durability::Synced, work).await
+    }
+
+    /// Spends a code, and returns the name that it was for.
+    pub(super) async fn pair(&self, code: &str, user: u64, chat: i64) -> Result<Option<String>> {
+        let key = hashed(&code.trim().to_lowercase());
+        let work = move |transaction: &mut Transaction| {
+            let invited = transaction.store.record::<(String, Timestamp)>(CODES, &key)?;
+            transaction.store.delete_record(CODES, &key)?;
+            let Some((name, _)) = invited.filter(|(_, expires_at)| transaction.now < *expires_at) else {
+                return Ok(None);
+            };
+            transaction.store.put_record(
+                PAIRED,
+                &user.to_string(),
+                &Paired { name: name.clone(), user, chat, code: key },
+            )?;
+            transaction.append(
+                &name,
+                "telegram.paired",
+                json!({"name": name, "user": user, "chat": chat}),
+            )?;
+            Ok(Some(name))
+        };
+        self.runtime.core.journal.write(Durability::Synced, work).await
+    }
+
+    /// Each user who may answer, with their name. The settings have the last word.
+    pub(super) fn people(&self) -> Result<BTreeMap<u64, String>> {
+        let listed = self.approvers.iter().map(|user| (*user, format!("telegram:{user}")));
+        let paired = Self::paired(&self.runtime)?.into_iter().map(|paired| (paired.user, paired.name));
+        let named = self.runtime.config().approvers.on_telegram().map(|(user, name)| (user, name.to_owned()));
+        Ok(listed.chain(paired).chain(named).collect())
+    }
+
+    /// Where requests go: the shared chat, and each chat in which someone paired. With no shared chat, the others' own chats too.
+    pub(super) fn chats(&self) -> Result<BTreeSet<i64>> {
+        let paired = Self::paired(&self.runtime)?;
+        let unpaired = self
+            .people()?
+            .into_keys()
+            .filter(|user| self.chat.is_none() && paired.iter().all(|paired| paired.user != *user));
+        let all = self
+            .chat
+            .into_iter()
+            .chain(paired.iter().map(|paired| paired.chat))
+            .chain(unpaired.map(u64::cast_signed));
+        all.map(|chat| {
+            Ok(self
+                .runtime
+                .core
+                .journal
+                .read(|store| store.record(MOVED, &chat.to_string()))?
+                .unwrap_or(chat))
+        })
+        .collect()
+    }
+
+    pub(super) async fn note_move(&self, from: i64, to: i64) -> Result<()> {
+        self.runtime
+            .core
+            .journal
+            .write(Durability::Synced, move |transaction| {
+                transaction.store.put_record(MOVED, &from.to_string(), &to)
+            })
+            .await
+    }
+}
+
+impl Paired {
+    fn public(self) -> Self {
+        Self { code: String::new(), ..self }
+    }
+}

@@ -1,0 +1,230 @@
+//! Polls for button presses, commands and replies, and turns them into answers.
+
+use std::time::Duration;
+
+use teloxide::prelude::*;
+use teloxide::types::{AllowedUpdate, UpdateKind};
+use teloxide::{ApiError, RequestError};
+
+use super::message::{Text, no_preview};
+use super::send::Sent;
+use super::{CHANNEL, Telegram};
+use crate::channel::outbox::Trouble;
+use crate::error::Result;
+use crate::store::Durability;
+use crate::{Answer, State, visible};
+
+const OFFSETS: &str = "telegram offset";
+/// Below the client's own limit of 17 seconds.
+const POLL_SECONDS: u32 = 10;
+const MOST_LISTED: usize = 15;
+const HELP: &str = "/pending lists what waits.\n/approve TOKEN and /deny TOKEN REASON answer it.\n/change TOKEN amount=50 approves it with another value.\nIn a reply to a request, leave the token out. Any other reply denies it, with your text as the reason.";
+
+impl Telegram {
+    pub(super) async fn receive_for_ever(&self) {
+        let mut trouble = Trouble::new(CHANNEL);
+        loop {
+            let pause = match self.receive().await {
+                Ok(Ok(())) => {
+                    trouble.clear();
+                    Duration::from_millis(50)
+                }
+                Ok(Err(RequestError::RetryAfter(seconds))) => seconds.duration(),
+                Ok(Err(RequestError::Api(ApiError::TerminatedByOtherGetUpdates))) => trouble.tell("another program polls this bot, and may take its answers; stop it, or give docket a bot of its own"),
+                Ok(Err(RequestError::Api(error))) if error.to_string().contains("webhook") => {
+                    let _ = self.bot.delete_webhook().await;
+                    trouble.tell("this bot had a webhook, which stops polling, so docket has removed it")
+                }
+                Ok(Err(error)) => trouble.tell(&self.explain(&error)),
+                Err(error) => trouble.tell(&error.to_string()),
+            };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// An update is confirmed only once it has been acted on. Acting on it twice changes nothing.
+    async fn receive(&self) -> Result<Result<(), RequestError>> {
+        let journal = &self.runtime.core.journal;
+        let bot = crate::channel::hashed(self.bot.token());
+        let offset = journal.read(|store| store.record::<i32>(OFFSETS, &bot))?.unwrap_or(0);
+        let wanted = [AllowedUpdate::Message, AllowedUpdate::CallbackQuery];
+        let updates =
+            match self.bot.get_updates().offset(offset).timeout(POLL_SECONDS).allowed_updates(wanted).await {
+                Ok(updates) => updates,
+                Err(error) => return Ok(Err(error)),
+            };
+        for update in updates {
+            match update.kind {
+                UpdateKind::CallbackQuery(press) => self.on_press(press).await?,
+                UpdateKind::Message(message) => self.on_message(&message).await?,
+                _ => {}
+            }
+            let (bot, next) = (bot.clone(), update.id.as_offset());
+            journal
+                .write(Durability::Unsynced, move |transaction| {
+                    transaction.store.put_record(OFFSETS, &bot, &next)
+                })
+                .await?;
+        }
+        Ok(Ok(()))
+    }
+
+    async fn on_press(&self, press: CallbackQuery) -> Result<()> {
+        let told = match press.data.as_deref().and_then(|data| data.split_once(':')) {
+            Some(("grant", token)) => self.answer(press.from.id, token, Answer::grant).await?,
+            Some(("deny", token)) => self.answer(press.from.id, token, Answer::deny).await?,
+            _ => "This button is not docket's.".into(),
+        };
+        // It fails if the press is old, when the edited message tells the outcome anyway.
+        let _ =
+            self.bot.answer_callback_query(press.id).text(told.chars().take(90).collect::<String>()).await;
+        Ok(())
+    }
+
+    /// Says what came of it.
+    async fn answer(
+        &self,
+        user: UserId,
+        token: &str,
+        answer: impl FnOnce(String) -> Answer,
+    ) -> Result<String> {
+        let approvals = self.runtime.approvals();
+        let Some(name) = self.people()?.remove(&user.0) else {
+            // A guess at a token is no attempt on a request, and must not fill the log.
+            if token.len() >= 10 {
+                approvals.note_stranger(token, &format!("telegram:{user}")).await?;
+            }
+            return Ok("You may not answer requests here.".into());
+        };
+        Ok(match approvals.answer(token, answer(name)).await? {
+            Ok(answered) if answered.request.state == State::Pending => {
+                "Counted. It needs more approvals.".into()
+            }
+            Ok(answered) => format!("It was {}.", answered.request.ending()),
+            Err(rejected) => rejected.to_string(),
+        })
+    }
+
+    async fn on_message(&self, message: &Message) -> Result<()> {
+        let chat = message.chat.id.0;
+        if let Some(new) =
+            message.migrate_to_chat_id().filter(|_| self.chats().is_ok_and(|chats| chats.contains(&chat)))
+        {
+            self.note_move(chat, new.0).await?;
+            self.has_new_chat.store(true, std::sync::atomic::Ordering::Relaxed);
+        }
+        // Forwarded words are somebody else's, and an anonymous admin is a bot.
+        let own_words = message.text().filter(|_| message.forward_origin().is_none());
+        let Some((text, from)) = own_words.zip(message.from.as_ref().filter(|from| !from.is_bot)) else {
+            return Ok(());
+        };
+        let (first, rest) = split(text);
+        let command = first
+            .strip_prefix('/')
+            .map(|command| command.split('@').next().unwrap_or_default().to_lowercase());
+        let replied_to = message
+            .reply_to_message()
+            .map(|earlier| self.token_of(chat, earlier.id.0))
+            .transpose()?
+            .flatten();
+        let (token, rest) = match &replied_to {
+            Some(token) if !rest.starts_with("apr-") => (token.as_str(), rest),
+            _ => split(rest),
+        };
+        // Requests are shown only where they are sent anyway, or to an approver alone.
+        let may_see = self.people()?.contains_key(&from.id.0)
+            && (message.chat.is_private() || self.chats()?.contains(&chat));
+        let reply = match command.as_deref() {
+            None if replied_to.is_some() => quoting(
+                &self
+                    .answer(from.id, replied_to.as_deref().unwrap_or_default(), |name| {
+                        Answer::deny(name).because(text)
+                    })
+                    .await?,
+            ),
+            Some("start" | "pair") if !token.is_empty() => self.on_code(token, from.id.0, chat).await?,
+            None if message.chat.is_private() && text.trim().len() == 16 => {
+                self.on_code(text, from.id.0, chat).await?
+            }
+            Some("approve") if !token.is_empty() && !rest.contains('=') => {
+                quoting(&self.answer(from.id, token, |name| Answer::grant(name).because(rest)).await?)
+            }
+            Some("deny") if !token.is_empty() => {
+                quoting(&self.answer(from.id, token, |name| Answer::deny(name).because(rest)).await?)
+            }
+            Some("change" | "approve") if !token.is_empty() => match Answer::parse_change(rest) {
+                Ok(change) => quoting(
+                    &self
+                        .answer(from.id, token, |name| {
+                            Answer::grant(name).changing([change].into_iter().collect())
+                        })
+                        .await?,
+                ),
+                Err(fault) => quoting(&fault),
+            },
+            // A bare /approve never guesses which request is meant.
+            Some("pending" | "approve" | "deny") if may_see => self.list().await?,
+            Some("start" | "help" | "change") if may_see => Text::default().own(HELP),
+            Some("start" | "help" | "pending") => Text::default()
+                .own("You may not see requests here. To be an approver, run `docket telegram pair`."),
+            _ => return Ok(()),
+        };
+        let send = || {
+            self.bot
+                .send_message(message.chat.id, &reply.text)
+                .entities(reply.entities.clone())
+                .link_preview_options(no_preview())
+        };
+        // Waiting out a longer limit would hold up everyone's answers.
+        if let Err(RequestError::RetryAfter(wait)) = send().await
+            && may_see
+            && wait.seconds() <= 3
+        {
+            tokio::time::sleep(wait.duration()).await;
+            let _ = send().await;
+        }
+        Ok(())
+    }
+
+    async fn on_code(&self, code: &str, user: u64, chat: i64) -> Result<Text> {
+        let Some(name) = self.pair(code, user, chat).await? else {
+            return Ok(Text::default()
+                .own("That code is wrong, used or expired. `docket telegram pair` makes a new one."));
+        };
+        self.has_new_chat.store(true, std::sync::atomic::Ordering::Relaxed);
+        Ok(Text::default().own("Paired. Requests will arrive here, and you answer as ").quoted(&name, 200))
+    }
+
+    fn token_of(&self, chat: i64, message: i32) -> Result<Option<String>> {
+        let all = self.runtime.core.journal.read(|store| store.records::<Vec<Sent>>(CHANNEL))?;
+        Ok(all
+            .into_iter()
+            .find(|(_, sent)| sent.iter().any(|sent| sent.chat == chat && sent.message == Some(message)))
+            .map(|(token, _)| token))
+    }
+
+    async fn list(&self) -> Result<Text> {
+        let pending = self.runtime.approvals().pending().await?;
+        let heading = match pending.len() {
+            0 => "Nothing is waiting.".into(),
+            count => format!(
+                "{count} waiting, oldest first. A long call is cut short here; read its own message before you answer."
+            ),
+        };
+        let add = |text: Text, request: &crate::Request| {
+            text.own(&format!("\n\n{}\n", request.token))
+                .quoted(&visible(&format!("{}: {}", request.agent, request.rendered)), 200)
+        };
+        Ok(pending.iter().take(MOST_LISTED).fold(Text::default().own(&heading), add))
+    }
+}
+
+fn split(text: &str) -> (&str, &str) {
+    text.trim()
+        .split_once(char::is_whitespace)
+        .map_or((text.trim(), ""), |(first, rest)| (first, rest.trim()))
+}
+
+fn quoting(text: &str) -> Text {
+    Text::default().quoted(&visible(text), 1000)
+}

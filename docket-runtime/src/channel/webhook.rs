@@ -1,0 +1,181 @@
+//! Posts each new and each ended request to a URL, signed as Standard Webhooks describes, in a form that Slack accepts.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::{StatusCode, Url};
+use serde_json::json;
+use sha2::Sha256;
+
+use super::outbox::{Outbox, Trouble, describe, take_over};
+use super::variable;
+use crate::error::{Error, Result};
+use crate::runtime::Runtime;
+use crate::{Request, State};
+
+const CHANNEL: &str = "webhook";
+/// The records of the requests whose ending has been posted.
+const TOLD: &str = "webhook ending";
+/// With waits that grow to 30 seconds, this is about an hour.
+const MOST_TRIES: u32 = 120;
+/// Slack's limit for one block's text is 3,000 characters.
+const LONGEST_TEXT: usize = 2800;
+
+/// An outgoing webhook. It tells; answers come through the other channels.
+pub struct Webhook {
+    runtime: Runtime,
+    http: reqwest::Client,
+    url: Url,
+    key: Hmac<Sha256>,
+}
+
+enum Failure {
+    /// Try again, after this long if the receiver said.
+    Passing(String, Option<Duration>),
+    Lasting(String),
+}
+
+impl Webhook {
+    /// From `DOCKET_WEBHOOK_URL` and `DOCKET_WEBHOOK_SECRET`. `None` without the first.
+    pub fn from_env(runtime: &Runtime) -> Result<Option<Self>> {
+        let Some(url) = variable("DOCKET_WEBHOOK_URL") else { return Ok(None) };
+        let missing = || {
+            Error::Setup("DOCKET_WEBHOOK_URL needs DOCKET_WEBHOOK_SECRET; set it to `whsec_` and the output of `openssl rand -base64 32`".into())
+        };
+        Self::new(runtime, &url, &variable("DOCKET_WEBHOOK_SECRET").ok_or_else(missing)?).map(Some)
+    }
+
+    /// The key is the base64 after `whsec_` in `secret`, or else `secret` itself.
+    pub fn new(runtime: &Runtime, url: &str, secret: &str) -> Result<Self> {
+        let wrong = |what: &str| Error::Setup(format!("the webhook's {what}"));
+        let url = Url::parse(url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or_else(|| wrong("address is not an http or https URL"))?;
+        let key = secret
+            .strip_prefix("whsec_")
+            .map_or(Ok(secret.into()), |encoded| STANDARD.decode(encoded))
+            .map_err(|_| wrong("secret is not base64 after `whsec_`"))?;
+        let http = reqwest::Client::builder()
+            .timeout(Duration::from_secs(15))
+            .redirect(reqwest::redirect::Policy::none())
+            .build();
+        Ok(Self {
+            runtime: runtime.clone(),
+            http: http.map_err(|_| wrong("client cannot be made"))?,
+            url,
+            key: Hmac::new_from_slice(&key).map_err(|_| wrong("secret is no key"))?,
+        })
+    }
+
+    /// Runs until it is dropped. Trouble goes to standard error, and never stops it.
+    pub async fn run(self) {
+        let mut trouble = Trouble::new(CHANNEL);
+        loop {
+            let Err(error) = self.deliver_all(&mut trouble).await;
+            tokio::time::sleep(trouble.tell(&error.to_string())).await;
+        }
+    }
+
+    async fn deliver_all(&self, trouble: &mut Trouble) -> Result<std::convert::Infallible> {
+        take_over(&self.runtime, CHANNEL).await?;
+        let mut outbox = Outbox::open(&self.runtime, CHANNEL).await?;
+        let mut tries = HashMap::<String, u32>::new();
+        loop {
+            let Some((request, announced)) = outbox.next::<bool>().await? else { continue };
+            let (token, has_ended) = (&request.token, request.state != State::Pending);
+            // A request changes again after it has ended, as when its grant is used.
+            let was_told = || self.runtime.core.journal.read(|store| store.record::<bool>(TOLD, token));
+            if (announced == Some(true) && !has_ended) || (announced.is_none() && was_told()?.is_some()) {
+                continue;
+            }
+            let event = if announced == Some(true) { "request.ended" } else { "request.created" };
+            if announced.is_none() {
+                outbox.save(token, Some(false)).await?;
+            }
+            let tried = tries.entry(token.clone()).and_modify(|count| *count += 1).or_insert(1);
+            match self.post(event, &request).await {
+                Ok(()) => trouble.clear(),
+                Err(Failure::Passing(why, wait)) if *tried < MOST_TRIES => {
+                    let usual = trouble.tell(&why);
+                    tokio::time::sleep(wait.unwrap_or(usual)).await;
+                    outbox.retry_after(token, Duration::ZERO);
+                    continue;
+                }
+                Err(Failure::Passing(why, _) | Failure::Lasting(why)) => {
+                    _ = trouble.tell(&format!("{why}; {event} for {token} is dropped"))
+                }
+            }
+            tries.remove(token);
+            if announced == Some(true) {
+                let token = token.clone();
+                self.runtime
+                    .core
+                    .journal
+                    .write(crate::store::Durability::Unsynced, move |transaction| {
+                        transaction.store.put_record(TOLD, &token, &true)
+                    })
+                    .await?;
+            } else if has_ended {
+                outbox.retry_after(token, Duration::ZERO);
+            }
+            outbox.save(token, (announced != Some(true)).then_some(true)).await?;
+        }
+    }
+
+    async fn post(&self, event: &str, request: &Request) -> Result<(), Failure> {
+        let heading = match event {
+            "request.created" => format!("Approval needed: {}", request.token),
+            _ => format!("{} was {}", request.token, request.state),
+        };
+        let details = if event == "request.created" {
+            describe(request)
+        } else {
+            format!("{}\n{}", crate::visible(&request.ending()), request.rendered)
+        };
+        let cut = details.floor_char_boundary(LONGEST_TEXT);
+        let details = format!(
+            "{}{}",
+            &details[..cut],
+            if cut < details.len() { "\n[cut short; see all of it with `docket approvals`]" } else { "" }
+        );
+        // `text` is read as markup by some receivers, so it holds nothing that a model wrote.
+        let blocks = [&heading, &details].map(|text| json!({"type": "section", "text": {"type": "plain_text", "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").chars().take(3000).collect::<String>(), "emoji": false}}));
+        let body = json!({"text": heading, "blocks": blocks, "unfurl_links": false, "event": event, "request": request}).to_string();
+        let (id, time) =
+            (format!("{}-{}", request.token, event.replace('.', "-")), jiff::Timestamp::now().as_second());
+        let signature = STANDARD
+            .encode(self.key.clone().chain_update(format!("{id}.{time}.{body}")).finalize().into_bytes());
+        let post = self
+            .http
+            .post(self.url.clone())
+            .header("content-type", "application/json")
+            .header("webhook-id", id)
+            .header("webhook-timestamp", time);
+        // The URL is often the secret, so no error names it.
+        let response = post
+            .header("webhook-signature", format!("v1,{signature}"))
+            .body(body)
+            .send()
+            .await
+            .map_err(|error| Failure::Passing(error.without_url().to_string(), None))?;
+        let asked_wait = response
+            .headers()
+            .get("retry-after")
+            .and_then(|wait| wait.to_str().ok()?.parse().ok())
+            .map(|seconds: u64| Duration::from_secs(seconds.min(3600)));
+        match response.status() {
+            status if status.is_success() => Ok(()),
+            status
+                if status.is_server_error()
+                    || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) =>
+            {
+                Err(Failure::Passing(format!("it answered {status}"), asked_wait))
+            }
+            status => Err(Failure::Lasting(format!("it answered {status}"))),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! A call's way through steps 2 to 4 when it is not straight: an approver changes it, or its caller repeats it.
+
+use serde::{Deserialize, Serialize};
+
+use super::admit::{Admitted, Decided};
+use super::case::Runner;
+use super::outcome::GatedCall;
+use super::{Clearance, Permit, Refusal, RefusalKind};
+use crate::approval::{Changes, Request};
+use crate::audit::Transaction;
+use crate::error::Result;
+use crate::policy::Hook;
+use crate::redact::{Redacted, Redactor};
+use crate::runtime::Runtime;
+
+const ANSWERS: &str = "answer";
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Course {
+    /// All that approvers have changed so far.
+    pub(super) changes: Changes,
+    /// The request whose approver made the last change.
+    changed_in: Option<Box<Request>>,
+    /// Digests of the caller's idempotency key, and of the call as it first came.
+    repeatable: Option<(String, String)>,
+    applies_changes: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Kept {
+    call: String,
+    answer: Result<Clearance, Refusal>,
+}
+
+impl Runtime {
+    /// A call that an approver changes is admitted and judged again, from the start.
+    pub(super) async fn decide_and_commit(
+        &self,
+        admitted: &mut Admitted<'_>,
+    ) -> Result<(Permit, Decided), Refusal> {
+        let Admitted { caller, spec, runner, .. } = *admitted;
+        admitted.course.applies_changes = runner == Runner::Docket || caller.accepts_changes;
+        admitted.course.repeatable =
+            caller.idempotency_key.as_ref().filter(|_| runner == Runner::Caller).map(|key| {
+                let of_key = self
+                    .core
+                    .journal
+                    .keys
+                    .digest(serde_json::json!([caller.agent, key]).to_string().as_bytes());
+                (of_key, self.digest(Hook::PreToolCall, spec.name(), caller, &admitted.arguments, &[]))
+            });
+        loop {
+            let request = match self.clear(|| self.decide(admitted)).await {
+                Err(Refusal { changed: Some(request), .. }) if admitted.course.applies_changes => request,
+                other => {
+                    return other.map_err(|refusal| admitted.course.explained(refusal, &self.core.redactor));
+                }
+            };
+            let mut arguments = admitted.arguments.take();
+            arguments.as_object_mut().into_iter().for_each(|all| all.extend(request.changes.clone()));
+            let mut course = std::mem::take(&mut admitted.course);
+            course.changes.extend(request.changes.clone());
+            course.changed_in = Some(request);
+            let changed = self.admit(caller, spec.name(), Ok(spec), arguments.into(), runner).await;
+            *admitted = changed.map_err(|refusal| course.explained(refusal, &self.core.redactor))?.1;
+            admitted.course = course;
+        }
+    }
+}
+
+impl Course {
+    pub(super) fn is_repeatable(&self) -> bool {
+        self.repeatable.is_some()
+    }
+
+    /// Whoever changed the call has approved the result, unless that is held for something that they were not shown.
+    pub(super) fn approver_of(&self, request: &Request) -> Option<&Redacted> {
+        let earlier = self.changed_in.as_ref()?;
+        let was_shown = request.rules.iter().all(|rule| earlier.rules.contains(rule))
+            && request.briefing.access == earlier.briefing.access;
+        earlier.answered_by.as_ref().filter(|person| was_shown && request.may_be_answered_by(person))
+    }
+
+    fn explained(&self, refusal: Refusal, redactor: &Redactor) -> Refusal {
+        if self.changes.is_empty() {
+            return refusal;
+        }
+        let changed = crate::render_call("the approver changed the call to", &self.changes.clone().into());
+        Refusal {
+            reason: redactor.text(&format!("{changed}, and for that call: {}", refusal.reason)),
+            ..refusal
+        }
+    }
+
+    /// What the same key was answered before.
+    pub(super) fn earlier_answer(
+        &self,
+        transaction: &Transaction,
+    ) -> Result<Option<Result<Clearance, Refusal>>> {
+        let Some((key, call)) = &self.repeatable else { return Ok(None) };
+        let Some(kept) = transaction.store.record::<Kept>(ANSWERS, key)? else { return Ok(None) };
+        let refuse = |why: &str| Err(Refusal::new(RefusalKind::InvalidCall, Redactor::default().text(why)));
+        Ok(Some(match kept.answer {
+            _ if kept.call != *call => {
+                refuse("this idempotency key was used for another call; use a new key")
+            }
+            Ok(clearance)
+                if GatedCall::load(transaction.store, &clearance.call)?
+                    .is_none_or(|gated| gated.has_ended()) =>
+            {
+                refuse("the call with this idempotency key has already run; use a new key to run it again")
+            }
+            answer => answer,
+        }))
+    }
+
+    /// Keeps an answer that is final.
+    pub(super) fn keep_answer(
+        &self,
+        transaction: &Transaction,
+        answer: Result<&Clearance, &Refusal>,
+    ) -> Result<()> {
+        let goes_on = |refusal: &Refusal| {
+            refusal.kind == RefusalKind::ApprovalParked || (refusal.changed.is_some() && self.applies_changes)
+        };
+        match self.repeatable.as_ref().filter(|_| !answer.is_err_and(goes_on)) {
+            Some((key, call)) => transaction.store.put_record(
+                ANSWERS,
+                key,
+                &Kept { call: call.clone(), answer: answer.cloned().map_err(Refusal::clone) },
+            ),
+            None => Ok(()),
+        }
+    }
+}
