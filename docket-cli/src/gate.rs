@@ -29,7 +29,7 @@ pub struct Gate {
     #[arg(long)]
     read_only: bool,
     /// Promise to apply the "changes" in the JSON answer, if an approver makes any
-    #[arg(long, requires = "json")]
+    #[arg(long)]
     accept_changes: bool,
     /// Makes this safe to repeat: the same key gives the same request, then the same answer
     #[arg(long, value_name = "KEY")]
@@ -44,6 +44,11 @@ pub struct Gate {
 
 impl Gate {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        if self.accept_changes && !output.json {
+            return Err(Failure::trouble(
+                "--accept-changes needs --json, since only that prints the changes",
+            ));
+        }
         let desk = match self.server.open(home) {
             Ok(desk) => desk,
             Err(error) => return Ok(refuse(&error.into(), output)),

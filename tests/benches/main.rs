@@ -14,6 +14,7 @@ fn main() {
         ("concurrent", log::many_callers),
         ("growth", log::growth),
         ("waiting", approvals::waiting),
+        ("backlog", approvals::backlog),
         ("command", commands::judging),
     ];
     for (name, run) in benchmarks {

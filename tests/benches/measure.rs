@@ -62,3 +62,16 @@ pub fn at_least(what: &str, value: f64, target: f64) {
 pub fn tokio() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap()
 }
+
+/// Another process's time on a processor, where `/proc` tells it.
+pub fn cpu_seconds_of(pid: u32) -> Option<f64> {
+    let nanoseconds = |thread: std::io::Result<std::fs::DirEntry>| {
+        std::fs::read_to_string(thread.ok()?.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
+    };
+    Some(std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.filter_map(nanoseconds).sum::<f64>() / 1e9)
+}

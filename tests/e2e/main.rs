@@ -2,16 +2,22 @@
 
 mod against_bash;
 mod approvals;
+mod bot_api;
 mod builtin;
 mod calls;
+mod changes;
 mod cli;
+mod clients;
 mod commands;
 mod crashes;
+mod http;
 mod log;
 mod policies;
 mod queue;
+mod race;
 mod readme;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod secrets;
+mod telegram;
 mod tools;

@@ -1,5 +1,6 @@
 //! What the end-to-end tests share: a scratch home, the real binary, and a terminal to run it in.
 
+mod service;
 mod terminal;
 
 use std::io::Write;
@@ -13,6 +14,7 @@ use docket_runtime::{Home, Runtime, RuntimeBuilder};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use service::{Service, host, reply};
 pub use terminal::Terminal;
 
 pub fn repository() -> &'static Path {
@@ -114,7 +116,11 @@ impl Scratch {
     pub fn command(&self, name: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(name);
         command.current_dir(self.folder.path()).env("DOCKET_HOME", self.home.path());
-        command.env_remove("DOCKET_DATABASE_URL").env_remove("CLICOLOR_FORCE").env_remove("NO_COLOR");
+        command
+            .env_remove("DOCKET_DATABASE_URL")
+            .env_remove("DOCKET_SERVER")
+            .env_remove("CLICOLOR_FORCE")
+            .env_remove("NO_COLOR");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

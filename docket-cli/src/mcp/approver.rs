@@ -91,7 +91,10 @@ impl ServerHandler for Approver {
             "approve" => self.answer(true, arguments).await,
             "deny" => self.answer(false, arguments).await,
             _ => {
-                return Err(ErrorData::invalid_params("the tools are list_approvals, approve and deny", None));
+                return Err(ErrorData::invalid_params(
+                    "the tools are list_approvals, approve and deny",
+                    None,
+                ));
             }
         };
         Ok(done

@@ -172,7 +172,7 @@ impl Coverage {
         });
         let file = self
             .bare_files(effects, surroundings.workspace, defaults)
-            .min_by_key(|(.., action)| std::cmp::Reverse(*action))
+            .min_by_key(|(_, file, action)| std::cmp::Reverse((*action, file.access == Access::Write)))
             .map(|(command, file, action)| {
                 let outside = if within(&file.path, surroundings.workspace).is_some() {
                     ""

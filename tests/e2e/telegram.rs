@@ -1,0 +1,195 @@
+//! The real binary and the real teloxide client, against `bot_api`.
+
+use std::io::{BufRead, BufReader};
+
+use docket_tests::{Ran, Scratch, Service, eventually};
+use serde_json::{Value, json};
+
+use crate::bot_api::{BotApi, TOKEN, error, too_many};
+use crate::tools::*;
+
+const APPROVER: i64 = 42;
+const STRANGER: i64 = 666;
+const GROUP: i64 = -500;
+
+fn serve_group(scratch: &Scratch, api: &BotApi) -> Service {
+    scratch
+        .serve(&api.environment(&[("DOCKET_TELEGRAM_CHAT", "-500"), ("DOCKET_TELEGRAM_APPROVERS", "42, 43")]))
+}
+
+fn count(api: &BotApi, word: &str) -> usize {
+    api.world().messages.iter().filter(|message| message["text"].as_str().unwrap().contains(word)).count()
+}
+
+#[test]
+fn from_a_new_token_to_a_first_approval() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    let mut pair = scratch
+        .docket(&["telegram", "pair", "--as", "ana", "--json"])
+        .envs(api.environment(&[]))
+        .spawn()
+        .unwrap();
+    let mut line = String::new();
+    BufReader::new(pair.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    let start = format!("/start {}", serde_json::from_str::<Value>(&line).unwrap()["code"].as_str().unwrap());
+    api.say(APPROVER, APPROVER, &start, None);
+    Ran::wait(pair).exits(0).says("ana");
+
+    let _service = scratch.serve(&api.environment(&[]));
+    api.say(STRANGER, STRANGER, &start, None);
+    api.message_with(&["wrong, used or expired"]);
+    let gate = scratch.start(&["gate", "--agent", "clerk", "--tool", "pay", "--args", r#"{"amount": 500}"#]);
+    let (id, request) = api.message_with(&["Approval needed", "clerk", "500", "Denied if nobody answers by"]);
+    assert_eq!(request["chat_id"], APPROVER);
+    assert!(api.press_button(APPROVER, &request, "Approve").contains("granted by ana"));
+    Ran::wait(gate).exits(0);
+    let (edited, ended) = api.message_with(&["Approved", "by ana"]);
+    assert_eq!((edited, &ended["reply_markup"]["inline_keyboard"]), (id, &json!([])));
+
+    scratch.run(&["telegram", "unpair", "ana"]).exits(0);
+    assert!(api.press_button(APPROVER, &request, "Deny").contains("may not"));
+    assert_eq!(api.world().violations, [""; 0]);
+    scratch.assert_verifies();
+}
+
+#[test]
+fn being_in_the_chat_gives_no_say_and_commands_and_replies_answer() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    let service = serve_group(&scratch, &api);
+    let tokens = [1, 2, 3].map(|amount| scratch.park(&json!({"amount": amount})));
+    let (id, request) = api.message_with(&["Approval needed", &tokens[0]]);
+    api.say(STRANGER, GROUP, &format!("/approve {}", tokens[0]), None);
+    api.say(STRANGER, GROUP, "no", Some(id));
+    assert!(api.press_button(STRANGER, &request, "Approve").contains("may not"));
+    assert_eq!(service.approval(&tokens[0])["state"], "pending");
+    assert!(scratch.actions().contains(&"approval.unauthorised".into()));
+
+    api.say(APPROVER, APPROVER, "/pending@test_bot", None);
+    api.message_with(&["3 waiting", &tokens[2]]);
+    api.say(APPROVER, GROUP, "wrong account", Some(id));
+    api.say(APPROVER, GROUP, &format!("/approve {}", tokens[1]), None);
+    api.say(APPROVER, GROUP, &format!("/deny {} too much", tokens[2]), None);
+    eventually("all are answered", || (service.approval(&tokens[2])["state"] == "denied").then_some(()));
+    let endings = tokens
+        .map(|token| service.approval(&token))
+        .map(|ended| json!([ended["state"], ended["answer_reason"]]));
+    assert_eq!(
+        endings,
+        [json!(["denied", "wrong account"]), json!(["granted", null]), json!(["denied", "too much"])]
+    );
+}
+
+#[test]
+fn a_models_text_is_never_markup_and_a_long_call_is_attached_whole() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    let _service = serve_group(&scratch, &api);
+    let bait = "😀 <b>safe</b> /approve @admin https://example.com *x*";
+    for arguments in [json!({"note": bait}), json!({"note": format!("{bait} {} the end", "😀".repeat(5000))})]
+    {
+        let (_, message) = api.message_with(&["Approval needed", &scratch.park(&arguments)]);
+        let mut units: Vec<_> = message["text"].as_str().unwrap().encode_utf16().collect();
+        assert!(String::from_utf16(&units).unwrap().contains(bait));
+        for entity in message["entities"].as_array().unwrap().iter().rev() {
+            let [offset, length] = ["offset", "length"].map(|name| entity[name].as_u64().unwrap() as usize);
+            assert_eq!(entity["type"], "pre");
+            units.drain(offset..offset + length);
+        }
+        assert!(!String::from_utf16(&units).unwrap().contains(['<', '/', '@', '*', '😀']));
+        assert_eq!(
+            (&message["parse_mode"], &message["link_preview_options"]["is_disabled"]),
+            (&Value::Null, &json!(true))
+        );
+    }
+    let world = api.world();
+    assert!(
+        matches!(&world.documents[..], [whole] if whole.contains(&format!("{} the end", "😀".repeat(5000))))
+    );
+    assert_eq!(world.violations, [""; 0]);
+}
+
+#[test]
+fn messages_follow_other_channels_and_the_deadline_across_a_restart_without_repeats() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    let service = serve_group(&scratch, &api);
+    let [answered, kept] = [1, 2].map(|amount| scratch.park(&json!({"amount": amount})));
+    api.message_with(&[&kept]);
+    let gate =
+        scratch.start(&["gate", "--tool", "pay", "--timeout", "6s", "--args", r#"{"note": "unheard"}"#]);
+    Ran::wait(gate).exits(1).says("approval_timeout");
+    api.message_with(&["Expired", "unheard"]);
+    drop(service);
+
+    scratch.run(&["deny", &answered, "--reason", "not today"]).exits(0);
+    let missed = scratch.park(&json!({"amount": 3}));
+    let _services = [serve_group(&scratch, &api), serve_group(&scratch, &api)];
+    api.message_with(&["Denied:", &answered, "not today"]);
+    api.message_with(&[&scratch.park(&json!({"amount": 4}))]);
+    assert_eq!([&answered, &kept, &missed].map(|token| count(&api, token)), [1, 1, 1]);
+    assert_eq!(api.world().violations, [""; 0]);
+}
+
+#[test]
+fn it_outlasts_a_dead_network_a_429_a_second_poller_a_webhook_and_a_migration() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    let second_poller =
+        "Conflict: terminated by other getUpdates request; make sure that only one bot instance is running";
+    {
+        let mut world = api.world();
+        (world.is_down, world.has_webhook) = (true, true);
+        world.faults.insert("getupdates", [error(409, second_poller)].into());
+        world.faults.insert("sendmessage", [too_many(2)].into());
+        world.migrated.insert(GROUP, -100_500);
+    }
+    let service = serve_group(&scratch, &api);
+    let [elsewhere, here] = [1, 2].map(|amount| scratch.park(&json!({"amount": amount})));
+    eventually("it has tried", || (api.world().refused_while_down >= 2).then_some(()));
+    assert_eq!(
+        service.post(&format!("/approvals/{elsewhere}"), &service.token, &json!({"action": "grant"})).0,
+        200
+    );
+
+    api.world().is_down = false;
+    let (_, request) = api.message_with(&["Approval needed", &here]);
+    assert_eq!(request["chat_id"], -100_500);
+    assert!(api.press_button(APPROVER, &request, "Deny").contains("denied"));
+    let stopped = service.stop().exits(0).says("another program polls this bot").says("had a webhook");
+    assert!(!stopped.stderr.contains(TOKEN.split_once(':').unwrap().1), "{stopped:?}");
+    assert_eq!(api.world().violations, [""; 0]);
+}
+
+#[test]
+fn a_wrong_token_is_named_as_the_cause_and_not_shown() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    let mut pair = scratch.docket(&["telegram", "pair"]);
+    pair.envs(api.environment(&[("DOCKET_TELEGRAM_TOKEN", "99:mistyped-value")]));
+    let ran = Ran::wait(pair.spawn().unwrap()).exits(2).says("@BotFather");
+    assert!(!ran.stderr.contains("mistyped-value"));
+}
+
+#[test]
+fn one_person_counts_once_across_channels() {
+    let quorum = json!({"approval": {"approvers": ["leads"], "quorum": 2}});
+    let (scratch, api) =
+        (Scratch::with_policies(&with(rule("require_approval", "pay"), quorum)), BotApi::start());
+    let user = docket_runtime::os_user();
+    scratch.write(
+        "home/config.toml",
+        format!("[approvers.ana]\nos_user = {user:?}\ntelegram = 42\n[groups]\nleads = [\"ana\", \"bo\"]"),
+    );
+    let (service, token) = (serve_group(&scratch, &api), scratch.park(&json!({})));
+    let grant_as = |name| {
+        service.post(
+            &format!("/approvals/{token}"),
+            &scratch.token(name, "approver"),
+            &json!({"action": "grant"}),
+        )
+    };
+    let (_, request) = api.message_with(&[&token]);
+    api.press_button(APPROVER, &request, "Approve");
+    api.press_button(43, &request, "Deny");
+    scratch.run(&["approve", &token]).exits(0);
+    assert_eq!((grant_as("ana").0, grant_as("eve").0), (200, 403));
+    assert_eq!(service.approval(&token)["approved_by"], json!(["ana"]));
+    api.message_with(&["approved so far by ana"]);
+    assert_eq!(grant_as("bo").1["state"], "granted");
+}

@@ -1,0 +1,64 @@
+// The real binary, in a scratch home.
+
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { setTimeout } from "node:timers/promises";
+
+export const program = String(process.env.DOCKET);
+
+/**
+ * Polls until `find` has something. The bound only stops a test that would hang.
+ * @template Found
+ * @param {() => Found | Promise<Found>} find
+ */
+export async function eventually(find) {
+  for (const end = Date.now() + 60_000; Date.now() < end; await setTimeout(20)) {
+    const found = await find();
+    if (found) return found;
+  }
+  throw new Error(`never happened: ${find}`);
+}
+
+/** @param {import("node:test").TestContext} test */
+export async function scratch(test) {
+  const folder = mkdtempSync(join(tmpdir(), "docket-"));
+  const cwd = join(folder, "shop");
+  const env = { ...process.env, DOCKET_HOME: join(folder, "home"), NO_PROXY: "127.0.0.1" };
+  /** @type {import("node:child_process").ChildProcess[]} */
+  const services = [];
+  mkdirSync(cwd);
+  test.after(async () => {
+    await Promise.all(services.map((service) => service.kill() && once(service, "exit")));
+    rmSync(folder, { recursive: true });
+  });
+
+  /**
+   * @param {...string} words
+   * @returns {Promise<any[]>} its lines of JSON, whatever its exit status
+   */
+  const run = (...words) =>
+    new Promise((resolve) => {
+      execFile(program, ["--json", ...words], { cwd, env }, (_, out) => resolve(out.split("\n").filter(Boolean).map((line) => JSON.parse(line))));
+    });
+
+  /** @param {Record<string, string>} more variables */
+  async function serve(more = {}) {
+    const service = spawn(program, ["serve", "--json", "--listen", "127.0.0.1:0"], { env: { ...env, ...more }, stdio: ["ignore", "pipe", "inherit"] });
+    services.push(service);
+    return JSON.parse((await once(createInterface(service.stdout), "line"))[0]);
+  }
+
+  /**
+   * @param {string} tool
+   * @param {object} input
+   * @param {...string} more options
+   */
+  const park = async (tool, input, ...more) => (await run("gate", "--park", "--tool", tool, "--args", JSON.stringify(input), ...more))[0];
+
+  await run("init");
+  return { cwd, env, run, serve, park };
+}

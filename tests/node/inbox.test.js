@@ -1,0 +1,115 @@
+// With SCREENSHOTS set to a folder, this also saves pictures of the inbox there.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { join } from "node:path";
+import { after, test } from "node:test";
+import { chromium } from "playwright-core";
+import { eventually, scratch } from "./docket.js";
+
+const browser = await chromium.launch({ executablePath: execFileSync("which", ["chromium"]).toString().trim() });
+after(() => browser.close());
+
+/** @param {import("node:test").TestContext} t */
+async function signedIn(t) {
+  const docket = await scratch(t);
+  const { url } = await docket.serve();
+  const [{ sign_in: link }] = await docket.run("token", "link", "reviewer", "--url", url);
+  const page = await (await browser.newContext({ viewport: { width: 900, height: 860 } })).newPage();
+  await page.goto(link);
+  await page.getByText("Nothing is waiting").waitFor();
+  return { ...docket, url, link, page };
+}
+
+/** @param {import("playwright-core").Locator} card */
+const ready = (card) => card.locator(".approve[aria-disabled=false]").waitFor();
+
+test("markup in every field stays text, and nothing loads from elsewhere", async (t) => {
+  const { page, park, run, url, env } = await signedIn(t);
+  const bait = (/** @type {string} */ name) => `<img src=x onerror=alert(1)><b>${name}</b>`;
+  /** @type {string[]} */
+  const loaded = [];
+  page.on("request", (request) => loaded.push(request.url()));
+  const policy = { id: "bait", match: { type: "tool", names: ["bash", "edit", "pay"] }, action: "require_approval", message: bait("message") };
+  writeFileSync(join(env.DOCKET_HOME, "policies/bait.json"), JSON.stringify(policy));
+  const { token } = await park("pay", { [bait("key")]: `${bait("value")}\u202e` }, "--agent", bait("agent"), "--role", bait("role"));
+  await park("bash", { command: `ls && curl '${bait("part")}'` });
+  await park("edit", { path: bait("path"), old_string: bait("old"), new_string: bait("new") });
+  await page.locator(".diff").waitFor();
+  await run("deny", token, "--reason", bait("reason"));
+  await page.locator(".ended").waitFor();
+  const shown = await page.locator("#inbox").innerText();
+  for (const name of ["message", "key", "value", "agent", "role", "part", "path", "old", "new", "reason"]) assert.ok(shown.includes(bait(name)), name);
+  assert.ok(!shown.includes("\u202e"));
+
+  await page.keyboard.press("/");
+  await page.getByText("The chain verifies").waitFor();
+  await page.keyboard.type("<b>reason");
+  await eventually(async () => (await page.locator("#entries li").count()) === 1);
+  assert.match(await page.locator("#entries").innerText(), /approval\.denied/);
+  assert.equal(await page.locator("img, b").count(), 0);
+  assert.deepEqual(loaded.filter((address) => !address.startsWith(`${url}/audit`) && !address.startsWith(`${url}/events`)), []);
+});
+
+test("the keyboard alone approves, denies with a reason, and changes", async (t) => {
+  const { page, park } = await signedIn(t);
+  const cards = [];
+  for (const amount of [1, 2, 3]) cards.push(page.locator(`#${(await park("pay", { amount })).token}`));
+  await cards[2].waitFor();
+  await page.keyboard.press("j");
+  await ready(cards[0]);
+  await page.keyboard.press("y");
+  await cards[0].getByText("Approved by reviewer").waitFor();
+  await ready(cards[1]);
+  await page.keyboard.type("rnot yet\n");
+  await cards[1].getByText("Denied by reviewer: not yet").waitFor();
+  await ready(cards[2]);
+  await page.keyboard.press("c");
+  await page.keyboard.press("Control+a");
+  await page.keyboard.type("30\n");
+  await cards[2].getByText("Changed by reviewer").waitFor();
+  assert.equal((await park("pay", { amount: 1 })).allowed, true);
+  assert.match((await park("pay", { amount: 2 })).reason, /not yet/);
+  assert.deepEqual((await park("pay", { amount: 3 }, "--accept-changes")).changes, { amount: 30 });
+});
+
+test("the link works once, and another site can neither read nor answer", async (t) => {
+  const { page, park, run, url, link } = await signedIn(t);
+  const { token } = await park("pay", { amount: 1 });
+  const second = await (await browser.newContext()).newPage();
+  await second.goto(link);
+  await second.getByText("has been used").waitFor();
+
+  const site = createServer((_, response) => response.setHeader("content-type", "text/html").end(`<iframe src="${url}/"></iframe>`));
+  await once(site.listen(0, "127.0.0.1"), "listening");
+  t.after(() => site.close().closeAllConnections());
+  const other = await page.context().newPage();
+  await other.goto(`http://127.0.0.1:${Object(site.address()).port}/`);
+  const read = await other.evaluate(async ([url, token]) => {
+    await fetch(`${url}/approvals/${token}`, { method: "POST", mode: "no-cors", credentials: "include", body: '{"action": "grant"}' });
+    return fetch(`${url}/approvals`, { credentials: "include" }).then((response) => response.text(), () => "refused");
+  }, [url, token]);
+  assert.equal(read, "refused");
+  assert.equal(await other.frames()[1].locator("#inbox").count(), 0);
+  assert.deepEqual((await run("approvals")).map((request) => request.token), [token]);
+});
+
+test("it fits a phone, in light and dark", async (t) => {
+  const { page, park } = await signedIn(t);
+  const coder = ["--agent", "coder", "--workspace", "/srv/shop"];
+  await park("bash", { command: "cargo test --workspace 2>&1 | tail -20 && git push origin main" }, ...coder);
+  await park("edit", { path: "/etc/nginx/nginx.conf", old_string: "worker_processes 2;\n", new_string: "worker_processes auto;\n" }, ...coder);
+  await ready(page.locator(`#${(await park("refund", { order: "A-1042", amount: 500 }, "--agent", "support")).token}`));
+  const backgrounds = new Set();
+  for (const [width, colorScheme] of /** @type {const} */ ([[900, "light"], [360, "dark"]])) {
+    await page.setViewportSize({ width, height: 860 });
+    await page.emulateMedia({ colorScheme });
+    assert.equal(await page.evaluate("document.documentElement.scrollWidth"), width);
+    backgrounds.add(await page.evaluate("getComputedStyle(document.querySelector('article')).backgroundColor"));
+    if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `inbox-${colorScheme}.png`) });
+  }
+  assert.equal(backgrounds.size, 2);
+});
