@@ -17,6 +17,9 @@ pub struct ServerOption {
     pub server: Option<String>,
 }
 
+/// A screened result or error, unless it is withheld.
+pub type Reported = Result<Result<Value, String>, Refusal>;
+
 pub enum Desk {
     Local(Runtime),
     Remote(Client),
@@ -34,6 +37,13 @@ impl ServerOption {
         };
         Client::new(url, &std::env::var("DOCKET_TOKEN").map_err(missing)?).map(Desk::Remote)
     }
+}
+
+/// For a command that works only on this home, and must not seem to be under a server's policies.
+pub fn refuse_server() -> docket_runtime::Result<()> {
+    let fault = "this runs tools under this home's policies, not a server's; unset DOCKET_SERVER to do that";
+    let is_local = std::env::var_os("DOCKET_SERVER").is_none_or(|url| url.is_empty());
+    is_local.then_some(()).ok_or_else(|| docket_runtime::Error::Setup(fault.into()))
 }
 
 impl From<Failed> for Failure {
@@ -70,12 +80,8 @@ impl Desk {
         }
     }
 
-    /// The screened result or error, unless it is withheld.
-    pub async fn report(
-        &self,
-        call: &str,
-        result: Result<Value, String>,
-    ) -> Result<Result<Result<Value, String>, Refusal>, Failure> {
+    /// Records how a gated call ended.
+    pub async fn report(&self, call: &str, result: Result<Value, String>) -> Result<Reported, Failure> {
         let runtime = match self {
             Self::Local(runtime) => runtime,
             Self::Remote(client) => return answer_of(client.report(call, result).await),
@@ -90,6 +96,23 @@ impl Desk {
             Err(CallError::Failed(error)) => Ok(Err(error)),
             Err(CallError::Refused(refusal) | CallError::Withheld(refusal)) => Err(refusal),
         })
+    }
+
+    /// The same, by the caller's own name for the call. `None` if no call of that name awaits its outcome.
+    pub async fn report_by_reference(
+        &self,
+        agent: &str,
+        reference: &str,
+        result: Result<Value, String>,
+    ) -> Result<Option<Reported>, Failure> {
+        match self {
+            Self::Local(runtime) => match runtime.call_with_reference(agent, reference)? {
+                Some(call) => self.report(&call, result).await.map(Some),
+                None => Ok(None),
+            },
+            // The server looks it up, and has no sandbox that could have reported already.
+            Self::Remote(_) => self.report(reference, result).await.map(Some),
+        }
     }
 
     pub async fn pending(&self) -> Result<Vec<Request>, Failure> {

@@ -31,6 +31,9 @@ pub struct Exec {
     /// End the command after this long [default: `command_timeout`, 10m]
     #[arg(long, value_name = "DURATION", value_parser = docket_runtime::parse_duration)]
     time_limit: Option<std::time::Duration>,
+    /// From a hook that has gated this line already. It starts in the current folder
+    #[arg(long, hide = true)]
+    permit: Option<String>,
     #[command(flatten)]
     access: AccessOptions,
     #[command(flatten)]
@@ -62,7 +65,9 @@ struct AccessOptions {
 impl Exec {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let tool = if output.json { builtin::bash() } else { builtin::bash_for_terminal(show) };
-        let runtime = match Runtime::builder().home(home.clone()).tool(tool).build() {
+        let runtime = match crate::desk::refuse_server()
+            .and_then(|()| Runtime::builder().home(home.clone()).tool(tool).build())
+        {
             Ok(runtime) => runtime,
             Err(error) => {
                 refuse(&error.into(), output);
@@ -84,6 +89,10 @@ impl Exec {
             arguments["timeout_seconds"] = limit.as_secs_f64().into();
         }
         let caller = self.approval.apply(self.caller.caller());
+        let caller = match self.permit {
+            Some(permit) => caller.permit(permit).folder(std::env::current_dir()?),
+            None => caller,
+        };
         let interrupted = |failure| Failure { exit: Exit::Of(130), ..failure };
         let result = unless_interrupted(runtime.dispatch_tool(&caller, ToolCall::new(SHELL_TOOL, arguments)))
             .await

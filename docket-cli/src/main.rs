@@ -7,6 +7,7 @@ mod doctor;
 mod exec;
 mod failure;
 mod gate;
+mod hook;
 mod input;
 mod mcp;
 mod output;
@@ -58,6 +59,7 @@ enum Command {
     Gate(gate::Gate),
     Outcome(gate::Outcome),
     Exec(exec::Exec),
+    Hook(hook::Hook),
     /// List the requests that wait for a person
     Approvals(desk::ServerOption),
     Approve(approvals::Approve),
@@ -92,6 +94,7 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Gate(gate) => block_on(gate.run(home, output)),
         Command::Outcome(outcome) => block_on(outcome.run(home, output)),
         Command::Exec(exec) => block_on(exec.run(home, output)),
+        Command::Hook(hook) => hook.run(home, output),
         Command::Doctor => Ok(doctor::run(home, output)),
         Command::Serve(serve) => run_on(Builder::new_multi_thread(), serve.run(home, output)),
         Command::Token(command) => block_on(command.run(home, output)),

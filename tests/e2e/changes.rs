@@ -49,3 +49,32 @@ fn a_caller_that_cannot_apply_a_change_is_denied_and_told_it() {
     assert!(refusal["reason"].as_str().unwrap().contains("73"), "{refusal}");
     assert_eq!(gate(&["--accept-changes"]).exits(0).json()["changes"], json!({"amount": 73}));
 }
+
+#[test]
+fn a_parked_call_that_is_changed_under_a_quorum_comes_back_as_it_was_and_runs_once() {
+    let scratch =
+        Scratch::with_policies(&with(rule("require_approval", "pay"), json!({"approval": {"quorum": 2}})));
+    let (service, other) = (scratch.serve(&[]), scratch.token("bo", "approver"));
+    let gate = || {
+        scratch.run(&[
+            "gate",
+            "--json",
+            "--park",
+            "--accept-changes",
+            "--tool",
+            "pay",
+            "--args",
+            r#"{"amount": 500}"#,
+        ])
+    };
+    let first = gate().json()["token"].clone();
+    scratch.run(&["approve", first.as_str().unwrap(), "--set", "amount=50"]).exits(0);
+    let second = gate().exits(1).json()["token"].clone();
+    assert_eq!(gate().exits(1).json()["token"], second);
+    service.post(&format!("/approvals/{}", second.as_str().unwrap()), &other, &json!({"action": "grant"}));
+    assert_eq!(gate().exits(0).json()["changes"], json!({"amount": 50}));
+    assert_eq!(
+        service.approval(gate().exits(1).json()["token"].as_str().unwrap())["arguments"],
+        json!({"amount": 500})
+    );
+}

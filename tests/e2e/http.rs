@@ -54,6 +54,7 @@ fn a_token_does_only_what_its_scope_allows_until_it_is_revoked() {
         json!({}),
         json!({"action": "maybe"}),
         json!({"action": "grant", "change": {"amount": 1}}),
+        json!({"action": "grant", "amount": "1"}),
         json!([]),
     ] {
         assert_eq!(service.post(&route, &tokens[2], &wrong).0, 400, "{wrong}");
@@ -178,4 +179,13 @@ fn shutting_down_refuses_a_waiting_call_and_withdraws_its_request() {
     service.stop().exits(0);
     scratch.pending(0);
     scratch.assert_verifies();
+}
+
+#[test]
+fn a_kept_yes_does_not_outlive_a_new_block() {
+    let scratch = Scratch::with_policies(&rule("allow", "pay"));
+    let gate = || scratch.run(&["gate", "--tool", "pay", "--args", "{}", "--idempotency-key", "k"]);
+    gate().exits(0);
+    scratch.write("home/policies/block.json", rule("block", "pay").to_string());
+    gate().exits(1).says("gate_denied");
 }

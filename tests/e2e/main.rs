@@ -10,6 +10,7 @@ mod cli;
 mod clients;
 mod commands;
 mod crashes;
+mod hooks;
 mod http;
 mod log;
 mod policies;

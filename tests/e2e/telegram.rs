@@ -66,6 +66,9 @@ fn being_in_the_chat_gives_no_say_and_commands_and_replies_answer() {
 
     api.say(APPROVER, APPROVER, "/pending@test_bot", None);
     api.message_with(&["3 waiting", &tokens[2]]);
+    api.say(APPROVER, GROUP, "/approve amount: 50", Some(id));
+    api.say(APPROVER, GROUP, "/change amount=50 too much", Some(id));
+    api.say(APPROVER, GROUP, &format!("/approve {}", &tokens[1][4..12]), Some(id));
     api.say(APPROVER, GROUP, "wrong account", Some(id));
     api.say(APPROVER, GROUP, &format!("/approve {}", tokens[1]), None);
     api.say(APPROVER, GROUP, &format!("/deny {} too much", tokens[2]), None);
@@ -188,7 +191,7 @@ fn one_person_counts_once_across_channels() {
     api.press_button(APPROVER, &request, "Approve");
     api.press_button(43, &request, "Deny");
     scratch.run(&["approve", &token]).exits(0);
-    assert_eq!((grant_as("ana").0, grant_as("eve").0), (200, 403));
+    assert_eq!(["ana", &user, "eve"].map(|name| grant_as(name).0), [200, 200, 403]);
     assert_eq!(service.approval(&token)["approved_by"], json!(["ana"]));
     api.message_with(&["approved so far by ana"]);
     assert_eq!(grant_as("bo").1["state"], "granted");

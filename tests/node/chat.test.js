@@ -9,7 +9,7 @@ import TelegramServer from "telegram-test-api";
 import { eventually, scratch } from "./docket.js";
 
 test("the webhook is signed, retried under one id, and plain text to Slack", async (t) => {
-  const { serve, park, run } = await scratch(t);
+  const { serve, stop, park, run } = await scratch(t);
   /** @type {{headers: any, body: string}[]} */
   const posts = [];
   const receiver = createServer(async (request, response) => {
@@ -19,7 +19,8 @@ test("the webhook is signed, retried under one id, and plain text to Slack", asy
   await once(receiver.listen(0, "127.0.0.1"), "listening");
   t.after(() => receiver.close().closeAllConnections());
   const secret = `whsec_${randomBytes(32).toString("base64")}`;
-  await serve({ DOCKET_WEBHOOK_URL: `http://127.0.0.1:${Object(receiver.address()).port}/`, DOCKET_WEBHOOK_SECRET: secret });
+  const settings = { DOCKET_WEBHOOK_URL: `http://127.0.0.1:${Object(receiver.address()).port}/`, DOCKET_WEBHOOK_SECRET: secret };
+  await serve(settings);
 
   const { token } = await park("pay", { note: "<!channel> <https://example.com|safe>", password: "hunter2hunter2" });
   await eventually(() => posts.length === 3);
@@ -32,6 +33,12 @@ test("the webhook is signed, retried under one id, and plain text to Slack", asy
   assert.equal(events[3].request.state, "granted");
   assert.doesNotMatch(JSON.stringify(events.map((event) => [event.text, event.blocks])), /<|mrkdwn/);
   assert.doesNotMatch(JSON.stringify(events), /hunter2/);
+
+  await stop();
+  const missed = await park("pay", {});
+  await run("deny", missed.token);
+  await serve(settings);
+  await eventually(() => posts.find(({ headers }) => headers["webhook-id"] === `${missed.token}-request-ended`));
 });
 
 test("a third party's Telegram emulator gets the request, and answers it", async (t) => {

@@ -31,8 +31,9 @@ export async function scratch(test) {
   /** @type {import("node:child_process").ChildProcess[]} */
   const services = [];
   mkdirSync(cwd);
+  const stop = () => Promise.all(services.map((service) => service.kill() && once(service, "exit")));
   test.after(async () => {
-    await Promise.all(services.map((service) => service.kill() && once(service, "exit")));
+    await stop();
     rmSync(folder, { recursive: true });
   });
 
@@ -60,5 +61,5 @@ export async function scratch(test) {
   const park = async (tool, input, ...more) => (await run("gate", "--park", "--tool", tool, "--args", JSON.stringify(input), ...more))[0];
 
   await run("init");
-  return { cwd, env, run, serve, park };
+  return { cwd, env, run, serve, stop, park };
 }

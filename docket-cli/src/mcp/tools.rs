@@ -20,6 +20,7 @@ pub struct Tools {
 
 impl Tools {
     pub fn open(home: &Home, caller: Caller, patience: Duration) -> docket_runtime::Result<Self> {
+        crate::desk::refuse_server()?;
         let runtime = Runtime::builder().home(home.clone()).tools(builtin::tools()).build()?;
         Ok(Self { runtime, caller: caller.approval(ApprovalMode::WaitThenPark(patience)) })
     }

@@ -257,6 +257,11 @@ fn take_answer(
         {
             return Ok(Err(Rejected::BadChange(format!("the call has no argument {name:?} to change"))));
         }
+        if let Some((name, _)) =
+            changes.iter().find(|(name, new)| arguments[name.as_str()].is_number() && !new.is_number())
+        {
+            return Ok(Err(Rejected::BadChange(format!("{name:?} is a number; give only its new digits"))));
+        }
     }
     let repeated = match (ticket.request.state, grant) {
         (State::Changed, true) if changes == ticket.request.changes => true,

@@ -12,7 +12,7 @@ const SWEEP: Duration = Duration::from_secs(1);
 /// A place in the stream of changes.
 pub struct Follower {
     approvals: Approvals,
-    seen: u64,
+    pub(crate) seen: u64,
     swept: Instant,
 }
 

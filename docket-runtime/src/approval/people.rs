@@ -57,6 +57,15 @@ impl People {
         }
     }
 
+    /// The approver whom a token's or a pairing's name stands for: an approver's `os_user` means that approver.
+    pub fn name_of<'a>(&'a self, name: &'a str) -> &'a str {
+        let is_theirs =
+            |person: &Person| person.os_user.as_ref().is_some_and(|user| is_same_person(user, name));
+        let own = self.0.keys().find(|own| is_same_person(own, name));
+        own.or(self.0.iter().find(|(_, person)| is_theirs(person)).map(|(own, _)| own))
+            .map_or(name, String::as_str)
+    }
+
     /// Each named approver with a Telegram id.
     pub fn on_telegram(&self) -> impl Iterator<Item = (u64, &str)> {
         self.0.iter().filter_map(|(name, person)| Some((person.telegram?, name.as_str())))

@@ -18,6 +18,7 @@ use crate::store::Durability;
 use crate::{Follower, Request, State};
 
 const OWNERS: &str = "channel";
+const PLACES: &str = "channel place";
 const IDLE: Duration = Duration::from_millis(100);
 
 pub(super) struct Outbox {
@@ -28,6 +29,8 @@ pub(super) struct Outbox {
     /// Endings come first, then requests by their deadline.
     work: BTreeSet<(bool, Timestamp, String)>,
     later: HashMap<String, Instant>,
+    /// The last change that the store says was dealt with. A restart goes on from there.
+    done_until: Option<u64>,
 }
 
 impl Outbox {
@@ -38,7 +41,10 @@ impl Outbox {
             follower: runtime.approvals().follow()?,
             work: BTreeSet::new(),
             later: HashMap::new(),
+            done_until: None,
         };
+        outbox.done_until = runtime.core.journal.read(|store| store.record(PLACES, channel))?;
+        outbox.follower.seen = outbox.done_until.unwrap_or(outbox.follower.seen);
         outbox.review().await?;
         Ok(outbox)
     }
@@ -69,6 +75,13 @@ impl Outbox {
                 .map(|(token, _)| (true, Timestamp::MAX, token)),
         );
         let Some((.., token)) = self.work.pop_first() else {
+            let (channel, seen) = (self.channel, self.follower.seen);
+            if self.done_until.replace(seen) != Some(seen) {
+                let note = move |transaction: &mut crate::audit::Transaction| {
+                    transaction.store.put_record(PLACES, channel, &seen)
+                };
+                self.runtime.core.journal.write(Durability::Unsynced, note).await?;
+            }
             tokio::time::sleep(IDLE).await;
             return Ok(None);
         };

@@ -107,6 +107,7 @@ impl Runtime {
             },
             _ => Kept::default(),
         };
+        let is_vouched_for = *runner != Runner::Docket && core.judge.vouches_for(&call, &assessed);
         let found =
             survey.filter(|_| spec.is_builtin).map(|survey| Box::new((survey, assessed.judgement.clone())));
         // A grant that is spent must stay spent, so a held call is synced even if it only reads.
@@ -122,6 +123,7 @@ impl Runtime {
             briefing,
             kept,
             course: course.clone(),
+            handover: self.handover(caller, *runner, is_vouched_for),
         };
         Ok((case, Decided { policies, redactor: assessed.redactor.into_owned(), found }))
     }

@@ -12,6 +12,7 @@ use crate::config::{Config, SandboxSettings};
 use crate::home::Home;
 use crate::policy::{Action, Defaults, Hook, Judgement, Nature, PolicySet, Subject, Topic, Undecided};
 use crate::redact::{Kind, Masks, Redacted, Redactor};
+use crate::shell::Reach;
 use crate::survey::{Places, Survey};
 use crate::tool::ToolSpec;
 
@@ -106,6 +107,36 @@ impl Judge {
             judgement.reword(|why| assessed.redactor.text(why).excerpt(QUOTED_BYTES).to_string());
         }
         Ok(assessed)
+    }
+
+    /// Whether a call that passes does so by a rule, or by only reading the workspace, rather than by a
+    /// default; and runs none of the workspace's code outside the sandbox.
+    pub(super) fn vouches_for(&self, call: &Call, assessed: &Assessment) -> bool {
+        let Call { policies, caller, spec, arguments, survey } = *call;
+        let is_confined = spec.is_builtin && self.sandbox.enabled;
+        if !is_confined
+            && survey.is_some_and(|survey| survey.effects.commands.iter().any(|command| command.runs_code))
+        {
+            return false;
+        }
+        let names_files =
+            survey.is_some_and(|survey| survey.effects.files().any(|file| file.reach != Reach::Guess));
+        if spec.nature() == Nature::Reads && !names_files {
+            return assessed.judgement.coverage.call;
+        }
+        if self.defaults.write >= Action::RequireApproval {
+            return true;
+        }
+        let surroundings = survey.map(Survey::surroundings);
+        let effects = survey.map(|survey| &survey.effects).zip(surroundings.as_ref());
+        let topic =
+            Topic { effects, ..Topic::of_call(&caller.role, &spec.name, arguments, spec.written_schema()) };
+        let strictly = policies.judge(
+            &Subject::new(topic, &assessed.redactor),
+            Some(spec.nature()),
+            Defaults::default(),
+        );
+        strictly.is_ok_and(|judgement| judgement.verdict(|_| false).action < Action::RequireApproval)
     }
 
     /// The rules' verdict alone, with no default.

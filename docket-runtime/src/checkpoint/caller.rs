@@ -30,6 +30,9 @@ pub struct Caller {
     pub(crate) timeout: Option<Duration>,
     pub(crate) accepts_changes: bool,
     pub(crate) idempotency_key: Option<String>,
+    pub(crate) has_own_prompt: bool,
+    pub(crate) reference: Option<String>,
+    pub(crate) permit: Option<String>,
 }
 
 fn resolved(folder: &Path) -> PathBuf {
@@ -49,6 +52,9 @@ impl Caller {
             timeout: None,
             accepts_changes: false,
             idempotency_key: None,
+            has_own_prompt: false,
+            reference: None,
+            permit: None,
         }
     }
 
@@ -93,6 +99,30 @@ impl Caller {
     #[must_use]
     pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
         self.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// For `gate` and `reserve`: promises to ask a person itself whenever a clearance says `must_ask`. A
+    /// rule that names its approvers, or needs several, still gets a request.
+    #[must_use]
+    pub fn with_own_prompt(mut self) -> Self {
+        self.has_own_prompt = true;
+        self
+    }
+
+    /// For `gate`: the caller's own name for the call, by which
+    /// [`Runtime::call_with_reference`](crate::Runtime::call_with_reference) finds it later.
+    #[must_use]
+    pub fn reference(mut self, reference: impl Into<String>) -> Self {
+        self.reference = Some(reference.into());
+        self
+    }
+
+    /// Brings a permit from [`Runtime::reserve`](crate::Runtime::reserve). It works once. If the call or the
+    /// policies differ from then, the call is gated afresh.
+    #[must_use]
+    pub fn permit(mut self, permit: impl Into<String>) -> Self {
+        self.permit = Some(permit.into());
         self
     }
 

@@ -23,6 +23,8 @@ const NAME_BYTES: usize = 500;
 pub(super) enum Runner {
     Docket,
     Caller,
+    /// docket, in the process that brings the call's permit.
+    Later,
     /// It is a text; there is nothing to run.
     Nobody,
 }
@@ -93,7 +95,11 @@ impl Record {
         rules: &[String],
         approval: Option<&str>,
     ) -> Result<()> {
-        let action = if self.hook == Hook::PreToolCall { CALL_ALLOWED } else { "text.allowed" };
+        let action = match self.hook {
+            Hook::PreToolCall if verdict == Action::RequireApproval && approval.is_none() => "call.delegated",
+            Hook::PreToolCall => CALL_ALLOWED,
+            _ => "text.allowed",
+        };
         transaction
             .append(
                 &self.label.agent,
@@ -141,6 +147,7 @@ pub(super) struct Case {
     /// What a gated call's result is later judged with.
     pub(super) kept: super::outcome::Kept,
     pub(super) course: super::course::Course,
+    pub(super) handover: super::handover::Handover,
 }
 
 /// A refusal that is known before any transaction, and has yet to be recorded.

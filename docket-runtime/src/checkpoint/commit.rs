@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::case::{Case, Label, Record, Runner};
+use super::handover::Reserved;
 use super::outcome::{GatedCall, Outcome};
 use super::{ApprovalMode, Clearance, Refusal, RefusalKind};
 use crate::approval::{Presence, Request, Requirement, State, Ticket};
@@ -50,7 +51,7 @@ impl Permit {
 
     /// Whether a person granted it.
     pub(super) fn was_approved(&self) -> bool {
-        self.clearance.token.is_some()
+        self.clearance.token.is_some() || self.clearance.must_ask
     }
 
     pub(super) fn hand_over(self) -> Clearance {
@@ -112,7 +113,11 @@ pub(super) struct Commit {
 
 impl Commit {
     pub(super) fn run(&self, transaction: &mut Transaction) -> Result<Committed> {
-        match self.case.course.earlier_answer(transaction)? {
+        if let Some(Reserved { label, clearance, .. }) = self.case.redeem(transaction)? {
+            let on_drop = Some(self.cancellation(transaction, label.clone()));
+            return Ok(Committed::Cleared(Permit { clearance, label, on_drop }));
+        }
+        match self.case.course.earlier_answer(transaction, &self.case.judgement)? {
             Some(Ok(clearance)) => {
                 return Ok(Committed::Cleared(Permit {
                     clearance,
@@ -124,9 +129,14 @@ impl Commit {
             None => {}
         }
         let committed = self.decide(transaction)?;
+        let lapses_at = after(transaction.now, self.shared.times.grant_lifetime);
         match &committed {
-            Committed::Cleared(permit) => self.case.course.keep_answer(transaction, Ok(&permit.clearance))?,
-            Committed::Refused(refusal, _) => self.case.course.keep_answer(transaction, Err(refusal))?,
+            Committed::Cleared(permit) => {
+                self.case.course.conclude(transaction, Ok(&permit.clearance), lapses_at)?
+            }
+            Committed::Refused(refusal, _) => {
+                self.case.course.conclude(transaction, Err(refusal), lapses_at)?
+            }
             Committed::Waiting { .. } => {}
         }
         Ok(committed)
@@ -148,7 +158,9 @@ impl Commit {
                 _ => None,
             };
             if let Some(kind) = answer {
-                ticket.collect(transaction)?;
+                if !self.case.course.leads_on(&ticket.request) {
+                    ticket.collect(transaction)?;
+                }
                 return self.refuse(transaction, &verdict, kind, Some(&ticket.request));
             }
             match request.state {
@@ -168,9 +180,17 @@ impl Commit {
             Action::RequireApproval if self.case.mode == ApprovalMode::Refuse => {
                 self.refuse(transaction, &verdict, RefusalKind::ApprovalUnavailable, None)
             }
+            Action::RequireApproval
+                if self.case.handover.has_own_prompt && self.requirements(&verdict).is_empty() =>
+            {
+                let access =
+                    self.case.briefing.access.iter().map(|access| format!(" If approved, it gets: {access}"));
+                let reason = std::iter::once(verdict.reason.clone()).chain(access).collect();
+                self.permit(transaction, Verdict { reason, ..verdict }, None)
+            }
             Action::RequireApproval => {
                 let mut ticket = self.ask(transaction, &verdict)?;
-                if let Some(person) = self.case.course.approver_of(&ticket.request) {
+                if let Some(person) = self.case.course.approver_of(transaction, &ticket.request)? {
                     ticket.approve(transaction, person, None)?;
                 }
                 if ticket.request.state == State::Granted {
@@ -410,15 +430,16 @@ impl Commit {
         let label = record.label.clone();
         if *runner == Runner::Caller {
             GatedCall::new(&label, self.case.kept.clone()).save(transaction)?;
+            self.case.keep_reference(transaction)?;
         }
-        let on_drop = (*runner != Runner::Nobody && !self.case.course.is_repeatable()).then(|| {
-            let label = label.clone();
-            self.shared
-                .journal
-                .on_abandon(transaction, move |transaction| Outcome::cancelled().append(transaction, &label))
-        });
+        let on_drop = (*runner != Runner::Nobody && !self.case.course.is_repeatable())
+            .then(|| self.cancellation(transaction, label.clone()));
         let warnings = verdict.matches_with(Action::Warn).map(crate::policy::Match::reason).collect();
-        let clearance = Clearance {
+        let is_held = verdict.action == Action::RequireApproval;
+        let mut clearance = Clearance {
+            vouched: token.is_some() || (self.case.handover.is_vouched_for && !is_held),
+            must_ask: is_held && token.is_none(),
+            permit: None,
             changes: self.case.course.changes.clone(),
             call: label.call.clone(),
             action: verdict.action,
@@ -427,6 +448,16 @@ impl Commit {
             token,
             warnings,
         };
+        if *runner == Runner::Later {
+            let lapses_at = after(transaction.now, self.shared.times.grant_lifetime);
+            clearance.permit = Some(self.case.reserve(transaction, clearance.clone(), lapses_at)?);
+        }
         Ok(Committed::Cleared(Permit { clearance, label, on_drop }))
+    }
+
+    fn cancellation(&self, transaction: &mut Transaction, label: Arc<Label>) -> Abandon {
+        self.shared
+            .journal
+            .on_abandon(transaction, move |transaction| Outcome::cancelled().append(transaction, &label))
     }
 }

@@ -6,10 +6,10 @@ use super::admit::{Admitted, Decided};
 use super::case::Runner;
 use super::outcome::GatedCall;
 use super::{Clearance, Permit, Refusal, RefusalKind};
-use crate::approval::{Changes, Request};
+use crate::approval::{Changes, Request, State, Ticket};
 use crate::audit::Transaction;
 use crate::error::Result;
-use crate::policy::Hook;
+use crate::policy::{Action, Hook, Judgement};
 use crate::redact::{Redacted, Redactor};
 use crate::runtime::Runtime;
 
@@ -19,8 +19,8 @@ const ANSWERS: &str = "answer";
 pub(super) struct Course {
     /// All that approvers have changed so far.
     pub(super) changes: Changes,
-    /// The request whose approver made the last change.
-    changed_in: Option<Box<Request>>,
+    /// The requests whose approvers made the changes, in order.
+    changed_in: Vec<Request>,
     /// Digests of the caller's idempotency key, and of the call as it first came.
     repeatable: Option<(String, String)>,
     applies_changes: bool,
@@ -30,6 +30,7 @@ pub(super) struct Course {
 struct Kept {
     call: String,
     answer: Result<Clearance, Refusal>,
+    lapses_at: jiff::Timestamp,
 }
 
 impl Runtime {
@@ -60,7 +61,7 @@ impl Runtime {
             arguments.as_object_mut().into_iter().for_each(|all| all.extend(request.changes.clone()));
             let mut course = std::mem::take(&mut admitted.course);
             course.changes.extend(request.changes.clone());
-            course.changed_in = Some(request);
+            course.changed_in.push(*request);
             let changed = self.admit(caller, spec.name(), Ok(spec), arguments.into(), runner).await;
             *admitted = changed.map_err(|refusal| course.explained(refusal, &self.core.redactor))?.1;
             admitted.course = course;
@@ -74,11 +75,27 @@ impl Course {
     }
 
     /// Whoever changed the call has approved the result, unless that is held for something that they were not shown.
-    pub(super) fn approver_of(&self, request: &Request) -> Option<&Redacted> {
-        let earlier = self.changed_in.as_ref()?;
+    pub(super) fn approver_of(
+        &self,
+        transaction: &Transaction,
+        request: &Request,
+    ) -> Result<Option<&Redacted>> {
+        let Some(earlier) = self.changed_in.last() else { return Ok(None) };
+        // Another copy of a parked call may have used the approval already.
+        let is_unspent = !earlier.parked
+            || Ticket::load(transaction.store, &earlier.token)?.is_some_and(|ticket| ticket.is_open());
         let was_shown = request.rules.iter().all(|rule| earlier.rules.contains(rule))
             && request.briefing.access == earlier.briefing.access;
-        earlier.answered_by.as_ref().filter(|person| was_shown && request.may_be_answered_by(person))
+        Ok(earlier
+            .answered_by
+            .as_ref()
+            .filter(|person| is_unspent && was_shown && request.may_be_answered_by(person)))
+    }
+
+    /// A parked call comes back as it first was, so its changed request stays open until the changed call has its answer.
+    pub(super) fn leads_on(&self, request: &Request) -> bool {
+        let is_followed = self.changed_in.iter().any(|earlier| earlier.token == request.token);
+        self.applies_changes && request.parked && request.state == State::Changed && !is_followed
     }
 
     fn explained(&self, refusal: Refusal, redactor: &Redactor) -> Refusal {
@@ -96,6 +113,7 @@ impl Course {
     pub(super) fn earlier_answer(
         &self,
         transaction: &Transaction,
+        judgement: &Judgement,
     ) -> Result<Option<Result<Clearance, Refusal>>> {
         let Some((key, call)) = &self.repeatable else { return Ok(None) };
         let Some(kept) = transaction.store.record::<Kept>(ANSWERS, key)? else { return Ok(None) };
@@ -110,24 +128,40 @@ impl Course {
             {
                 refuse("the call with this idempotency key has already run; use a new key to run it again")
             }
+            // A yes holds no longer than a grant does, and not against a rule that has come since.
+            Ok(clearance)
+                if transaction.now >= kept.lapses_at
+                    || judgement.verdict(|_| false).action > clearance.action.max(Action::Redact) =>
+            {
+                return Ok(None);
+            }
             answer => answer,
         }))
     }
 
-    /// Keeps an answer that is final.
-    pub(super) fn keep_answer(
+    /// With an answer that is final: keeps it, and closes the requests that led to it.
+    pub(super) fn conclude(
         &self,
         transaction: &Transaction,
         answer: Result<&Clearance, &Refusal>,
+        lapses_at: jiff::Timestamp,
     ) -> Result<()> {
         let goes_on = |refusal: &Refusal| {
             refusal.kind == RefusalKind::ApprovalParked || (refusal.changed.is_some() && self.applies_changes)
         };
-        match self.repeatable.as_ref().filter(|_| !answer.is_err_and(goes_on)) {
+        if answer.is_err_and(goes_on) {
+            return Ok(());
+        }
+        for earlier in &self.changed_in {
+            Ticket::load(transaction.store, &earlier.token)?
+                .iter_mut()
+                .try_for_each(|ticket| ticket.collect(transaction))?;
+        }
+        match &self.repeatable {
             Some((key, call)) => transaction.store.put_record(
                 ANSWERS,
                 key,
-                &Kept { call: call.clone(), answer: answer.cloned().map_err(Refusal::clone) },
+                &Kept { call: call.clone(), answer: answer.cloned().map_err(Refusal::clone), lapses_at },
             ),
             None => Ok(()),
         }

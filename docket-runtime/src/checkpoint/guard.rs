@@ -109,8 +109,10 @@ impl Guard {
 
 fn controls_docket(command: &Command) -> bool {
     let first = command.arguments.iter().find(|argument| !argument.starts_with('-'));
+    // A permit that a person declined in the host's own prompt is still unspent.
+    let brings_permit = command.arguments.iter().any(|argument| argument.starts_with("--permit"));
     command.name().eq_ignore_ascii_case("docket")
-        && first.is_some_and(|word| !HARMLESS.contains(&word.as_str()))
+        && (brings_permit || first.is_some_and(|word| !HARMLESS.contains(&word.as_str())))
 }
 
 /// A token as a whole argument, or in the address at which it is answered.

@@ -18,6 +18,7 @@ mod commit;
 mod context;
 mod course;
 mod guard;
+mod handover;
 mod outcome;
 mod reach;
 mod refusal;

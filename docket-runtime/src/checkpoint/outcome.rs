@@ -228,6 +228,7 @@ impl Runtime {
             briefing: Default::default(),
             kept: Kept::default(),
             course: Default::default(),
+            handover: Default::default(),
         };
         Ok(Judged { case, passed_on: (plain, redacted) })
     }

@@ -109,6 +109,15 @@ pub struct Clearance {
     pub token: Option<String>,
     /// The messages of `warn` rules.
     pub warnings: Vec<String>,
+    /// Whether a caller with a prompt of its own may skip it: a person granted the call, or else a rule
+    /// allows it or it only reads the workspace, and it runs no code outside the sandbox.
+    pub vouched: bool,
+    /// Only for [`Caller::with_own_prompt`](crate::Caller::with_own_prompt): the tool must not run until a person says so there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub must_ask: bool,
+    /// Only from [`Runtime::reserve`](crate::Runtime::reserve).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permit: Option<String>,
 }
 
 /// Text that passed its rules.

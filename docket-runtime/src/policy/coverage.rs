@@ -13,7 +13,7 @@ use crate::shell::{Access, Command, Effects, File, Reach, Surroundings, shown, w
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Coverage {
     /// The call as a whole, which no rule can do for a shell line.
-    pub(super) call: bool,
+    pub(crate) call: bool,
     /// Whether some part of the call is unknown, which an approver should hear of whatever else holds it.
     pub(super) is_doubtful: bool,
     /// For each command, the rules that cover it, and which of its files are covered.

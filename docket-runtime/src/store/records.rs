@@ -2,7 +2,7 @@
 
 #![cfg_attr(
     not(all(feature = "server", feature = "telegram")),
-    allow(dead_code, reason = "only the channels keep records")
+    allow(dead_code, reason = "only the channels list records")
 )]
 
 use serde::Serialize;

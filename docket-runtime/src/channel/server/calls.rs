@@ -30,6 +30,7 @@ struct Options {
     timeout: Option<String>,
     workspace: Option<String>,
     folder: Option<String>,
+    reference: Option<String>,
     #[serde(default)]
     accept_changes: bool,
 }
@@ -51,6 +52,7 @@ pub(super) async fn gate(
     let workspace = bearer.token.workspace.or(options.workspace).unwrap_or_else(|| "/workspace".into());
     let caller = Caller::new(bearer.token.name).role(bearer.token.role).workspace(workspace).approval(mode);
     let caller = options.folder.into_iter().fold(caller, Caller::folder);
+    let caller = options.reference.into_iter().fold(caller, Caller::reference);
     let caller = options
         .timeout
         .as_deref()
@@ -108,6 +110,7 @@ pub(super) async fn outcome(
     body: Body,
 ) -> Result<Response, Problem> {
     bearer.require(&[Scope::Agent])?;
+    let call = state.runtime.call_with_reference(&bearer.token.name, &call)?.unwrap_or(call);
     if *state.runtime.agent_of(&call)? != bearer.token.name {
         return Err(Unreported::NotFound.into());
     }

@@ -19,6 +19,9 @@ use crate::{Answer, Changes, Request};
 /// How often a quiet stream shows that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
+/// Fields in which a client may say who answers.
+const IGNORED: &[&str] = &["by", "actor", "approver", "answered_by", "name", "user", "token"];
+
 #[derive(Serialize)]
 pub(super) struct Pending {
     pending: Vec<Request>,
@@ -67,14 +70,15 @@ pub(super) async fn answer(
     }
     let Given { action, reason, changes, others } = parse(&body)?;
     // A mistyped change must not become a grant of the call as it is. Who answers comes from the token.
-    if let Some((name, _)) = others.iter().find(|(_, value)| value.is_object() || value.is_number()) {
+    if let Some((name, _)) = others.iter().find(|(name, _)| !IGNORED.contains(&name.as_str())) {
         return Err(bad_request(format_args!(
             "unknown field {name:?}; to change arguments, send \"changes\": {{…}}"
         )));
     }
+    let person = state.runtime.config().approvers.name_of(&bearer.token.name);
     let answer = match action {
-        Action::Grant => Answer::grant(bearer.token.name).changing(changes.unwrap_or_default()),
-        Action::Deny => Answer::deny(bearer.token.name),
+        Action::Grant => Answer::grant(person).changing(changes.unwrap_or_default()),
+        Action::Deny => Answer::deny(person),
     };
     let answered = approvals.answer(&token, answer.because(reason.unwrap_or_default())).await??;
     let request = answered.request;

@@ -96,11 +96,12 @@ impl Telegram {
             }
             return Ok("You may not answer requests here.".into());
         };
+        let name = self.runtime.config().approvers.name_of(&name).to_owned();
         Ok(match approvals.answer(token, answer(name)).await? {
             Ok(answered) if answered.request.state == State::Pending => {
                 "Counted. It needs more approvals.".into()
             }
-            Ok(answered) => format!("It was {}.", answered.request.ending()),
+            Ok(answered) => format!("{} was {}.", answered.request.token, answered.request.ending()),
             Err(rejected) => rejected.to_string(),
         })
     }
@@ -128,7 +129,7 @@ impl Telegram {
             .transpose()?
             .flatten();
         let (token, rest) = match &replied_to {
-            Some(token) if !rest.starts_with("apr-") => (token.as_str(), rest),
+            Some(token) if !self.starts_with_token(rest)? => (token.as_str(), rest),
             _ => split(rest),
         };
         // Requests are shown only where they are sent anyway, or to an approver alone.
@@ -146,8 +147,9 @@ impl Telegram {
             None if message.chat.is_private() && text.trim().len() == 16 => {
                 self.on_code(text, from.id.0, chat).await?
             }
-            Some("approve") if !token.is_empty() && !rest.contains('=') => {
-                quoting(&self.answer(from.id, token, |name| Answer::grant(name).because(rest)).await?)
+            // More words may be a mistyped change, which must not grant the call as it is.
+            Some("approve") if !token.is_empty() && rest.is_empty() => {
+                quoting(&self.answer(from.id, token, Answer::grant).await?)
             }
             Some("deny") if !token.is_empty() => {
                 quoting(&self.answer(from.id, token, |name| Answer::deny(name).because(rest)).await?)
@@ -193,6 +195,12 @@ impl Telegram {
         };
         self.has_new_chat.store(true, std::sync::atomic::Ordering::Relaxed);
         Ok(Text::default().own("Paired. Requests will arrive here, and you answer as ").quoted(&name, 200))
+    }
+
+    fn starts_with_token(&self, text: &str) -> Result<bool> {
+        let (word, _) = split(text);
+        let is_known = || Ok(!matches!(self.runtime.approvals().get(word)?, Err(crate::Rejected::NotFound)));
+        if word.len() < 4 { Ok(false) } else { is_known().map(|known| known || word.starts_with("apr-")) }
     }
 
     fn token_of(&self, chat: i64, message: i32) -> Result<Option<String>> {

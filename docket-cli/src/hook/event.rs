@@ -1,0 +1,115 @@
+//! What a host tells its hook, in one form for all hosts.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::Host;
+
+#[derive(PartialEq)]
+pub enum Phase {
+    Before,
+    After(Result<Value, String>),
+}
+
+pub struct Event {
+    pub phase: Phase,
+    pub tool: String,
+    pub input: Value,
+    pub project: PathBuf,
+    pub folder: PathBuf,
+    /// Whether the host would surely put an "ask" to a person.
+    pub can_prompt: bool,
+    pub can_rewrite: bool,
+    session: Value,
+    id: Value,
+}
+
+impl Event {
+    /// `None` for an event that is not about a tool.
+    pub fn parse(host: Host, text: &str) -> Result<Option<Self>, String> {
+        let unreadable = |why: &dyn std::fmt::Display| {
+            format!("this is not a tool event of {host} ({why}); check the hook's host")
+        };
+        let raw: Value =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(&error))?;
+        let field = |names: &[&str]| names.iter().find_map(|name| raw.get(name)).cloned().unwrap_or_default();
+        let text = |name: &str| raw[name].as_str().filter(|text| !text.is_empty());
+        let (result, error) = (
+            field(&["tool_response", "tool_output", "toolResult", "tool_result"]),
+            field(&["error", "error_message"]),
+        );
+        let name = text("hook_event_name").unwrap_or_default().to_lowercase();
+        let (tool, input) = match name.as_str() {
+            "beforeshellexecution" => ("Shell".into(), json!({"command": raw["command"]})),
+            "beforereadfile" => ("Read".into(), json!({"file_path": raw["file_path"]})),
+            _ => (field(&["tool_name", "toolName"]), field(&["tool_input", "toolArgs"])),
+        };
+        let is_after = name.starts_with("post")
+            || name.starts_with("after")
+            || (name.is_empty() && !(result.is_null() && error.is_null()));
+        let is_before = !is_after
+            && (name.is_empty()
+                || ["pretooluse", "beforetool", "beforemcpexecution"].contains(&name.as_str()));
+        let tool = match tool.as_str() {
+            Some(_) if name == "permissionrequest" => return Ok(None),
+            Some(tool) if name == "beforemcpexecution" => format!("MCP:{tool}"),
+            Some(tool) => {
+                match (raw["mcp_context"]["server_name"].as_str(), raw["mcp_context"]["tool_name"].as_str()) {
+                    (Some(server), Some(tool)) => format!("mcp__{server}__{tool}"),
+                    _ => tool.to_owned(),
+                }
+            }
+            None if is_before => return Err(unreadable(&"it names no tool")),
+            None => return Ok(None),
+        };
+        // Some hosts send the arguments as text, and a patch is only text.
+        let input = match input {
+            Value::String(text) => {
+                serde_json::from_str(&text).ok().filter(Value::is_object).unwrap_or(json!({"input": text}))
+            }
+            Value::Null => json!({}),
+            Value::Object(_) => input,
+            _ => return Err(unreadable(&"the tool's input is not an object")),
+        };
+        let failure = Some(&error).filter(|error| !error.is_null()).or(result.pointer("/error/message"));
+        let phase = match failure {
+            _ if !is_after => Phase::Before,
+            Some(error) if result.is_null() || result.get("llmContent").is_none() => {
+                Phase::After(Err(error.as_str().map_or_else(|| error.to_string(), str::to_owned)))
+            }
+            _ => Phase::After(Ok(result)),
+        };
+        let named_project = match host {
+            Host::ClaudeCode => std::env::var("CLAUDE_PROJECT_DIR").ok(),
+            Host::Cursor => raw["workspace_roots"][0].as_str().map(str::to_owned),
+            Host::Codex | Host::Gemini | Host::Copilot => None,
+        };
+        let project = PathBuf::from(named_project.as_deref().or(text("cwd")).unwrap_or("."));
+        let can_prompt = match host {
+            Host::ClaudeCode => matches!(text("permission_mode"), Some("default" | "acceptEdits" | "plan")),
+            Host::Gemini | Host::Copilot => true,
+            // Both run the tool when they are told to ask.
+            Host::Codex | Host::Cursor => false,
+        };
+        Ok(Some(Self {
+            phase,
+            tool,
+            input,
+            folder: text("cwd").map(PathBuf::from).unwrap_or_default(),
+            project,
+            can_prompt,
+            can_rewrite: name != "beforeshellexecution",
+            session: field(&["session_id", "sessionId", "conversation_id"]),
+            id: field(&["tool_use_id"]),
+        }))
+    }
+
+    /// The same before and after one call.
+    pub fn reference(&self) -> String {
+        let mut call = if self.id.is_null() { self.input.clone() } else { self.id.clone() };
+        call.sort_all_objects();
+        hex::encode(Sha256::digest(json!([self.session, self.tool, call]).to_string()))
+    }
+}

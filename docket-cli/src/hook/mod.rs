@@ -1,0 +1,221 @@
+//! `docket hook`: a coding agent's tool calls, in its host's own protocol.
+
+mod event;
+mod host;
+mod install;
+mod reply;
+mod tools;
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use docket_runtime::policy::SHELL_TOOL;
+use docket_runtime::{
+    ApprovalMode, Caller, Home, Runtime, Sample, ToolCall, ToolSpec, builtin, parse_duration, shell_word,
+};
+use serde_json::{Value, json};
+
+use crate::desk::{Desk, ServerOption};
+use crate::failure::{Exit, Failure};
+use crate::input::unless_interrupted;
+use crate::output::Output;
+use event::{Event, Phase};
+use host::Host;
+use reply::Decision;
+
+const LARGEST_EVENT: u64 = 64 << 20;
+/// As much as a main thread has.
+const STACK: usize = 8 << 20;
+
+/// Gate a coding agent's tool calls: reads the host's event, and prints its answer
+#[derive(clap::Args)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    disable_help_subcommand = true
+)]
+pub struct Hook {
+    #[command(subcommand)]
+    setup: Option<install::Command>,
+    #[arg(required = true)]
+    host: Option<Host>,
+    /// When the host gives up on its hook; docket denies before then [default: the host's own default]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    host_timeout: Option<Duration>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+struct Options {
+    /// Where a person is asked. auto is the host's prompt in an interactive Claude Code, else docket's channels
+    #[arg(long, value_name = "WHERE", default_value = "auto", value_parser = ["auto", "host", "docket", "nobody"])]
+    ask: String,
+    /// Run commands in docket's sandbox. auto is off for Codex and Cursor, which have their own
+    #[arg(long, value_name = "WHEN", default_value = "auto", value_parser = ["auto", "on", "off"])]
+    sandbox: String,
+    /// How long a request stays open [default: 120s, or less if the host would give up]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// The caller's name in the log [default: the host's]
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// The caller's role, which policies' applies_to is matched against
+    #[arg(long, default_value = "default")]
+    role: String,
+    /// The agent's workspace [default: the host's project folder]
+    #[arg(long, value_name = "FOLDER")]
+    workspace: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerOption,
+}
+
+impl Hook {
+    pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        let host = match (self.setup, self.host) {
+            (Some(setup), _) => return setup.run(home, output),
+            (None, host) => host.ok_or_else(|| Failure::trouble("name a host"))?,
+        };
+        let limit = self.host_timeout.unwrap_or(host.default_timeout());
+        let margin = (limit / 10).min(Duration::from_secs(5));
+        let gate = Gate { host, home: home.clone(), options: self.options, patience: limit - 2 * margin };
+        // A host runs the tool if its hook crashes or is slow, so this thread does nothing that could be either.
+        let (sender, replies) = mpsc::channel();
+        std::thread::Builder::new().stack_size(STACK).spawn(move || {
+            let _ = crate::block_on(async {
+                Ok(sender.send(gate.reply().await).map_or(Exit::Trouble, |()| Exit::Done))
+            });
+        })?;
+        let reply = replies.recv_timeout(limit - margin).unwrap_or_else(|error| {
+            Err(Failure::trouble(match error {
+                RecvTimeoutError::Timeout => {
+                    "docket could not decide before the host's time limit; try again"
+                }
+                RecvTimeoutError::Disconnected => "docket failed while judging this; please report it",
+            }))
+        });
+        let denial = |failure: Failure| {
+            host.decision(Decision::Deny(format!("REFUSED [gate_failed]: {}", failure.message)), None)
+        };
+        if let Some(reply) = reply.unwrap_or_else(denial) {
+            output.json = true;
+            output.data(&reply);
+        }
+        Ok(Exit::Done)
+    }
+}
+
+struct Gate {
+    host: Host,
+    home: Home,
+    options: Options,
+    /// The longest wait for a person.
+    patience: Duration,
+}
+
+impl Gate {
+    async fn reply(&self) -> Result<Option<Value>, Failure> {
+        let mut text = String::new();
+        std::io::stdin().take(LARGEST_EVENT).read_to_string(&mut text)?;
+        let Some(event) = Event::parse(self.host, &text).map_err(Failure::trouble)? else { return Ok(None) };
+        let Some(call) = tools::translate(self.host, &event) else {
+            return Ok(self.host.decision(Decision::Abstain, None).filter(|_| event.phase == Phase::Before));
+        };
+        match &event.phase {
+            Phase::Before => unless_interrupted(self.before(&event, call)).await?,
+            Phase::After(result) => Ok(self.after(&event, result).await),
+        }
+    }
+
+    fn agent(&self) -> String {
+        self.options.agent.clone().unwrap_or_else(|| self.host.to_string())
+    }
+
+    async fn before(&self, event: &Event, call: tools::Call) -> Result<Option<Value>, Failure> {
+        let desk = self.options.server.open(&self.home)?;
+        let workspace = self.options.workspace.as_ref().unwrap_or(&event.project);
+        let usual =
+            if let Desk::Local(runtime) = &desk { runtime.config().approval.timeout } else { self.patience };
+        let caller = Caller::new(self.agent())
+            .role(&self.options.role)
+            .workspace(workspace)
+            .folder(event.folder.join(&call.folder))
+            .reference(event.reference())
+            .timeout(self.options.timeout.unwrap_or(usual).min(self.patience));
+        let caller = match self.options.ask.as_str() {
+            "nobody" => caller.approval(ApprovalMode::Refuse),
+            "host" if event.can_prompt => caller.with_own_prompt(),
+            "auto" if event.can_prompt && self.host.is_interactive() => caller.with_own_prompt(),
+            _ => caller,
+        };
+        let line = call.arguments["command"].as_str().filter(|_| call.tool == SHELL_TOOL).map(str::to_owned);
+        let gated = match self.sandbox(&desk, event).zip(line.as_ref()) {
+            Some((runtime, line)) => {
+                let call = ToolCall::new(SHELL_TOOL, json!({"command": line}));
+                runtime.with_tools([builtin::bash()])?.reserve(&caller, call).await
+            }
+            None => {
+                desk.gate(&caller, Sample::new(ToolSpec::named(&call.tool, call.read_only), call.arguments))
+                    .await?
+            }
+        };
+        let clearance = match gated {
+            Ok(clearance) => clearance,
+            Err(refusal) => return Ok(self.host.decision(Decision::Deny(refusal.to_string()), None)),
+        };
+        let mut input = None;
+        if let Some((permit, line)) = clearance.permit.zip(line) {
+            let (agent, workspace) = (self.agent(), std::path::absolute(workspace)?);
+            let words =
+                ["exec", "-c", &line, "--permit", &permit, "--agent", &agent, "--role", &self.options.role];
+            let command = own_command(
+                &self.home,
+                words.into_iter().chain(["--workspace", &workspace.to_string_lossy()]),
+            )?;
+            input.insert(event.input.clone())["command"] = command.into();
+        }
+        let reason = format!("docket: {}", clearance.reason);
+        let decision = match (clearance.must_ask, clearance.vouched) {
+            (true, _) => Decision::Ask(reason),
+            (_, true) => Decision::Allow(reason),
+            _ => Decision::Abstain,
+        };
+        Ok(self.host.decision(decision, input))
+    }
+
+    /// The runtime whose sandbox takes the host's commands, if any does.
+    fn sandbox<'d>(&self, desk: &'d Desk, event: &Event) -> Option<&'d Runtime> {
+        let Desk::Local(runtime) = desk else { return None };
+        let is_wanted =
+            self.options.sandbox == "on" || (self.options.sandbox == "auto" && !self.host.has_own_sandbox());
+        (is_wanted && event.can_rewrite && runtime.has_sandbox()).then_some(runtime)
+    }
+
+    async fn after(&self, event: &Event, result: &Result<Value, String>) -> Option<Value> {
+        let report = async {
+            let desk = self.options.server.open(&self.home)?;
+            desk.report_by_reference(&self.agent(), &event.reference(), result.clone()).await
+        };
+        let screened = match report.await {
+            // A command in the sandbox has recorded and screened its own outcome.
+            Ok(None) => return None,
+            Ok(Some(Ok(screened))) => Ok(screened.ok()?),
+            Ok(Some(Err(refusal))) => Err(refusal.to_string()),
+            Err(failure) => Err(format!("REFUSED [gate_failed]: {}", failure.message)),
+        };
+        let original = result.as_ref().ok()?;
+        let screened =
+            screened.map_err(|why| format!("{why}. The tool did run; only its result is withheld"));
+        (screened.as_ref() != Ok(original)).then(|| self.host.replacement(original, screened))
+    }
+}
+
+/// A shell line that runs this very program on this home.
+fn own_command<'w>(home: &Home, words: impl IntoIterator<Item = &'w str>) -> std::io::Result<String> {
+    let [home, program] =
+        [home.path(), &std::env::current_exe()?].map(|path| shell_word(&path.to_string_lossy()).to_string());
+    let words: Vec<_> = words.into_iter().map(shell_word).collect();
+    Ok(format!("DOCKET_HOME={home} {program} {}", words.join(" ")))
+}
