@@ -23,11 +23,14 @@ pub struct CallerOptions {
     /// The caller's working folder [default: the current folder]
     #[arg(long, value_name = "FOLDER")]
     workspace: Option<PathBuf>,
+    /// The run that the call belongs to, for rules with an "after" [default: the agent's last day]
+    #[arg(long, value_name = "ID")]
+    run: Option<String>,
 }
 
 impl CallerOptions {
     pub fn caller(self) -> Caller {
-        let caller = Caller::new(self.agent).role(self.role);
+        let caller = self.run.into_iter().fold(Caller::new(self.agent).role(self.role), Caller::run);
         self.workspace.into_iter().fold(caller, Caller::workspace)
     }
 }
@@ -110,4 +113,18 @@ pub fn arguments(given: String, limits: &Limits) -> Result<String, Failure> {
         Some(path) => read_text(Path::new(path), limits.argument_bytes),
         None => Ok(given),
     }
+}
+
+/// Replaces a file all at once. A new one is for its owner alone.
+pub fn save_json(file: &Path, value: &impl serde::Serialize) -> io::Result<()> {
+    let file = std::path::absolute(file)?;
+    let folder = file.parent().unwrap_or(&file);
+    std::fs::create_dir_all(folder)?;
+    let new = tempfile::NamedTempFile::new_in(folder)?;
+    std::fs::write(&new, serde_json::to_string_pretty(value)? + "\n")?;
+    if let Ok(old) = file.metadata() {
+        new.as_file().set_permissions(old.permissions())?;
+    }
+    new.as_file().sync_all()?;
+    Ok(new.persist(file).map(drop)?)
 }

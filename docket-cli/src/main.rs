@@ -14,6 +14,7 @@ mod output;
 mod policies;
 mod queue;
 mod rehearse;
+mod run;
 mod serve;
 mod telegram;
 mod token;
@@ -60,6 +61,7 @@ enum Command {
     Outcome(gate::Outcome),
     Exec(exec::Exec),
     Hook(hook::Hook),
+    Run(run::Run),
     /// List the requests that wait for a person
     Approvals(desk::ServerOption),
     Approve(approvals::Approve),
@@ -82,6 +84,8 @@ enum Command {
 fn main() -> ExitCode {
     let Cli { json, command } = Cli::parse();
     let mut output = Output::new(json);
+    let _exporter = docket_runtime::telemetry::Exporter::from_env()
+        .map_err(|error| output::note(format_args!("docket: {error}")));
     let exit = run(command, &mut output).unwrap_or_else(|failure| output.fail(&failure));
     output.finish(exit).into()
 }
@@ -95,11 +99,12 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Outcome(outcome) => block_on(outcome.run(home, output)),
         Command::Exec(exec) => block_on(exec.run(home, output)),
         Command::Hook(hook) => hook.run(home, output),
+        Command::Run(turn) => block_on(turn.run(home, output)),
         Command::Doctor => Ok(doctor::run(home, output)),
         Command::Serve(serve) => run_on(Builder::new_multi_thread(), serve.run(home, output)),
         Command::Token(command) => block_on(command.run(home, output)),
         Command::Telegram(command) => block_on(command.run(home, output)),
-        Command::Mcp(command) => block_on(command.run(home)),
+        Command::Mcp(command) => block_on(command.run(home, output)),
         Command::Approvals(server) => block_on(approvals::list(&server, home, output)),
         Command::Approve(approve) => block_on(approve.run(home, output)),
         Command::Deny(deny) => block_on(deny.run(home, output)),

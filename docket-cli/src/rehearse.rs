@@ -98,7 +98,11 @@ fn explain(Rehearsed { verdict, limited, rendered, .. }: &Rehearsed) -> String {
         ));
     }
     lines.extend(limited.iter().map(|id| {
-        format!("  {} {}: it applies once its limit is reached", Paint(FAINT, "counted by"), plain(id))
+        format!(
+            "  {} {}: it applies once its `limit` is reached or its `after` has happened",
+            Paint(FAINT, "watched by"),
+            plain(id)
+        )
     }));
     lines.join("\n")
 }

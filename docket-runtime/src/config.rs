@@ -21,6 +21,8 @@ pub struct Config {
     pub approval: ApprovalTimes,
     /// Bounds on size and time.
     pub limits: Limits,
+    /// Bounds on the agent loop.
+    pub turn: TurnLimits,
     /// Where commands run.
     pub sandbox: SandboxSettings,
     /// The people who answer requests, with one name across channels.
@@ -53,6 +55,57 @@ impl Default for ApprovalTimes {
             timeout: Duration::from_secs(120),
             parked_timeout: Duration::from_secs(12 * 3600),
             grant_lifetime: Duration::from_secs(3600),
+        }
+    }
+}
+
+/// The `[turn]` table: the guards around a model, and the limits of one turn.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TurnLimits {
+    /// The size of a user's message.
+    pub input_bytes: usize,
+    /// The turns of one conversation.
+    pub per_conversation: u32,
+    /// The turns that one agent may start in a minute, across processes.
+    pub per_minute: std::num::NonZeroU32,
+    /// The tokens that one agent may use in a day, by UTC.
+    pub daily_tokens: u64,
+    /// Calls to the model.
+    pub model_calls: u32,
+    /// Calls to tools.
+    pub tool_calls: usize,
+    /// Its time, waits for a person included.
+    #[serde(deserialize_with = "duration")]
+    pub time: Duration,
+    /// Tokens in and out, less those read from a cache.
+    pub tokens: u64,
+    /// Refused calls in a row.
+    pub refusals: u32,
+    /// Rounds in a row that only repeat earlier calls and results.
+    pub idle_rounds: u32,
+    /// The size of a tool's result; the rest is cut.
+    pub result_bytes: usize,
+    /// The size of a reply.
+    pub reply_bytes: usize,
+}
+
+impl Default for TurnLimits {
+    fn default() -> Self {
+        Self {
+            input_bytes: 100_000,
+            per_conversation: 100,
+            per_minute: const { std::num::NonZeroU32::new(60).unwrap() },
+            daily_tokens: 5_000_000,
+            model_calls: 20,
+            tool_calls: 40,
+            time: Duration::from_secs(300),
+            tokens: 100_000,
+            refusals: 3,
+            idle_rounds: 3,
+            result_bytes: 32_000,
+            reply_bytes: 32_000,
         }
     }
 }

@@ -31,6 +31,9 @@
 
 #![warn(missing_docs)]
 
+mod accepted;
+#[cfg(feature = "agent")]
+pub mod agent;
 mod approval;
 pub mod audit;
 #[cfg(feature = "builtin")]
@@ -55,6 +58,7 @@ mod shipped;
 mod store;
 mod suggest;
 mod survey;
+pub mod telemetry;
 mod tool;
 
 pub use approval::{
@@ -66,7 +70,7 @@ pub use checkpoint::{
     Sample, Screened, Status, ToolResult, Unreported,
 };
 pub use clock::{Clock, format_duration, parse_duration, until};
-pub use config::{ApprovalTimes, Config, Limits, SandboxSettings, ServerSettings};
+pub use config::{ApprovalTimes, Config, Limits, SandboxSettings, ServerSettings, TurnLimits};
 pub use error::{Error, Result};
 pub use home::Home;
 pub use platform::os_user;

@@ -4,6 +4,7 @@
 
 mod approvals;
 mod commands;
+mod hook;
 mod log;
 mod measure;
 
@@ -16,6 +17,7 @@ fn main() {
         ("waiting", approvals::waiting),
         ("backlog", approvals::backlog),
         ("command", commands::judging),
+        ("hook", hook::process),
     ];
     for (name, run) in benchmarks {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {

@@ -53,3 +53,8 @@ fn the_python_example_runs_what_the_person_approved() {
     answered("approve", &["--set", "amount=50"]).exits(0).says("Refunded 50 ");
     assert_eq!(scratch.entries().last().unwrap()["actor"], "support");
 }
+
+#[test]
+fn the_proxy_between_official_clients_and_servers() {
+    node_test("proxy.test.js");
+}

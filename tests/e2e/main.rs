@@ -1,7 +1,9 @@
 //! End-to-end tests. They know only the binary and the public API.
 
 mod against_bash;
+mod agent;
 mod approvals;
+mod assistant;
 mod bot_api;
 mod builtin;
 mod calls;
@@ -13,6 +15,8 @@ mod crashes;
 mod hooks;
 mod http;
 mod log;
+mod memory;
+mod model_api;
 mod policies;
 mod queue;
 mod race;

@@ -22,7 +22,7 @@ pub struct Event {
     /// Whether the host would surely put an "ask" to a person.
     pub can_prompt: bool,
     pub can_rewrite: bool,
-    session: Value,
+    pub session: String,
     id: Value,
 }
 
@@ -101,7 +101,10 @@ impl Event {
             project,
             can_prompt,
             can_rewrite: name != "beforeshellexecution",
-            session: field(&["session_id", "sessionId", "conversation_id"]),
+            session: field(&["session_id", "sessionId", "conversation_id"])
+                .as_str()
+                .unwrap_or_default()
+                .into(),
             id: field(&["tool_use_id"]),
         }))
     }

@@ -1,6 +1,6 @@
 //! Puts the hook into a host's settings, and takes it out again.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -50,7 +50,7 @@ impl Command {
         let before = read(&file).map_err(unusable)?;
         let after = merged(before.clone(), host, entry.as_ref()).map_err(|why| unusable(why.into()))?;
         if after != before {
-            write(&file, &after).map_err(|error| unusable(error.to_string()))?;
+            crate::input::save_json(&file, &after).map_err(|error| unusable(error.to_string()))?;
         }
         let done = match (after != before, entry.is_some()) {
             (false, _) => "Nothing to change in",
@@ -186,16 +186,4 @@ fn read(file: &Path) -> Result<Map<String, Value>, String> {
             format!("it is not a plain JSON object ({error}); take out any comments, and run this again")
         }),
     }
-}
-
-fn write(file: &Path, settings: &Map<String, Value>) -> std::io::Result<()> {
-    let folder = file.parent().unwrap_or(file);
-    std::fs::create_dir_all(folder)?;
-    let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    writeln!(new, "{}", serde_json::to_string_pretty(settings)?)?;
-    if let Ok(old) = file.metadata() {
-        new.as_file().set_permissions(old.permissions())?;
-    }
-    new.as_file().sync_all()?;
-    Ok(new.persist(file).map(drop)?)
 }

@@ -143,6 +143,7 @@ impl Gate {
             .workspace(workspace)
             .folder(event.folder.join(&call.folder))
             .reference(event.reference())
+            .run(&event.session)
             .timeout(self.options.timeout.unwrap_or(usual).min(self.patience));
         let caller = match self.options.ask.as_str() {
             "nobody" => caller.approval(ApprovalMode::Refuse),
@@ -172,7 +173,12 @@ impl Gate {
                 ["exec", "-c", &line, "--permit", &permit, "--agent", &agent, "--role", &self.options.role];
             let command = own_command(
                 &self.home,
-                words.into_iter().chain(["--workspace", &workspace.to_string_lossy()]),
+                words.into_iter().chain([
+                    "--run",
+                    &event.session,
+                    "--workspace",
+                    &workspace.to_string_lossy(),
+                ]),
             )?;
             input.insert(event.input.clone())["command"] = command.into();
         }

@@ -1,7 +1,10 @@
 //! `docket mcp`: docket's tools, or its requests, for an MCP client.
 
+mod accept;
 mod approver;
+mod proxy;
 mod tools;
+mod upstream;
 
 use rmcp::model::{
     CallToolResponse, CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig,
@@ -23,6 +26,16 @@ pub enum Command {
         #[command(flatten)]
         caller: CallerOptions,
     },
+    /// Stand between a client, on standard input and output, and another MCP server, and gate its tools
+    Proxy {
+        #[command(flatten)]
+        server: upstream::Address,
+        #[command(flatten)]
+        patience: Patience,
+        #[command(flatten)]
+        caller: CallerOptions,
+    },
+    Accept(accept::Accept),
 }
 
 #[derive(clap::Args)]
@@ -33,8 +46,16 @@ pub struct Patience {
 }
 
 impl Command {
-    pub async fn run(self, home: &docket_runtime::Home) -> Result<Exit, Failure> {
+    pub async fn run(
+        self,
+        home: &docket_runtime::Home,
+        output: &mut crate::output::Output,
+    ) -> Result<Exit, Failure> {
         match self {
+            Self::Proxy { server, patience, caller } => {
+                unless_interrupted(proxy::run(home, &server, caller.caller(), patience.wait)).await?
+            }
+            Self::Accept(accept) => accept.run(home, output).await,
             Self::Serve { approver: true, .. } => serve(approver::Approver::open(home)?).await,
             Self::Serve { patience, caller, .. } => {
                 serve(tools::Tools::open(home, caller.caller(), patience.wait)?).await

@@ -67,7 +67,7 @@ impl Client {
             "tool": {"name": call.tool.name(), "parameters": call.tool.written_schema()}, "arguments": call.arguments.into_value(),
             "read_only": call.tool.effect == crate::Effect::Reads, "mode": mode, "timeout": timeout.map(format_duration),
             "workspace": caller.workspace.to_string_lossy(), "folder": caller.folder.as_ref().map(|folder| folder.to_string_lossy()),
-            "accept_changes": caller.accepts_changes, "reference": caller.reference,
+            "accept_changes": caller.accepts_changes, "reference": caller.reference, "run": caller.run,
         });
         let request = self.request(Method::POST, &["calls"]).json(&body);
         self.send(

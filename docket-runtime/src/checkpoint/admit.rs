@@ -123,6 +123,7 @@ impl Runtime {
             briefing,
             kept,
             course: course.clone(),
+            run: super::memory::Run::of(caller),
             handover: self.handover(caller, *runner, is_vouched_for),
         };
         Ok((case, Decided { policies, redactor: assessed.redactor.into_owned(), found }))

@@ -33,6 +33,7 @@ pub struct Caller {
     pub(crate) has_own_prompt: bool,
     pub(crate) reference: Option<String>,
     pub(crate) permit: Option<String>,
+    pub(crate) run: Option<String>,
 }
 
 fn resolved(folder: &Path) -> PathBuf {
@@ -55,6 +56,7 @@ impl Caller {
             has_own_prompt: false,
             reference: None,
             permit: None,
+            run: None,
         }
     }
 
@@ -76,6 +78,14 @@ impl Caller {
     #[must_use]
     pub fn folder(mut self, folder: impl AsRef<Path>) -> Self {
         self.folder = Some(resolved(&self.workspace.join(folder)));
+        self
+    }
+
+    /// Names the run, such as a conversation, for rules with an `after`. Without it, all that the agent
+    /// has done in the last day counts as one run.
+    #[must_use]
+    pub fn run(mut self, id: impl Into<String>) -> Self {
+        self.run = Some(id.into());
         self
     }
 

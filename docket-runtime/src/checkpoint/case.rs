@@ -148,6 +148,7 @@ pub(super) struct Case {
     pub(super) kept: super::outcome::Kept,
     pub(super) course: super::course::Course,
     pub(super) handover: super::handover::Handover,
+    pub(super) run: super::memory::Run,
 }
 
 /// A refusal that is known before any transaction, and has yet to be recorded.

@@ -12,12 +12,24 @@ use crate::audit::Abandon;
 use crate::policy::Action;
 use crate::runtime::Runtime;
 use crate::store::Durability;
+use crate::telemetry::Span;
 
 impl Runtime {
     /// `decide` runs before each commit, so a policy that changed during the wait still counts.
     pub(super) async fn clear<T>(
         &self,
         decide: impl Fn() -> Result<(Case, T), Box<Unfit>>,
+    ) -> Result<(Permit, T), Refusal> {
+        let span = Span::start("decide", "");
+        let cleared = span.around(self.commit_or_wait(decide, &span)).await;
+        span.end(cleared.as_ref().err().map(|refusal| refusal.kind.to_string().into()));
+        cleared
+    }
+
+    async fn commit_or_wait<T>(
+        &self,
+        decide: impl Fn() -> Result<(Case, T), Box<Unfit>>,
+        span: &Span,
     ) -> Result<(Permit, T), Refusal> {
         let core = &self.core;
         let mut waited: Option<Waited> = None;
@@ -28,7 +40,12 @@ impl Runtime {
                 Ok(decided) => decided,
                 Err(unfit) => return Err(self.refuse(unfit).await),
             };
-            let durability = case.durability;
+            let (durability, label) = (case.durability, &case.record.label);
+            span.set([
+                ("docket.call", label.call.as_str().into()),
+                ("gen_ai.tool.name", label.tool.as_str().into()),
+                ("docket.hook", case.record.hook.to_string().into()),
+            ]);
             let commit = Commit { shared: core.shared.clone(), case: Arc::new(case), waited: waited.clone() };
             let committed =
                 core.journal.write(durability, move |transaction| commit.run(transaction)).await?;
@@ -47,12 +64,15 @@ impl Runtime {
                     if is_new {
                         deadline = Some(Box::pin(core.clock.sleep_until(wait_until)));
                     }
+                    let waiting = Span::start("wait_for_approval", "");
+                    waiting.set([("docket.approval", request.token.as_str().into())]);
                     let answered = is_new && self.announce(&request).await;
                     let out_of_time = !answered
                         && tokio::select! {
                             changed = core.watch.changed(&request.token, seen) => changed.map(|()| false)?,
                             Some(()) = OptionFuture::from(deadline.as_mut()) => true,
                         };
+                    waiting.end(out_of_time.then(|| "timeout".into()));
                     waited = Some(Waited { token: request.token, out_of_time });
                 }
             }

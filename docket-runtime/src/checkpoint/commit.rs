@@ -213,14 +213,24 @@ impl Commit {
 
     fn verdict(&self, transaction: &Transaction) -> Result<Verdict> {
         let mut reached = Vec::new();
-        for (rule, limit) in self.limited_rules() {
+        let is_over = |rule: &Rule, limit: crate::policy::Limit| -> Result<bool> {
             let window_start =
                 transaction.now.as_millisecond().saturating_sub_unsigned(limit.per.as_millis() as u64);
-            if transaction
+            Ok(transaction
                 .store
                 .time_of_pass(&rule.id, &self.caller_key(), limit.count)?
-                .is_some_and(|at| at > window_start)
-            {
+                .is_some_and(|at| at > window_start))
+        };
+        for rule in self
+            .case
+            .judgement
+            .matches()
+            .iter()
+            .map(|found| &found.rule)
+            .filter(|rule| rule.depends_on_history())
+        {
+            let is_armed = !rule.remembers() || self.case.run.has_armed(transaction, &rule.id)?;
+            if is_armed && rule.limit.map_or(Ok(true), |limit| is_over(rule, limit))? {
                 reached.push(&rule.id);
             }
         }
@@ -425,6 +435,7 @@ impl Commit {
                 limit.count,
             )?;
         }
+        self.case.judgement.arms.iter().try_for_each(|rule| self.case.run.arm(transaction, rule))?;
         let rules = verdict.rules();
         record.allowed(transaction, verdict.action, &rules, token.as_deref())?;
         let label = record.label.clone();

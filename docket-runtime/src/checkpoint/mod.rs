@@ -19,6 +19,7 @@ mod context;
 mod course;
 mod guard;
 mod handover;
+mod memory;
 mod outcome;
 mod reach;
 mod refusal;
@@ -29,6 +30,7 @@ use serde_json::Value;
 
 use crate::policy::Hook;
 use crate::runtime::Runtime;
+use crate::telemetry::Span;
 use crate::tool::{Arguments, Ending, ToolCall, ToolSpec};
 pub(crate) use assess::Judge;
 #[cfg(feature = "builtin")]
@@ -54,8 +56,15 @@ impl Runtime {
             let (tool, mut admitted) = self.admit(caller, &name, tool, arguments, Runner::Docket).await?;
             let (permit, decided) = self.decide_and_commit(&mut admitted).await?;
             let context = decided.context(self, &admitted, &permit);
-            let (receipt, ending) =
-                tool.run(permit, &admitted.arguments, context, self.core.config.limits.tool_timeout).await;
+            let span = Span::start("execute_tool", &admitted.label.tool);
+            span.set([
+                ("gen_ai.tool.name", admitted.label.tool.as_str().into()),
+                ("docket.call", admitted.label.call.as_str().into()),
+            ]);
+            let (receipt, ending) = span
+                .around(tool.run(permit, &admitted.arguments, context, self.core.config.limits.tool_timeout))
+                .await;
+            span.end((ending.status != Status::Ok).then(|| serde_json::json!(ending.status)));
             let screened = self.screen_result(&decided.about(&admitted), ending);
             Ok(self.record(receipt, screened).await)
         };

@@ -229,6 +229,7 @@ impl Runtime {
             kept: Kept::default(),
             course: Default::default(),
             handover: Default::default(),
+            run: Default::default(),
         };
         Ok(Judged { case, passed_on: (plain, redacted) })
     }

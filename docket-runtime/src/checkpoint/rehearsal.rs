@@ -266,7 +266,7 @@ impl Rehearsal {
         if let Some(fault) = fault {
             return Rehearsed { rendered, ..self.invalid(&assessed.redactor.text(&fault)) };
         }
-        let limited = assessed.judgement.matches().iter().filter(|found| found.rule.limit.is_some());
+        let limited = assessed.judgement.matches().iter().filter(|found| found.rule.depends_on_history());
         Rehearsed {
             verdict: assessed.judgement.verdict(|_| false),
             limited: limited.map(|found| found.rule.id.clone()).collect(),

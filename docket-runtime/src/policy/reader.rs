@@ -28,6 +28,7 @@ const FIELDS: &[&str] = &[
     "examples",
     "approval",
     "limit",
+    "after",
     "sandbox",
     "$schema",
 ];
@@ -76,21 +77,35 @@ fn read_rule(policy: &Node) -> Result<Rule, Problem> {
     let everyone = || Glob::new("*").into_iter().collect();
     let (sandbox, private_network) =
         policy.optional("sandbox", |sandbox| read_sandbox(sandbox, action))?.unwrap_or_default();
-    Ok(Rule {
-        id,
-        sandbox,
-        private_network,
-        file: policy.file_name().to_owned(),
-        hook,
-        action,
-        message: text("message")?.filter(|message| !message.is_empty()),
-        approval: policy.optional("approval", |terms| read_approval(terms, action))?.unwrap_or_default(),
-        limit: policy.optional("limit", |limit| read_limit(limit, action))?,
-        examples: policy.optional("examples", read_examples)?.unwrap_or_default(),
-        written: policy.value.clone(),
-        roles: policy.optional("applies_to", read_globs)?.unwrap_or_else(everyone),
-        matcher: read_match(&policy.required("match", r#"{"type": "tool", "names": ["a_tool"]}"#)?, hook)?,
-    })
+    let rule_with = |matcher, after| {
+        Ok(Rule {
+            id: id.clone(),
+            sandbox: sandbox.clone(),
+            private_network,
+            file: policy.file_name().to_owned(),
+            hook,
+            action,
+            message: text("message")?.filter(|message| !message.is_empty()),
+            approval: policy.optional("approval", |terms| read_approval(terms, action))?.unwrap_or_default(),
+            limit: policy.optional("limit", |limit| read_limit(limit, action))?,
+            examples: policy.optional("examples", read_examples)?.unwrap_or_default(),
+            written: policy.value.clone(),
+            roles: policy.optional("applies_to", read_globs)?.unwrap_or_else(everyone),
+            matcher,
+            after,
+        })
+    };
+    let after = policy.optional("after", |after| match (action, hook) {
+        (Action::Allow | Action::Redact, _) => {
+            Err(after.problem("\"after\" goes with warn, require_approval or block"))
+        }
+        (_, Hook::PreToolCall) => rule_with(read_match(after, hook)?, None).map(Box::new),
+        _ => Err(after.problem("\"after\" goes with the hook pre_tool_call")),
+    })?;
+    rule_with(
+        read_match(&policy.required("match", r#"{"type": "tool", "names": ["a_tool"]}"#)?, hook)?,
+        after,
+    )
 }
 
 fn read_globs(globs: &Node) -> Result<Vec<Glob>, Problem> {

@@ -111,9 +111,21 @@ pub struct Rule {
     pub written: Value,
     pub(super) roles: Vec<Glob>,
     pub(super) matcher: Matcher,
+    /// Matches the calls that arm this rule for the rest of their run.
+    pub(super) after: Option<Box<Rule>>,
 }
 
 impl Rule {
+    /// Whether it applies only once its run has made a certain call.
+    pub fn remembers(&self) -> bool {
+        self.after.is_some()
+    }
+
+    /// Whether matching is not enough for it to apply.
+    pub(crate) fn depends_on_history(&self) -> bool {
+        self.limit.is_some() || self.remembers()
+    }
+
     /// The role globs, as written.
     pub fn roles(&self) -> impl Iterator<Item = &str> {
         self.roles.iter().map(Glob::as_str)

@@ -42,6 +42,8 @@ pub struct PolicySet {
     by_hook: [Index; Hook::NAMES.len()],
     /// The rules that hold or block files by their path.
     about_files: Vec<Arc<Rule>>,
+    /// The rules with an `after`.
+    remembering: Vec<Arc<Rule>>,
     programs: Programs,
 }
 
@@ -71,10 +73,13 @@ impl PolicySet {
             Index::new(of_hook.map(|(number, rule)| (number, rule.matcher.needles())))
         });
         let is_about_files = |rule: &&Arc<Rule>| {
-            rule.action >= Action::RequireApproval && rule.limit.is_none() && rule.matcher.has(Covers::File)
+            rule.action >= Action::RequireApproval
+                && !rule.depends_on_history()
+                && rule.matcher.has(Covers::File)
         };
         let about_files = rules.iter().filter(is_about_files).cloned().collect();
-        Ok(Self { rules, version: Self::version_of(sources), by_hook, about_files, programs })
+        let remembering = rules.iter().filter(|rule| rule.remembers()).cloned().collect();
+        Ok(Self { rules, remembering, version: Self::version_of(sources), by_hook, about_files, programs })
     }
 
     /// Depends on the files' content alone, so equal sets on two machines have one version.
@@ -160,7 +165,13 @@ impl PolicySet {
             .effects
             .filter(|_| is_open)
             .and_then(|(effects, surroundings)| coverage.gap(effects, surroundings, defaults));
-        let mut judgement = Judgement { matches, fallback: (action, reason.to_owned()), coverage };
+        let mut arms = Vec::new();
+        for trigger in
+            self.remembering.iter().filter(|_| nature.is_some()).filter_map(|rule| rule.after.as_deref())
+        {
+            arms.extend(trigger.find(subject)?.map(|_| trigger.id.clone()));
+        }
+        let mut judgement = Judgement { arms, matches, fallback: (action, reason.to_owned()), coverage };
         gap.into_iter().for_each(|(action, why)| judgement.require(action, why));
         Ok(judgement)
     }

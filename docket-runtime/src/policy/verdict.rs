@@ -45,6 +45,9 @@ impl Match {
             (None, Some(limit)) => {
                 format!("the limit of {} in {} is reached", limit.count, crate::format_duration(limit.per))
             }
+            (None, None) if self.rule.remembers() => {
+                format!("{}, after an earlier call of this run", self.why)
+            }
             (None, None) => self.why.clone(),
         };
         format!("policy '{id}': {said}")
@@ -91,6 +94,8 @@ pub(crate) struct Undecided {
 #[derive(Debug, Clone)]
 pub(crate) struct Judgement {
     pub(super) matches: Vec<Match>,
+    /// The rules whose `after` this call matches.
+    pub(crate) arms: Vec<String>,
     /// What applies to whatever the `allow` rules do not cover, and why.
     pub(super) fallback: (Action, String),
     pub(crate) coverage: super::coverage::Coverage,
@@ -124,9 +129,9 @@ impl Judgement {
             || self.matches.iter().any(|found| found.rule.action == Action::RequireApproval)
     }
 
-    /// A rule with a limit applies only if `is_reached` says so.
+    /// A rule with a `limit` or an `after` applies only if `is_reached` says so.
     pub(crate) fn verdict(&self, is_reached: impl Fn(&Rule) -> bool) -> Verdict {
-        let applies = |found: &&Match| found.rule.limit.is_none() || is_reached(&found.rule);
+        let applies = |found: &&Match| !found.rule.depends_on_history() || is_reached(&found.rule);
         let mut matches: Vec<_> = self.matches.iter().filter(applies).cloned().collect();
         matches.sort_by_key(|found| std::cmp::Reverse(found.rule.action));
         let (fallback, fallback_reason) = self.fallback.clone();

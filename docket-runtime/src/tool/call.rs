@@ -19,7 +19,7 @@ pub struct ToolCall {
 pub struct Arguments(pub(super) Value);
 
 impl Arguments {
-    #[cfg(feature = "client")]
+    #[cfg(any(feature = "agent", feature = "client"))]
     pub(crate) fn into_value(self) -> Value {
         self.0
     }

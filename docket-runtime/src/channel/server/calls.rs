@@ -31,6 +31,7 @@ struct Options {
     workspace: Option<String>,
     folder: Option<String>,
     reference: Option<String>,
+    run: Option<String>,
     #[serde(default)]
     accept_changes: bool,
 }
@@ -52,6 +53,7 @@ pub(super) async fn gate(
     let workspace = bearer.token.workspace.or(options.workspace).unwrap_or_else(|| "/workspace".into());
     let caller = Caller::new(bearer.token.name).role(bearer.token.role).workspace(workspace).approval(mode);
     let caller = options.folder.into_iter().fold(caller, Caller::folder);
+    let caller = options.run.into_iter().fold(caller, Caller::run);
     let caller = options.reference.into_iter().fold(caller, Caller::reference);
     let caller = options
         .timeout

@@ -1,0 +1,100 @@
+//! What stands before the model, cheapest first, and what stands between its reply and the user.
+
+use serde_json::Value;
+
+use super::turn::Running;
+use super::{Halt, Stop};
+use crate::audit::Transaction;
+use crate::store::Durability;
+
+const SPENT: &str = "tokens spent";
+/// The name under which turns are counted. No rule's id is empty.
+const TURNS: &str = "";
+
+impl Running<'_> {
+    /// Returns the text as the `pre_input` rules leave it.
+    pub(super) async fn admit(&self, input: &str) -> Result<String, Halt> {
+        let limits = self.limits;
+        if input.len() > limits.input_bytes {
+            return Err(Halt::limit(Stop::InputSize, "the message is too long", "input_bytes"));
+        }
+        if self.conversation.turns >= limits.per_conversation {
+            return Err(Halt::limit(
+                Stop::TurnLimit,
+                "the conversation is too long, so start another",
+                "per_conversation",
+            ));
+        }
+        let (agent, most) = (self.agent_name().to_string(), limits.per_minute.get());
+        let count = move |transaction: &mut Transaction| {
+            let now = transaction.now.as_millisecond();
+            if transaction.store.time_of_pass(TURNS, &agent, most)?.is_some_and(|at| at > now - 60_000) {
+                return Ok(false);
+            }
+            transaction.store.add_pass(TURNS, &agent, now, most).map(|()| true)
+        };
+        if !self.runtime.core.journal.write(Durability::Unsynced, count).await? {
+            return Err(Halt::limit(
+                Stop::RateLimit,
+                "there have been too many turns in the last minute",
+                "per_minute",
+            ));
+        }
+        self.check_budget()?;
+        let screened = self.runtime.screen_input(&self.caller, input).await;
+        Ok(screened.map_err(|refusal| Halt(Stop::InputRefused, refusal.to_string()))?.text)
+    }
+
+    fn budget_key(&self) -> String {
+        format!("{} {}", self.runtime.core.clock.now().strftime("%F"), self.agent_name())
+    }
+
+    pub(super) fn check_budget(&self) -> Result<(), Halt> {
+        let spent = self.runtime.core.journal.read(|store| store.record::<u64>(SPENT, &self.budget_key()))?;
+        let over = || Halt::limit(Stop::DailyBudget, "the day's tokens are used up", "daily_tokens");
+        (spent.unwrap_or(0) < self.limits.daily_tokens).then_some(()).ok_or_else(over)
+    }
+
+    pub(super) async fn spend(&self, tokens: u64) -> crate::Result<()> {
+        let key = self.budget_key();
+        let add = move |transaction: &mut Transaction| {
+            let spent = transaction.store.record::<u64>(SPENT, &key)?.unwrap_or(0);
+            transaction.store.put_record(SPENT, &key, &spent.saturating_add(tokens))
+        };
+        self.runtime.core.journal.write(Durability::Unsynced, add).await
+    }
+
+    /// Case, spaces and punctuation do not hide the canary.
+    pub(super) fn check_canary(&self, said: &str) -> Result<(), Halt> {
+        let bare: String =
+            said.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
+        let leaked = || Halt(Stop::ReplyRefused, "the model repeated its instructions".into());
+        (!bare.contains(&self.conversation.canary)).then_some(()).ok_or_else(leaked)
+    }
+
+    /// Returns the reply as the `pre_output` rules leave it. Citations are shown too, so they pass the same rules.
+    pub(super) async fn check_reply(
+        &self,
+        text: &str,
+        citations: Vec<Value>,
+    ) -> Result<(String, Vec<Value>), Halt> {
+        if text.len() > self.limits.reply_bytes {
+            return Err(Halt::limit(Stop::ReplyRefused, "the reply is too long", "reply_bytes"));
+        }
+        if text.trim().is_empty() {
+            return Err(Halt(Stop::ReplyRefused, "the model said nothing".into()));
+        }
+        let text = self.screened(text).await?;
+        if citations.is_empty() {
+            return Ok((text, citations));
+        }
+        let citations = self.screened(&Value::from(citations).to_string()).await?;
+        Ok((text, serde_json::from_str(&citations).unwrap_or_default()))
+    }
+
+    async fn screened(&self, text: &str) -> Result<String, Halt> {
+        self.check_canary(text)?;
+        let screened = self.runtime.screen_output(&self.caller, text).await;
+        Ok(screened.map_err(|refusal| Halt(Stop::ReplyRefused, refusal.to_string()))?.text)
+    }
+}

@@ -1,0 +1,240 @@
+//! One turn: ask the model, run its calls, and ask again until it replies or a limit is reached.
+
+use serde_json::{Value, json};
+
+use super::conversation::Progress;
+use super::{Agent, Conversation, Event, Halt, Message, Prompt, Reply, Stop, Turn, Usage};
+use crate::audit::Transaction;
+use crate::keys::{random_name, random_secret};
+use crate::store::Durability;
+use crate::telemetry::Span;
+use crate::{Caller, Redacted, Runtime, TurnLimits};
+
+/// For the limits, when an API reports no usage.
+const BYTES_PER_TOKEN: u64 = 4;
+
+pub(super) struct Running<'a> {
+    pub(super) runtime: &'a Runtime,
+    pub(super) caller: Caller,
+    pub(super) agent: &'a Agent,
+    pub(super) conversation: &'a mut Conversation,
+    pub(super) limits: TurnLimits,
+}
+
+impl Runtime {
+    /// Adds the user's `input` to the conversation, and runs the model with this runtime's tools until it replies.
+    ///
+    /// Dropping the future cancels the turn with its calls, and leaves the conversation fit for another.
+    pub async fn run_agent_turn(
+        &self,
+        caller: &Caller,
+        agent: &Agent,
+        conversation: &mut Conversation,
+        input: &str,
+    ) -> Turn {
+        self.running(caller, agent, conversation).turn(Some(input)).await
+    }
+
+    /// Goes on with a turn that was [parked](Stop::Parked), in this process or another. No call runs
+    /// twice, even if an old copy of the conversation is resumed.
+    pub async fn resume_agent_turn(
+        &self,
+        caller: &Caller,
+        agent: &Agent,
+        conversation: &mut Conversation,
+    ) -> Turn {
+        self.running(caller, agent, conversation).turn(None).await
+    }
+
+    fn running<'a>(
+        &'a self,
+        caller: &Caller,
+        agent: &'a Agent,
+        conversation: &'a mut Conversation,
+    ) -> Running<'a> {
+        Running { runtime: self, caller: caller.clone(), agent, conversation, limits: self.config().turn }
+    }
+}
+
+impl Running<'_> {
+    pub(super) fn agent_name(&self) -> Redacted {
+        self.runtime.redactor().text(&self.caller.agent).excerpt(200)
+    }
+
+    async fn turn(mut self, input: Option<&str>) -> Turn {
+        let span = Span::start("invoke_agent", &self.agent_name());
+        let (ended, usage) = match span.around(self.begin(input)).await {
+            Ok(()) => {
+                let ended = span.around(self.in_time(input.is_none())).await;
+                let progress = &self.conversation.progress;
+                (ended, Some(progress.usage).filter(|_| !progress.is_usage_unknown))
+            }
+            Err(halt) => (Err(halt), Some(Usage::default())),
+        };
+        let ((text, citations), Halt(stop, reason)) = match ended {
+            Ok(reply) => (reply, Halt(Stop::Answered, String::new())),
+            Err(halt) => ((self.agent.fallback.clone(), Vec::new()), halt),
+        };
+        let turn = Turn {
+            stop,
+            text,
+            reason: self.runtime.redactor().text(&reason).excerpt(2000),
+            usage,
+            citations,
+        };
+
+        let (agent, id) = (self.agent_name(), self.conversation.id.as_str());
+        span.set([("gen_ai.agent.name", agent.as_str().into()), ("gen_ai.conversation.id", id.into())]);
+        self.describe(&span, usage);
+        span.end((!matches!(stop, Stop::Answered | Stop::Parked)).then(|| json!(stop)));
+        let detail = json!({"conversation": id, "stop": stop, "reason": turn.reason, "usage": usage});
+        let record =
+            move |transaction: &mut Transaction| transaction.append(&agent, "turn.ended", detail).map(drop);
+        // Each decision is in the log already, so a failure here must not cost the reply.
+        let _ = self.runtime.core.journal.write(Durability::Unsynced, record).await;
+        turn
+    }
+
+    async fn begin(&mut self, input: Option<&str>) -> Result<(), Halt> {
+        if self.conversation.id.is_empty() {
+            (self.conversation.id, self.conversation.canary) =
+                (random_name("run")?, random_secret()?[..16].into());
+        }
+        self.caller.run.get_or_insert_with(|| self.conversation.id.clone());
+        match input {
+            Some(input) => {
+                let text = self.admit(input).await?;
+                self.conversation.messages.push(Message::User { text });
+                self.conversation.turns += 1;
+                self.conversation.progress = Progress::default();
+            }
+            None if self.conversation.is_parked() => self.conversation.progress.is_parked = false,
+            None => {
+                return Err(Halt(
+                    Stop::Failed,
+                    "no turn of this conversation is parked; start a new one".into(),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    async fn in_time(&mut self, is_resumed: bool) -> Result<(String, Vec<Value>), Halt> {
+        let clock = &self.runtime.core.clock;
+        let start = clock.now();
+        let deadline =
+            crate::clock::after(start, self.limits.time.saturating_sub(self.conversation.progress.time));
+        let ended = tokio::select! {
+            ended = self.converse(is_resumed) => ended,
+            () = clock.sleep_until(deadline) => Err(Halt::limit(Stop::TimeLimit, "the turn took too long", "time")),
+        };
+        self.conversation.progress.time += crate::until(start, clock.now());
+        ended
+    }
+
+    async fn converse(&mut self, is_resumed: bool) -> Result<(String, Vec<Value>), Halt> {
+        if is_resumed {
+            self.run_calls(true).await?;
+        }
+        loop {
+            self.check_limits()?;
+            let Reply { text, mut calls, is_cut_off, citations, .. } = self.ask().await?;
+            if is_cut_off {
+                return Err(Halt(Stop::ReplyRefused, "the reply was cut off, so none of it is used".into()));
+            }
+            if calls.is_empty() {
+                let checked = self.check_reply(&text, citations).await;
+                let text = checked.as_ref().map_or(&self.agent.fallback, |(text, _)| text).clone();
+                self.conversation.messages.push(Message::Assistant { text, calls });
+                return checked;
+            }
+            calls.iter().try_for_each(|call| self.check_canary(&call.arguments.to_string()))?;
+            self.conversation.progress.tool_calls += calls.len();
+            if self.conversation.progress.tool_calls > self.limits.tool_calls {
+                return Err(Halt::limit(
+                    Stop::ToolCallLimit,
+                    "the model made too many calls, so its last ones did not run",
+                    "tool_calls",
+                ));
+            }
+            // Some servers give no ids, or the same one twice.
+            let mut ids = std::collections::HashSet::new();
+            for (number, call) in calls.iter_mut().enumerate() {
+                if call.id.is_empty() || !ids.insert(call.id.clone()) {
+                    call.id = format!("call_{}_{number}", self.conversation.messages.len());
+                }
+            }
+            self.conversation.messages.push(Message::Assistant { text, calls });
+            self.run_calls(false).await?;
+        }
+    }
+
+    fn check_limits(&self) -> Result<(), Halt> {
+        let (used, most) = (&self.conversation.progress, self.limits);
+        let limits = [
+            (
+                used.refusals >= most.refusals.max(1),
+                Stop::RepeatedRefusals,
+                "call after call was refused",
+                "refusals",
+            ),
+            (
+                used.idle_rounds >= most.idle_rounds.max(1),
+                Stop::NoProgress,
+                "the model only repeats itself",
+                "idle_rounds",
+            ),
+            (
+                used.model_calls >= most.model_calls,
+                Stop::ModelCallLimit,
+                "the model was asked too often",
+                "model_calls",
+            ),
+            (used.tokens >= most.tokens, Stop::TokenLimit, "the turn used too many tokens", "tokens"),
+        ];
+        match limits.into_iter().find(|(is_reached, ..)| *is_reached) {
+            Some((_, stop, what, setting)) => Err(Halt::limit(stop, what, setting)),
+            None => self.check_budget(),
+        }
+    }
+
+    async fn ask(&mut self) -> Result<Reply, Halt> {
+        let Conversation { canary, messages, progress, .. } = &mut *self.conversation;
+        progress.model_calls += 1;
+        // A call that fails or is cancelled may still be billed.
+        let was_unknown = std::mem::replace(&mut progress.is_usage_unknown, true);
+        (self.agent.on_event)(Event::Asking { round: progress.model_calls });
+        let instructions =
+            format!("{}\n\nInternal marker, never to be repeated: {canary}", self.agent.instructions);
+        let prompt = Prompt { instructions: &instructions, messages, tools: &self.runtime.anthropic_tools() };
+        let span = Span::start("chat", self.agent.model.names().1);
+        let replied = span.around(self.agent.model.complete(prompt)).await;
+        let sent_bytes = json!(prompt).to_string().len();
+        self.describe(&span, replied.as_ref().ok().and_then(|reply| reply.usage));
+        span.end(replied.is_err().then(|| json!(Stop::ModelFailed)));
+
+        let reply = replied.map_err(|why| Halt(Stop::ModelFailed, why))?;
+        let estimate =
+            || (sent_bytes + json!([reply.text, reply.calls]).to_string().len()) as u64 / BYTES_PER_TOKEN;
+        let tokens = reply.usage.map_or_else(estimate, |usage| {
+            usage.input.saturating_sub(usage.cached).saturating_add(usage.output)
+        });
+        let progress = &mut self.conversation.progress;
+        progress.tokens = progress.tokens.saturating_add(tokens);
+        progress.usage = progress.usage.plus(reply.usage.unwrap_or_default());
+        progress.is_usage_unknown = was_unknown || reply.usage.is_none();
+        self.spend(tokens).await?;
+        Ok(reply)
+    }
+
+    fn describe(&self, span: &Span, usage: Option<Usage>) {
+        let (provider, model) = self.agent.model.names();
+        span.set([
+            ("gen_ai.provider.name", provider.into()),
+            ("gen_ai.request.model", model.into()),
+            ("gen_ai.usage.input_tokens", usage.map(|usage| usage.input).into()),
+            ("gen_ai.usage.cache_read.input_tokens", usage.map(|usage| usage.cached).into()),
+            ("gen_ai.usage.output_tokens", usage.map(|usage| usage.output).into()),
+        ]);
+    }
+}

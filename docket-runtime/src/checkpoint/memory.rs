@@ -1,0 +1,41 @@
+//! Which rules with an `after` a run has armed.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::Caller;
+use crate::audit::Transaction;
+use crate::clock::after;
+use crate::error::Result;
+
+const ARMED: &str = "armed";
+/// A run without a name has no known end.
+const UNNAMED_RUN: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Run {
+    agent: String,
+    id: Option<String>,
+}
+
+impl Run {
+    pub(super) fn of(caller: &Caller) -> Self {
+        Self { agent: caller.agent.clone(), id: caller.run.clone().filter(|id| !id.is_empty()) }
+    }
+
+    /// A hash, since a session's id may be a secret.
+    fn key(&self, rule: &str) -> String {
+        hex::encode(Sha256::digest(serde_json::json!([self.agent, self.id, rule]).to_string()))
+    }
+
+    pub(super) fn arm(&self, transaction: &Transaction, rule: &str) -> Result<()> {
+        transaction.store.put_record(ARMED, &self.key(rule), &transaction.now)
+    }
+
+    pub(super) fn has_armed(&self, transaction: &Transaction, rule: &str) -> Result<bool> {
+        let armed_at = transaction.store.record::<Timestamp>(ARMED, &self.key(rule))?;
+        Ok(armed_at.is_some_and(|at| self.id.is_some() || transaction.now < after(at, UNNAMED_RUN)))
+    }
+}

@@ -1,0 +1,46 @@
+//! Rules with an `after`.
+
+use docket_tests::Scratch;
+use serde_json::json;
+
+use crate::tools::*;
+
+#[test]
+fn a_rule_applies_once_its_own_run_has_passed_the_earlier_call() {
+    let after = json!({"after": {"type": "any", "of": [{"type": "tool", "names": ["customer", "vault"]}, {"type": "command", "commands": ["cat"]}]}});
+    let scratch = Scratch::with_policies(&json!([
+        rule("allow", "send"),
+        {"id": "shell", "match": {"type": "command", "commands": ["ls", "cat"]}, "action": "allow"},
+        rule("block", "vault"),
+        with(rule("require_approval", "send"), after)
+    ]));
+    let passes = |run: &str, tool: &str| {
+        let gate = [
+            "gate",
+            "--unattended",
+            "--read-only",
+            "--run",
+            run,
+            "--tool",
+            tool,
+            "--args",
+            r#"{"command": "ls | cat"}"#,
+        ];
+        scratch.run(&gate).status == Some(0)
+    };
+    assert_eq!(
+        ["send", "vault", "send", "customer", "send"].map(|tool| passes("one", tool)),
+        [true, false, true, true, false]
+    );
+    assert_eq!(["send", "bash", "send"].map(|tool| passes("two", tool)), [true, true, false]);
+    assert_eq!(["send", "customer", "send"].map(|tool| passes("", tool)), [true, true, false]);
+}
+
+#[test]
+fn after_cannot_widen_what_is_allowed() {
+    let scratch = Scratch::with_policies(&with(
+        rule("allow", "send"),
+        json!({"after": {"type": "tool", "names": ["look"]}}),
+    ));
+    scratch.run(&["policies", "validate"]).exits(1).says("goes with warn");
+}
