@@ -77,6 +77,9 @@ impl Exec {
         let line = self.line.unwrap_or_else(|| {
             self.program.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
         });
+        if self.permit.is_some() && line.split(|c: char| !c.is_alphanumeric()).any(|word| word == "cd") {
+            note("docket: a `cd` lasts beyond this command only on a line of its own");
+        }
         let mut arguments = json!({"command": line});
         let mut access = SandboxAccess::default();
         let AccessOptions { network, sockets, read, write, env } = self.access;

@@ -76,7 +76,7 @@ pub struct TurnLimits {
     pub model_calls: u32,
     /// Calls to tools.
     pub tool_calls: usize,
-    /// Its time, waits for a person included.
+    /// Its time, less its waits for a person.
     #[serde(deserialize_with = "duration")]
     pub time: Duration,
     /// Tokens in and out, less those read from a cache.

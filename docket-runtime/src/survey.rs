@@ -144,6 +144,49 @@ impl Survey {
         self.effects.commands = commands;
     }
 
+    /// Names the hidden files that another program's search picks with `globs`, nearest first. docket's own leaves them out.
+    pub(crate) fn add_searched_files(
+        &mut self,
+        globs: &Value,
+        is_hidden: impl Fn(&shell::File, &Surroundings) -> bool,
+    ) {
+        let Some(mut command) = self.effects.commands.pop() else { return };
+        // Hosts take several patterns in one text.
+        let texts = globs
+            .as_array()
+            .map_or(std::slice::from_ref(globs), Vec::as_slice)
+            .iter()
+            .filter_map(Value::as_str);
+        let globs = texts.flat_map(str::split_whitespace).flat_map(|glob| glob.split(',').chain([glob]));
+        let globs: Vec<_> = globs
+            .filter(|glob| !glob.starts_with('!'))
+            .map(|glob| format!("**/{}", glob.trim_start_matches("./")))
+            .collect();
+        let mut folders: std::collections::VecDeque<_> =
+            command.files.iter().map(|file| std::path::PathBuf::from(&file.path)).collect();
+        let (surroundings, mut budget) =
+            (self.surroundings(), if globs.is_empty() { 0 } else { MOST_CARRIED });
+        while let Some(folder) = folders.pop_front().filter(|_| budget > 0) {
+            for entry in std::fs::read_dir(folder).into_iter().flatten().flatten().take(budget) {
+                budget -= 1;
+                let file = shell::File {
+                    path: entry.path().to_string_lossy().into(),
+                    access: Access::Read,
+                    reach: Reach::Entry,
+                    link: None,
+                };
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.extend((entry.file_name() != "node_modules").then(|| entry.path()));
+                } else if globs.iter().any(|glob| fast_glob::glob_match(glob, &file.path[1..]))
+                    && is_hidden(&file, &surroundings)
+                {
+                    command.files.push(file);
+                }
+            }
+        }
+        self.effects.commands.push(command);
+    }
+
     /// The error tells the model how to repair the call.
     pub(crate) fn look(
         mut self,

@@ -129,7 +129,12 @@ async fn each_limit_stops_the_turn_and_says_which() {
         ("tool_calls = 3", fresh(), Stop::ToolCallLimit, 2),
         ("tokens = 200", fresh(), Stop::TokenLimit, 4),
         ("daily_tokens = 100", fresh(), Stop::DailyBudget, 2),
-        ("time = \"300ms\"", ModelApi::replying([calls(&[("pay", "{}")])]), Stop::TimeLimit, 0),
+        (
+            "time = \"300ms\"",
+            ModelApi::replying([json!({"status": 429, "headers": {"retry-after": "50"}})]),
+            Stop::TimeLimit,
+            0,
+        ),
         ("", ModelApi::replying([calls(&[("nonesuch", "{}")])]), Stop::RepeatedRefusals, 0),
         ("", ModelApi::replying([calls(&[("look", "{}")])]), Stop::NoProgress, 4),
         ("", ModelApi::replying([cut]), Stop::ReplyRefused, 0),
@@ -141,6 +146,14 @@ async fn each_limit_stops_the_turn_and_says_which() {
         assert_eq!(app.scratch.entries().pop().unwrap()["detail"]["stop"], json!(stop));
         app.scratch.pending(0);
     }
+}
+
+#[tokio::test]
+async fn waiting_for_a_person_is_not_the_turns_time() {
+    let app = App::new("time = \"3s\"\nrefusals = 1\n[approval]\ntimeout = \"4s\"");
+    let turn =
+        app.turn(&ModelApi::replying([calls(&[("pay", "{}")])]), &mut Conversation::default(), "go").await;
+    assert_eq!(turn.stop, Stop::RepeatedRefusals);
 }
 
 #[tokio::test]

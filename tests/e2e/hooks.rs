@@ -59,13 +59,24 @@ fn one_policy_set_governs_every_host() {
             "{host}"
         );
     }
+    scratch.write("ws/sub/.env", "KEY=1");
     let patch = |header: &str| json!({"command": format!("*** Begin Patch\n*** Update File: a.rs\n{header}\n*** End Patch")});
+    let claude = std::env::var_os("CLAUDE_CONFIG_DIR")
+        .map_or(std::env::home_dir().unwrap().join(".claude"), Into::into);
     let cases = [
         ("claude-code", "Read", json!({"file_path": "a.rs"}), "allow"),
         ("claude-code", "Read", json!({"file_path": "/etc/passwd"}), "deny"),
         ("claude-code", "Read", json!({"file_path": ".env", "path": "a.rs"}), "deny"),
         ("claude-code", "Grep", json!({"pattern": "x", "glob": "*.rs"}), "allow"),
         ("claude-code", "Grep", json!({"pattern": "x", "glob": ".env"}), "deny"),
+        ("claude-code", "Grep", json!({"pattern": "x", "glob": "*.rs,.e*"}), "deny"),
+        ("claude-code", "Write", json!({"file_path": claude.join("plans/a.md"), "content": ""}), "abstain"),
+        (
+            "claude-code",
+            "Write",
+            json!({"file_path": claude.join("plans/../CLAUDE.md"), "content": ""}),
+            "deny",
+        ),
         ("claude-code", "Glob", json!({"pattern": "/etc/*"}), "deny"),
         ("claude-code", "Write", json!({"file_path": ".claude/settings.json", "content": ""}), "deny"),
         ("claude-code", "TodoWrite", json!({"todos": ["DROP TABLE users"]}), "abstain"),
@@ -127,7 +138,10 @@ fn the_hosts_prompt_is_used_only_where_it_holds_and_anyone_may_answer() {
     };
     let of = |host, tool| event(&scratch, host, tool, json!({}));
     assert_eq!(HOSTS.map(|(host, _)| ask(host, of(host, "deploy"))), ["ask", "deny", "ask", "deny", "ask"]);
-    assert_eq!(ask("claude-code", of("claude-code", "pay")), "deny");
+    assert_eq!(
+        ["pay", "mcp__bank__pay"].map(|tool| ask("claude-code", of("claude-code", tool))),
+        ["deny", "deny"]
+    );
     assert_eq!(
         ask(
             "claude-code",
@@ -200,6 +214,26 @@ fn outcomes_are_recorded_and_screened_here_and_through_a_server() {
 }
 
 #[test]
+fn an_odd_result_is_screened_too_and_a_failure_withholds_it() {
+    let scratch = Scratch::initialised();
+    let key = format!("ghp_{}", "a1B2c3".repeat(6));
+    let before =
+        with(event(&scratch, "claude-code", "Read", json!({"file_path": "a"})), json!({"tool_use_id": "t"}));
+    let response = json!({"error": {"message": "partial"}, "content": format!("{key} HALF")});
+    let after = with(before.clone(), json!({"hook_event_name": "PostToolUse", "tool_response": response}))
+        .to_string()
+        .replace("HALF", "\\ud83d");
+    let shown = || {
+        hook(&scratch, &["claude-code"], &after)["hookSpecificOutput"]["updatedToolOutput"]["content"]
+            .to_string()
+    };
+    hook(&scratch, &["claude-code"], &before);
+    assert!(shown().starts_with("\"[REDACTED"));
+    scratch.write("home/config.toml", "broken");
+    assert!(shown().starts_with("\"REFUSED"));
+}
+
+#[test]
 fn installing_keeps_all_else_repeats_safely_and_can_be_undone() {
     let scratch = Scratch::initialised();
     let files = [
@@ -222,7 +256,7 @@ fn installing_keeps_all_else_repeats_safely_and_can_be_undone() {
         );
 
         let settings: Value = serde_json::from_str(&scratch.read(file)).unwrap();
-        let entry = settings["hooks"].as_object().unwrap().values().last().unwrap();
+        let entry = settings["hooks"].as_object().unwrap().values().next_back().unwrap();
         let [entry] = &entry.as_array().unwrap()[..] else { panic!("{settings}") };
         let line = ["/hooks/0/command", "/command", "/bash"]
             .iter()

@@ -1,6 +1,6 @@
 //! What a host tells its hook, in one form for all hosts.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -29,6 +29,21 @@ pub struct Event {
 impl Event {
     /// `None` for an event that is not about a tool.
     pub fn parse(host: Host, text: &str) -> Result<Option<Self>, String> {
+        Self::parse_exactly(host, text).or_else(|fault| {
+            // JavaScript escapes the half of a character that is left when it cuts a result, and that is not valid JSON text.
+            let mended = "89abcdef"
+                .chars()
+                .fold(text.to_owned(), |text, digit| text.replace(&format!("\\ud{digit}"), "\\uf8"));
+            Self::parse_exactly(host, &mended)
+                .ok()
+                .flatten()
+                .filter(|event| event.phase != Phase::Before)
+                .map(Some)
+                .ok_or(fault)
+        })
+    }
+
+    fn parse_exactly(host: Host, text: &str) -> Result<Option<Self>, String> {
         let unreadable = |why: &dyn std::fmt::Display| {
             format!("this is not a tool event of {host} ({why}); check the hook's host")
         };
@@ -73,17 +88,24 @@ impl Event {
             Value::Object(_) => input,
             _ => return Err(unreadable(&"the tool's input is not an object")),
         };
-        let failure = Some(&error).filter(|error| !error.is_null()).or(result.pointer("/error/message"));
-        let phase = match failure {
+        let phase = match error {
             _ if !is_after => Phase::Before,
-            Some(error) if result.is_null() || result.get("llmContent").is_none() => {
-                Phase::After(Err(error.as_str().map_or_else(|| error.to_string(), str::to_owned)))
-            }
+            Value::String(message) if result.is_null() => Phase::After(Err(message)),
             _ => Phase::After(Ok(result)),
         };
         let named_project = match host {
             Host::ClaudeCode => std::env::var("CLAUDE_PROJECT_DIR").ok(),
-            Host::Cursor => raw["workspace_roots"][0].as_str().map(str::to_owned),
+            Host::Cursor => {
+                let roots = raw["workspace_roots"].as_array().into_iter().flatten().filter_map(Value::as_str);
+                let place = Path::new(
+                    input["file_path"]
+                        .as_str()
+                        .or(input["path"].as_str())
+                        .or(text("cwd"))
+                        .unwrap_or_default(),
+                );
+                roots.min_by_key(|root| !place.starts_with(root)).map(str::to_owned)
+            }
             Host::Codex | Host::Gemini | Host::Copilot => None,
         };
         let project = PathBuf::from(named_project.as_deref().or(text("cwd")).unwrap_or("."));

@@ -9,6 +9,7 @@ mod tools;
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use docket_runtime::policy::SHELL_TOOL;
@@ -25,6 +26,7 @@ use event::{Event, Phase};
 use host::Host;
 use reply::Decision;
 
+const WITHHELD: &str = "The tool did run; only its result is withheld";
 const LARGEST_EVENT: u64 = 64 << 20;
 /// As much as a main thread has.
 const STACK: usize = 8 << 20;
@@ -80,7 +82,14 @@ impl Hook {
         };
         let limit = self.host_timeout.unwrap_or(host.default_timeout());
         let margin = (limit / 10).min(Duration::from_secs(5));
-        let gate = Gate { host, home: home.clone(), options: self.options, patience: limit - 2 * margin };
+        let result = Arc::<OnceLock<Value>>::default();
+        let gate = Gate {
+            host,
+            home: home.clone(),
+            options: self.options,
+            patience: limit - 2 * margin,
+            result: result.clone(),
+        };
         // A host runs the tool if its hook crashes or is slow, so this thread does nothing that could be either.
         let (sender, replies) = mpsc::channel();
         std::thread::Builder::new().stack_size(STACK).spawn(move || {
@@ -97,7 +106,11 @@ impl Hook {
             }))
         });
         let denial = |failure: Failure| {
-            host.decision(Decision::Deny(format!("REFUSED [gate_failed]: {}", failure.message)), None)
+            let why = format!("REFUSED [gate_failed]: {}", failure.message);
+            match result.get() {
+                Some(result) => Some(host.replacement(result, Err(format!("{why}. {WITHHELD}")))),
+                None => host.decision(Decision::Deny(why), None),
+            }
         };
         if let Some(reply) = reply.unwrap_or_else(denial) {
             output.json = true;
@@ -113,6 +126,8 @@ struct Gate {
     options: Options,
     /// The longest wait for a person.
     patience: Duration,
+    /// Set once the event is known to hold one, so that any failure withholds it.
+    result: Arc<OnceLock<Value>>,
 }
 
 impl Gate {
@@ -125,7 +140,7 @@ impl Gate {
         };
         match &event.phase {
             Phase::Before => unless_interrupted(self.before(&event, call)).await?,
-            Phase::After(result) => Ok(self.after(&event, result).await),
+            Phase::After(result) => self.after(&event, result).await,
         }
     }
 
@@ -151,7 +166,8 @@ impl Gate {
             "auto" if event.can_prompt && self.host.is_interactive() => caller.with_own_prompt(),
             _ => caller,
         };
-        let line = call.arguments["command"].as_str().filter(|_| call.tool == SHELL_TOOL).map(str::to_owned);
+        let is_confinable = |line: &&str| call.tool == SHELL_TOOL && !is_lone_cd(line);
+        let line = call.arguments["command"].as_str().filter(is_confinable).map(str::to_owned);
         let gated = match self.sandbox(&desk, event).zip(line.as_ref()) {
             Some((runtime, line)) => {
                 let call = ToolCall::new(SHELL_TOOL, json!({"command": line}));
@@ -199,23 +215,27 @@ impl Gate {
         (is_wanted && event.can_rewrite && runtime.has_sandbox()).then_some(runtime)
     }
 
-    async fn after(&self, event: &Event, result: &Result<Value, String>) -> Option<Value> {
-        let report = async {
-            let desk = self.options.server.open(&self.home)?;
-            desk.report_by_reference(&self.agent(), &event.reference(), result.clone()).await
-        };
-        let screened = match report.await {
-            // A command in the sandbox has recorded and screened its own outcome.
-            Ok(None) => return None,
-            Ok(Some(Ok(screened))) => Ok(screened.ok()?),
-            Ok(Some(Err(refusal))) => Err(refusal.to_string()),
-            Err(failure) => Err(format!("REFUSED [gate_failed]: {}", failure.message)),
-        };
-        let original = result.as_ref().ok()?;
-        let screened =
-            screened.map_err(|why| format!("{why}. The tool did run; only its result is withheld"));
-        (screened.as_ref() != Ok(original)).then(|| self.host.replacement(original, screened))
+    async fn after(&self, event: &Event, result: &Result<Value, String>) -> Result<Option<Value>, Failure> {
+        result.iter().for_each(|result| _ = self.result.set(result.clone()));
+        let desk = self.options.server.open(&self.home)?;
+        let reported = desk.report_by_reference(&self.agent(), &event.reference(), result.clone()).await?;
+        Ok(match (result, reported) {
+            (Ok(original), Some(Ok(Ok(screened)))) if screened != *original => {
+                Some(self.host.replacement(original, Ok(screened)))
+            }
+            (Ok(original), Some(Err(refusal))) => {
+                Some(self.host.replacement(original, Err(format!("{refusal}. {WITHHELD}"))))
+            }
+            // A command in the sandbox has screened its own outcome, and no host lets a hook replace an error.
+            _ => None,
+        })
     }
+}
+
+/// It runs nothing, and lasts only in the host's own shell.
+fn is_lone_cd(line: &str) -> bool {
+    let is_plain = |c: char| c.is_alphanumeric() || " _-./~@+'\"".contains(c);
+    line.trim().strip_prefix("cd ").is_some_and(|folder| folder.chars().all(is_plain))
 }
 
 /// A shell line that runs this very program on this home.

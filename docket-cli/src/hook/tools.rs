@@ -25,7 +25,8 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("grep", &["Grep", "grep", "rg", "grep_search", "search_file_content", "read_many_files"]),
     ("fetch", &["WebFetch", "web_fetch"]),
     ("web_search", &["WebSearch", "google_web_search"]),
-    // A subagent's own calls come through the hook.
+    // The calls that these lead to come through the hook.
+    ("skill", &["Skill", "skill", "activate_skill"]),
     ("subagent", &["Task", "Agent", "task", "invoke_agent", "spawn_agent"]),
 ];
 /// The same for arguments.
@@ -92,10 +93,31 @@ fn bookkeeping(host: Host) -> &'static [&'static str] {
     }
 }
 
+/// Claude Code keeps its plans, and results that are too long for the model, in files.
+fn is_claudes_own_file(event: &Event) -> Option<bool> {
+    let file = Path::new(event.input["file_path"].as_str()?);
+    let settings = std::env::var_os("CLAUDE_CONFIG_DIR")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".claude")))?;
+    let is_plain = |path: &Path| !path.is_symlink() && !path.ends_with("..");
+    let within = file
+        .strip_prefix(&settings)
+        .ok()
+        .filter(|_| file.ancestors().take_while(|path| *path != settings).all(is_plain))?;
+    let parts: Vec<_> = within.iter().map(|part| part.to_str()).collect::<Option<_>>()?;
+    Some(match (event.tool.as_str(), &parts[..]) {
+        ("Read" | "Write" | "Edit", ["plans", name]) => name.ends_with(".md"),
+        ("Read", ["projects", .., "tool-results", _]) => true,
+        _ => false,
+    })
+}
+
 /// `None` for bookkeeping. An unknown tool keeps its name and arguments, and counts as one that writes.
 pub fn translate(host: Host, event: &Event) -> Option<Call> {
     let name = event.tool.as_str();
-    if bookkeeping(host).contains(&name) {
+    if bookkeeping(host).contains(&name)
+        || (host == Host::ClaudeCode && is_claudes_own_file(event) == Some(true))
+    {
         return None;
     }
     let mut arguments = event.input.as_object().cloned().unwrap_or_default();
@@ -118,7 +140,12 @@ pub fn translate(host: Host, event: &Event) -> Option<Call> {
         }
         _ => {}
     }
-    Some(Call { tool: (*tool).into(), arguments: arguments.into(), read_only: *tool == "subagent", folder })
+    Some(Call {
+        tool: (*tool).into(),
+        arguments: arguments.into(),
+        read_only: matches!(*tool, "skill" | "subagent"),
+        folder,
+    })
 }
 
 /// Where two arguments get one name, it holds both values, so that neither hides the other.

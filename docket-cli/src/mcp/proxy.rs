@@ -241,15 +241,20 @@ impl Proxy {
             params.retain(|field, _| !matches!(field.as_str(), "task" | "requestState"));
             params.extend([("name".into(), name.clone()), ("arguments".into(), arguments.clone())]);
             params.extend(state.map(|state| ("requestState".into(), state)));
-            let mut result = match self.upstream.request("tools/call", &params.into(), &schema).await {
-                Ok(result) if result["resultType"] == "input_required" => result,
+            let has_revision = params
+                .get("_meta")
+                .is_some_and(|meta| meta.get("io.modelcontextprotocol/protocolVersion").is_some());
+            let result = match self.upstream.request("tools/call", &params.into(), &schema).await {
+                Ok(result) if has_revision && result["resultType"] == "input_required" => result,
                 Ok(result) if result["isError"] != true => return Ok(result),
                 failure => return Err(json!(failure).to_string().into()),
             };
             let (ours, (waker, retry)) =
                 (format!("docket-{}", self.pauses.fetch_add(1, Ordering::Relaxed)), oneshot::channel());
             state = result.get("requestState").cloned();
-            result["requestState"] = ours.as_str().into();
+            let asked = self.runtime.redactor().value(result.get("inputRequests").unwrap_or(&json!({})));
+            let result =
+                json!({"resultType": "input_required", "inputRequests": asked, "requestState": ours});
             locked(&self.paused).insert(ours.clone(), waker);
             answer(&locked(&call.request).take()["id"], Ok(result));
             let retry = tokio::time::timeout(INPUT_TIME, retry).await;

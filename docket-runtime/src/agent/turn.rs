@@ -1,10 +1,14 @@
 //! One turn: ask the model, run its calls, and ask again until it replies or a limit is reached.
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use super::conversation::Progress;
 use super::{Agent, Conversation, Event, Halt, Message, Prompt, Reply, Stop, Turn, Usage};
 use crate::audit::Transaction;
+use crate::checkpoint::WAITERS;
 use crate::keys::{random_name, random_secret};
 use crate::store::Durability;
 use crate::telemetry::Span;
@@ -12,6 +16,7 @@ use crate::{Caller, Redacted, Runtime, TurnLimits};
 
 /// For the limits, when an API reports no usage.
 const BYTES_PER_TOKEN: u64 = 4;
+const TICK: Duration = Duration::from_millis(100);
 
 pub(super) struct Running<'a> {
     pub(super) runtime: &'a Runtime,
@@ -120,15 +125,21 @@ impl Running<'_> {
     }
 
     async fn in_time(&mut self, is_resumed: bool) -> Result<(String, Vec<Value>), Halt> {
-        let clock = &self.runtime.core.clock;
-        let start = clock.now();
-        let deadline =
-            crate::clock::after(start, self.limits.time.saturating_sub(self.conversation.progress.time));
-        let ended = tokio::select! {
-            ended = self.converse(is_resumed) => ended,
-            () = clock.sleep_until(deadline) => Err(Halt::limit(Stop::TimeLimit, "the turn took too long", "time")),
+        let (waiters, mut used, most) = (Arc::new(()), self.conversation.progress.time, self.limits.time);
+        let counted = Arc::downgrade(&waiters);
+        let out_of_time = async {
+            while used < most {
+                let start = Instant::now();
+                tokio::time::sleep(TICK).await;
+                // One is the task's own.
+                used += if counted.strong_count() > 1 { Duration::ZERO } else { start.elapsed() };
+            }
         };
-        self.conversation.progress.time += crate::until(start, clock.now());
+        let ended = tokio::select! {
+            ended = WAITERS.scope(waiters, self.converse(is_resumed)) => ended,
+            () = out_of_time => Err(Halt::limit(Stop::TimeLimit, "the turn took too long", "time")),
+        };
+        self.conversation.progress.time = used;
         ended
     }
 

@@ -12,7 +12,7 @@ use crate::config::{Config, SandboxSettings};
 use crate::home::Home;
 use crate::policy::{Action, Defaults, Hook, Judgement, Nature, PolicySet, Subject, Topic, Undecided};
 use crate::redact::{Kind, Masks, Redacted, Redactor};
-use crate::shell::Reach;
+use crate::shell::{File, Reach, Surroundings};
 use crate::survey::{Places, Survey};
 use crate::tool::ToolSpec;
 
@@ -74,9 +74,13 @@ impl Judge {
     ) -> Result<Option<Survey>, String> {
         let look = || {
             let mut survey = self.place(caller).look(spec, arguments, policies.programs())?;
-            survey.add_carried_files(|file, surroundings| {
+            let is_hidden = |file: &File, surroundings: &Surroundings| {
                 crate::sandbox::shields(policies, &caller.role, &spec.name, file, surroundings)
-            });
+            };
+            survey.add_carried_files(is_hidden);
+            if spec.name == "grep" && !spec.is_builtin {
+                survey.add_searched_files(&arguments["glob"], is_hidden);
+            }
             Ok(survey)
         };
         Survey::is_needed(spec, arguments).then(|| fail_closed(look)).transpose()

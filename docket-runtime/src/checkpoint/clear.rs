@@ -14,6 +14,11 @@ use crate::runtime::Runtime;
 use crate::store::Durability;
 use crate::telemetry::Span;
 
+tokio::task_local! {
+    /// Each call of the task holds a clone while it waits for a person, so that a turn can leave that time out.
+    pub(crate) static WAITERS: Arc<()>;
+}
+
 impl Runtime {
     /// `decide` runs before each commit, so a policy that changed during the wait still counts.
     pub(super) async fn clear<T>(
@@ -64,6 +69,7 @@ impl Runtime {
                     if is_new {
                         deadline = Some(Box::pin(core.clock.sleep_until(wait_until)));
                     }
+                    let _waiter = WAITERS.try_with(Arc::clone);
                     let waiting = Span::start("wait_for_approval", "");
                     waiting.set([("docket.approval", request.token.as_str().into())]);
                     let answered = is_new && self.announce(&request).await;

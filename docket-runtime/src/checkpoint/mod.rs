@@ -37,6 +37,8 @@ pub(crate) use assess::Judge;
 pub(crate) use briefing::replaced;
 pub use caller::{ApprovalMode, Caller};
 use case::Runner;
+#[cfg(feature = "agent")]
+pub(crate) use clear::WAITERS;
 pub(crate) use commit::{Permit, Receipt, Shared};
 pub(crate) use context::Context;
 pub use outcome::{Status, Unreported};

@@ -186,7 +186,15 @@ impl Matcher {
                 matched.then(|| "the pattern matches".to_owned())
             }
             Self::Tool(names) => {
-                let named = |name: &&Glob| subject.topic.tool.is_some_and(|tool| name.matches(tool, stance));
+                // A host calls an MCP server's tool `mcp__SERVER__TOOL`, and the proxy calls it `TOOL`.
+                let bare = subject
+                    .topic
+                    .tool
+                    .filter(|_| stance == Stance::Broad)
+                    .and_then(|tool| Some(tool.strip_prefix("mcp__")?.split_once("__")?.1));
+                let named = |name: &&Glob| {
+                    subject.topic.tool.into_iter().chain(bare).any(|tool| name.matches(tool, stance))
+                };
                 names.iter().find(named).map(|name| format!("the tool matches {}", name.as_str()))
             }
             Self::Argument(argument) => argument.find(subject, stance)?,
