@@ -72,7 +72,6 @@ pub(crate) fn ordered_name(kind: &str) -> Result<String> {
 }
 
 /// Hex digits that nobody can guess.
-#[cfg(any(feature = "server", feature = "telegram"))]
 pub(crate) fn random_secret() -> Result<String> {
     Ok(hex::encode(random::<20>()?))
 }
