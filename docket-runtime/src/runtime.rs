@@ -211,7 +211,11 @@ impl RuntimeBuilder {
         let stored_in = home.filter(|_| !self.in_memory);
         let presence = Arc::new(Presence::new(stored_in.as_ref())?);
         let on_request = self.on_request.unwrap_or_else(|| print_notice(stored_in.clone()));
-        let journal = Journal::open(stored_in, self.clock.clone(), config.limits.store_timeout)?;
+        // The two take about as long, and a hook pays for both at every call.
+        let journal = std::thread::scope(|threads| {
+            let _ = std::thread::Builder::new().spawn_scoped(threads, || drop(policies.current()));
+            Journal::open(stored_in, self.clock.clone(), config.limits.store_timeout)
+        })?;
         let shared = Arc::new(Shared {
             journal: journal.clone(),
             presence,

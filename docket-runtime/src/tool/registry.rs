@@ -22,9 +22,11 @@ impl Registry {
     pub(crate) fn new(tools: Vec<Tool>) -> Result<Self> {
         let mut registry = Self::default();
         for (number, tool) in tools.iter().enumerate() {
-            tool.spec
-                .validate()
-                .map_err(|fault| Error::Setup(format!("cannot register {:?}: {fault}", tool.spec.name)))?;
+            if !tool.spec.is_builtin {
+                tool.spec.validate().map_err(|fault| {
+                    Error::Setup(format!("cannot register {:?}: {fault}", tool.spec.name))
+                })?;
+            }
             if registry.by_name.insert(tool.spec.name.clone(), number).is_some() {
                 return Err(Error::Setup(format!(
                     "two tools are named '{}'; rename one of them",

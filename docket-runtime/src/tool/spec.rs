@@ -171,7 +171,10 @@ impl ToolSpec {
         let unfit = |faults: String| {
             format!("the arguments do not fit '{}': {faults}. Correct them and call again", self.name)
         };
-        if let Some(validator) = self.validate()?.filter(|validator| !validator.is_valid(arguments)) {
+        // A built-in tool's schema says no more than its type, and takes milliseconds to compile.
+        let fits_builtin = self.is_builtin && self.fits_type.is_some_and(|fits| fits(arguments).is_ok());
+        let validator = if fits_builtin { None } else { self.validate()? };
+        if let Some(validator) = validator.filter(|validator| !validator.is_valid(arguments)) {
             let faults: Vec<_> = validator
                 .iter_errors(arguments)
                 .take(MOST_FAULTS_SHOWN)
