@@ -22,6 +22,7 @@ use crate::tool::{Registry, Tool};
 const OWN_SECRETS: &[&str] = &[
     "DOCKET_TOKEN",
     "DOCKET_SERVE_TOKEN",
+    "DOCKET_MCP_TOKEN",
     "DOCKET_TELEGRAM_TOKEN",
     "DOCKET_WEBHOOK_SECRET",
     "DOCKET_WEBHOOK_URL",

@@ -122,12 +122,7 @@ impl Survey {
             while let Some(folder) = folders.pop() {
                 for entry in std::fs::read_dir(folder).into_iter().flatten().flatten().take(budget) {
                     budget -= 1;
-                    let file = shell::File {
-                        path: entry.path().to_string_lossy().into(),
-                        access: Access::Read,
-                        reach: Reach::Entry,
-                        link: None,
-                    };
+                    let file = read_of(&entry);
                     if is_hidden(&file, &surroundings) {
                         command.files.push(file);
                     } else if entry.file_type().is_ok_and(|kind| kind.is_dir())
@@ -169,12 +164,7 @@ impl Survey {
         while let Some(folder) = folders.pop_front().filter(|_| budget > 0) {
             for entry in std::fs::read_dir(folder).into_iter().flatten().flatten().take(budget) {
                 budget -= 1;
-                let file = shell::File {
-                    path: entry.path().to_string_lossy().into(),
-                    access: Access::Read,
-                    reach: Reach::Entry,
-                    link: None,
-                };
+                let file = read_of(&entry);
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     folders.extend((entry.file_name() != "node_modules").then(|| entry.path()));
                 } else if globs.iter().any(|glob| fast_glob::glob_match(glob, &file.path[1..]))
@@ -208,6 +198,15 @@ impl Survey {
         effects.commands.extend(named_files(spec, arguments, &surroundings));
         self.effects = effects;
         Ok(self)
+    }
+}
+
+fn read_of(entry: &std::fs::DirEntry) -> shell::File {
+    shell::File {
+        path: entry.path().to_string_lossy().into(),
+        access: Access::Read,
+        reach: Reach::Entry,
+        link: None,
     }
 }
 

@@ -49,7 +49,9 @@ for (const [name, host] of variants) {
     const { cwd, run, env: { DOCKET_HOME } } = await scratch(t);
     const rule = (/** @type {string} */ word, /** @type {string} */ action) => ({ id: word, match: { type: "command", commands: [`touch ${word}`] }, action });
     writeFileSync(join(DOCKET_HOME, "policies/test.json"), JSON.stringify([rule("held", "require_approval"), rule("blocked", "block")]));
-    const model = await scriptedModel(t, ["touch allowed", "touch held", "touch blocked"].map(host.shell));
+    const key = `ghp_${"a1B2c3".repeat(6)}`;
+    writeFileSync(join(cwd, "notes.txt"), `the token is ${key}\n`);
+    const model = await scriptedModel(t, ["touch allowed && cat notes.txt", "touch held", "touch blocked"].map(host.shell));
     const env = { PATH: process.env.PATH, HOME: join(cwd, "../user"), ...host.env(model.url) };
     for (const [path, content] of Object.entries(host.files(model.url))) {
       mkdirSync(dirname(join(env.HOME, path)), { recursive: true });
@@ -67,6 +69,8 @@ for (const [name, host] of variants) {
     await run("approve", request.token);
     assert.deepEqual([(await exited)[0], ran()], [0, ["allowed", "held"]]);
     assert.match(model.lastRequest, /REFUSED \[gate_denied\]/);
+    assert.match(model.lastRequest, /the token is \[REDACTED/);
+    assert.ok(!model.lastRequest.includes(key));
     const calls = (await run("audit", "export")).map((entry) => entry.action).filter((action) => action.startsWith("call."));
     assert.deepEqual(calls, ["call.allowed", "call.finished", "call.allowed", "call.finished", "call.refused"]);
   });

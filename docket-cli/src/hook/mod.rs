@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use docket_runtime::policy::SHELL_TOOL;
 use docket_runtime::{
-    ApprovalMode, Caller, Home, Runtime, Sample, ToolCall, ToolSpec, builtin, parse_duration, shell_word,
+    ApprovalMode, ApprovalTimes, Caller, Home, Runtime, Sample, ToolCall, ToolSpec, builtin, parse_duration,
+    shell_word,
 };
 use serde_json::{Value, json};
 
@@ -151,8 +152,11 @@ impl Gate {
     async fn before(&self, event: &Event, call: tools::Call) -> Result<Option<Value>, Failure> {
         let desk = self.options.server.open(&self.home)?;
         let workspace = self.options.workspace.as_ref().unwrap_or(&event.project);
-        let usual =
-            if let Desk::Local(runtime) = &desk { runtime.config().approval.timeout } else { self.patience };
+        let usual = if let Desk::Local(runtime) = &desk {
+            runtime.config().approval.timeout
+        } else {
+            ApprovalTimes::default().timeout
+        };
         let caller = Caller::new(self.agent())
             .role(&self.options.role)
             .workspace(workspace)

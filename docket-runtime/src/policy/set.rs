@@ -195,6 +195,7 @@ impl PolicySet {
     }
 
     /// Whether a result can be screened line by line, as it is made: no rule needs to see all of it first.
+    #[cfg(feature = "builtin")]
     pub(crate) fn screens_results_by_line(&self, role: &str) -> bool {
         let needs_all = |rule: &Rule| {
             rule.action > Action::Redact
