@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::coverage::Coverage;
 use super::index::Index;
-use super::matcher::{Covers, Matcher, Reading};
+use super::matcher::{Covers, Reading};
 use super::{
     Action, Defaults, Hook, Judgement, Match, Problem, Problems, Rule, Subject, Topic, Undecided, reader,
 };
@@ -199,7 +199,8 @@ impl PolicySet {
     pub(crate) fn screens_results_by_line(&self, role: &str) -> bool {
         let needs_all = |rule: &Rule| {
             rule.action > Action::Redact
-                || (rule.action == Action::Redact && !matches!(rule.matcher, Matcher::Secret(_)))
+                || (rule.action == Action::Redact
+                    && !matches!(rule.matcher, super::matcher::Matcher::Secret(_)))
         };
         !self
             .rules
