@@ -76,6 +76,11 @@ pub(crate) fn random_secret() -> Result<String> {
     Ok(hex::encode(random::<20>()?))
 }
 
+/// A secret is stored and looked up under its hash.
+pub(crate) fn hashed(secret: &str) -> String {
+    hex::encode(<Sha256 as sha2::Digest>::digest(secret))
+}
+
 /// A name such as `apr-3f9c…`.
 pub(crate) fn random_name(kind: &str) -> Result<String> {
     Ok(format!("{kind}-{}", hex::encode(random::<10>()?)))

@@ -30,6 +30,8 @@ mod tokens;
 #[cfg(feature = "webhook")]
 mod webhook;
 
+#[cfg(any(feature = "server", feature = "telegram"))]
+use crate::keys::hashed;
 #[cfg(feature = "client")]
 pub use client::{Client, Failed};
 #[cfg(feature = "server")]
@@ -45,12 +47,6 @@ pub use webhook::Webhook;
 #[cfg(any(feature = "telegram", feature = "webhook"))]
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-/// A secret is stored and looked up under its hash.
-#[cfg(any(feature = "server", feature = "telegram"))]
-fn hashed(secret: &str) -> String {
-    hex::encode(<sha2::Sha256 as sha2::Digest>::digest(secret))
 }
 
 /// A name for a person or an agent, which the log and policies will use.

@@ -43,11 +43,7 @@ impl Runtime {
         admitted.course.applies_changes = runner == Runner::Docket || caller.accepts_changes;
         admitted.course.repeatable =
             caller.idempotency_key.as_ref().filter(|_| runner == Runner::Caller).map(|key| {
-                let of_key = self
-                    .core
-                    .journal
-                    .keys
-                    .digest(serde_json::json!([caller.agent, key]).to_string().as_bytes());
+                let of_key = self.agents_key(&caller.agent, key);
                 (of_key, self.digest(Hook::PreToolCall, spec.name(), caller, &admitted.arguments, &[]))
             });
         loop {

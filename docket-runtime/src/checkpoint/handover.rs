@@ -10,6 +10,7 @@ use super::outcome::Outcome;
 use super::{Caller, Clearance, Refusal};
 use crate::audit::Transaction;
 use crate::error::Result;
+use crate::keys::{hashed, random_secret};
 use crate::policy::Action;
 use crate::runtime::Runtime;
 use crate::tool::ToolCall;
@@ -49,7 +50,7 @@ impl Runtime {
 
     /// The id of the last call that this agent gated under a [`Caller::reference`].
     pub fn call_with_reference(&self, agent: &str, reference: &str) -> Result<Option<String>> {
-        self.core.journal.read(|store| store.record(REFERENCES, &self.reference_key(agent, reference)))
+        self.core.journal.read(|store| store.record(REFERENCES, &self.agents_key(agent, reference)))
     }
 
     /// Whether the built-in `bash` would run in a sandbox here.
@@ -58,8 +59,9 @@ impl Runtime {
         settings.enabled && crate::sandbox::exists(settings)
     }
 
-    fn reference_key(&self, agent: &str, reference: &str) -> String {
-        self.core.journal.keys.digest(serde_json::json!([agent, reference]).to_string().as_bytes())
+    /// Where the store keeps what an agent has named itself, apart from other agents' names.
+    pub(super) fn agents_key(&self, agent: &str, name: &str) -> String {
+        self.core.journal.keys.digest(serde_json::json!([agent, name]).to_string().as_bytes())
     }
 
     pub(super) fn handover(&self, caller: &Caller, runner: Runner, is_vouched_for: bool) -> Handover {
@@ -67,17 +69,10 @@ impl Runtime {
         Handover {
             has_own_prompt: caller.has_own_prompt && !is_run_here,
             is_vouched_for,
-            reference: caller
-                .reference
-                .as_ref()
-                .map(|reference| self.reference_key(&caller.agent, reference)),
-            permit: caller.permit.as_deref().filter(|_| is_run_here).map(permit_key),
+            reference: caller.reference.as_ref().map(|reference| self.agents_key(&caller.agent, reference)),
+            permit: caller.permit.as_deref().filter(|_| is_run_here).map(hashed),
         }
     }
-}
-
-fn permit_key(permit: &str) -> String {
-    hex::encode(<sha2::Sha256 as sha2::Digest>::digest(permit))
 }
 
 impl Case {
@@ -98,10 +93,10 @@ impl Case {
         clearance: Clearance,
         lapses_at: Timestamp,
     ) -> Result<String> {
-        let permit = crate::keys::random_secret()?;
+        let permit = random_secret()?;
         let reserved =
             Reserved { label: self.record.label.clone(), clearance, terms: self.terms(), lapses_at };
-        transaction.store.put_record(PERMITS, &permit_key(&permit), &reserved).map(|()| permit)
+        transaction.store.put_record(PERMITS, &hashed(&permit), &reserved).map(|()| permit)
     }
 
     /// Spends the caller's permit. `None` unless it is for this very call, which is then gated like any other.

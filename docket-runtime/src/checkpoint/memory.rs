@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use sha2::{Digest, Sha256};
 
 use super::Caller;
 use crate::audit::Transaction;
 use crate::clock::after;
 use crate::error::Result;
+use crate::keys::hashed;
 
 const ARMED: &str = "armed";
 /// A run without a name has no known end.
@@ -27,7 +27,7 @@ impl Run {
 
     /// A hash, since a session's id may be a secret.
     fn key(&self, rule: &str) -> String {
-        hex::encode(Sha256::digest(serde_json::json!([self.agent, self.id, rule]).to_string()))
+        hashed(&serde_json::json!([self.agent, self.id, rule]).to_string())
     }
 
     pub(super) fn arm(&self, transaction: &Transaction, rule: &str) -> Result<()> {
