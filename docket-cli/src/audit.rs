@@ -118,11 +118,11 @@ impl Audit {
     }
 }
 
-fn describe(entry: &Entry) -> String {
+pub fn describe(entry: &Entry) -> String {
     let Entry { seq, ts, actor, action, .. } = entry;
     let (subject, remarks) = (entry.subject(), shorten(&entry.remarks(), 200));
     let style = match action.rsplit('.').next() {
-        Some("allowed" | "granted") => GOOD,
+        Some("allowed" | "granted" | "advanced") => GOOD,
         Some("refused" | "denied" | "break" | "unauthorised") => BAD,
         Some("finished" | "loaded") => FAINT,
         _ => HELD,

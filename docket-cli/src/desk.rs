@@ -1,9 +1,10 @@
-//! Where a command's calls and answers go: this home's store, or a `docket serve`.
+//! Where a command's calls and answers go: this home's store, a `docket serve`, or the `docket work` that started it.
 
+use docket_runtime::board::{Actor, Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
 use docket_runtime::channel::{Client, Failed};
 use docket_runtime::{
     Answer, Answered, CallError, Caller, Clearance, Home, Limits, Refusal, Request, Runtime, Sample,
-    Unreported,
+    Unreported, os_user,
 };
 use serde_json::Value;
 
@@ -13,7 +14,7 @@ use crate::input;
 #[derive(clap::Args, Default)]
 pub struct ServerOption {
     /// Talk to this `docket serve` in place of the store, with the token in DOCKET_TOKEN
-    #[arg(long, value_name = "URL", env = "DOCKET_SERVER", hide_env_values = true)]
+    #[arg(long, value_name = "URL", env = "DOCKET_SERVER", hide_env_values = true, global = true)]
     pub server: Option<String>,
 }
 
@@ -23,10 +24,16 @@ pub type Reported = Result<Result<Value, String>, Refusal>;
 pub enum Desk {
     Local(Runtime),
     Remote(Client),
+    Door(Client),
 }
+
+pub const NOT_OF_THIS_RUN: &str = "no call of this run has that id";
 
 impl ServerOption {
     pub fn open(&self, home: &Home) -> docket_runtime::Result<Desk> {
+        if let Some(door) = Desk::door() {
+            return door;
+        }
         let Some(url) = self.server.as_ref().filter(|url| !url.is_empty()) else {
             return input::runtime(home).map(Desk::Local);
         };
@@ -39,13 +46,6 @@ impl ServerOption {
     }
 }
 
-/// For a command that works only on this home, and must not seem to be under a server's policies.
-pub fn refuse_server() -> docket_runtime::Result<()> {
-    let fault = "this runs tools under this home's policies, not a server's; unset DOCKET_SERVER to do that";
-    let is_local = std::env::var_os("DOCKET_SERVER").is_none_or(|url| url.is_empty());
-    is_local.then_some(()).ok_or_else(|| docket_runtime::Error::Setup(fault.into()))
-}
-
 impl From<Failed> for Failure {
     fn from(failed: Failed) -> Self {
         if matches!(failed, Failed::Trouble(_)) { Self::trouble(failed) } else { Self::no(failed) }
@@ -53,7 +53,7 @@ impl From<Failed> for Failure {
 }
 
 /// Tells a refusal, which is an answer, from a failure to get one.
-fn answer_of<T>(result: Result<T, Failed>) -> Result<Result<T, Refusal>, Failure> {
+pub fn answer_of<T>(result: Result<T, Failed>) -> Result<Result<T, Refusal>, Failure> {
     match result {
         Err(Failed::Refused(refusal)) => Ok(Err(refusal)),
         other => Ok(Ok(other?)),
@@ -61,6 +61,12 @@ fn answer_of<T>(result: Result<T, Failed>) -> Result<Result<T, Refusal>, Failure
 }
 
 impl Desk {
+    /// For a process that `docket work` has started, whatever else its environment says.
+    pub fn door() -> Option<docket_runtime::Result<Self>> {
+        let url = std::env::var("DOCKET_DOOR").ok().filter(|url| !url.is_empty())?;
+        Some(Client::new(&url, &std::env::var("DOCKET_LEASE").unwrap_or_default()).map(Self::Door))
+    }
+
     pub fn limits(&self) -> Limits {
         if let Self::Local(runtime) = self { runtime.config().limits } else { Limits::default() }
     }
@@ -69,14 +75,14 @@ impl Desk {
     pub async fn person(&self) -> Result<String, Failure> {
         match self {
             Self::Local(runtime) => Ok(runtime.config().approvers.at_terminal()),
-            Self::Remote(client) => Ok(client.name().await?),
+            Self::Remote(client) | Self::Door(client) => Ok(client.name().await?),
         }
     }
 
     pub async fn gate(&self, caller: &Caller, call: Sample) -> Result<Result<Clearance, Refusal>, Failure> {
         match self {
             Self::Local(runtime) => Ok(runtime.gate(caller, &call.tool, call.arguments).await),
-            Self::Remote(client) => answer_of(client.gate(caller, call).await),
+            Self::Remote(client) | Self::Door(client) => answer_of(client.gate(caller, call).await),
         }
     }
 
@@ -84,7 +90,7 @@ impl Desk {
     pub async fn report(&self, call: &str, result: Result<Value, String>) -> Result<Reported, Failure> {
         let runtime = match self {
             Self::Local(runtime) => runtime,
-            Self::Remote(client) => return answer_of(client.report(call, result).await),
+            Self::Remote(client) | Self::Door(client) => return answer_of(client.report(call, result).await),
         };
         let screened = runtime.report(call, result).await.map_err(|unreported| match unreported {
             Unreported::Failed(error) => error.into(),
@@ -112,27 +118,31 @@ impl Desk {
             },
             // The server looks it up, and has no sandbox that could have reported already.
             Self::Remote(_) => self.report(reference, result).await.map(Some),
+            Self::Door(_) => match self.report(reference, result).await {
+                Err(failure) if failure.message == NOT_OF_THIS_RUN => Ok(None),
+                reported => reported.map(Some),
+            },
         }
     }
 
     pub async fn pending(&self) -> Result<Vec<Request>, Failure> {
         match self {
             Self::Local(runtime) => Ok(runtime.approvals().pending().await?),
-            Self::Remote(client) => Ok(client.pending().await?),
+            Self::Remote(client) | Self::Door(client) => Ok(client.pending().await?),
         }
     }
 
     pub async fn request(&self, token: &str) -> Result<Request, Failure> {
         match self {
             Self::Local(runtime) => runtime.approvals().get(token)?.map_err(Failure::no),
-            Self::Remote(client) => Ok(client.request_named(token).await?),
+            Self::Remote(client) | Self::Door(client) => Ok(client.request_named(token).await?),
         }
     }
 
     pub async fn answer(&self, token: &str, answer: Answer) -> Result<Answered, Failure> {
         match self {
             Self::Local(runtime) => runtime.approvals().answer(token, answer).await?.map_err(Failure::no),
-            Self::Remote(client) => Ok(client.answer(token, &answer).await?),
+            Self::Remote(client) | Self::Door(client) => Ok(client.answer(token, &answer).await?),
         }
     }
 
@@ -141,9 +151,63 @@ impl Desk {
             Self::Local(runtime) => {
                 runtime.approvals().allow_always(token, &self.person().await?).await?.map_err(Failure::no)
             }
-            Self::Remote(_) => Err(Failure::no(
+            Self::Remote(_) | Self::Door(_) => Err(Failure::no(
                 "a token cannot change the server's policies; save the rule on the server itself",
             )),
+        }
+    }
+
+    /// With a server, the token decides.
+    pub fn at_terminal(&self) -> Actor {
+        Actor::Person(if let Self::Local(runtime) = self {
+            runtime.config().approvers.at_terminal()
+        } else {
+            os_user()
+        })
+    }
+
+    pub async fn act(&self, actor: &Actor, verb: Verb) -> Result<Reply, Failure> {
+        match self {
+            Self::Local(runtime) => Ok(runtime.board().act(actor, verb).await?),
+            Self::Remote(client) | Self::Door(client) => Ok(client.act(&verb).await?),
+        }
+    }
+
+    pub async fn tasks(&self, listing: &Listing) -> Result<Vec<Task>, Failure> {
+        match self {
+            Self::Local(runtime) => Ok(runtime.board().tasks(listing).await?),
+            Self::Remote(client) | Self::Door(client) => Ok(client.tasks(listing).await?),
+        }
+    }
+
+    pub async fn task(&self, id: TaskId) -> Result<Option<History>, Failure> {
+        match self {
+            Self::Local(runtime) => Ok(runtime.board().task(id).await?),
+            Self::Remote(client) | Self::Door(client) => match client.task(id).await {
+                Err(Failed::Rejected(_)) => Ok(None),
+                found => Ok(Some(found?)),
+            },
+        }
+    }
+
+    pub async fn fleet(&self) -> Result<Fleet, Failure> {
+        match self {
+            Self::Local(runtime) => Ok(runtime.board().fleet().await?),
+            Self::Remote(client) | Self::Door(client) => Ok(client.fleet().await?),
+        }
+    }
+
+    pub async fn signals(&self) -> Result<Vec<Signal>, Failure> {
+        match self {
+            Self::Local(runtime) => Ok(runtime.board().signals()?),
+            Self::Remote(client) | Self::Door(client) => Ok(client.signals().await?),
+        }
+    }
+
+    /// Ends when another claim may be worth making.
+    pub async fn wait_for_work(&self) {
+        if !matches!(self, Self::Local(runtime) if runtime.board().wait_for_work().await.is_ok()) {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         }
     }
 }

@@ -32,6 +32,7 @@ pub fn run(home: &Home, output: &mut Output) -> Exit {
         ("home", folder(home)),
         ("settings", config.map(|_| (Health::Ok, "valid".into()))),
         ("policies", policies(home, &settings)),
+        ("workflows", workflows(home)),
         ("store", store(home)),
         ("log", log(home)),
     ];
@@ -47,7 +48,7 @@ pub fn run(home: &Home, output: &mut Output) -> Exit {
             Health::Broken => Paint(BAD, "broken"),
         };
         let finding = Finding { check, status, detail };
-        output.result(&finding, || format!("{label:7}  {check:8}  {}", plain(&finding.detail)));
+        output.result(&finding, || format!("{label:7}  {check:9}  {}", plain(&finding.detail)));
     }
     Exit::done_if(healthy)
 }
@@ -79,6 +80,16 @@ fn policies(home: &Home, config: &Config) -> Checked {
             format!("{}; see `docket policies test`", count(failed, "example fails", "examples fail")),
         ),
     })
+}
+
+fn workflows(home: &Home) -> Checked {
+    let names: Vec<_> = home
+        .workflows()
+        .map_err(|error| error.to_string())?
+        .into_iter()
+        .map(|workflow| workflow.name)
+        .collect();
+    Ok((Health::Ok, names.join(", ")))
 }
 
 fn store(home: &Home) -> Checked {

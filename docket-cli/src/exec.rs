@@ -4,13 +4,15 @@ use std::io::{self, Write};
 
 use docket_runtime::builtin::{self, Finished};
 use docket_runtime::policy::SHELL_TOOL;
-use docket_runtime::{CallError, Home, Runtime, SandboxAccess, ToolCall, shell_word};
+use docket_runtime::{Home, SandboxAccess, shell_word};
 use serde_json::json;
 
+use crate::desk::Desk;
 use crate::failure::{Exit, Failure};
 use crate::gate::refuse;
 use crate::input::{ApprovalOptions, CallerOptions, unless_interrupted};
 use crate::output::{Output, note};
+use crate::toolbox::Job;
 
 /// As a shell says "found, but not run".
 const NOT_RUN: Exit = Exit::Of(126);
@@ -65,10 +67,8 @@ struct AccessOptions {
 impl Exec {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let tool = if output.json { builtin::bash() } else { builtin::bash_for_terminal(show) };
-        let runtime = match crate::desk::refuse_server()
-            .and_then(|()| Runtime::builder().home(home.clone()).tool(tool).build())
-        {
-            Ok(runtime) => runtime,
+        let desk = match crate::toolbox::open(home, vec![tool]) {
+            Ok(desk) => desk,
             Err(error) => {
                 refuse(&error.into(), output);
                 return Ok(NOT_RUN);
@@ -91,24 +91,24 @@ impl Exec {
         if let Some(limit) = self.time_limit {
             arguments["timeout_seconds"] = limit.as_secs_f64().into();
         }
-        let caller = self.approval.apply(self.caller.caller());
-        let caller = match self.permit {
-            Some(permit) => caller.permit(permit).folder(std::env::current_dir()?),
-            None => caller,
-        };
+        let caller = self.caller.caller();
+        let starts_here = self.permit.is_some() || matches!(desk, Desk::Door(_));
+        let folder = starts_here.then(std::env::current_dir).transpose()?;
+        let job =
+            Job { folder, permit: self.permit, approval: self.approval, ..Job::new(SHELL_TOOL, arguments) };
         let interrupted = |failure| Failure { exit: Exit::Of(130), ..failure };
-        let result = unless_interrupted(runtime.dispatch_tool(&caller, ToolCall::new(SHELL_TOOL, arguments)))
-            .await
-            .map_err(interrupted)?;
-        result.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-        let finished: Finished = match result.output {
-            Ok(value) => serde_json::from_value(value)
+        let not_run = |failure| Failure { exit: NOT_RUN, ..failure };
+        let ended =
+            unless_interrupted(desk.run(&caller, job)).await.map_err(interrupted)?.map_err(not_run)?;
+        ended.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        let finished: Finished = match (ended.result, ended.refusal) {
+            (Some(value), _) => serde_json::from_value(value)
                 .map_err(|_| Failure::trouble("the command ran, but a rule has masked its status"))?,
-            Err(CallError::Refused(refusal) | CallError::Withheld(refusal)) => {
+            (None, Some(refusal)) => {
                 refuse(&refusal, output);
                 return Ok(NOT_RUN);
             }
-            Err(failed) => return Err(Failure { exit: NOT_RUN, message: failed.to_string() }),
+            (None, None) => return Err(Failure { exit: NOT_RUN, message: ended.text }),
         };
         output.data(&finished);
         if !output.json && !finished.streamed {

@@ -65,8 +65,7 @@ impl Gate {
         Ok(match unless_interrupted(desk.gate(&caller, call)).await?? {
             Ok(clearance) => {
                 clearance.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-                output
-                    .result(&Answer { allowed: true, message: None, fields: &clearance }, || &clearance.call);
+                output.result(&Answer::yes(&clearance), || &clearance.call);
                 Exit::Done
             }
             Err(refusal) => refuse(&refusal, output),
@@ -129,7 +128,7 @@ fn read_result(path: &std::path::Path, most: usize) -> Result<String, Failure> {
 }
 
 #[derive(serde::Serialize)]
-struct Answer<T> {
+pub struct Answer<T> {
     allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
@@ -137,8 +136,21 @@ struct Answer<T> {
     fields: T,
 }
 
+impl<T> Answer<T> {
+    pub fn yes(clearance: T) -> Self {
+        Self { allowed: true, message: None, fields: clearance }
+    }
+
+    pub fn no(refusal: T) -> Self
+    where
+        T: ToString,
+    {
+        Self { allowed: false, message: Some(refusal.to_string()), fields: refusal }
+    }
+}
+
 pub fn refuse(refusal: &Refusal, output: &mut Output) -> Exit {
-    output.data(&Answer { allowed: false, message: Some(refusal.to_string()), fields: refusal });
+    output.data(&Answer::no(refusal));
     note(refusal);
     Exit::of_refusal(refusal)
 }

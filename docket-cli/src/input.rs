@@ -16,21 +16,25 @@ use crate::failure::Failure;
 pub struct CallerOptions {
     /// The caller's name in the log
     #[arg(long, value_name = "NAME", default_value = "agent")]
-    agent: String,
+    pub agent: String,
     /// The caller's role, which policies' applies_to is matched against
     #[arg(long, default_value = "default")]
-    role: String,
+    pub role: String,
     /// The caller's working folder [default: the current folder]
     #[arg(long, value_name = "FOLDER")]
     workspace: Option<PathBuf>,
     /// The run that the call belongs to, for rules with an "after" [default: the agent's last day]
     #[arg(long, value_name = "ID")]
     run: Option<String>,
+    /// The lease that the call belongs to; it names the agent and the role
+    #[arg(long, env = "DOCKET_LEASE", hide_env_values = true)]
+    pub lease: Option<String>,
 }
 
 impl CallerOptions {
     pub fn caller(self) -> Caller {
         let caller = self.run.into_iter().fold(Caller::new(self.agent).role(self.role), Caller::run);
+        let caller = self.lease.into_iter().filter(|lease| !lease.is_empty()).fold(caller, Caller::lease);
         self.workspace.into_iter().fold(caller, Caller::workspace)
     }
 }
@@ -40,8 +44,9 @@ pub fn runtime(home: &Home) -> docket_runtime::Result<Runtime> {
 }
 
 /// How a request for approval is handled.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, serde::Serialize, serde::Deserialize)]
 #[command(next_help_heading = "Approval")]
+#[serde(default)]
 pub struct ApprovalOptions {
     /// How long a request stays open, such as 30s or 15m [default: 120s, or 12h if parked]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
@@ -56,12 +61,12 @@ pub struct ApprovalOptions {
 
 impl ApprovalOptions {
     pub fn apply(&self, caller: Caller) -> Caller {
-        let mode = match (self.park, self.unattended) {
-            (true, _) => ApprovalMode::Park,
-            (_, true) => ApprovalMode::Refuse,
-            _ => ApprovalMode::Wait,
+        let caller = match (self.park, self.unattended) {
+            (true, _) => caller.approval(ApprovalMode::Park),
+            (_, true) => caller.approval(ApprovalMode::Refuse),
+            _ => caller,
         };
-        self.timeout.into_iter().fold(caller.approval(mode), Caller::timeout)
+        self.timeout.into_iter().fold(caller, Caller::timeout)
     }
 }
 

@@ -6,6 +6,7 @@ mod desk;
 mod doctor;
 mod exec;
 mod failure;
+mod fleet;
 mod gate;
 mod hook;
 mod input;
@@ -16,8 +17,13 @@ mod queue;
 mod rehearse;
 mod run;
 mod serve;
+mod store;
+mod task;
 mod telegram;
 mod token;
+mod toolbox;
+mod usage;
+mod work;
 
 use std::process::ExitCode;
 
@@ -77,6 +83,16 @@ enum Command {
     /// Speak the Model Context Protocol
     #[command(subcommand)]
     Mcp(mcp::Command),
+    Task(task::Tasks),
+    Work(Box<work::Work>),
+    Fleet(fleet::ShowFleet),
+    Signals(fleet::Signals),
+    /// Read what an agent reports that it used
+    #[command(subcommand)]
+    Usage(usage::Command),
+    /// Move the store to PostgreSQL
+    #[command(subcommand)]
+    Store(store::Command),
     /// Check the home, the policies, the store, the log and the sandbox
     Doctor,
 }
@@ -109,6 +125,12 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Approve(approve) => block_on(approve.run(home, output)),
         Command::Deny(deny) => block_on(deny.run(home, output)),
         Command::Audit(audit) => audit.run(home, output),
+        Command::Task(tasks) => block_on(tasks.run(home, output)),
+        Command::Work(work) => block_on(work.run(home, output)),
+        Command::Fleet(fleet) => block_on(fleet.run(home, output)),
+        Command::Signals(signals) => block_on(signals.run(home, output)),
+        Command::Usage(command) => command.run(output),
+        Command::Store(command) => command.run(home, output),
     }
 }
 

@@ -12,6 +12,7 @@ use docket_runtime::{Answer, Request};
 use crate::approvals::{describe, describe_answer, time_left};
 use crate::desk::Desk;
 use crate::failure::{Exit, Failure};
+use crate::fleet::{HOW_TO_ANSWER, describe_signal};
 use crate::output::{FAINT, Output, Paint, STRONG, plain};
 
 /// A request takes keys only once it has been on screen, with no key pressed, for this long. So a
@@ -32,6 +33,7 @@ pub async fn run(desk: Desk, output: &Output) -> Result<Exit, Failure> {
         shown: None,
         skipped: Vec::new(),
         others: 0,
+        signals: Vec::new(),
     };
     loop {
         queue.refresh().await?;
@@ -57,6 +59,8 @@ struct Queue {
     /// Tokens sent to the back, the longest ago first.
     skipped: Vec<String>,
     others: usize,
+    /// The signals that have been shown.
+    signals: Vec<String>,
 }
 
 struct Shown {
@@ -84,6 +88,16 @@ impl Queue {
                 .await
                 .map_or_else(|gone| gone.message, |request| request.ending());
             self.screen.print(&[format!("{} is no longer waiting: {}.", request.token, plain(ending))])?;
+        }
+        // Only between requests, so that none is pushed off the screen.
+        if self.shown.is_none() {
+            for signal in self.desk.signals().await? {
+                if !self.signals.contains(&signal.id) {
+                    let text = format!("\n{}\n{}", describe_signal(&signal), Paint(FAINT, HOW_TO_ANSWER));
+                    self.screen.print(&text.lines().map(str::to_owned).collect::<Vec<_>>())?;
+                    self.signals.push(signal.id);
+                }
+            }
         }
         let place = |request: &Request| self.skipped.iter().position(|token| *token == request.token);
         if let Some(request) = pending.into_iter().min_by_key(place).filter(|_| self.shown.is_none()) {

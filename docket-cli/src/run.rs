@@ -22,8 +22,11 @@ Environment:
   ANTHROPIC_API_KEY, ANTHROPIC_BASE_URL   for --api anthropic")]
 pub struct Run {
     /// The task. Without one, the parked turn in --conversation is resumed
-    #[arg(required_unless_present = "conversation")]
+    #[arg(required_unless_present_any = ["conversation", "prompt_file"])]
     prompt: Option<String>,
+    /// The task, from a file; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    prompt_file: Option<PathBuf>,
     /// The model's name
     #[arg(long, env = "DOCKET_MODEL")]
     model: String,
@@ -41,7 +44,7 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        crate::desk::refuse_server()?;
+        crate::toolbox::refuse_server()?;
         let (model, key) = self.model()?;
         let builder = Runtime::builder().home(home.clone()).tools(builtin::tools());
         // A local server's key is often a word such as "none", which must not be masked everywhere.
@@ -55,7 +58,11 @@ impl Run {
         let mut conversation = self.conversation.as_deref().map(load).transpose()?.unwrap_or_default();
         // Before any tool runs, so that a file that cannot be written loses nothing.
         self.conversation.iter().try_for_each(|file| crate::input::save_json(file, &conversation))?;
-        let turn = match &self.prompt {
+        let written = self
+            .prompt_file
+            .map(|file| crate::input::read_text(&file, runtime.config().turn.input_bytes))
+            .transpose()?;
+        let turn = match &written.or(self.prompt) {
             Some(prompt) => {
                 unless_interrupted(runtime.run_agent_turn(&caller, &agent, &mut conversation, prompt)).await
             }

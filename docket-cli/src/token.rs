@@ -25,6 +25,9 @@ pub enum Command {
         /// Fix an agent's workspace, so that its calls cannot name another
         #[arg(long, value_name = "FOLDER")]
         workspace: Option<std::path::PathBuf>,
+        /// Fix a worker's family, so that its claims cannot name another
+        #[arg(long, value_name = "NAME")]
+        family: Option<String>,
         /// How long it works, such as 30d [default: until it is revoked]
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         expires: Option<Duration>,
@@ -48,10 +51,10 @@ impl Command {
         let runtime = input::runtime(home)?;
         let (tokens, person) = (Tokens::of(&runtime), runtime.config().approvers.at_terminal());
         match self {
-            Self::Create { name, scope, role, workspace, expires } => {
+            Self::Create { name, scope, role, workspace, family, expires } => {
                 let scope: Scope = serde_json::from_value(scope.into()).map_err(Failure::trouble)?;
                 let mut token = Token::new(&name, scope);
-                token.role = role;
+                (token.role, token.family) = (role, family);
                 token.workspace = workspace
                     .map(std::path::absolute)
                     .transpose()?

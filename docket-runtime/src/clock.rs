@@ -1,28 +1,42 @@
 //! Time, handed to whatever needs it so that tests can move it.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::sync::watch;
 
 /// The source of time for deadlines, limits and log entries.
 #[derive(Debug, Clone, Default)]
-pub struct Clock(Option<watch::Sender<Timestamp>>);
+pub struct Clock {
+    manual: Option<watch::Sender<Timestamp>>,
+    /// In microseconds: how far the store's clock is ahead of this machine's.
+    ahead: Arc<AtomicI64>,
+}
 
 impl Clock {
     /// A clock for tests, which stands still until it is moved. Clones move together.
     pub fn manual() -> Self {
-        Self(Some(watch::Sender::new(Timestamp::now())))
+        Self { manual: Some(watch::Sender::new(Timestamp::now())), ..Self::default() }
     }
 
     /// The current time.
     pub fn now(&self) -> Timestamp {
-        self.0.as_ref().map_or_else(Timestamp::now, |now| *now.borrow())
+        let of_store = || Timestamp::now() + SignedDuration::from_micros(self.ahead.load(Ordering::Relaxed));
+        self.manual.as_ref().map_or_else(of_store, |now| *now.borrow())
+    }
+
+    /// Keeps a database server's time, so that all machines agree on a deadline.
+    pub(crate) fn follow(&self, time_there: Option<Timestamp>) {
+        if let Some(time) = time_there {
+            self.ahead.store(time.as_microsecond() - Timestamp::now().as_microsecond(), Ordering::Relaxed);
+        }
     }
 
     /// Sets a manual clock. The system's clock is left alone.
     pub fn set(&self, time: Timestamp) {
-        if let Some(now) = &self.0 {
+        if let Some(now) = &self.manual {
             now.send_replace(time);
         }
     }
@@ -34,7 +48,7 @@ impl Clock {
 
     /// Ends at `deadline`. Setting the system's clock back does not lengthen the sleep.
     pub(crate) fn sleep_until(&self, deadline: Timestamp) -> impl Future<Output = ()> + use<> {
-        let manual = self.0.as_ref().map(watch::Sender::subscribe);
+        let manual = self.manual.as_ref().map(watch::Sender::subscribe);
         let sleep = tokio::time::sleep(until(self.now(), deadline));
         async move {
             match manual {

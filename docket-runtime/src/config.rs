@@ -31,6 +31,10 @@ pub struct Config {
     pub server: ServerSettings,
     /// Groups of people that a policy's `approvers` can name.
     pub groups: BTreeMap<String, Vec<String>>,
+    /// Leases, the ladder and signals.
+    pub swarm: crate::board::SwarmSettings,
+    /// The kinds of worker.
+    pub families: crate::board::Families,
 }
 
 /// The `[approval]` table.
@@ -207,7 +211,7 @@ impl Config {
     }
 }
 
-fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+pub(crate) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     let text = String::deserialize(from)
         .map_err(|_| D::Error::custom("write a duration in quotes, as in \"30s\""))?;
     parse_duration(&text).map_err(D::Error::custom)

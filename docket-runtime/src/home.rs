@@ -3,6 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
@@ -10,30 +11,48 @@ use crate::error::{Error, Result};
 use crate::platform;
 
 /// The folder that holds policies, settings, keys and the store.
-#[derive(Debug, Clone)]
-pub struct Home(PathBuf);
+#[derive(Clone)]
+pub struct Home(PathBuf, Option<Arc<str>>);
+
+/// The database's address may hold a password.
+impl std::fmt::Debug for Home {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Home").field(&self.0).finish()
+    }
+}
 
 impl Home {
     /// The home at `path`. Nothing is created until it is used.
     pub fn at(path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
         // Absolute, so that a later change of the current folder does not move it.
-        Self(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()))
+        Self(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), None)
     }
 
-    /// `DOCKET_HOME`, or else `~/.docket`.
+    /// `DOCKET_HOME`, or else `~/.docket`; with the database in `DOCKET_DATABASE_URL`, if that is set.
     pub fn from_env() -> Result<Self> {
-        if std::env::var_os("DOCKET_DATABASE_URL").is_some_and(|url| !url.is_empty()) {
-            return Err(Error::Setup(
-                "DOCKET_DATABASE_URL is set, but this version of docket stores only in SQLite; unset it"
-                    .into(),
-            ));
-        }
-        match std::env::var_os("DOCKET_HOME").filter(|path| !path.is_empty()) {
-            Some(path) => Ok(Self::at(path)),
-            None => Self::usual()
-                .ok_or_else(|| Error::Setup("this user has no home folder; set DOCKET_HOME".into())),
-        }
+        let given = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let home = given("DOCKET_HOME").map(Self::at).or_else(Self::usual);
+        let home =
+            home.ok_or_else(|| Error::Setup("this user has no home folder; set DOCKET_HOME".into()))?;
+        Ok(given("DOCKET_DATABASE_URL")
+            .iter()
+            .fold(home, |home, url| home.with_database(&url.to_string_lossy())))
+    }
+
+    /// Keeps the store in PostgreSQL, at `postgres://…`, in place of `docket.db`. It needs the `postgres` feature.
+    #[must_use]
+    pub fn with_database(self, url: &str) -> Self {
+        Self(self.0, Some(url.trim().into()))
+    }
+
+    pub(crate) fn database_url(&self) -> Option<&str> {
+        self.1.as_deref()
+    }
+
+    /// Whether other machines may write to its store.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.1.is_some()
     }
 
     pub(crate) fn usual() -> Option<Self> {

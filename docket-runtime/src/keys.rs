@@ -40,6 +40,10 @@ impl Keys {
         Ok(())
     }
 
+    pub(crate) fn public(&self) -> String {
+        hex::encode(self.signing.verifying_key().to_bytes())
+    }
+
     /// Keyed, so that nobody can guess a short password by trying digests.
     pub(crate) fn digest(&self, bytes: &[u8]) -> String {
         #[expect(clippy::expect_used, reason = "HMAC takes a key of any length")]

@@ -36,6 +36,7 @@ mod accepted;
 pub mod agent;
 mod approval;
 pub mod audit;
+pub mod board;
 #[cfg(feature = "builtin")]
 pub mod builtin;
 pub mod channel;
@@ -58,8 +59,10 @@ mod shipped;
 mod store;
 mod suggest;
 mod survey;
+mod task_id;
 pub mod telemetry;
 mod tool;
+pub mod usage;
 
 pub use approval::{
     Answer, Answered, Approvals, Briefing, Changes, Follower, Part, People, Person, Rejected, Request,
@@ -73,7 +76,7 @@ pub use clock::{Clock, format_duration, parse_duration, until};
 pub use config::{ApprovalTimes, Config, Limits, SandboxSettings, ServerSettings, TurnLimits};
 pub use error::{Error, Result};
 pub use home::Home;
-pub use platform::os_user;
+pub use platform::{host_name, os_user};
 pub use redact::{Redacted, Redactor};
 pub use render::{render_call, shell_word, visible};
 pub use runtime::{Runtime, RuntimeBuilder};

@@ -16,6 +16,11 @@ pub fn os_user() -> String {
     }
 }
 
+/// This machine's name.
+pub fn host_name() -> String {
+    nix::unistd::gethostname().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+}
+
 /// Changes when the machine restarts, which tells a power cut from a cut tail. Empty if unknown.
 pub(crate) fn boot_id() -> &'static str {
     static ID: LazyLock<String> = LazyLock::new(|| read_boot_id().unwrap_or_default().trim().to_owned());

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::approval::{Answer, Approvals, Presence, Request, State, Ticket, Watch};
 use crate::audit::{self, AuditLog, Journal};
+use crate::board::{Board, Rules};
 use crate::checkpoint::{Judge, Shared};
 use crate::clock::{Clock, format_duration, until};
 use crate::config::Config;
@@ -96,12 +97,19 @@ impl Runtime {
     /// Lists and answers requests. Never put this within a model's reach.
     pub fn approvals(&self) -> Approvals {
         let Core { journal, shared, redactor, clock, .. } = &*self.core;
+        let board = shared.board.clone();
         Approvals {
             journal: journal.clone(),
             presence: shared.presence.clone(),
             redactor: redactor.clone(),
             clock: clock.clone(),
+            end_leases: Arc::new(move |transaction| board.settle_due(transaction)),
         }
+    }
+
+    /// The swarm's tasks. Never put this within a model's reach, but for the verbs of its own worker.
+    pub fn board(&self) -> Board {
+        Board { rules: self.core.shared.board.clone(), approvals: self.approvals() }
     }
 
     /// Reads and verifies the log.
@@ -197,27 +205,43 @@ impl RuntimeBuilder {
     /// refuses each call until it is mended.
     pub fn build(self) -> Result<Runtime> {
         let tools = Arc::new(Registry::new(self.tools)?);
-        let own = OWN_SECRETS
-            .iter()
-            .filter_map(|name| std::env::var(name).ok())
-            .filter(|secret| secret.trim().len() >= 12);
+        let home = if self.home.is_some() || self.in_memory { self.home } else { Some(Home::from_env()?) };
+        let own = OWN_SECRETS.iter().filter_map(|name| std::env::var(name).ok());
+        #[cfg(feature = "postgres")]
+        let own = own.chain(home.as_ref().and_then(Home::database_url).and_then(crate::store::password_in));
+        let own = own.filter(|secret| secret.trim().len() >= 12);
         let redactor =
             Redactor::with_secrets(&own.chain(self.secrets).collect::<Vec<_>>()).map_err(Error::Setup)?;
         let policies_key = format!("policies {}", PolicySet::parse(&self.policies)?.version());
-        let home = if self.home.is_some() || self.in_memory { self.home } else { Some(Home::from_env()?) };
         let config =
             self.config.map_or_else(|| home.as_ref().map_or(Ok(Config::default()), Home::config), Ok)?;
         let policies = LivePolicies::new(home.as_ref().map(Home::policies), self.policies);
         let judge = Judge::new(&config, home.as_ref());
         let stored_in = home.filter(|_| !self.in_memory);
-        let presence = Arc::new(Presence::new(stored_in.as_ref())?);
+        let presence = Arc::new(Presence::new(stored_in.as_ref(), config.limits.store_timeout)?);
         let on_request = self.on_request.unwrap_or_else(|| print_notice(stored_in.clone()));
         // The two take about as long, and a hook pays for both at every call.
         let journal = std::thread::scope(|threads| {
             let _ = std::thread::Builder::new().spawn_scoped(threads, || drop(policies.current()));
             Journal::open(stored_in, self.clock.clone(), config.limits.store_timeout)
         })?;
+        let watch = Watch::new(journal.clone(), presence.clone());
+        // Hosts that share a store each have their own policies.
+        let policies_key = if journal.home().is_some_and(Home::is_shared) {
+            format!("{policies_key} {}", journal.keys.public())
+        } else {
+            policies_key
+        };
+        let board = Arc::new(Rules {
+            settings: config.swarm.clone(),
+            families: config.families.clone(),
+            redactor: redactor.clone(),
+            keys: journal.keys.clone(),
+            presence: presence.clone(),
+            workflows: Default::default(),
+        });
         let shared = Arc::new(Shared {
+            board,
             journal: journal.clone(),
             presence,
             redactor: redactor.clone(),
@@ -225,7 +249,7 @@ impl RuntimeBuilder {
             groups: config.groups.clone(),
             policies_key,
         });
-        let watch = Watch::new(journal.clone());
+
         let core = Core {
             judge,
             config,

@@ -3,6 +3,7 @@
 //! The two sides of a ratio are timed in alternating rounds, so that a busy machine slows both.
 
 mod approvals;
+mod board;
 mod commands;
 mod hook;
 mod log;
@@ -18,6 +19,8 @@ fn main() {
         ("backlog", approvals::backlog),
         ("command", commands::judging),
         ("hook", hook::process),
+        ("claim", board::claims),
+        ("queue", board::queue),
     ];
     for (name, run) in benchmarks {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {

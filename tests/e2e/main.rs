@@ -4,6 +4,7 @@ mod against_bash;
 mod agent;
 mod approvals;
 mod assistant;
+mod board;
 mod bot_api;
 mod builtin;
 mod calls;
@@ -24,5 +25,11 @@ mod readme;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod secrets;
+mod signals;
+mod stores;
+mod stress;
+mod swarm;
 mod telegram;
 mod tools;
+#[cfg(target_os = "linux")]
+mod work;

@@ -196,3 +196,22 @@ fn one_person_counts_once_across_channels() {
     api.message_with(&["approved so far by ana"]);
     assert_eq!(grant_as("bo").1["state"], "granted");
 }
+
+#[test]
+fn a_signal_reaches_the_chat_once_and_only_an_approver_answers_it() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    scratch.run(&["task", "add", "Spin"]).exits(0);
+    let claimed = scratch.run(&["task", "claim", "--json", "--worker", "w", "--role", "implementer"]).json();
+    for _ in 0..3 {
+        scratch
+            .run(&["gate", "--lease", claimed["lease"].as_str().unwrap(), "--unattended", "--tool", "pay"])
+            .exits(1);
+    }
+    let _service = serve_group(&scratch, &api);
+    let (id, signal) = api.message_with(&["Signal", "w is spinning", "approval_unavailable: pay"]);
+    assert!(api.press_button(STRANGER, &signal, "Suspend family").contains("may not"));
+    assert!(api.press_button(APPROVER, &signal, "Take back").contains("Done"));
+    assert_eq!((api.message_with(&["take_back by"]).0, count(&api, "Signal")), (id, 1));
+    scratch.run(&["task", "show", "task-1"]).says("taken_back");
+    assert_eq!(api.world().violations, [""; 0]);
+}

@@ -41,6 +41,18 @@ const hosts = {
   },
 };
 
+/**
+ * @param {string} home
+ * @param {Record<string, string>} files
+ */
+function writeSettings(home, files) {
+  mkdirSync(home, { recursive: true });
+  for (const [path, content] of Object.entries(files)) {
+    mkdirSync(dirname(join(home, path)), { recursive: true });
+    writeFileSync(join(home, path), content);
+  }
+}
+
 /** @type {[string, Host][]} */
 const variants = Object.entries(hosts).flatMap(([name, host]) => [[name, host], [name, { ...host, install: ["--sandbox", "off"] }]]);
 
@@ -53,10 +65,7 @@ for (const [name, host] of variants) {
     writeFileSync(join(cwd, "notes.txt"), `the token is ${key}\n`);
     const model = await scriptedModel(t, ["touch allowed && cat notes.txt", "touch held", "touch blocked"].map(host.shell));
     const env = { PATH: process.env.PATH, HOME: join(cwd, "../user"), ...host.env(model.url) };
-    for (const [path, content] of Object.entries(host.files(model.url))) {
-      mkdirSync(dirname(join(env.HOME, path)), { recursive: true });
-      writeFileSync(join(env.HOME, path), content);
-    }
+    writeSettings(env.HOME, host.files(model.url));
     execFileSync(program, ["hook", "install", name, ...(host.install ?? [])], { env: { ...env, DOCKET_HOME }, stdio: "ignore" });
 
     const [command, ...words] = host.program;
@@ -73,5 +82,42 @@ for (const [name, host] of variants) {
     assert.ok(!model.lastRequest.includes(key));
     const calls = (await run("audit", "export")).map((entry) => entry.action).filter((action) => action.startsWith("call."));
     assert.deepEqual(calls, ["call.allowed", "call.finished", "call.allowed", "call.finished", "call.refused"]);
+  });
+}
+
+/** @type {Host} */
+const opencode = {
+  program: ["opencode"],
+  shell: (command) => ["docket_bash", { command }],
+  env: () => ({ ANTHROPIC_API_KEY: "none", OPENCODE_DISABLE_MODELS_FETCH: "true" }),
+  files: (url) => ({
+    ".config/opencode/opencode.json": JSON.stringify({ permission: "allow", provider: { anthropic: { options: { baseURL: `${url}/v1` }, models: { scripted: {} } } } }),
+  }),
+};
+const models = { gemini: ["--model", "gemini-2.5-flash"], opencode: ["--model", "anthropic/scripted"] };
+
+for (const [name, host] of Object.entries({ ...hosts, opencode })) {
+  test(`the preset ${name}: its calls belong to the lease and run in the sandbox, and its usage is read`, async (t) => {
+    const { cwd, run, env: { DOCKET_HOME } } = await scratch(t);
+    const rules = [["touch blocked", "block"], ["ps", "allow"]].map(([line, action]) => ({ id: action, match: { type: "command", commands: [line] }, action }));
+    writeFileSync(join(DOCKET_HOME, "policies/test.json"), JSON.stringify(rules));
+    const git = (/** @type {string[]} */ ...words) => execFileSync("git", ["-c", "user.name=t", "-c", "user.email=t@example.com", ...words], { cwd }).toString().trim();
+    git("init", "--quiet");
+    git("commit", "--quiet", "--allow-empty", "--message", "Start");
+    await run("task", "add", "Touch a file");
+    // opencode's own shell must not be there to call.
+    const calls = [...["touch allowed && ps -e -o comm= > processes", "touch blocked"].map(host.shell), ...(name === "opencode" ? [["bash", { command: "touch own" }]] : [])];
+    const model = await scriptedModel(t, calls);
+    const env = { PATH: `${join(import.meta.dirname, "node_modules/.bin")}:${process.env.PATH}`, HOME: join(cwd, "../user"), DOCKET_HOME, ...host.env(model.url) };
+    writeSettings(env.HOME, host.files(model.url));
+
+    const words = ["work", "--family", name, "--preset", name, "--role", "implementer", "--until-empty", ...(models[name] ?? [])];
+    assert.equal((await once(spawn(program, words, { cwd, env, stdio: "inherit" }), "exit"))[0], 0);
+    assert.match(model.lastRequest, /Touch a file[^]*REFUSED \[gate_denied\]/);
+    assert.equal(git("ls-tree", "--name-only", "docket/task-1"), "allowed\nprocesses");
+    assert.doesNotMatch(git("show", "docket/task-1:processes"), /node/);
+    const [{ stage, runs, timeline }] = await run("task", "show", "task-1");
+    assert.deepEqual([stage, runs.length, runs[0].gated_by, runs[0].note, runs[0].usage.output > 0], ["review", 1, name, "done", true]);
+    assert.deepEqual(timeline.map(({ action }) => action).filter((action) => action.startsWith("call.")), ["call.allowed", "call.finished", "call.refused"]);
   });
 }

@@ -24,10 +24,10 @@ const streams = {
         ? { type: "function_call", call_id: id, name: call[0], arguments: JSON.stringify(call[1]) }
         : { type: "message", role: "assistant", id, content: [{ type: "output_text", text: "done" }] },
     },
-    { type: "response.completed", response: { id } },
+    { type: "response.completed", response: { id, usage: { input_tokens: 1, output_tokens: 1, total_tokens: 2 } } },
   ],
   ":streamGenerateContent": (call) => [
-    { candidates: [{ content: { role: "model", parts: [call ? { functionCall: { name: call[0], args: call[1] } } : { text: "done" }] }, finishReason: "STOP" }] },
+    { candidates: [{ content: { role: "model", parts: [call ? { functionCall: { name: call[0], args: call[1] } } : { text: "done" }] }, finishReason: "STOP" }], usageMetadata: { promptTokenCount: 1, candidatesTokenCount: 1 } },
   ],
 };
 

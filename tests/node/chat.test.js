@@ -9,7 +9,7 @@ import TelegramServer from "telegram-test-api";
 import { eventually, scratch } from "./docket.js";
 
 test("the webhook is signed, retried under one id, and plain text to Slack", async (t) => {
-  const { serve, stop, park, run } = await scratch(t);
+  const { serve, stop, park, run, spin } = await scratch(t);
   /** @type {{headers: any, body: string}[]} */
   const posts = [];
   const receiver = createServer(async (request, response) => {
@@ -39,6 +39,10 @@ test("the webhook is signed, retried under one id, and plain text to Slack", asy
   await run("deny", missed.token);
   await serve(settings);
   await eventually(() => posts.find(({ headers }) => headers["webhook-id"] === `${missed.token}-request-ended`));
+
+  await spin("<!channel>", "spinner");
+  const { headers, body } = await eventually(() => posts.find((post) => post.body.includes("signal.raised")));
+  assert.equal(Object(new Webhook(secret).verify(body, headers)).signal.evidence.length, 3);
 });
 
 test("a third party's Telegram emulator gets the request, and answers it", async (t) => {

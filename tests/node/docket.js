@@ -60,6 +60,18 @@ export async function scratch(test) {
    */
   const park = async (tool, input, ...more) => (await run("gate", "--park", "--tool", tool, "--args", JSON.stringify(input), ...more))[0];
 
+  /**
+   * Adds a task, and has a worker that holds it raise a signal.
+   * @param {string} title
+   * @param {string} worker
+   */
+  async function spin(title, worker) {
+    await run("task", "add", title);
+    const [{ lease }] = await run("task", "claim", "--worker", worker, "--role", "implementer");
+    for (let count = 0; count < 3; count++) await run("gate", "--lease", lease, "--unattended", "--tool", "pay", "--args", JSON.stringify({ to: title }));
+    return lease;
+  }
+
   await run("init");
-  return { cwd, env, run, serve, stop, park };
+  return { cwd, env, run, serve, stop, park, spin };
 }

@@ -51,7 +51,7 @@ test("markup in every field stays text, and nothing loads from elsewhere", async
   await eventually(async () => (await page.locator("#entries li").count()) === 1);
   assert.match(await page.locator("#entries").innerText(), /approval\.denied/);
   assert.equal(await page.locator("img, b").count(), 0);
-  assert.deepEqual(loaded.filter((address) => !address.startsWith(`${url}/audit`) && !address.startsWith(`${url}/events`)), []);
+  assert.deepEqual(loaded.filter((address) => !["audit", "events", "signals"].some((path) => address.startsWith(`${url}/${path}`))), []);
 });
 
 test("the keyboard alone approves, denies with a reason, and changes", async (t) => {
@@ -112,4 +112,35 @@ test("it fits a phone, in light and dark", async (t) => {
     if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `inbox-${colorScheme}.png`) });
   }
   assert.equal(backgrounds.size, 2);
+});
+
+test("the fleet shows signals, spend and timelines, and takes a person's orders", async (t) => {
+  const { page, run, spin, cwd } = await signedIn(t);
+  const bait = "<img src=x onerror=alert(1)>";
+  writeFileSync(join(cwd, "usage"), JSON.stringify({ type: "turn.completed", usage: { input_tokens: 41_000, output_tokens: 2000 } }));
+  for (const [title, family, isMeasured] of [["Add a retry", "codex", true], ["Rename the flag", "codex", false], ["Fix the tests", "script", false]]) {
+    const [{ id }] = await run("task", "add", String(title));
+    const [{ lease }] = await run("task", "claim", "--worker", String(family), "--role", "implementer");
+    if (isMeasured) await run("task", "spend", id, "--lease", lease, "--dialect", "codex", "usage");
+    await run("task", "advance", id, "--lease", lease);
+  }
+  await run("task", "block", "task-3", "--reason", "Which tests?");
+  await spin(bait, "spinner");
+  await page.getByRole("button", { name: "Fleet (1)" }).click();
+  await page.locator(".signal").waitFor();
+  assert.match(await page.locator(".chart").innerText(), /43,000 \(1 of 2 unmeasured\)[^]*unknown \(1 of 1 unmeasured\)/);
+  assert.deepEqual([await page.locator(".bar").count(), await page.locator("#fleet img").count()], [1, 0]);
+  for (const width of process.env.SCREENSHOTS ? [390, 900] : []) {
+    await page.setViewportSize({ width, height: 860 });
+    await page.screenshot({ path: join(String(process.env.SCREENSHOTS), `fleet-${width}.png`), fullPage: true });
+  }
+
+  for (const name of ["Take the task back", "Unblock"]) {
+    const button = page.getByRole("button", { name });
+    await eventually(async () => (await button.click({ timeout: 200 }).catch(() => {}), (await button.count()) === 0));
+  }
+  assert.deepEqual((await run("task", "list")).map((task) => task.status), ["ready", "ready", "ready", "ready"]);
+  await page.getByRole("button", { name: "task-4" }).click();
+  await page.getByText("task.taken_back").waitFor();
+  assert.ok((await page.locator("#fleet ol").innerText()).includes(`pay to="${bait}"`));
 });

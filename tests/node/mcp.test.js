@@ -23,7 +23,7 @@ test("an agent's client calls tools, and a person's client answers", async (t) =
   const next = async () => (await eventually(async () => (await pending())[0])).token;
   const write = (/** @type {string} */ path) => ({ name: "write", arguments: { path, content: "hello" } });
 
-  assert.deepEqual(await names(person), ["list_approvals", "approve", "deny"]);
+  assert.deepEqual((await names(person)).slice(0, 3), ["list_approvals", "approve", "deny"]);
   assert.deepEqual((await names(agent)).filter((name) => /^(bash|read)$|approv|deny/.test(name)).sort(), ["bash", "read"]);
   assert.ok(!(await agent.callTool(write("a.txt"))).isError);
   assert.match(text(await agent.callTool({ name: "read", arguments: { path: "a.txt" } })), /hello/);
@@ -47,4 +47,30 @@ test("an agent's client calls tools, and a person's client answers", async (t) =
   assert.ok(!(await hasty.callTool(write("b.txt"))).isError);
   assert.equal(readFileSync(join(cwd, "b.txt"), "utf8"), "hello");
   assert.equal((await run("audit", "verify"))[0].ok, true);
+});
+
+test("a worker's client pulls a task, and a person's client takes it back", async (t) => {
+  const { cwd, env } = await scratch(t);
+  const connect = async (/** @type {string[]} */ ...options) => {
+    const client = new Client({ name: "test", version: "1" });
+    await client.connect(new StdioClientTransport({ command: program, args: ["mcp", "serve", ...options], cwd, env }));
+    t.after(() => client.close());
+    const { tools } = await client.listTools();
+    const text = async (/** @type {string} */ name, input = {}) => Object((await client.callTool({ name, arguments: input })).content)[0].text;
+    return { tools, text, json: async (/** @type {string} */ name, input = {}) => JSON.parse(await text(name, input)) };
+  };
+  const [worker, person] = [await connect("--agent", "w", "--family", "f", "--role", "implementer"), await connect("--approver")];
+  assert.deepEqual(worker.tools.find((tool) => tool.name === "task_reject")?.inputSchema.required, ["reason"]);
+  assert.ok(!worker.tools.some((tool) => /cancel|answer|restore/.test(tool.name)));
+
+  await person.json("task_add", { title: "Pull me" });
+  const claimed = await worker.json("task_claim", { role: "reviewer", family: "other" });
+  assert.deepEqual([claimed.task.title, claimed.task.runs[0].family, claimed.lease], ["Pull me", "f", undefined]);
+  assert.equal((await worker.json("task_progress", { note: "half" })).code, "ok");
+  for (let count = 0; count < 3; count++) await worker.text("str_replace_editor");
+  const [signal] = (await person.json("fleet")).signals;
+  assert.equal((await person.json("task_answer", { signal: signal.id, action: "take_back" })).code, "ok");
+  assert.match(await worker.text("glob", { pattern: "*" }), /lease_lost/);
+  assert.equal((await worker.json("task_advance")).code, "lease_lost");
+  assert.equal((await person.json("show_task", { task: "task-1" })).timeline.at(-1).action, "task.late_result");
 });

@@ -1,5 +1,6 @@
 //! What the end-to-end tests share: a scratch home, the real binary, and a terminal to run it in.
 
+mod postgres;
 mod service;
 mod terminal;
 
@@ -14,6 +15,7 @@ use docket_runtime::{Home, Runtime, RuntimeBuilder};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use postgres::{OwnServer, connect, new_database, postgres, run_sql, without_tls};
 pub use service::{Service, host, reply};
 pub use terminal::Terminal;
 
@@ -66,12 +68,18 @@ pub fn is_installed(program: &str) -> bool {
 pub struct Scratch {
     pub folder: TempDir,
     pub home: Home,
+    /// For its processes, if the store is in PostgreSQL.
+    pub database_url: Option<String>,
 }
 
 impl Default for Scratch {
     fn default() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { home: Home::at(folder.path().canonicalize().unwrap().join("home")), folder }
+        Self {
+            home: Home::at(folder.path().canonicalize().unwrap().join("home")),
+            folder,
+            database_url: None,
+        }
     }
 }
 
@@ -120,7 +128,10 @@ impl Scratch {
             .env_remove("DOCKET_DATABASE_URL")
             .env_remove("DOCKET_SERVER")
             .env_remove("CLICOLOR_FORCE")
-            .env_remove("NO_COLOR");
+            .env_remove("NO_COLOR")
+            .env_remove("DOCKET_LEASE")
+            .env_remove("DOCKET_DOOR")
+            .envs(self.database_url.iter().map(|url| ("DOCKET_DATABASE_URL", url)));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

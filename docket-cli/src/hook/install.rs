@@ -47,7 +47,7 @@ impl Command {
         };
         let (host, file) = (place.host, place.file()?);
         let unusable = |why: String| Failure::trouble(format!("{} is left as it is: {why}", file.display()));
-        let before = read(&file).map_err(unusable)?;
+        let before = read_settings(&file).map_err(unusable)?;
         let after = merged(before.clone(), host, entry.as_ref()).map_err(|why| unusable(why.into()))?;
         if after != before {
             crate::input::save_json(&file, &after).map_err(|error| unusable(error.to_string()))?;
@@ -175,7 +175,7 @@ fn merged(
     Ok(settings)
 }
 
-fn read(file: &Path) -> Result<Map<String, Value>, String> {
+pub fn read_settings(file: &Path) -> Result<Map<String, Value>, String> {
     let text = match std::fs::read_to_string(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
         other => other.map_err(|error| error.to_string())?,

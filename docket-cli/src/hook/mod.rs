@@ -14,8 +14,7 @@ use std::time::Duration;
 
 use docket_runtime::policy::SHELL_TOOL;
 use docket_runtime::{
-    ApprovalMode, ApprovalTimes, Caller, Home, Runtime, Sample, ToolCall, ToolSpec, builtin, parse_duration,
-    shell_word,
+    ApprovalMode, ApprovalTimes, Caller, Home, Sample, ToolSpec, builtin, parse_duration, shell_word,
 };
 use serde_json::{Value, json};
 
@@ -23,8 +22,10 @@ use crate::desk::{Desk, ServerOption};
 use crate::failure::{Exit, Failure};
 use crate::input::unless_interrupted;
 use crate::output::Output;
+use crate::toolbox::Job;
 use event::{Event, Phase};
 use host::Host;
+pub use install::read_settings;
 use reply::Decision;
 
 const WITHHELD: &str = "The tool did run; only its result is withheld";
@@ -135,6 +136,10 @@ impl Gate {
     async fn reply(&self) -> Result<Option<Value>, Failure> {
         let mut text = String::new();
         std::io::stdin().take(LARGEST_EVENT).read_to_string(&mut text)?;
+        if let Some(door) = Desk::door() {
+            // On any event at all, since this is how `docket work` knows that the hook is in place.
+            door?.person().await?;
+        }
         let Some(event) = Event::parse(self.host, &text).map_err(Failure::trouble)? else { return Ok(None) };
         let Some(call) = tools::translate(self.host, &event) else {
             return Ok(self.host.decision(Decision::Abstain, None).filter(|_| event.phase == Phase::Before));
@@ -150,8 +155,14 @@ impl Gate {
     }
 
     async fn before(&self, event: &Event, call: tools::Call) -> Result<Option<Value>, Failure> {
-        let desk = self.options.server.open(&self.home)?;
-        let workspace = self.options.workspace.as_ref().unwrap_or(&event.project);
+        let desk = match self.options.server.open(&self.home)? {
+            Desk::Local(runtime) => Desk::Local(runtime.with_tools([builtin::bash()])?),
+            other => other,
+        };
+        let (workspace, folder) =
+            (self.options.workspace.as_ref().unwrap_or(&event.project), event.folder.join(&call.folder));
+        let is_door = matches!(desk, Desk::Door(_));
+
         let usual = if let Desk::Local(runtime) = &desk {
             runtime.config().approval.timeout
         } else {
@@ -160,10 +171,14 @@ impl Gate {
         let caller = Caller::new(self.agent())
             .role(&self.options.role)
             .workspace(workspace)
-            .folder(event.folder.join(&call.folder))
+            .folder(&folder)
             .reference(event.reference())
             .run(&event.session)
             .timeout(self.options.timeout.unwrap_or(usual).min(self.patience));
+        let caller = std::env::var("DOCKET_LEASE")
+            .into_iter()
+            .filter(|lease| !lease.is_empty())
+            .fold(caller, Caller::lease);
         let caller = match self.options.ask.as_str() {
             "nobody" => caller.approval(ApprovalMode::Refuse),
             "host" if event.can_prompt => caller.with_own_prompt(),
@@ -172,10 +187,13 @@ impl Gate {
         };
         let is_confinable = |line: &&str| call.tool == SHELL_TOOL && !is_lone_cd(line);
         let line = call.arguments["command"].as_str().filter(is_confinable).map(str::to_owned);
-        let gated = match self.sandbox(&desk, event).zip(line.as_ref()) {
-            Some((runtime, line)) => {
-                let call = ToolCall::new(SHELL_TOOL, json!({"command": line}));
-                runtime.with_tools([builtin::bash()])?.reserve(&caller, call).await
+        let gated = match line.as_ref().filter(|_| self.is_sandboxed(&desk, event)) {
+            Some(line) => {
+                desk.reserve(
+                    &caller,
+                    Job { folder: Some(folder), ..Job::new(SHELL_TOOL, json!({"command": line})) },
+                )
+                .await?
             }
             None => {
                 desk.gate(&caller, Sample::new(ToolSpec::named(&call.tool, call.read_only), call.arguments))
@@ -203,7 +221,8 @@ impl Gate {
             input.insert(event.input.clone())["command"] = command.into();
         }
         let reason = format!("docket: {}", clearance.reason);
-        let decision = match (clearance.must_ask, clearance.vouched) {
+        // Behind a door the host has nobody to ask, and its commands go to the sandbox.
+        let decision = match (clearance.must_ask, clearance.vouched || is_door) {
             (true, _) => Decision::Ask(reason),
             (_, true) => Decision::Allow(reason),
             _ => Decision::Abstain,
@@ -211,12 +230,15 @@ impl Gate {
         Ok(self.host.decision(decision, input))
     }
 
-    /// The runtime whose sandbox takes the host's commands, if any does.
-    fn sandbox<'d>(&self, desk: &'d Desk, event: &Event) -> Option<&'d Runtime> {
-        let Desk::Local(runtime) = desk else { return None };
+    /// Whether docket's sandbox takes the host's commands.
+    fn is_sandboxed(&self, desk: &Desk, event: &Event) -> bool {
         let is_wanted =
             self.options.sandbox == "on" || (self.options.sandbox == "auto" && !self.host.has_own_sandbox());
-        (is_wanted && event.can_rewrite && runtime.has_sandbox()).then_some(runtime)
+        match desk {
+            Desk::Local(runtime) => is_wanted && event.can_rewrite && runtime.has_sandbox(),
+            Desk::Door(_) => event.can_rewrite,
+            Desk::Remote(_) => false,
+        }
     }
 
     async fn after(&self, event: &Event, result: &Result<Value, String>) -> Result<Option<Value>, Failure> {
@@ -247,5 +269,10 @@ fn own_command<'w>(home: &Home, words: impl IntoIterator<Item = &'w str>) -> std
     let [home, program] =
         [home.path(), &std::env::current_exe()?].map(|path| shell_word(&path.to_string_lossy()).to_string());
     let words: Vec<_> = words.into_iter().map(shell_word).collect();
-    Ok(format!("DOCKET_HOME={home} {program} {}", words.join(" ")))
+    // `docket work` has fixed the lease in that script.
+    let start = std::env::var("DOCKET_SCRIPT").map_or_else(
+        |_| format!("DOCKET_HOME={home} {program}"),
+        |script| format!("sh {}", shell_word(&script)),
+    );
+    Ok(format!("{start} {}", words.join(" ")))
 }

@@ -1,4 +1,4 @@
-//! Requests over MCP, for a person's own client. This server cannot run a tool.
+//! Requests, signals and the board over MCP, for a person's own client. This server cannot run a tool.
 
 use docket_runtime::{Answer, Changes, Home};
 use rmcp::model::{
@@ -9,8 +9,14 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::board;
 use crate::desk::{Desk, ServerOption};
 use crate::failure::Failure;
+
+const PERSONS_VERBS: &[&str] = &[
+    "add", "claim", "advance", "reject", "release", "block", "unblock", "cancel", "answer", "revoke",
+    "restore",
+];
 
 pub struct Approver(Desk);
 
@@ -59,11 +65,15 @@ impl ServerHandler for Approver {
                 false,
             )
         };
-        Ok(ListToolsResult::with_all_items(vec![
+        let reading = |name: &str, description: &str, properties: Value| {
             super::define(
-                &json!({"name": "list_approvals", "description": "Lists the requests that wait for a person.", "input_schema": {"type": "object", "properties": {}}}),
+                &json!({"name": name, "description": description, "input_schema": {"type": "object", "properties": properties}}),
                 true,
-            ),
+            )
+        };
+        let text = json!({"type": "string"});
+        let mut tools = vec![
+            reading("list_approvals", "Lists the requests that wait for a person.", json!({})),
             answering(
                 "approve",
                 "Approves a request, as your user has told you to.",
@@ -77,7 +87,20 @@ impl ServerHandler for Approver {
                 "Denies a request.",
                 ("reason", json!({"type": "string", "description": "The agent is told this."})),
             ),
-        ]))
+            reading(
+                "fleet",
+                "Shows the board, who holds what, track records, spend and open signals.",
+                json!({}),
+            ),
+            reading(
+                "list_tasks",
+                "Lists up to 200 tasks, oldest first.",
+                json!({"status": text, "stage": text, "after": text}),
+            ),
+            reading("show_task", "Shows a task with its timeline.", json!({"task": text})),
+        ];
+        tools.extend(board::define(PERSONS_VERBS, &["slot", "gated_by"]));
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn call_tool(
@@ -85,17 +108,27 @@ impl ServerHandler for Approver {
         request: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let arguments = request.arguments.unwrap_or_default().into();
+        let arguments = request.arguments.unwrap_or_default();
+        if let Some(verb) = request.name.strip_prefix("task_").filter(|verb| PERSONS_VERBS.contains(verb)) {
+            return Ok(board::respond(board::act(&self.0, &self.0.at_terminal(), verb, arguments).await));
+        }
+        let arguments = Value::from(arguments);
         let done = match &*request.name {
             "list_approvals" => self.0.pending().await.map(|pending| json!({"pending": pending}).to_string()),
             "approve" => self.answer(true, arguments).await,
             "deny" => self.answer(false, arguments).await,
-            _ => {
-                return Err(ErrorData::invalid_params(
-                    "the tools are list_approvals, approve and deny",
-                    None,
-                ));
+            "fleet" => self.0.fleet().await.map(|fleet| json!(fleet).to_string()),
+            "list_tasks" => match serde_json::from_value(arguments) {
+                Ok(listing) => self.0.tasks(&listing).await.map(|tasks| json!({"tasks": tasks}).to_string()),
+                Err(error) => Err(Failure::no(error)),
+            },
+            "show_task" => {
+                let Ok(id) = arguments["task"].as_str().unwrap_or_default().parse();
+                self.0.task(id).await.and_then(|found| {
+                    Ok(json!(found.ok_or(Failure::no("there is no such task"))?).to_string())
+                })
             }
+            _ => return Err(ErrorData::invalid_params("there is no such tool; tools/list names them", None)),
         };
         Ok(done
             .map_or_else(|failure| super::respond(failure.message, true), |text| super::respond(text, false)))

@@ -2,6 +2,7 @@
 
 mod accept;
 mod approver;
+mod board;
 mod proxy;
 mod tools;
 mod upstream;
@@ -19,8 +20,11 @@ pub enum Command {
     /// Offer the built-in tools through the checkpoint, over standard input and output
     Serve {
         /// List and answer requests instead, for a person's own client. Never give this to an agent that docket gates
-        #[arg(long, conflicts_with_all = ["agent", "role", "workspace", "patience"])]
+        #[arg(long, conflicts_with_all = ["agent", "role", "workspace", "patience", "family"])]
         approver: bool,
+        /// Also offer the board, as the worker --agent of this family. Its calls then belong to its latest lease
+        #[arg(long, value_name = "NAME")]
+        family: Option<String>,
         #[command(flatten)]
         patience: Patience,
         #[command(flatten)]
@@ -57,8 +61,8 @@ impl Command {
             }
             Self::Accept(accept) => accept.run(home, output).await,
             Self::Serve { approver: true, .. } => serve(approver::Approver::open(home)?).await,
-            Self::Serve { patience, caller, .. } => {
-                serve(tools::Tools::open(home, caller.caller(), patience.wait)?).await
+            Self::Serve { patience, caller, family, .. } => {
+                serve(tools::Tools::open(home, caller, family, patience.wait).await?).await
             }
         }
     }

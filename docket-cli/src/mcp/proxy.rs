@@ -58,7 +58,7 @@ pub async fn run(
     caller: Caller,
     patience: Duration,
 ) -> Result<Exit, Failure> {
-    crate::desk::refuse_server()?;
+    crate::toolbox::refuse_server()?;
     let runtime = crate::input::runtime(home)?;
     let (upstream, mut from_server) = address.connect()?;
     let proxy = Arc::new(Proxy {

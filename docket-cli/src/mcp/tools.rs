@@ -1,28 +1,82 @@
-//! The built-in tools over MCP. This server cannot answer a request.
+//! The built-in tools, and a worker's verbs, over MCP. This server cannot answer a request.
 
 use std::time::Duration;
 
-use docket_runtime::{ApprovalMode, Caller, Home, Runtime, ToolCall, builtin};
+use docket_runtime::board::{Actor, Reply};
+use docket_runtime::{ApprovalMode, Caller, Home, Runtime, builtin};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams,
     ProgressNotificationParam, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
+
+use super::board;
+use crate::desk::Desk;
+use crate::failure::Failure;
+use crate::input::CallerOptions;
+use crate::toolbox::{self, Job};
 
 const PROGRESS: Duration = Duration::from_secs(5);
+const WORKERS_VERBS: &[&str] =
+    &["claim", "add", "heartbeat", "progress", "advance", "reject", "release", "block"];
+/// The server fills these in, or leaves them out.
+const NOT_THE_MODELS: &[&str] =
+    &["task", "lease", "role", "family", "slot", "gated_by", "execution", "no_fault", "branch"];
 
 pub struct Tools {
-    runtime: Runtime,
+    desk: Desk,
     caller: Caller,
+    worker: Actor,
+    verbs: &'static [&'static str],
+    /// The fields of a claim.
+    claim: Value,
+    /// The fields that name its latest task and lease.
+    held: tokio::sync::watch::Sender<Value>,
 }
 
 impl Tools {
-    pub fn open(home: &Home, caller: Caller, patience: Duration) -> docket_runtime::Result<Self> {
-        crate::desk::refuse_server()?;
-        let runtime = Runtime::builder().home(home.clone()).tools(builtin::tools()).build()?;
-        Ok(Self { runtime, caller: caller.approval(ApprovalMode::WaitThenPark(patience)) })
+    pub async fn open(
+        home: &Home,
+        options: CallerOptions,
+        family: Option<String>,
+        patience: Duration,
+    ) -> Result<Self, Failure> {
+        let desk = toolbox::open(home, builtin::tools())?;
+        let verbs = match (&desk, &family) {
+            // The first request also shows `docket work` that its tools are in place.
+            (Desk::Door(_), _) => desk.person().await.map(|_| &WORKERS_VERBS[3..])?,
+            (_, Some(_)) => WORKERS_VERBS,
+            (_, None) => &[],
+        };
+        Ok(Self {
+            desk,
+            verbs,
+            worker: Actor::Worker(options.agent.clone()),
+            claim: json!({"role": options.role, "family": family}),
+            held: tokio::sync::watch::Sender::new(
+                json!({"task": std::env::var("DOCKET_TASK").unwrap_or_default(), "lease": options.lease}),
+            ),
+            caller: options.caller().approval(ApprovalMode::WaitThenPark(patience)),
+        })
+    }
+
+    async fn act(&self, verb: &str, mut fields: Map<String, Value>) -> Result<Reply, String> {
+        fields.retain(|name, _| !NOT_THE_MODELS.contains(&name.as_str()));
+        let fixed = match verb {
+            "add" => json!({}),
+            "claim" => self.claim.clone(),
+            _ => Some(self.held.borrow().clone())
+                .filter(|held| held["lease"].is_string())
+                .ok_or("claim a task first")?,
+        };
+        fields.extend(fixed.as_object().cloned().unwrap_or_default());
+        let mut reply = board::act(&self.desk, &self.worker, verb, fields).await?;
+        if let Some((lease, task)) = reply.lease.take().zip(reply.task.as_ref()) {
+            self.held.send_replace(json!({"task": task.id, "lease": lease}));
+        }
+        Ok(reply)
     }
 }
 
@@ -41,7 +95,12 @@ impl ServerHandler for Tools {
         let define = |tool: &Value| {
             super::define(tool, matches!(tool["name"].as_str(), Some("read" | "glob" | "grep")))
         };
-        Ok(ListToolsResult::with_all_items(self.runtime.anthropic_tools().iter().map(define).collect()))
+        let described = Runtime::in_memory().tools(builtin::tools()).build();
+        let builtin =
+            described.map_err(|error| ErrorData::internal_error(error.to_string(), None))?.anthropic_tools();
+        Ok(ListToolsResult::with_all_items(
+            builtin.iter().map(define).chain(board::define(self.verbs, NOT_THE_MODELS)).collect(),
+        ))
     }
 
     async fn call_tool(
@@ -49,7 +108,15 @@ impl ServerHandler for Tools {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let call = ToolCall::new(request.name, request.arguments.map_or(Value::Null, Value::Object));
+        if let Some(verb) = request.name.strip_prefix("task_").filter(|verb| self.verbs.contains(verb)) {
+            return Ok(board::respond(self.act(verb, request.arguments.unwrap_or_default()).await));
+        }
+        let job = Job::new(&request.name, request.arguments.map_or(Value::Null, Value::Object));
+        let caller = self.held.borrow()["lease"]
+            .as_str()
+            .into_iter()
+            .filter(|lease| !lease.is_empty())
+            .fold(self.caller.clone(), Caller::lease);
         let progress = async {
             for step in 1u32.. {
                 tokio::time::sleep(PROGRESS).await;
@@ -62,7 +129,10 @@ impl ServerHandler for Tools {
             }
         };
         tokio::select! {
-            result = self.runtime.dispatch_tool(&self.caller, call) => Ok(super::respond(result.text(), result.output.is_err())),
+            ended = self.desk.run(&caller, job) => Ok(match ended {
+                Ok(ended) => super::respond(ended.text, ended.result.is_none()),
+                Err(failure) => super::respond(failure.message, true),
+            }),
             // Dropping the call withdraws its request, or ends its command.
             () = context.ct.cancelled() => Ok(super::respond("REFUSED [run_cancelled]: the client gave up".into(), true)),
             () = progress => Err(ErrorData::internal_error("the call never ended", None)),

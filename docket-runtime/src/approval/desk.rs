@@ -19,6 +19,8 @@ pub struct Approvals {
     pub(crate) presence: Arc<Presence>,
     pub(crate) redactor: Redactor,
     pub(crate) clock: Clock,
+    /// Ends the leases that have run out, and with them their requests.
+    pub(crate) end_leases: Arc<dyn Fn(&mut Transaction) -> Result<()> + Send + Sync>,
 }
 
 /// A person's answer. The channel that takes it vouches for who they are.
@@ -112,10 +114,12 @@ pub enum Rejected {
 impl Approvals {
     /// The requests that can be answered now, oldest first. Any that are overdue are ended on the way.
     pub async fn pending(&self) -> Result<Vec<Request>> {
+        self.end_due_leases().await?;
         let now = self.clock.now();
-        let open = self.journal.read(Ticket::all_open)?;
-        let (due, open): (Vec<_>, Vec<_>) =
-            open.into_iter().partition(|ticket| ticket.due_ending(now, &self.presence).is_some());
+        let (due, open): (Vec<_>, Vec<_>) = self.journal.read(|store| {
+            let is_due = |ticket: &Ticket| ticket.due_ending(store, now, &self.presence).is_some();
+            Ok(Ticket::all_open(store)?.into_iter().partition(is_due))
+        })?;
         self.settle(due.into_iter().map(|ticket| ticket.request.token).collect()).await?;
         let mut pending: Vec<_> = open
             .into_iter()
@@ -133,11 +137,12 @@ impl Approvals {
 
     /// Ends the requests that are overdue or whose caller has gone, at a cost that does not grow with the rest.
     pub(super) async fn sweep(&self) -> Result<()> {
+        self.end_due_leases().await?;
         let due = self.journal.read(|store| {
             let mut due = store.tokens_due_by(self.clock.now().as_millisecond())?;
             let mut last = String::new();
             while let Some(waiter) = store.waiter_after(&last)? {
-                due.extend(if self.presence.is_there(&waiter) {
+                due.extend(if self.presence.is_there(store, &waiter) {
                     Vec::new()
                 } else {
                     store.tokens_of_waiter(&waiter)?
@@ -147,6 +152,20 @@ impl Approvals {
             Ok(due)
         })?;
         self.settle(due).await
+    }
+
+    pub(crate) async fn end_due_leases(&self) -> Result<()> {
+        while !self.journal.read(|store| store.due_tasks(self.clock.now().as_millisecond()))?.is_empty() {
+            let end_leases = self.end_leases.clone();
+            let end = move |transaction: &mut Transaction| {
+                let before = transaction.last_seq();
+                end_leases(transaction).map(|()| transaction.last_seq() > before)
+            };
+            if !self.journal.write(Durability::Unsynced, end).await? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     async fn settle(&self, tokens: Vec<String>) -> Result<()> {
@@ -181,6 +200,7 @@ impl Approvals {
 
     /// Answers the request with this token or prefix. The outer error is a failure of docket itself.
     pub async fn answer(&self, token: &str, answer: Answer) -> Result<Result<Answered, Rejected>> {
+        self.end_due_leases().await?;
         let (token, presence) = (token.to_owned(), self.presence.clone());
         let person = self.redactor.text(&answer.by).excerpt(200);
         let reason = answer.reason.map(|reason| self.redactor.text(&reason).excerpt(LONGEST_REASON));

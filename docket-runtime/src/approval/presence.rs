@@ -1,9 +1,11 @@
 //! Whether the process that waits on a request is still there.
 //!
-//! Each holds a lock on a file of its own, which the system releases however the process ends.
+//! Each holds a lock on a file of its own, which the system releases however the process ends. With
+//! PostgreSQL it holds a lock there, on the connection that also hears of changes.
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -11,21 +13,47 @@ use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::keys::random_name;
 use crate::platform;
+use crate::store::Store;
 
 pub(crate) struct Presence {
     /// None in memory, where there is only this process.
     folder: Option<PathBuf>,
     name: String,
     held: Mutex<Option<File>>,
+    #[cfg(feature = "postgres")]
+    server: Option<(String, Duration, Mutex<Option<crate::store::Listener>>)>,
 }
 
 impl Presence {
-    pub(crate) fn new(home: Option<&Home>) -> Result<Self> {
-        Ok(Self { folder: home.map(Home::callers), name: random_name("caller")?, held: Mutex::default() })
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables, reason = "only a server is waited for"))]
+    pub(crate) fn new(home: Option<&Home>, patience: Duration) -> Result<Self> {
+        Ok(Self {
+            folder: home.map(Home::callers),
+            name: random_name("caller")?,
+            held: Mutex::default(),
+            #[cfg(feature = "postgres")]
+            server: home.and_then(Home::database_url).map(|url| (url.to_owned(), patience, Mutex::default())),
+        })
+    }
+
+    /// Goes up whenever a request or a task may have changed. `None` if the store does not tell.
+    pub(crate) fn rings(&self) -> Result<Option<u64>> {
+        #[cfg(feature = "postgres")]
+        if let Some((url, patience, listener)) = &self.server {
+            let mut listener = listener.lock();
+            if listener.is_none() {
+                *listener = Some(crate::store::Listener::start(url, &self.name, *patience)?);
+            }
+            return Ok(listener.as_ref().map(crate::store::Listener::rings));
+        }
+        Ok(None)
     }
 
     /// Makes this process known, and returns the name by which others can look for it.
     pub(crate) fn announce(&self) -> Result<String> {
+        if self.rings()?.is_some() {
+            return Ok(self.name.clone());
+        }
         let mut held = self.held.lock();
         if let Some(folder) =
             self.folder.as_ref().filter(|folder| held.is_none() || !folder.join(&self.name).exists())
@@ -41,10 +69,15 @@ impl Presence {
         Ok(self.name.clone())
     }
 
-    pub(crate) fn is_there(&self, name: &str) -> bool {
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables, reason = "only a server is asked"))]
+    pub(crate) fn is_there(&self, store: &Store, name: &str) -> bool {
         let Some(folder) = self.folder.as_ref().filter(|_| name != self.name) else {
             return true;
         };
+        #[cfg(feature = "postgres")]
+        if store.is_shared() {
+            return store.is_listening(name).unwrap_or(true);
+        }
         let path = folder.join(name);
         match File::open(&path) {
             Ok(file) if file.try_lock_shared().is_ok() => {

@@ -29,6 +29,9 @@ pub struct Request {
     pub agent: Redacted,
     /// In which role.
     pub role: Redacted,
+    /// For which task, if the call was made under a lease.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<crate::task_id::TaskId>,
     /// In which folder.
     pub workspace: Redacted,
     /// All of the call or text on one line, with control characters escaped. Cut short once the request has ended.

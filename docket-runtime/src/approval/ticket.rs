@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Presence, Request, State};
 use crate::audit::{DOCKET, Transaction};
@@ -47,9 +47,20 @@ impl Ticket {
             "digest": ticket.digest, "policies": policies, "access": ticket.request.briefing.access, "rules": rules, "reason": reason, "requirements": requirements, "parked": parked,
             "expires_at": format!("{expires_at:.3}"),
         });
-        transaction.append(agent, "approval.requested", detail)?;
-        ticket.save(transaction)?;
+        ticket.append(transaction, agent, "approval.requested", detail)?;
         Ok(ticket)
+    }
+
+    fn append(
+        &self,
+        transaction: &mut Transaction,
+        actor: &str,
+        action: &str,
+        mut detail: Value,
+    ) -> Result<()> {
+        self.request.task.iter().for_each(|task| detail["task"] = json!(task));
+        transaction.append_about(self.request.task, actor, action, detail)?;
+        self.save(transaction)
     }
 
     pub(crate) fn load(store: &Store, token: &str) -> Result<Option<Self>> {
@@ -78,7 +89,12 @@ impl Ticket {
     }
 
     /// How the clock, or its caller's going, ends it.
-    pub(super) fn due_ending(&self, now: Timestamp, presence: &Presence) -> Option<(State, &'static str)> {
+    pub(super) fn due_ending(
+        &self,
+        store: &Store,
+        now: Timestamp,
+        presence: &Presence,
+    ) -> Option<(State, &'static str)> {
         let Request { state, requested_at, expires_at, .. } = self.request;
         if !self.is_open() {
             None
@@ -92,14 +108,14 @@ impl Ticket {
         } else {
             self.waiter
                 .as_ref()
-                .filter(|waiter| !presence.is_there(waiter))
+                .filter(|waiter| !presence.is_there(store, waiter))
                 .map(|_| (State::Cancelled, CALLER_GONE))
         }
     }
 
     /// Ends it if it is due to end.
     pub(crate) fn settle(&mut self, transaction: &mut Transaction, presence: &Presence) -> Result<()> {
-        self.due_ending(transaction.now, presence)
+        self.due_ending(transaction.store, transaction.now, presence)
             .map_or(Ok(()), |(state, why)| self.end(transaction, state, why))
     }
 
@@ -193,8 +209,7 @@ impl Ticket {
         if !changes.is_empty() {
             detail["changes"] = changes.clone().into();
         }
-        transaction.append(actor, action, detail)?;
-        self.save(transaction)
+        self.append(transaction, actor, action, detail)
     }
 
     fn save(&self, transaction: &Transaction) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Wakes waiting callers when their requests change, in this process or another.
 //!
-//! One thread makes one indexed query a tick for all of them, and ends when nobody waits.
+//! One thread makes one indexed query a tick for all of them, and ends when nobody waits. PostgreSQL
+//! is asked only when it has rung.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::Presence;
 use crate::audit::Journal;
 use crate::error::{Error, Result};
 
@@ -16,6 +18,7 @@ const TICK: Duration = Duration::from_millis(20);
 
 pub(crate) struct Watch {
     journal: Arc<Journal>,
+    presence: Arc<Presence>,
     waiting: Mutex<Waiting>,
 }
 
@@ -28,8 +31,8 @@ struct Waiting {
 }
 
 impl Watch {
-    pub(crate) fn new(journal: Arc<Journal>) -> Arc<Self> {
-        Arc::new(Self { journal, waiting: Mutex::default() })
+    pub(crate) fn new(journal: Arc<Journal>, presence: Arc<Presence>) -> Arc<Self> {
+        Arc::new(Self { journal, presence, waiting: Mutex::default() })
     }
 
     /// Ends once the request may have changed after entry `seen`.
@@ -53,7 +56,7 @@ impl Watch {
     }
 
     fn run(&self) {
-        let mut seen = u64::MAX;
+        let (mut seen, mut heard) = (u64::MAX, None);
         loop {
             std::thread::sleep(TICK);
             let mut waiting = self.waiting.lock();
@@ -61,8 +64,13 @@ impl Watch {
                 waiting.running = false;
                 return;
             }
-            seen = seen.min(waiting.rewind_to.take().unwrap_or(u64::MAX));
+            let rewind_to = waiting.rewind_to.take();
+            seen = seen.min(rewind_to.unwrap_or(u64::MAX));
             drop(waiting);
+            let rings = self.presence.rings().unwrap_or_default();
+            if std::mem::replace(&mut heard, rings) == rings && rings.is_some() && rewind_to.is_none() {
+                continue;
+            }
             let changes = self.journal.read(|store| match store.last_request_change()? {
                 latest if latest > seen => Ok((latest, store.tokens_changed_after(seen)?)),
                 _ => Ok((seen, Vec::new())),

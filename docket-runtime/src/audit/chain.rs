@@ -1,9 +1,12 @@
 //! Follows the chain of hashes, one entry at a time, in constant memory.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use super::entry::{Entry, hash_of};
 use super::head::{Head, Link};
+use super::ledger::Ledger;
 use super::{Break, Fault};
 
 const MOST_BREAKS_LISTED: usize = 1000;
@@ -12,6 +15,9 @@ const MOST_BREAKS_LISTED: usize = 1000;
 pub(super) struct Chain {
     pub(super) last: Link,
     pub(super) breaks: Vec<Break>,
+    pub(super) ledger: Ledger,
+    /// The names of the hosts that share the store, by their keys.
+    pub(super) hosts: BTreeMap<String, String>,
     anchor: Option<Link>,
 }
 
@@ -32,7 +38,7 @@ impl Chain {
         let _ = hex::encode_to_slice(self.last.hash, &mut expected);
         match split_frame(entry) {
             Some((found, middle, prev_hash)) if found == seq && prev_hash == expected => {
-                self.note_break(middle, entry)
+                self.note(middle, entry)
             }
             _ => self.check_slowly(entry, seq, &expected)?,
         }
@@ -73,21 +79,28 @@ impl Chain {
         }
     }
 
-    fn note_break(&mut self, middle: &[u8], entry: &[u8]) {
-        const AFTER_TIME: usize = r#""ts":"2026-01-05T10:00:00.000Z","#.len();
-        let is_about_the_log = middle
-            .get(AFTER_TIME..)
-            .is_some_and(|rest| rest.starts_with(br#""actor":"docket","action":"log."#));
-        if is_about_the_log
-            && self.breaks.len() < MOST_BREAKS_LISTED
-            && let Ok(Entry { seq, ts, action, detail, .. }) = serde_json::from_slice::<Entry>(entry)
-        {
-            self.breaks.push(Break {
-                seq,
-                ts,
-                action,
-                reason: detail["reason"].as_str().unwrap_or_default().to_owned(),
-            });
+    /// Reads the few entries whose content matters to a verification.
+    fn note(&mut self, middle: &[u8], entry: &[u8]) {
+        const BEFORE_ACTOR: usize = r#""ts":"2026-01-05T10:00:00.000Z","actor":""#.len();
+        // Inside the actor's name, a quote would be escaped.
+        const BEFORE_ACTION: &[u8] = br#","action":""#;
+        let rest = middle.get(BEFORE_ACTOR..).unwrap_or_default();
+        let action =
+            memchr::memchr_iter(b',', rest).find_map(|comma| rest[comma..].strip_prefix(BEFORE_ACTION));
+        match action.and_then(|action| action.split(|byte| *byte == b'.').next()) {
+            Some(b"task" | b"family" | b"signal") => self.ledger.push(entry),
+            Some(part @ (b"log" | b"host")) => {
+                let Ok(Entry { seq, ts, action, detail, .. }) = serde_json::from_slice::<Entry>(entry) else {
+                    return;
+                };
+                let text = |field: &str| detail[field].as_str().unwrap_or_default().to_owned();
+                if part == b"host" {
+                    self.hosts.insert(text("key"), text("name"));
+                } else if self.breaks.len() < MOST_BREAKS_LISTED {
+                    self.breaks.push(Break { seq, ts, action, reason: text("reason") });
+                }
+            }
+            _ => {}
         }
     }
 }

@@ -43,6 +43,10 @@ impl Entry {
     /// The call or the text that it is about, on one line.
     pub fn subject(&self) -> String {
         match (&self.detail["arguments"], &self.detail["text"], self.text("rendered")) {
+            (Value::Null, Value::Null, "") if self.detail["rows"].is_object() => {
+                let named = ["signal", "task", "title", "family", "role"].map(|field| self.text(field));
+                named.into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>().join(" ")
+            }
             (Value::Null, Value::Null, "") => [self.text("tool"), self.text("name")].concat(),
             (Value::Null, Value::Null, rendered) => rendered.to_owned(),
             (Value::Null, said, _) => format!("{} {said}", self.text("hook")),
@@ -57,7 +61,10 @@ impl Entry {
         let unknown = if self.outcome.as_deref() == Some("unknown") { "outcome unknown" } else { "" };
         let all = [
             version.as_deref().unwrap_or_default(),
+            self.text("stage"),
             self.text("status"),
+            self.text("execution"),
+            self.text("note"),
             self.text("kind"),
             self.text("approval"),
             unknown,

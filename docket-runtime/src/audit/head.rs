@@ -12,6 +12,7 @@ use crate::platform;
 
 /// One disk sector, so that a power cut leaves the old copy or the new one.
 const COPY_BYTES: usize = 512;
+pub(super) const ANOTHER_KEY: &str = "was signed by another key than this home's";
 
 /// An entry's number and hash. Before the first entry, both are zero.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,13 +75,19 @@ impl Head {
         signed.map(|()| head).map_err(|_| "has been changed since it was signed".into())
     }
 
-    pub(super) fn parse_own(text: &str, key: &SigningKey) -> Result<Self, String> {
-        let head = Self::parse(text)?;
-        if head.key == key.verifying_key().to_bytes() {
-            Ok(head)
-        } else {
-            Err("was signed by another key than this home's".into())
-        }
+    /// Skips the check of the signature if this is `checked` again.
+    pub(super) fn parse_knowing(text: &str, checked: Option<&Self>) -> Result<Self, String> {
+        let is_same =
+            |checked: &&Self| serde_json::from_str::<Self>(text).is_ok_and(|head| head == **checked);
+        checked.filter(is_same).cloned().map_or_else(|| Self::parse(text), Ok)
+    }
+
+    pub(super) fn is_by(&self, key: &SigningKey) -> bool {
+        self.key == key.verifying_key().to_bytes()
+    }
+
+    pub(super) fn key(&self) -> String {
+        hex::encode(self.key)
     }
 
     /// The number of the last entry that it covers.
@@ -118,18 +125,23 @@ impl Copy {
         }
     }
 
-    pub(super) fn text(&self) -> Result<String> {
+    fn text(&self) -> Result<String> {
         let mut bytes = [0; 2 * COPY_BYTES];
         let length =
             platform::read_start(&self.0, &mut bytes).map_err(Error::io("read", "audit.head".as_ref()))?;
         Ok(String::from_utf8_lossy(bytes[..length].trim_ascii()).into_owned())
     }
 
-    /// Tries again, since a reader without the writers' lock can catch a write halfway.
     pub(super) fn head(&self, key: &SigningKey) -> Result<Head> {
+        self.head_knowing(key, None)
+    }
+
+    /// Tries again, since a reader without the writers' lock can catch a write halfway.
+    pub(super) fn head_knowing(&self, key: &SigningKey, checked: Option<&Head>) -> Result<Head> {
         let mut tries = 0;
         loop {
-            match Head::parse_own(&self.text()?, key) {
+            let own = |head: Head| if head.is_by(key) { Ok(head) } else { Err(ANOTHER_KEY.into()) };
+            match Head::parse_knowing(&self.text()?, checked).and_then(own) {
                 Err(_) if tries < 5 => std::thread::sleep(std::time::Duration::from_millis(2)),
                 head => return head.map_err(|fault| Error::Tampered(format!("audit.head {fault}"))),
             }
@@ -138,8 +150,15 @@ impl Copy {
     }
 
     /// A failure leaves the copy behind the log, which is allowed.
-    pub(super) fn update(&self, head: &str) {
-        let _ = platform::write_start(&self.0, &padded(head));
+    pub(super) fn update(&self, head: &Head) {
+        let _ = platform::write_start(&self.0, &padded(&head.to_string()));
+    }
+
+    pub(super) fn update_if_behind(&self, head: &Head) {
+        let current = self.text().ok().and_then(|text| serde_json::from_str::<Head>(&text).ok());
+        if current.is_some_and(|current| current.seq < head.seq) {
+            self.update(head);
+        }
     }
 }
 

@@ -24,7 +24,7 @@ const QUICK: Duration = Duration::from_millis(1);
 pub(crate) struct Journal {
     pub(crate) keys: Arc<Keys>,
     pub(super) home: Option<Home>,
-    pub(super) patience: Duration,
+    pub(crate) patience: Duration,
     /// With the usual length of its commits.
     writer: Mutex<(Writer, Duration)>,
     reader: Mutex<Option<Store>>,
@@ -126,7 +126,7 @@ impl Journal {
         let mut reader = self.reader.lock();
         let store = match reader.take().filter(Store::is_in_place) {
             Some(store) => store,
-            None => Store::open_existing(&home.database(), self.patience)?,
+            None => Store::open_existing(home, self.patience)?,
         };
         read(reader.insert(store))
     }

@@ -91,8 +91,7 @@ impl AuditLog {
     /// The signed head, to keep somewhere else as an anchor. `None` while the log is empty.
     pub fn checkpoint(&self) -> Result<Option<Head>> {
         let head = self.with_store(|Opened { store, keys, copy }| {
-            tail::check(store, &keys.signing, copy)?.map_err(|fault| Error::Tampered(fault.reason))?;
-            store.state(tail::HEAD)?.map(|text| Head::parse(&text).map_err(Error::Tampered)).transpose()
+            Ok(tail::check(store, &keys.signing, copy)?.map_err(|fault| Error::Tampered(fault.reason))?.head)
         });
         Ok(head?.flatten())
     }
@@ -114,14 +113,11 @@ impl AuditLog {
                 // The copy comes first: a writer that is just starting makes the database before it moves the copy on.
                 let copy =
                     std::fs::read_to_string(home.head_copy()).ok().and_then(|text| Head::parse(&text).ok());
-                let store = home
-                    .database()
-                    .exists()
-                    .then(|| Store::open_existing(&home.database(), *patience))
-                    .transpose()?;
+                let exists = home.is_shared() || home.database().exists();
+                let store = exists.then(|| Store::open_existing(home, *patience)).transpose()?;
                 match store {
                     Some(store) if store.format()? > 0 => store.snapshot(read).map(Some),
-                    _ => copy.as_ref().map_or(Ok(()), refuse_if_deleted).map(|()| None),
+                    _ => copy.as_ref().map_or(Ok(()), |copy| refuse_if_deleted(home, copy)).map(|()| None),
                 }
             }
         }
@@ -138,6 +134,11 @@ impl AuditLog {
         let unused = is_unused(home);
         let keys = match Keys::load(home)? {
             Some(keys) => keys,
+            // A new host has signed nothing, and can still check what the others have.
+            None if unused && home.is_shared() => {
+                let keys = &Keys::generate()?;
+                return self.read(|store| read(Opened { store, keys, copy: None }));
+            }
             None if unused => return Ok(None),
             None => return Err(missing_key()),
         };

@@ -6,8 +6,11 @@ mod chain;
 mod entry;
 mod head;
 mod journal;
+mod ledger;
 mod log;
 mod recover;
+#[cfg(feature = "postgres")]
+mod relocate;
 mod tail;
 mod transaction;
 mod verify;

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::head::{Copy, Head};
-use super::tail::{self, HEAD};
+use super::tail;
 use super::{AuditLog, DOCKET, Transaction};
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::keys::Keys;
 use crate::redact::Redacted;
-use crate::store::{Durability, Store, locked};
+use crate::store::{Durability, HEAD, Store, locked};
 
 /// Appends a `log.break` entry and whatever `also` writes, and signs the result. Returns what was
 /// found wrong, or `None`, with nothing done, if the log's end is sound and `even_if_sound` is false.
@@ -40,17 +40,18 @@ pub(crate) fn recover(
         }
         Err(other) => return Err(other),
     };
-    let mut store = Store::open(&home.database(), patience)?;
+    let mut store = Store::open(home, patience)?;
     if !store.begin(Durability::Synced, patience)? {
         return Err(locked());
     }
     let last = tail::link_at(&store, store.last_seq()?)?.unwrap_or_default();
-    let mut transaction = Transaction::new(&store, Timestamp::now(), last);
+    let mut transaction = Transaction::new(&store, store.time().unwrap_or_else(Timestamp::now), last);
     transaction.append(
         DOCKET,
         "log.break",
         json!({"reason": reason, "by": by, "note": note, "expected": expected}),
     )?;
+    super::writer::join(&mut transaction, &keys)?;
     also(&mut transaction)?;
     let head = Head::sign(transaction.last, transaction.last, &keys.signing);
     store.set_state(HEAD, &head.to_string())?;

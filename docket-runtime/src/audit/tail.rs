@@ -4,17 +4,18 @@ use ed25519_dalek::SigningKey;
 
 use super::Fault;
 use super::entry::hash_of;
-use super::head::{Head, Link};
+use super::head::{ANOTHER_KEY, Head, Link};
 use crate::error::Result;
 use crate::platform;
 use crate::store::Store;
 
-pub(super) const HEAD: &str = "head";
+/// The kind of the records of the hosts that share a store, by their keys.
+pub(super) const HOSTS: &str = "host";
 
-#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Tail {
     pub(super) last: Link,
-    pub(super) synced: Link,
+    /// `None` while the log is empty.
+    pub(super) head: Option<Head>,
     /// The log reached this entry before a power cut took its unsynced end.
     pub(super) lost_up_to: Option<u64>,
 }
@@ -29,20 +30,21 @@ pub(super) fn link_at(store: &Store, seq: u64) -> Result<Option<Link>> {
 
 /// `copy` must have been read before the store, so that a running writer cannot have put it ahead.
 pub(super) fn check(store: &Store, key: &SigningKey, copy: Option<&Head>) -> Result<Result<Tail, Fault>> {
-    let last = link_at(store, store.last_seq()?)?.unwrap_or_default();
-    let (signed, synced) = match store.state(HEAD)? {
-        None if last.seq == 0 => Default::default(),
-        None => return Ok(Err(Fault::general("the signed head is missing from the database"))),
-        // The same text as the copy has been checked already.
-        Some(text) => match copy
-            .filter(|copy| copy.to_string() == text)
-            .cloned()
-            .map_or_else(|| Head::parse_own(&text, key), Ok)
-        {
-            Ok(head) => (head.link(), head.synced),
-            Err(fault) => return Ok(Err(Fault::general(format!("the head in the database {fault}")))),
-        },
+    let end = store.end_of_log()?;
+    let last = end.last.map(|(seq, entry)| Link { seq, hash: hash_of(&entry) }).unwrap_or_default();
+    let head = match end.head.map(|text| Head::parse_knowing(&text, copy)).transpose() {
+        Ok(None) if last.seq > 0 => {
+            return Ok(Err(Fault::general("the signed head is missing from the database")));
+        }
+        Ok(head) => head,
+        Err(fault) => return Ok(Err(Fault::general(format!("the head in the database {fault}")))),
     };
+    if let Some(head) = head.as_ref().filter(|head| !head.is_by(key))
+        && !(store.is_shared() && store.record::<String>(HOSTS, &head.key())?.is_some())
+    {
+        return Ok(Err(Fault::general(format!("the head in the database {ANOTHER_KEY}"))));
+    }
+    let signed = head.as_ref().map(Head::link).unwrap_or_default();
     if let Some(fault) = contradiction(store, last, signed, "the signed head")? {
         return Ok(Err(fault));
     }
@@ -53,7 +55,7 @@ pub(super) fn check(store: &Store, key: &SigningKey, copy: Option<&Head>) -> Res
             format!("entry {first} was added after the signed head, by someone without the key"),
         )));
     }
-    let mut tail = Tail { last, synced, lost_up_to: None };
+    let mut tail = Tail { last, head, lost_up_to: None };
     let Some(copy) = copy else { return Ok(Ok(tail)) };
     let restarted =
         !copy.boot.is_empty() && !platform::boot_id().is_empty() && copy.boot != platform::boot_id();

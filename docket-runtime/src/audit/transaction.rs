@@ -10,6 +10,7 @@ use super::entry::{Entry, hash_of};
 use super::head::Link;
 use crate::error::Result;
 use crate::store::Store;
+use crate::task_id::TaskId;
 
 pub(crate) struct Transaction<'a> {
     pub(crate) store: &'a Store,
@@ -40,6 +41,18 @@ impl<'a> Transaction<'a> {
         self.store.insert_entry(seq, &entry)?;
         self.last = Link { seq, hash: hash_of(entry.as_bytes()) };
         Ok(seq)
+    }
+
+    /// Like [`Self::append`], and puts the entry on a task's timeline.
+    pub(crate) fn append_about(
+        &mut self,
+        task: Option<TaskId>,
+        actor: &str,
+        action: &str,
+        detail: impl Serialize,
+    ) -> Result<()> {
+        let seq = self.append(actor, action, detail)?;
+        task.map_or(Ok(()), |task| self.store.add_to_timeline(task.0, seq))
     }
 
     pub(crate) fn last_seq(&self) -> u64 {

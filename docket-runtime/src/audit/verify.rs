@@ -95,7 +95,7 @@ pub struct Break {
 }
 
 impl AuditLog {
-    /// Checks every link, the signed head, its outside copy, and `anchor`. Writers may run meanwhile.
+    /// Checks every link, the signed head, its outside copy, `anchor`, and that the board is what the log adds up to. Writers may run meanwhile.
     pub fn verify(&self, anchor: Option<&Head>, progress: Progress) -> Result<Verification> {
         let mut chain = Chain::new(anchor);
         let mut notes = Vec::new();
@@ -116,14 +116,25 @@ impl AuditLog {
             if linked.is_err() {
                 return Ok(linked);
             }
-            Ok(tail::check(store, &keys.signing, copy)?.map(|tail| {
-                let lost = tail.lost_up_to.map(|reached| reached - tail.last.seq);
-                notes.extend(lost.map(|lost| {
-                    format!(
-                        "a power cut lost {lost} unsynced entries at the end; the next write records that"
-                    )
-                }));
-            }))
+            let tail = match tail::check(store, &keys.signing, copy)? {
+                Ok(tail) => tail,
+                Err(fault) => return Ok(Err(fault)),
+            };
+            if tail
+                .head
+                .is_some_and(|head| !head.is_by(&keys.signing) && !chain.hosts.contains_key(&head.key()))
+            {
+                return Ok(Err(Fault::general("the head was signed by a host that never joined")));
+            }
+            let lost = tail.lost_up_to.map(|reached| reached - tail.last.seq);
+            notes.extend(lost.map(|lost| {
+                format!("a power cut lost {lost} unsynced entries at the end; the next write records that")
+            }));
+            let others = chain.hosts.iter().filter(|(key, _)| **key != keys.public());
+            notes.extend(others.map(|(key, name)| {
+                format!("the host {} also signs this log, with the key {key:.16}…", crate::visible(name))
+            }));
+            chain.ledger.compare(store)
         });
         if matches!(checked, Ok(None)) {
             notes.push("this home has no log at all; if it had one, only --anchor can show that".into());

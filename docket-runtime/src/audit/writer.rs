@@ -7,13 +7,13 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::head::{Copy, Head, Link};
-use super::tail::{self, HEAD, Tail};
+use super::tail::{self, HOSTS, Tail};
 use super::{DOCKET, Transaction};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::home::{Home, WritersLock};
 use crate::keys::Keys;
-use crate::store::{Durability, Store};
+use crate::store::{Durability, HEAD, Store};
 
 /// The most entries that a power cut can take.
 const MOST_UNSYNCED: u64 = 1000;
@@ -24,13 +24,13 @@ pub(super) struct Writer {
     clock: Clock,
     disk: Option<(Home, WritersLock)>,
     known: Option<Known>,
+    has_joined: bool,
 }
 
 /// What this writer left behind. While nothing else has written, the tail needs no new check.
 struct Known {
     tail: Tail,
-    head: String,
-    foreign_changes: i64,
+    foreign_changes: Option<i64>,
 }
 
 impl Writer {
@@ -41,6 +41,7 @@ impl Writer {
             clock,
             disk: None,
             known: None,
+            has_joined: true,
         })
     }
 
@@ -54,12 +55,22 @@ impl Writer {
             None if is_unused(home) => set_up(home)?,
             None => return Err(missing_key()),
         };
-        if !home.database().exists() {
-            refuse_if_deleted(&Copy::open(home, false)?.head(&keys.signing)?)?;
+        if !home.is_shared() && !home.database().exists() {
+            refuse_if_deleted(home, &Copy::open(home, false)?.head(&keys.signing)?)?;
         }
-        let store = Store::open(&home.database(), patience)?;
-        drop(locked);
-        Ok(Self { store, keys: Arc::new(keys), clock, disk: Some((home.clone(), lock)), known: None })
+        let _locked = (!home.is_shared()).then_some(locked);
+        let store = Store::open(home, patience)?;
+        drop(_locked);
+        clock.follow(store.time());
+        let has_joined = !home.is_shared() || store.record::<String>(HOSTS, &keys.public())?.is_some();
+        Ok(Self {
+            store,
+            keys: Arc::new(keys),
+            clock,
+            disk: Some((home.clone(), lock)),
+            known: None,
+            has_joined,
+        })
     }
 
     /// Commits all of `work` or none. False, with nothing done, if the store stayed locked.
@@ -69,15 +80,19 @@ impl Writer {
         patience: Duration,
         work: &mut dyn FnMut(&mut Transaction) -> Result<()>,
     ) -> Result<bool> {
-        if let Some((home, _)) = self.disk.as_ref().filter(|_| !self.store.is_in_place()) {
-            if patience.is_zero() {
-                return Ok(false);
-            }
+        let is_shared = self.store.is_shared();
+        let is_replaced = !self.store.is_in_place();
+        if patience.is_zero() && (is_shared || is_replaced) {
+            return Ok(false);
+        }
+        if let Some((home, _)) = self.disk.as_ref().filter(|_| is_replaced) {
             let keys = self.keys.clone();
             *self = Self { keys, ..Self::open(home, self.clock.clone(), patience)? };
         }
         let (_locked, copy) = match &self.disk {
             None => (None, None),
+            // The server orders the commits, and can throw out a writer that has stopped. A file's lock could not.
+            Some((home, _)) if is_shared => (None, Some(Copy::open(home, true)?)),
             Some((home, lock)) => {
                 let locked =
                     if patience.is_zero() { lock.try_acquire()? } else { Some(lock.acquire(patience)?) };
@@ -85,52 +100,52 @@ impl Writer {
                 (Some(locked), Some(Copy::open(home, true)?))
             }
         };
-        let copy_text = copy.as_ref().map(Copy::text).transpose()?;
-        let known =
-            self.known.take().filter(|known| copy_text.as_ref().is_none_or(|text| *text == known.head));
-        let outside = copy
-            .as_ref()
-            .filter(|_| known.is_none())
-            .map(|copy| copy.head(&self.keys.signing))
-            .transpose()?;
-        let (last, synced) = match (&known, &outside) {
-            (Some(known), _) => (known.tail.last, known.tail.synced),
-            (None, outside) => {
-                outside.as_ref().map_or_else(Default::default, |head| (head.link(), head.synced))
-            }
-        };
+        let left = self.known.as_ref().and_then(|known| known.tail.head.as_ref());
+        let outside = copy.as_ref().map(|copy| copy.head_knowing(&self.keys.signing, left)).transpose()?;
         // The first commit is synced, so that a deleted database can never pass for a power cut.
-        let overdue = synced.seq == 0
-            || last.seq - synced.seq >= MOST_UNSYNCED
-            || outside.as_ref().is_some_and(|head| head.boot != crate::platform::boot_id());
-        let durability = if overdue { Durability::Synced } else { wanted };
+        let is_overdue = |head: &Head| {
+            head.synced.seq == 0
+                || head.seq() - head.synced.seq >= MOST_UNSYNCED
+                || head.boot != crate::platform::boot_id()
+        };
+        let durability =
+            if is_shared || outside.as_ref().is_some_and(is_overdue) { Durability::Synced } else { wanted };
         if !self.store.begin(durability, patience)? {
-            self.known = known;
             return Ok(false);
         }
+        self.clock.follow(self.store.time());
+        let known = self.known.take().filter(|known| outside.is_none() || known.tail.head == outside);
         let result =
-            self.tail(known, outside, copy.as_ref()).and_then(|known| self.extend(known, durability, work));
+            self.tail(known, outside.as_ref()).and_then(|known| self.extend(known, durability, work));
         self.store.roll_back();
         let known = result?;
-        if let Some(copy) = copy.filter(|_| copy_text.as_ref() != Some(&known.head) && !known.head.is_empty())
-        {
-            copy.update(&known.head);
+        let newer = known
+            .tail
+            .head
+            .as_ref()
+            .filter(|head| head.is_by(&self.keys.signing) && Some(*head) != outside.as_ref());
+        match (copy.zip(newer), &self.disk) {
+            (Some((copy, head)), Some((_, lock))) if is_shared => {
+                lock.try_acquire().iter().flatten().for_each(|_| copy.update_if_behind(head))
+            }
+            (Some((copy, head)), _) => copy.update(head),
+            (None, _) => {}
         }
-        self.known = Some(known);
+        (self.known, self.has_joined) = (Some(known), true);
         Ok(true)
     }
 
-    fn tail(&self, known: Option<Known>, outside: Option<Head>, copy: Option<&Copy>) -> Result<Known> {
+    fn tail(&self, known: Option<Known>, outside: Option<&Head>) -> Result<Known> {
         let foreign_changes = self.store.foreign_changes()?;
-        if let Some(known) = known.filter(|known| known.foreign_changes == foreign_changes) {
-            return Ok(known);
+        if foreign_changes.is_some() {
+            if let Some(known) = known.filter(|known| known.foreign_changes == foreign_changes) {
+                return Ok(known);
+            }
+            self.store.format()?;
         }
-        self.store.format()?;
-        let outside =
-            outside.map(Ok).or_else(|| copy.map(|copy| copy.head(&self.keys.signing))).transpose()?;
-        let tail = tail::check(&self.store, &self.keys.signing, outside.as_ref())?
+        let tail = tail::check(&self.store, &self.keys.signing, outside)?
             .map_err(|fault| Error::Tampered(fault.reason))?;
-        Ok(Known { tail, head: self.store.state(HEAD)?.unwrap_or_default(), foreign_changes })
+        Ok(Known { tail, foreign_changes })
     }
 
     fn extend(
@@ -149,19 +164,31 @@ impl Writer {
             );
             transaction.append(DOCKET, "log.power_cut", json!({"lost": lost, "reason": reason}))?;
         }
+        if !self.has_joined {
+            join(&mut transaction, &self.keys)?;
+        }
         work(&mut transaction)?;
         if transaction.last != before {
-            known.tail.last = transaction.last;
-            if durability == Durability::Synced {
-                known.tail.synced = transaction.last;
-            }
-            known.head = Head::sign(known.tail.last, known.tail.synced, &self.keys.signing).to_string();
-            self.store.set_state(HEAD, &known.head)?;
+            let earlier = known.tail.head.as_ref().map(|head| head.synced).unwrap_or_default();
+            let synced = if durability == Durability::Synced { transaction.last } else { earlier };
+            let head = Head::sign(transaction.last, synced, &self.keys.signing);
+            self.store.set_state(HEAD, &head.to_string())?;
+            (known.tail.last, known.tail.head) = (transaction.last, Some(head));
         }
         self.store.commit()?;
         transaction.committed.store(true, Ordering::Release);
         Ok(known)
     }
+}
+
+/// Makes this host's key known to the others that share the store.
+pub(super) fn join(transaction: &mut Transaction, keys: &Keys) -> Result<()> {
+    let (key, name) = (keys.public(), crate::platform::host_name());
+    if transaction.store.is_shared() && transaction.store.record::<String>(HOSTS, &key)?.is_none() {
+        transaction.store.put_record(HOSTS, &key, &name)?;
+        transaction.append(DOCKET, "host.joined", json!({"name": name, "key": key}))?;
+    }
+    Ok(())
 }
 
 /// Whether a home without a key has never held a log. Setting up may have been cut short.
@@ -182,11 +209,17 @@ pub(super) fn missing_key() -> Error {
     Error::Tampered("the key keys/signing.key is missing".into())
 }
 
-pub(super) fn refuse_if_deleted(copy: &Head) -> Result<()> {
+pub(super) fn refuse_if_deleted(home: &Home, copy: &Head) -> Result<()> {
     match copy.seq() {
         0 => Ok(()),
+        seq if home.is_shared() => Err(Error::Tampered(format!(
+            "the database is empty, but audit.head shows that it held {seq} entries"
+        ))),
+        _ if home.path().join("docket.db.moved").exists() => {
+            Err(Error::Setup("this home's store has moved to PostgreSQL; set DOCKET_DATABASE_URL".into()))
+        }
         seq => Err(Error::Tampered(format!(
-            "docket.db is missing, but audit.head shows that it held {seq} entries"
+            "docket.db is missing, but audit.head shows that it held {seq} entries (if they are in PostgreSQL, set DOCKET_DATABASE_URL)"
         ))),
     }
 }

@@ -13,7 +13,7 @@ use super::output::Bounded;
 use crate::checkpoint::Context;
 use crate::clock::format_duration;
 use crate::policy::SHELL_TOOL;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{ProcessGroup, Sandbox};
 use crate::tool::on_own_thread;
 use crate::{Effect, SandboxAccess, Tool, ToolError, ToolSpec, platform};
 
@@ -87,15 +87,6 @@ fn tool(terminal: Option<Terminal>) -> Tool {
     Tool::builtin(ToolSpec::new(SHELL_TOOL, Effect::Writes).description(about), run).time_limit(Duration::MAX)
 }
 
-/// Ends the command's process group, also when the call is dropped.
-struct Group(u32);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        platform::kill_group(self.0);
-    }
-}
-
 async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>) -> Result<Value, ToolError> {
     let context = Arc::new(context);
     let limits = context.runtime.config().limits;
@@ -130,7 +121,7 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
     let mut child = started.map_err(|error| {
         format!("cannot start bash in {}: {error}; `docket doctor` checks the sandbox", context.survey.folder)
     })?;
-    let group = child.id().map(Group);
+    let group = child.id().map(ProcessGroup);
 
     let live = terminal.as_ref().filter(|_| context.policies.screens_results_by_line(&context.caller.role));
     let room =

@@ -6,6 +6,7 @@ use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::board::{Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
 use crate::{
     Answer, Answered, ApprovalMode, Caller, Clearance, Error, Refusal, Request, Sample, format_duration,
 };
@@ -67,7 +68,7 @@ impl Client {
             "tool": {"name": call.tool.name(), "parameters": call.tool.written_schema()}, "arguments": call.arguments.into_value(),
             "read_only": call.tool.effect == crate::Effect::Reads, "mode": mode, "timeout": timeout.map(format_duration),
             "workspace": caller.workspace.to_string_lossy(), "folder": caller.folder.as_ref().map(|folder| folder.to_string_lossy()),
-            "accept_changes": caller.accepts_changes, "reference": caller.reference, "run": caller.run,
+            "accept_changes": caller.accepts_changes, "reference": caller.reference, "run": caller.run, "lease": caller.lease,
         });
         let request = self.request(Method::POST, &["calls"]).json(&body);
         self.send(
@@ -114,6 +115,48 @@ impl Client {
         read(reply["name"].take())
     }
 
+    /// Like [`Board::act`](crate::board::Board::act). The token names the actor.
+    pub async fn act(&self, verb: &Verb) -> Result<Reply, Failed> {
+        let written = json!(verb);
+        let (name, fields) = written
+            .as_object()
+            .and_then(|verb| verb.iter().next())
+            .ok_or_else(|| Failed::Trouble("no verb".into()))?;
+        self.send(self.request(Method::POST, &["board", name]).timeout(TIMEOUT).json(fields)).await
+    }
+
+    /// One page of tasks.
+    pub async fn tasks(&self, listing: &Listing) -> Result<Vec<Task>, Failed> {
+        let mut reply: Value =
+            self.send(self.request(Method::GET, &["tasks"]).timeout(TIMEOUT).query(listing)).await?;
+        read(reply["tasks"].take())
+    }
+
+    /// One task. An agent's token gets no timeline.
+    pub async fn task(&self, id: TaskId) -> Result<History, Failed> {
+        self.get(&["tasks", &id.to_string()]).await
+    }
+
+    /// The whole swarm.
+    pub async fn fleet(&self) -> Result<Fleet, Failed> {
+        self.get(&["fleet"]).await
+    }
+
+    /// The open signals.
+    pub async fn signals(&self) -> Result<Vec<Signal>, Failed> {
+        let mut reply: Value = self.get(&["signals"]).await?;
+        read(reply["signals"].take())
+    }
+
+    /// Posts to any other route, and waits for as long as that takes.
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl serde::Serialize,
+    ) -> Result<T, Failed> {
+        self.send(self.request(Method::POST, path).json(body)).await
+    }
+
     async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failed> {
         self.send(self.request(Method::GET, path).timeout(TIMEOUT)).await
     }
@@ -142,7 +185,7 @@ impl Client {
             || body["error"].as_str().map_or_else(|| format!("the server answered {status}"), str::to_owned);
         match status {
             _ if body["allowed"] == false => Err(Failed::Refused(read(body)?)),
-            StatusCode::OK => read(body),
+            _ if status == StatusCode::OK || body["code"].is_string() => read(body),
             StatusCode::BAD_REQUEST
             | StatusCode::FORBIDDEN
             | StatusCode::NOT_FOUND

@@ -35,7 +35,7 @@ use crate::keys::hashed;
 #[cfg(feature = "client")]
 pub use client::{Client, Failed};
 #[cfg(feature = "server")]
-pub use server::Server;
+pub use server::{Server, read_call};
 #[cfg(feature = "telegram")]
 pub use telegram::{Paired, Pairing, Telegram};
 #[cfg(feature = "server")]

@@ -77,10 +77,7 @@ impl Outbox {
         let Some((.., token)) = self.work.pop_first() else {
             let (channel, seen) = (self.channel, self.follower.seen);
             if self.done_until.replace(seen) != Some(seen) {
-                let note = move |transaction: &mut crate::audit::Transaction| {
-                    transaction.store.put_record(PLACES, channel, &seen)
-                };
-                self.runtime.core.journal.write(Durability::Unsynced, note).await?;
+                save(&self.runtime, PLACES, channel, Some(seen)).await?;
             }
             tokio::time::sleep(IDLE).await;
             return Ok(None);
@@ -99,13 +96,23 @@ impl Outbox {
         token: &str,
         notice: Option<impl Serialize + Send + 'static>,
     ) -> Result<()> {
-        let (channel, token) = (self.channel, token.to_owned());
-        let work = move |transaction: &mut crate::audit::Transaction| match notice {
-            Some(notice) => transaction.store.put_record(channel, &token, &notice),
-            None => transaction.store.delete_record(channel, &token),
-        };
-        self.runtime.core.journal.write(Durability::Unsynced, work).await
+        save(&self.runtime, self.channel, token, notice).await
     }
+}
+
+/// Keeps, or with `None` forgets, what a channel has said.
+pub(super) async fn save(
+    runtime: &Runtime,
+    kind: &'static str,
+    key: &str,
+    notice: Option<impl Serialize + Send + 'static>,
+) -> Result<()> {
+    let key = key.to_owned();
+    let work = move |transaction: &mut crate::audit::Transaction| match notice {
+        Some(notice) => transaction.store.put_record(kind, &key, &notice),
+        None => transaction.store.delete_record(kind, &key),
+    };
+    runtime.core.journal.write(Durability::Unsynced, work).await
 }
 
 /// Waits until no other process on this store runs the channel, so that nothing is sent twice.
@@ -118,7 +125,7 @@ pub(super) async fn take_over(runtime: &Runtime, channel: &'static str) -> Resul
             let is_free = transaction
                 .store
                 .record::<String>(OWNERS, channel)?
-                .is_none_or(|owner| owner == me || !presence.is_there(&owner));
+                .is_none_or(|owner| owner == me || !presence.is_there(transaction.store, &owner));
             if is_free {
                 transaction.store.put_record(OWNERS, channel, &me).map(|()| true)
             } else {
@@ -166,7 +173,9 @@ impl Trouble {
 /// The request in plain text, with control characters escaped. Much of it is a model's.
 pub(super) fn describe(request: &Request) -> String {
     let Request { agent, role, workspace, rendered, reason, briefing, .. } = request;
-    let mut lines = vec![format!("{agent} as {role}, in {workspace}"), String::new(), rendered.to_string()];
+    let task = request.task.map(|task| format!(" on {task}")).unwrap_or_default();
+    let mut lines =
+        vec![format!("{agent} as {role}{task}, in {workspace}"), String::new(), rendered.to_string()];
     lines.extend(
         briefing
             .parts

@@ -24,7 +24,7 @@ const SESSION_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
-    /// Gate its own calls, and nothing else.
+    /// Gate its own calls, and work on the board in its role.
     Agent,
     /// See and answer requests, and read the log.
     Approver,
@@ -50,6 +50,9 @@ pub struct Token {
     pub role: String,
     /// An agent's workspace, if it may not name its own.
     pub workspace: Option<String>,
+    /// A worker's family, if it may not name its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub family: Option<String>,
     /// When it stops working, if ever.
     pub expires_at: Option<Timestamp>,
 }
@@ -57,7 +60,14 @@ pub struct Token {
 impl Token {
     /// In the role `default`, and for good.
     pub fn new(name: impl Into<String>, scope: Scope) -> Self {
-        Self { name: name.into(), scope, role: "default".into(), workspace: None, expires_at: None }
+        Self {
+            name: name.into(),
+            scope,
+            role: "default".into(),
+            workspace: None,
+            family: None,
+            expires_at: None,
+        }
     }
 
     fn is_live(&self, now: Timestamp) -> bool {

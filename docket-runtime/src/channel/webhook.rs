@@ -1,4 +1,4 @@
-//! Posts each new and each ended request to a URL, signed as Standard Webhooks describes, in a form that Slack accepts.
+//! Posts each new and each ended request, and each signal, to a URL, signed as Standard Webhooks describes, in a form that Slack accepts.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use reqwest::{StatusCode, Url};
 use serde_json::json;
 use sha2::Sha256;
 
-use super::outbox::{Outbox, Trouble, describe, take_over};
+use super::outbox::{Outbox, Trouble, describe, save, take_over};
 use super::variable;
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
@@ -19,6 +19,8 @@ use crate::{Request, State};
 const CHANNEL: &str = "webhook";
 /// The records of the requests whose ending has been posted.
 const TOLD: &str = "webhook ending";
+/// The records of the open signals that have been posted.
+const SIGNALS: &str = "webhook signal";
 /// With waits that grow to 30 seconds, this is about an hour.
 const MOST_TRIES: u32 = 120;
 /// Slack's limit for one block's text is 3,000 characters.
@@ -82,6 +84,36 @@ impl Webhook {
 
     async fn deliver_all(&self, trouble: &mut Trouble) -> Result<std::convert::Infallible> {
         take_over(&self.runtime, CHANNEL).await?;
+        tokio::select! { failed = self.deliver_requests(trouble) => failed, failed = self.deliver_signals() => failed }
+    }
+
+    async fn deliver_signals(&self) -> Result<std::convert::Infallible> {
+        let mut trouble = Trouble::new(CHANNEL);
+        loop {
+            let (open, mut pause) = (self.runtime.board().signals()?, Duration::from_millis(500));
+            let told = self.runtime.core.journal.read(|store| store.record_keys(SIGNALS))?;
+            for signal in open.iter().filter(|signal| !told.contains(&signal.id)) {
+                let texts = [format!("Signal: {}", signal.id), signal.describe()];
+                match self.send(&signal.id, "signal.raised", texts, ("signal", json!(signal))).await {
+                    Err(Failure::Passing(why, wait)) => {
+                        pause = wait.unwrap_or(trouble.tell(&why));
+                        break;
+                    }
+                    Err(Failure::Lasting(why)) => {
+                        _ = trouble.tell(&format!("{why}; {} is dropped", signal.id))
+                    }
+                    Ok(()) => trouble.clear(),
+                }
+                save(&self.runtime, SIGNALS, &signal.id, Some(true)).await?;
+            }
+            for answered in told.iter().filter(|id| open.iter().all(|signal| signal.id != **id)) {
+                save(&self.runtime, SIGNALS, answered, None::<bool>).await?;
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn deliver_requests(&self, trouble: &mut Trouble) -> Result<std::convert::Infallible> {
         let mut outbox = Outbox::open(&self.runtime, CHANNEL).await?;
         let mut tries = HashMap::<String, u32>::new();
         loop {
@@ -111,14 +143,7 @@ impl Webhook {
             }
             tries.remove(token);
             if announced == Some(true) {
-                let token = token.clone();
-                self.runtime
-                    .core
-                    .journal
-                    .write(crate::store::Durability::Unsynced, move |transaction| {
-                        transaction.store.put_record(TOLD, &token, &true)
-                    })
-                    .await?;
+                save(&self.runtime, TOLD, token, Some(true)).await?;
             } else if has_ended {
                 outbox.retry_after(token, Duration::ZERO);
             }
@@ -136,17 +161,32 @@ impl Webhook {
         } else {
             format!("{}\n{}", crate::visible(&request.ending()), request.rendered)
         };
+        self.send(&request.token, event, [heading, details], ("request", json!(request))).await
+    }
+
+    async fn send(
+        &self,
+        about: &str,
+        event: &str,
+        [heading, details]: [String; 2],
+        (field, subject): (&str, serde_json::Value),
+    ) -> Result<(), Failure> {
         let cut = details.floor_char_boundary(LONGEST_TEXT);
         let details = format!(
             "{}{}",
             &details[..cut],
-            if cut < details.len() { "\n[cut short; see all of it with `docket approvals`]" } else { "" }
+            if cut < details.len() {
+                "\n[cut short; see all of it with `docket approvals` or `docket signals`]"
+            } else {
+                ""
+            }
         );
         // `text` is read as markup by some receivers, so it holds nothing that a model wrote.
         let blocks = [&heading, &details].map(|text| json!({"type": "section", "text": {"type": "plain_text", "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").chars().take(3000).collect::<String>(), "emoji": false}}));
-        let body = json!({"text": heading, "blocks": blocks, "unfurl_links": false, "event": event, "request": request}).to_string();
-        let (id, time) =
-            (format!("{}-{}", request.token, event.replace('.', "-")), jiff::Timestamp::now().as_second());
+        let body =
+            json!({"text": heading, "blocks": blocks, "unfurl_links": false, "event": event, field: subject})
+                .to_string();
+        let (id, time) = (format!("{about}-{}", event.replace('.', "-")), jiff::Timestamp::now().as_second());
         let signature = STANDARD
             .encode(self.key.clone().chain_update(format!("{id}.{time}.{body}")).finalize().into_bytes());
         let post = self

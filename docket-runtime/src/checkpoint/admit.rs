@@ -48,6 +48,7 @@ impl Runtime {
         runner: Runner,
     ) -> Result<(&'a T, Admitted<'a>), Refusal> {
         let label = self.label(tool.as_ref().map_or(name, |tool| tool.as_ref().name()), caller)?;
+        let is_unknown_tool = tool.is_err();
         let (fault, arguments) = match (tool, arguments.read(&self.core.config.limits)) {
             (Ok(tool), Ok(arguments)) => match tool.as_ref().check(&arguments) {
                 Ok(()) => {
@@ -59,7 +60,9 @@ impl Runtime {
             (Err(fault), arguments) => (fault, arguments.ok()),
             (Ok(_), Err(fault)) => (fault, None),
         };
-        Err(self.refuse(self.invalid(label, caller, &fault, arguments.as_ref())).await)
+        let mut unfit = self.invalid(label, caller, &fault, arguments.as_ref());
+        unfit.record.is_unknown_tool = is_unknown_tool;
+        Err(self.refuse(unfit).await)
     }
 
     /// Even an invalid call's arguments are stored only under the masks of the `redact` rules.
@@ -100,6 +103,13 @@ impl Runtime {
         };
         record.arguments = Some(assessed.shown.excerpt(ARGUMENT_BYTES));
         record.digest = self.digest(Hook::PreToolCall, &spec.name, caller, arguments, &bound_to);
+        if caller.lease.is_some() {
+            let is_a_wait =
+                |name: &str| name.split(['_', '-', '.']).any(|word| ["sleep", "wait"].contains(&word));
+            let mut commands = survey.iter().flat_map(|survey| &survey.effects.commands);
+            record.waits = is_a_wait(&spec.name) || commands.any(|command| is_a_wait(command.name()));
+            record.is_networked = spec.name == "fetch" || call.access(&assessed.judgement, false).network;
+        }
         let kept = match runner {
             Runner::Caller => Kept {
                 arguments: record.arguments.clone().filter(|kept| **kept == *arguments),
@@ -124,6 +134,7 @@ impl Runtime {
             kept,
             course: course.clone(),
             run: super::memory::Run::of(caller),
+            is_leased: caller.lease.is_some(),
             handover: self.handover(caller, *runner, is_vouched_for),
         };
         Ok((case, Decided { policies, redactor: assessed.redactor.into_owned(), found }))
@@ -159,7 +170,7 @@ impl Runtime {
         let mut bytes = serde_json::to_vec(&(
             hook,
             tool,
-            &caller.agent,
+            caller.identity(),
             &caller.role,
             crate::json::Sorted(content),
             &caller.idempotency_key,

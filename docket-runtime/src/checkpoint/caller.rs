@@ -34,6 +34,10 @@ pub struct Caller {
     pub(crate) reference: Option<String>,
     pub(crate) permit: Option<String>,
     pub(crate) run: Option<String>,
+    pub(crate) spares_branches: bool,
+    pub(crate) lease: Option<String>,
+    /// What the store says of that lease.
+    pub(crate) holding: Option<crate::board::Holding>,
 }
 
 fn resolved(folder: &Path) -> PathBuf {
@@ -57,6 +61,9 @@ impl Caller {
             reference: None,
             permit: None,
             run: None,
+            spares_branches: false,
+            lease: None,
+            holding: None,
         }
     }
 
@@ -86,6 +93,21 @@ impl Caller {
     #[must_use]
     pub fn run(mut self, id: impl Into<String>) -> Self {
         self.run = Some(id.into());
+        self
+    }
+
+    /// Makes its calls belong to a task's lease, which then names the agent and its role. Once the lease is
+    /// lost, they are refused.
+    #[must_use]
+    pub fn lease(mut self, lease: impl Into<String>) -> Self {
+        self.lease = Some(lease.into());
+        self.sparing_branches()
+    }
+
+    /// If the workspace is a linked git worktree, its commands can commit there but move no branch. A lease implies this.
+    #[must_use]
+    pub fn sparing_branches(mut self) -> Self {
+        self.spares_branches = true;
         self
     }
 

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::policy::{Action, Hook, Judgement, PolicySet};
 use crate::redact::{Redacted, Redactor};
 use crate::store::Durability;
+use crate::task_id::TaskId;
 
 /// How much of a call's arguments, and of a text or result, the log keeps.
 pub(super) const ARGUMENT_BYTES: usize = 16 << 10;
@@ -37,6 +38,11 @@ pub(super) struct Label {
     pub(super) agent: Redacted,
     pub(super) role: Redacted,
     pub(super) workspace: Redacted,
+    /// Under a lease: its task, and its fencing number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) task: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) run: Option<u32>,
 }
 
 impl Label {
@@ -44,7 +50,8 @@ impl Label {
         let [tool, agent, role, workspace] =
             [tool, &caller.agent, &caller.role, &caller.workspace.to_string_lossy()]
                 .map(|name| redactor.text(name).excerpt(NAME_BYTES));
-        Arc::new(Self { call, tool, agent, role, workspace })
+        let (task, run) = caller.holding.as_ref().map(|holding| (holding.task, holding.run.number)).unzip();
+        Arc::new(Self { call, tool, agent, role, workspace, task, run })
     }
 }
 
@@ -63,6 +70,13 @@ pub(super) struct Record {
     pub(super) digest: String,
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "version")]
     pub(super) policies: Option<Arc<PolicySet>>,
+    /// For the board, which follows the calls under a lease.
+    #[serde(skip)]
+    pub(super) is_unknown_tool: bool,
+    #[serde(skip)]
+    pub(super) is_networked: bool,
+    #[serde(skip)]
+    pub(super) waits: bool,
 }
 
 fn version<S: serde::Serializer>(policies: &Option<Arc<PolicySet>>, to: S) -> Result<S::Ok, S::Error> {
@@ -85,7 +99,17 @@ struct Decision<'a> {
 
 impl Record {
     pub(super) fn new(label: Arc<Label>, hook: Hook, policies: Option<Arc<PolicySet>>) -> Self {
-        Self { label, hook, arguments: None, text: None, digest: String::new(), policies }
+        Self {
+            label,
+            hook,
+            arguments: None,
+            text: None,
+            digest: String::new(),
+            policies,
+            is_unknown_tool: false,
+            is_networked: false,
+            waits: false,
+        }
     }
 
     pub(super) fn allowed(
@@ -100,13 +124,9 @@ impl Record {
             Hook::PreToolCall => CALL_ALLOWED,
             _ => "text.allowed",
         };
-        transaction
-            .append(
-                &self.label.agent,
-                action,
-                Decision { record: self, verdict, rules, approval, kind: None, reason: None },
-            )
-            .map(drop)
+        let decision = Decision { record: self, verdict, rules, approval, kind: None, reason: None };
+        transaction.append_about(self.label.task, &self.label.agent, action, decision)?;
+        self.tell_of_permit(transaction, approval)
     }
 
     pub(super) fn refused(
@@ -126,8 +146,8 @@ impl Record {
             kind: Some(*kind),
             reason: Some(reason),
         };
-        transaction.append(&self.label.agent, action, decision)?;
-        Ok(refusal)
+        transaction.append_about(self.label.task, &self.label.agent, action, decision)?;
+        self.tell_of_refusal(transaction, &refusal).map(|()| refusal)
     }
 }
 
@@ -149,6 +169,7 @@ pub(super) struct Case {
     pub(super) course: super::course::Course,
     pub(super) handover: super::handover::Handover,
     pub(super) run: super::memory::Run,
+    pub(super) is_leased: bool,
 }
 
 /// A refusal that is known before any transaction, and has yet to be recorded.

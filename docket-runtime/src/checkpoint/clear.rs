@@ -63,7 +63,7 @@ impl Runtime {
                     }
                     return Err(refusal);
                 }
-                Committed::Waiting { request, seen, wait_until, on_drop } => {
+                Committed::Waiting { request, seen, wait_until, lease_end, on_drop } => {
                     withdrawal = on_drop;
                     let is_new = waited.is_none_or(|waited| waited.token != request.token);
                     if is_new {
@@ -77,6 +77,7 @@ impl Runtime {
                         && tokio::select! {
                             changed = core.watch.changed(&request.token, seen) => changed.map(|()| false)?,
                             Some(()) = OptionFuture::from(deadline.as_mut()) => true,
+                            Some(()) = OptionFuture::from(lease_end.map(|end| core.clock.sleep_until(end))) => false,
                         };
                     waiting.end(out_of_time.then(|| "timeout".into()));
                     waited = Some(Waited { token: request.token, out_of_time });

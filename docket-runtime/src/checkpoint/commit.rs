@@ -64,6 +64,7 @@ impl Permit {
 pub(crate) struct Shared {
     pub(crate) journal: Arc<Journal>,
     pub(crate) presence: Arc<Presence>,
+    pub(crate) board: Arc<crate::board::Rules>,
     pub(crate) redactor: Redactor,
     pub(crate) times: ApprovalTimes,
     pub(crate) groups: BTreeMap<String, Vec<String>>,
@@ -101,6 +102,8 @@ pub(super) enum Committed {
         request: Box<Request>,
         seen: u64,
         wait_until: Timestamp,
+        /// When to look again whether the caller's lease is held.
+        lease_end: Option<Timestamp>,
         on_drop: Option<Abandon>,
     },
 }
@@ -113,6 +116,30 @@ pub(super) struct Commit {
 
 impl Commit {
     pub(super) fn run(&self, transaction: &mut Transaction) -> Result<Committed> {
+        let label = &self.case.record.label;
+        let held = label.task.zip(label.run).filter(|_| self.case.is_leased);
+        let end = held
+            .map(|(task, run)| self.shared.board.lease_end(transaction, task, run))
+            .transpose()?
+            .flatten();
+        if self.case.is_leased && end.is_none() {
+            let why =
+                self.shared.redactor.text("the lease on this task is no longer held, so stop working on it");
+            let refusal = self.case.record.refused(
+                transaction,
+                Action::Block,
+                Refusal::new(RefusalKind::LeaseLost, why),
+            )?;
+            return Ok(Committed::Refused(refusal, None));
+        }
+        let mut committed = self.answer(transaction)?;
+        if let Committed::Waiting { lease_end, .. } = &mut committed {
+            *lease_end = end;
+        }
+        Ok(committed)
+    }
+
+    fn answer(&self, transaction: &mut Transaction) -> Result<Committed> {
         if let Some(Reserved { label, clearance, .. }) = self.case.redeem(transaction)? {
             let on_drop = Some(self.cancellation(transaction, label.clone()));
             return Ok(Committed::Cleared(Permit { clearance, label, on_drop }));
@@ -298,7 +325,7 @@ impl Commit {
 
     fn ask(&self, transaction: &mut Transaction, verdict: &Verdict) -> Result<Ticket> {
         let Case { record, shown, mode, .. } = &*self.case;
-        let Label { call, tool, agent, role, workspace } = Label::clone(&record.label);
+        let Label { call, tool, agent, role, workspace, task, .. } = Label::clone(&record.label);
         // With a key, a caller that loses its connection comes back for the same request.
         let parked = *mode != ApprovalMode::Wait || self.case.course.is_repeatable();
         let request = Request {
@@ -312,6 +339,7 @@ impl Commit {
             tool,
             agent,
             role,
+            task,
             workspace,
             parked,
             rules: verdict.matches_with(Action::RequireApproval).map(|found| found.rule.id.clone()).collect(),
@@ -324,6 +352,7 @@ impl Commit {
             answer_reason: None,
             changes: Default::default(),
         };
+        record.label.tell_board(transaction, || crate::board::Step::Asked { request: &request.token })?;
         let waiter = (!parked).then(|| self.shared.presence.announce()).transpose()?;
         let policies = record.policies.as_ref().map(|policies| policies.version());
         Ticket::open(
@@ -360,7 +389,7 @@ impl Commit {
                 .on_abandon(transaction, move |transaction| commit.withdraw(transaction, &verdict, &token))
         });
         let wait_until = request.expires_at.min(after(transaction.now, patience));
-        Ok(Committed::Waiting { request, seen: transaction.last_seq(), wait_until, on_drop })
+        Ok(Committed::Waiting { request, seen: transaction.last_seq(), wait_until, lease_end: None, on_drop })
     }
 
     fn withdraw(&self, transaction: &mut Transaction, verdict: &Verdict, token: &str) -> Result<()> {

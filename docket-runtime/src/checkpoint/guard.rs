@@ -13,12 +13,16 @@ const HOME_ENTRIES: &[&str] = &[
     "policies",
     "keys",
     "callers",
+    "workflows",
+    "archive",
+    "work",
     "config.toml",
     "audit.head",
     "docket.db",
     "docket.db-wal",
     "docket.db-shm",
     "docket.db-journal",
+    "docket.db.moved",
 ];
 /// The subcommands with which an agent can change nothing and learn nothing of the home.
 const HARMLESS: &[&str] = &["help", "gate", "outcome", "exec", "task"];
@@ -111,8 +115,11 @@ fn controls_docket(command: &Command) -> bool {
     let first = command.arguments.iter().find(|argument| !argument.starts_with('-'));
     // A permit that a person declined in the host's own prompt is still unspent.
     let brings_permit = command.arguments.iter().any(|argument| argument.starts_with("--permit"));
+    let is_persons = |word: &String| ["--person", "cancel", "unblock"].contains(&word.as_str());
+    let acts_as_a_person =
+        first.is_some_and(|word| word == "task") && command.arguments.iter().any(is_persons);
     command.name().eq_ignore_ascii_case("docket")
-        && (brings_permit || first.is_some_and(|word| !HARMLESS.contains(&word.as_str())))
+        && (brings_permit || acts_as_a_person || first.is_some_and(|word| !HARMLESS.contains(&word.as_str())))
 }
 
 /// A token as a whole argument, or in the address at which it is answered.

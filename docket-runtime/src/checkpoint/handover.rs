@@ -43,7 +43,7 @@ impl Runtime {
     /// Steps 1 to 4 for a registered tool that another process on this home will run. That passes the
     /// clearance's `permit` to [`Caller::permit`], and dispatches the same call.
     pub async fn reserve(&self, caller: &Caller, call: ToolCall) -> Result<Clearance, Refusal> {
-        let tool = self.tools.find(&call.name);
+        let (tool, caller) = (self.tools.find(&call.name), &*self.under_lease(caller)?);
         let (_, mut admitted) = self.admit(caller, &call.name, tool, call.arguments, Runner::Later).await?;
         Ok(self.decide_and_commit(&mut admitted).await?.0.hand_over())
     }

@@ -22,7 +22,10 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn of(caller: &Caller) -> Self {
-        Self { agent: caller.agent.clone(), id: caller.run.clone().filter(|id| !id.is_empty()) }
+        match &caller.holding {
+            Some(_) => Self { agent: String::new(), id: Some(caller.identity().to_string()) },
+            None => Self { agent: caller.agent.clone(), id: caller.run.clone().filter(|id| !id.is_empty()) },
+        }
     }
 
     /// A hash, since a session's id may be a secret.

@@ -19,6 +19,7 @@ mod context;
 mod course;
 mod guard;
 mod handover;
+mod leased;
 mod memory;
 mod outcome;
 mod reach;
@@ -54,7 +55,7 @@ impl Runtime {
     pub async fn dispatch_tool(&self, caller: &Caller, call: ToolCall) -> ToolResult {
         let ToolCall { id, name, arguments } = call;
         let steps = async {
-            let tool = self.tools.find(&name);
+            let (tool, caller) = (self.tools.find(&name), &*self.under_lease(caller)?);
             let (tool, mut admitted) = self.admit(caller, &name, tool, arguments, Runner::Docket).await?;
             let (permit, decided) = self.decide_and_commit(&mut admitted).await?;
             let context = decided.context(self, &admitted, &permit);
@@ -81,6 +82,7 @@ impl Runtime {
         tool: &ToolSpec,
         arguments: impl Into<Arguments>,
     ) -> Result<Clearance, Refusal> {
+        let caller = &*self.under_lease(caller)?;
         let (_, mut admitted) =
             self.admit(caller, tool.name(), Ok(tool), arguments.into(), Runner::Caller).await?;
         let (permit, _) = self.decide_and_commit(&mut admitted).await?;

@@ -68,16 +68,20 @@ impl Outcome {
         struct Detail<'a> {
             call: &'a str,
             tool: &'a Redacted,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            task: Option<crate::board::TaskId>,
             #[serde(flatten)]
             outcome: &'a Outcome,
         }
-        transaction
-            .append(
-                &label.agent,
-                CALL_FINISHED,
-                Detail { call: &label.call, tool: &label.tool, outcome: self },
-            )
-            .map(drop)
+        let detail = Detail { call: &label.call, tool: &label.tool, task: label.task, outcome: self };
+        transaction.append_about(label.task, &label.agent, CALL_FINISHED, detail)?;
+        label.tell_board(transaction, || crate::board::Step::Finished {
+            result: self
+                .result
+                .as_ref()
+                .map(|result| crate::keys::hashed(&result.to_string())[..16].to_owned()),
+            was_cut_short: self.status == Status::Cancelled,
+        })
     }
 }
 
@@ -230,6 +234,7 @@ impl Runtime {
             course: Default::default(),
             handover: Default::default(),
             run: Default::default(),
+            is_leased: false,
         };
         Ok(Judged { case, passed_on: (plain, redacted) })
     }

@@ -46,6 +46,8 @@ pub enum RefusalKind {
     ApprovalUnavailable,
     /// The caller gave up, or the request was withdrawn.
     RunCancelled,
+    /// The lease that it was made under has ended.
+    LeaseLost,
     /// A policy file is broken.
     PolicyInvalid,
     /// The log is not what this host signed.

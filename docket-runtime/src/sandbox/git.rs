@@ -13,6 +13,8 @@ pub(super) struct Repository {
     pub(super) top: PathBuf,
     /// Shared by all of its worktrees.
     pub(super) common: PathBuf,
+    /// The same, unless it is a linked worktree.
+    pub(super) own: PathBuf,
 }
 
 impl Repository {
@@ -35,9 +37,9 @@ impl Repository {
                 common
             }
             Some(_) => return None,
-            None => own,
+            None => own.clone(),
         };
-        common.join("HEAD").is_file().then(|| Self { top: top.to_owned(), common })
+        common.join("HEAD").is_file().then(|| Self { top: top.to_owned(), common, own })
     }
 
     /// Writes a copy of `info` that makes git ignore the hidden files, or see them unchanged if it tracks them.

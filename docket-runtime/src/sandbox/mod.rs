@@ -3,6 +3,8 @@
 //! `plan` says what a command may reach; `linux` has the kernel enforce it.
 
 #[cfg(feature = "builtin")]
+mod confinement;
+#[cfg(feature = "builtin")]
 mod environment;
 #[cfg(feature = "builtin")]
 mod git;
@@ -18,6 +20,8 @@ use serde::Serialize;
 use crate::config::SandboxSettings;
 use crate::policy::{PolicySet, Source};
 use crate::shell::{File, Surroundings};
+#[cfg(feature = "builtin")]
+pub use confinement::{Confinement, ProcessGroup};
 #[cfg(feature = "builtin")]
 pub(crate) use plan::Sandbox;
 
@@ -57,6 +61,7 @@ impl Support {
             (bare, "permissions and times of files outside the workspace can be changed"),
             (bare, "a process that leaves its group outlives its command"),
             (bare, "tests cannot start servers on loopback"),
+            (bare, "a swarm's agent can reach its gate's port number on other hosts"),
             (bare && self.landlock < 3, "files outside the workspace can be truncated"),
             (bare && self.landlock < 6, "a command can send signals to your other processes"),
         ];

@@ -117,6 +117,7 @@ pub(crate) struct Sandbox {
     pub(super) paths: BTreeMap<PathBuf, Mode>,
     pub(super) network: bool,
     pub(super) sockets: bool,
+    pub(super) door: Option<Door>,
     pub(super) folder: PathBuf,
     pub(super) workspace: PathBuf,
     /// docket's own files.
@@ -125,6 +126,13 @@ pub(crate) struct Sandbox {
     /// Protected paths that no mount can hold, with what they were at the start.
     watched: Vec<(PathBuf, Option<FileId>)>,
     pub(super) scratch: tempfile::TempDir,
+}
+
+/// One port on loopback that a program may reach without the network.
+pub(super) struct Door {
+    pub(super) port: u16,
+    /// In a private network the socket is made inside, and sent out through this.
+    pub(super) way_out: Option<std::os::fd::OwnedFd>,
 }
 
 fn identity(path: &Path) -> Option<FileId> {
@@ -141,6 +149,7 @@ impl Sandbox {
             paths: BTreeMap::new(),
             network: context.access.network,
             sockets: context.access.sockets,
+            door: None,
             folder: context.survey.folder.clone().into(),
             workspace: context.survey.workspace.clone().into(),
             guarded: core.judge.guard.guarded(&context.survey.workspace).iter().map(PathBuf::from).collect(),
@@ -212,6 +221,16 @@ impl Sandbox {
             .chain(own)
             .chain(further)
             .for_each(|path| self.set(path, Mode::Writable));
+
+        // Or a worker could put its work on the main branch without a review.
+        if let Some(Repository { common, own, .. }) =
+            repository.as_ref().filter(|found| context.caller.spares_branches && found.own != found.common)
+        {
+            self.set(common, Mode::ReadOnly);
+            [own, &common.join("objects"), &common.join("lfs")]
+                .into_iter()
+                .for_each(|path| self.set(path, Mode::Writable));
+        }
 
         let (secret, mut protected) = shielded_in(workspace, context);
         protected.extend(

@@ -3,7 +3,11 @@
 use std::ops::ControlFlow;
 
 use super::Store;
+use super::sql::{Row, cells};
 use crate::error::Result;
+
+/// The name of the state that holds the signed head.
+pub(crate) const HEAD: &str = "head";
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Direction {
@@ -11,18 +15,47 @@ pub(crate) enum Direction {
     NewestFirst,
 }
 
+/// The signed head, and the last entry with its number.
+pub(crate) struct End {
+    pub(crate) head: Option<String>,
+    pub(crate) last: Option<(u64, Vec<u8>)>,
+}
+
+impl End {
+    pub(super) fn of(head: Option<&str>, last: Option<&dyn Row>) -> Self {
+        Self {
+            head: head.filter(|head| !head.is_empty()).map(str::to_owned),
+            last: last.and_then(|row| {
+                Some((row.number(0)?.try_into().ok()?, row.bytes(1).unwrap_or_default().into()))
+            }),
+        }
+    }
+}
+
 impl Store {
     pub(crate) fn insert_entry(&self, seq: u64, entry: &str) -> Result<()> {
-        self.execute("INSERT INTO audit (seq, entry) VALUES (?1, ?2)", (seq.cast_signed(), entry)).map(drop)
+        self.execute("INSERT INTO audit (seq, entry) VALUES (?1, ?2)", cells![seq, entry])
     }
 
     pub(crate) fn entry(&self, seq: u64) -> Result<Option<Vec<u8>>> {
-        self.one("SELECT CAST(entry AS BLOB) FROM audit WHERE seq = ?1", [seq.cast_signed()])
+        let bytes = |row: &dyn Row| Ok(row.bytes(0).unwrap_or_default().to_vec());
+        Ok(self.all("SELECT entry FROM audit WHERE seq = ?1", cells![seq], bytes)?.pop())
     }
 
     /// 0 for an empty log.
     pub(crate) fn last_seq(&self) -> Result<u64> {
-        Ok(self.one::<i64>("SELECT max(seq) FROM audit", [])?.unwrap_or(0).max(0).cast_unsigned())
+        self.count("SELECT max(seq) FROM audit", &[])
+    }
+
+    pub(crate) fn end_of_log(&self) -> Result<End> {
+        #[cfg(feature = "postgres")]
+        if let Some(end) = self.postgres().and_then(super::postgres::Postgres::take_end) {
+            return Ok(end);
+        }
+        let head = self.state(HEAD)?;
+        let last = "SELECT seq, entry FROM audit ORDER BY seq DESC LIMIT 1";
+        let end = self.all(last, &[], |row| Ok(End::of(head.as_deref(), Some(row))))?.pop();
+        Ok(end.unwrap_or_else(|| End::of(head.as_deref(), None)))
     }
 
     /// Streams the rows, so that memory does not grow with the log.
@@ -31,16 +64,16 @@ impl Store {
         direction: Direction,
         mut visit: impl FnMut(i64, &[u8]) -> ControlFlow<()>,
     ) -> Result<()> {
-        let mut statement = self.connection.prepare(match direction {
-            Direction::OldestFirst => "SELECT seq, entry FROM audit ORDER BY seq",
-            Direction::NewestFirst => "SELECT seq, entry FROM audit ORDER BY seq DESC",
-        })?;
-        let mut rows = statement.query([])?;
-        while let Some(row) = rows.next()? {
-            if visit(row.get(0)?, row.get_ref(1)?.as_bytes().unwrap_or_default()).is_break() {
-                break;
+        let (sql, start) = match direction {
+            Direction::OldestFirst => {
+                ("SELECT seq, entry FROM audit WHERE seq > ?1 ORDER BY seq LIMIT 512", i64::MIN)
             }
-        }
-        Ok(())
+            Direction::NewestFirst => {
+                ("SELECT seq, entry FROM audit WHERE seq < ?1 ORDER BY seq DESC LIMIT 512", i64::MAX)
+            }
+        };
+        self.each_in_pages(sql, start, &mut |row| {
+            Ok(visit(row.number(0).unwrap_or_default(), row.bytes(1).unwrap_or_default()))
+        })
     }
 }

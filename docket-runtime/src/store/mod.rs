@@ -1,23 +1,31 @@
-//! The database. This is the only module with SQL, and it gives no meaning to what it stores.
+//! The database: SQLite or PostgreSQL. This is the only module with SQL, and it gives no meaning to what it stores.
 
+mod board;
 mod calls;
 mod entries;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod records;
 mod requests;
+mod sql;
+mod sqlite;
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, types::FromSql};
+use jiff::Timestamp;
 
 use crate::error::{Error, Result};
-use crate::platform::{self, FileId};
-pub(crate) use entries::Direction;
+use crate::home::Home;
+pub(crate) use board::{Front, Seal, TaskRow, seal_of};
+pub(crate) use entries::{Direction, HEAD};
+#[cfg(feature = "postgres")]
+pub(crate) use postgres::{Listener, password_in};
 pub(crate) use requests::RequestRow;
+use sql::cells;
+use sqlite::Sqlite;
 
-/// Step `n` takes a store from format `n` to `n + 1`. A released step never changes.
-const MIGRATIONS: &[&str] = &[include_str!("format_1.sql")];
-const FORMAT: i64 = MIGRATIONS.len() as i64;
+/// The version of the stored format that this docket writes.
+pub(crate) const FORMAT: i64 = 2;
 
 /// Whether a commit must reach the disk before it returns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,49 +36,67 @@ pub(crate) enum Durability {
 }
 
 /// One connection.
-pub(crate) struct Store {
-    connection: Connection,
-    file: Option<(PathBuf, FileId)>,
-    durability: Option<Durability>,
+pub(crate) struct Store(Backend);
+
+enum Backend {
+    Sqlite(Sqlite),
+    #[cfg(feature = "postgres")]
+    Postgres(Box<postgres::Postgres>),
+}
+
+/// Calls the method of that name on either database.
+macro_rules! either {
+    ($store:expr, $($call:tt)*) => {
+        match $store {
+            Backend::Sqlite(sqlite) => sqlite.$($call)*,
+            #[cfg(feature = "postgres")]
+            Backend::Postgres(postgres) => postgres.$($call)*,
+        }
+    };
 }
 
 impl Store {
     pub(crate) fn in_memory() -> Result<Self> {
-        let store = Self { connection: Connection::open_in_memory()?, file: None, durability: None };
-        store.migrate()?;
-        Ok(store)
+        Self(Backend::Sqlite(Sqlite::in_memory()?)).migrated()
     }
 
-    /// Opens the file for writing, creating and upgrading it as needed. The caller holds the writers' lock.
-    pub(crate) fn open(path: &Path, patience: Duration) -> Result<Self> {
-        // Closing any descriptor of a file drops this process's SQLite locks on it, so only a new one is opened here.
-        match platform::private_file().create_new(true).open(path) {
-            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
-                return Err(Error::io("create", path)(error));
-            }
-            _ => {}
+    /// Opens the home's store for writing, creating and upgrading it as needed. The caller holds the writers' lock.
+    pub(crate) fn open(home: &Home, patience: Duration) -> Result<Self> {
+        if !home.is_shared() {
+            sqlite::create(&home.database())?;
         }
-        let store = Self::open_existing(path, patience)?;
-        store.migrate()?;
-        Ok(store)
+        Self::open_existing(home, patience)?.migrated()
     }
 
-    pub(crate) fn open_existing(path: &Path, patience: Duration) -> Result<Self> {
-        let id = (&std::fs::metadata(path).map_err(Error::io("open", path))?).into();
-        let connection = Connection::open_with_flags(
-            path,
-            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-        )?;
-        connection.busy_timeout(patience)?;
-        connection.set_prepared_statement_cache_capacity(64);
-        let store = Self { connection, file: Some((path.to_owned(), id)), durability: None };
-        store.format()?;
-        Ok(store)
+    pub(crate) fn open_existing(home: &Home, patience: Duration) -> Result<Self> {
+        let store = Self(match home.database_url() {
+            None => Backend::Sqlite(Sqlite::open(&home.database(), patience)?),
+            Some(_) if home.database().exists() => {
+                return Err(Error::Setup(
+                    "DOCKET_DATABASE_URL is set, but this home has a SQLite store; unset it, or run `docket store move`".into(),
+                ));
+            }
+            #[cfg(feature = "postgres")]
+            Some(url) => Backend::Postgres(Box::new(postgres::Postgres::connect(url, patience)?)),
+            #[cfg(not(feature = "postgres"))]
+            Some(_) => {
+                return Err(Error::Setup(
+                    "DOCKET_DATABASE_URL is set, but this program lacks docket-runtime's `postgres` feature"
+                        .into(),
+                ));
+            }
+        });
+        store.format().map(|_| store)
     }
 
-    /// The stored format's version; 0 for a new file. One that is too new is an error.
+    fn migrated(self) -> Result<Self> {
+        let format = self.format()?;
+        either!(&self.0, migrate(format)).map(|()| self)
+    }
+
+    /// The stored format's version; 0 for a new store. One that is too new is an error.
     pub(crate) fn format(&self) -> Result<i64> {
-        match self.one("PRAGMA user_version", [])?.unwrap_or(0) {
+        match either!(&self.0, format())? {
             known @ 0..=FORMAT => Ok(known),
             newer => Err(Error::Store(format!(
                 "the store has format version {newer}, which is newer than the {FORMAT} that this docket reads; upgrade docket"
@@ -78,106 +104,82 @@ impl Store {
         }
     }
 
-    fn migrate(&self) -> Result<()> {
-        let format = self.format()?;
-        // Each commit writes two whole pages, the log's last and the head's, so small pages are quicker.
-        self.connection.execute_batch(
-            "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 2000;
-             PRAGMA journal_size_limit = 16777216; PRAGMA fullfsync = ON",
-        )?;
-        if format < FORMAT {
-            let steps = MIGRATIONS[format as usize..].concat();
-            self.connection
-                .execute_batch(&format!("BEGIN IMMEDIATE; {steps} PRAGMA user_version = {FORMAT}; COMMIT"))?;
-        }
-        Ok(())
+    /// Whether other machines may write to it.
+    pub(crate) fn is_shared(&self) -> bool {
+        !matches!(self.0, Backend::Sqlite(_))
     }
 
     /// False once the file has been deleted or replaced, when writes to it would reach nobody.
     pub(crate) fn is_in_place(&self) -> bool {
-        self.file
-            .as_ref()
-            .is_none_or(|(path, id)| std::fs::metadata(path).is_ok_and(|found| FileId::from(&found) == *id))
+        self.sqlite().is_none_or(Sqlite::is_in_place)
+    }
+
+    fn sqlite(&self) -> Option<&Sqlite> {
+        match &self.0 {
+            Backend::Sqlite(sqlite) => Some(sqlite),
+            #[cfg(feature = "postgres")]
+            Backend::Postgres(_) => None,
+        }
+    }
+
+    #[cfg(feature = "postgres")]
+    fn postgres(&self) -> Option<&postgres::Postgres> {
+        if let Backend::Postgres(postgres) = &self.0 { Some(postgres) } else { None }
     }
 
     /// Starts a write. False if another connection held the store for all of `patience`.
     pub(crate) fn begin(&mut self, durability: Durability, patience: Duration) -> Result<bool> {
-        if self.durability != Some(durability) {
-            self.connection.execute_batch(match durability {
-                Durability::Unsynced => "PRAGMA synchronous = NORMAL",
-                Durability::Synced => "PRAGMA synchronous = FULL",
-            })?;
-            self.durability = Some(durability);
-        }
-        self.connection.busy_timeout(patience)?;
-        match self.connection.prepare_cached("BEGIN IMMEDIATE")?.execute([]) {
-            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(false),
-            other => Ok(other.map(|_| true)?),
-        }
+        either!(&mut self.0, begin(durability, patience))
+    }
+
+    /// The database server's time, as last seen. SQLite has only this machine's.
+    pub(crate) fn time(&self) -> Option<Timestamp> {
+        #[cfg(feature = "postgres")]
+        return self.postgres()?.time();
+        #[cfg(not(feature = "postgres"))]
+        None
     }
 
     pub(crate) fn commit(&self) -> Result<()> {
-        self.execute("COMMIT", []).map(drop)
+        either!(&self.0, commit())
     }
 
     /// Ends any open transaction without its changes.
     pub(crate) fn roll_back(&self) {
-        if !self.connection.is_autocommit() {
-            let _ = self.execute("ROLLBACK", []);
-        }
+        either!(&self.0, roll_back())
     }
 
     /// Runs `read` on one unchanging view, whatever writers do meanwhile.
     pub(crate) fn snapshot<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        self.execute("BEGIN", [])?;
+        either!(&self.0, begin_reading())?;
         let result = read(self);
         self.roll_back();
         result
     }
 
     pub(crate) fn check(&self) -> Result<String> {
-        match self.one::<String>("PRAGMA quick_check(1)", [])?.unwrap_or_default() {
-            sound if sound == "ok" => {
-                Ok(format!("SQLite {}, format version {}", rusqlite::version(), self.format()?))
-            }
-            fault => Err(Error::Damaged(fault)),
-        }
+        Ok(format!("{}, format version {}", either!(&self.0, check())?, self.format()?))
     }
 
-    /// Changes whenever another connection commits.
-    pub(crate) fn foreign_changes(&self) -> Result<i64> {
-        Ok(self.one("PRAGMA data_version", [])?.unwrap_or(0))
+    /// Changes whenever another connection commits. `None` if the database does not tell.
+    pub(crate) fn foreign_changes(&self) -> Result<Option<i64>> {
+        self.sqlite().map(Sqlite::foreign_changes).transpose()
     }
 
-    /// A named value, such as the signed head.
+    /// Wakes those on other machines who wait for a request or a task, once this transaction commits.
+    pub(crate) fn ring(&self) {
+        #[cfg(feature = "postgres")]
+        self.postgres().into_iter().for_each(postgres::Postgres::ring);
+    }
+
+    /// A named value.
     pub(crate) fn state(&self, name: &str) -> Result<Option<String>> {
-        self.one("SELECT value FROM state WHERE name = ?1", [name])
+        self.text("SELECT value FROM state WHERE name = ?1", cells![name])
     }
 
     pub(crate) fn set_state(&self, name: &str, value: &str) -> Result<()> {
         let sql = "INSERT INTO state (name, value) VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
-        self.execute(sql, [name, value]).map(drop)
-    }
-
-    fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
-    }
-
-    fn one<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
-        Ok(self
-            .connection
-            .prepare_cached(sql)?
-            .query_row(params, |row| row.get::<_, Option<T>>(0))
-            .optional()?
-            .flatten())
-    }
-
-    fn all<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
-        Ok(self
-            .connection
-            .prepare_cached(sql)?
-            .query_map(params, |row| row.get(0))?
-            .collect::<Result<_, _>>()?)
+        self.execute(sql, cells![name, value])
     }
 }
 
@@ -186,25 +188,4 @@ pub(crate) fn locked() -> Error {
         "the store is locked by another process; end that process, or raise `store_timeout` in config.toml"
             .into(),
     )
-}
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        use ErrorCode::*;
-        match error.sqlite_error_code() {
-            Some(DatabaseBusy | DatabaseLocked) => locked(),
-            Some(DiskFull) => {
-                Self::Store("the disk that holds docket's home is full; free some space".into())
-            }
-            Some(ReadOnly | CannotOpen | PermissionDenied) => Self::Store(format!(
-                "docket.db cannot be written ({error}); check the owner and permissions of docket's home"
-            )),
-            Some(DatabaseCorrupt | NotADatabase | Unknown | ConstraintViolation) | None => {
-                Self::Damaged(error.to_string())
-            }
-            Some(_) => Self::Store(format!(
-                "docket.db cannot be used ({error}); check that its disk is sound and not full"
-            )),
-        }
-    }
 }

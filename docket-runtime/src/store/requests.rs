@@ -1,6 +1,7 @@
 //! The rows of requests for approval.
 
 use super::Store;
+use super::sql::cells;
 use crate::error::Result;
 
 pub(crate) struct RequestRow<'a> {
@@ -17,67 +18,52 @@ impl Store {
     pub(crate) fn put_request(&self, row: &RequestRow) -> Result<()> {
         let sql = "INSERT INTO requests (token, resume_key, due, waiter, pending, changed, body) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
                    ON CONFLICT (token) DO UPDATE SET resume_key = ?2, due = ?3, waiter = ?4, pending = ?5, changed = ?6, body = ?7";
-        self.execute(
-            sql,
-            (
-                row.token,
-                row.resume_key,
-                row.due,
-                row.waiter,
-                row.pending,
-                row.changed.cast_signed(),
-                row.body,
-            ),
-        )
-        .map(drop)
+        let RequestRow { token, resume_key, due, waiter, pending, changed, body } = *row;
+        self.ring();
+        self.execute(sql, cells![token, resume_key, due, waiter, i64::from(pending), changed, body])
     }
 
     pub(crate) fn request(&self, token: &str) -> Result<Option<String>> {
-        self.one("SELECT body FROM requests WHERE token = ?1", [token])
+        self.text("SELECT body FROM requests WHERE token = ?1", cells![token])
     }
 
     pub(crate) fn request_to_resume(&self, resume_key: &str) -> Result<Option<String>> {
-        self.one("SELECT body FROM requests WHERE resume_key = ?1", [resume_key])
+        self.text("SELECT body FROM requests WHERE resume_key = ?1", cells![resume_key])
     }
 
     pub(crate) fn open_requests(&self) -> Result<Vec<String>> {
-        self.all("SELECT body FROM requests WHERE due IS NOT NULL", [])
+        self.texts("SELECT body FROM requests WHERE due IS NOT NULL", &[])
     }
 
     pub(crate) fn count_pending(&self) -> Result<u64> {
-        Ok(self
-            .one::<i64>("SELECT count(*) FROM requests WHERE due IS NOT NULL AND pending", [])?
-            .unwrap_or(0)
-            .cast_unsigned())
+        self.count("SELECT count(*) FROM requests WHERE due IS NOT NULL AND pending = 1", &[])
     }
 
     pub(crate) fn tokens_due_by(&self, time: i64) -> Result<Vec<String>> {
-        self.all("SELECT token FROM requests WHERE due <= ?1", [time])
+        self.texts("SELECT token FROM requests WHERE due <= ?1", cells![time])
     }
 
     /// One step through the distinct waiters, so that many requests of one process cost one look.
     pub(crate) fn waiter_after(&self, waiter: &str) -> Result<Option<String>> {
-        self.one("SELECT min(waiter) FROM requests WHERE waiter > ?1", [waiter])
+        self.text("SELECT waiter FROM requests WHERE waiter > ?1 ORDER BY waiter LIMIT 1", cells![waiter])
     }
 
     pub(crate) fn tokens_of_waiter(&self, waiter: &str) -> Result<Vec<String>> {
-        self.all("SELECT token FROM requests WHERE waiter = ?1", [waiter])
+        self.texts("SELECT token FROM requests WHERE waiter = ?1", cells![waiter])
     }
 
     /// The first few.
     pub(crate) fn tokens_starting_with(&self, prefix: &str) -> Result<Vec<String>> {
-        self.all(
-            "SELECT token FROM requests WHERE token >= ?1 AND token < ?1 || 'z' ORDER BY token LIMIT 5",
-            [prefix],
-        )
+        let sql = "SELECT token FROM requests WHERE token >= ?1 AND token < ?1 || 'z' ORDER BY token LIMIT 5";
+        self.texts(sql, cells![prefix])
     }
 
     pub(crate) fn tokens_changed_after(&self, seq: u64) -> Result<Vec<String>> {
-        self.all("SELECT token FROM requests WHERE changed > ?1 ORDER BY changed", [seq.cast_signed()])
+        self.texts("SELECT token FROM requests WHERE changed > ?1 ORDER BY changed", cells![seq])
     }
 
     /// The entry that last changed any request.
     pub(crate) fn last_request_change(&self) -> Result<u64> {
-        Ok(self.one::<i64>("SELECT max(changed) FROM requests", [])?.unwrap_or(0).cast_unsigned())
+        self.count("SELECT max(changed) FROM requests", &[])
     }
 }

@@ -150,7 +150,7 @@ impl AsRef<Self> for ToolSpec {
     }
 }
 
-fn schema_of<A: JsonSchema>() -> Value {
+pub(crate) fn schema_of<A: JsonSchema>() -> Value {
     // Some model APIs do not follow `$ref`.
     let settings = schemars::generate::SchemaSettings::default().with(|settings| {
         settings.inline_subschemas = true;

@@ -32,8 +32,31 @@ struct Options {
     folder: Option<String>,
     reference: Option<String>,
     run: Option<String>,
+    lease: Option<String>,
     #[serde(default)]
     accept_changes: bool,
+}
+
+/// Reads the body of `POST /calls`. `caller` makes the caller, given the workspace that the body names.
+pub fn read_call(
+    body: &str,
+    idempotency_key: Option<&[u8]>,
+    caller: impl FnOnce(Option<String>) -> Caller,
+) -> Result<(Caller, Sample), String> {
+    let sample = Sample::parse(body)?;
+    let options: Options = serde_json::from_str(body)
+        .map_err(|error| format!("the body does not fit ({error}); /openapi.json describes it"))?;
+    let mut caller = caller(options.workspace).approval(match options.mode {
+        Mode::Wait => ApprovalMode::Wait,
+        Mode::Park => ApprovalMode::Park,
+        Mode::Refuse => ApprovalMode::Refuse,
+    });
+    caller.timeout = options.timeout.as_deref().map(parse_duration).transpose()?;
+    (caller.run, caller.reference, caller.accepts_changes) =
+        (options.run, options.reference, options.accept_changes);
+    caller.idempotency_key = idempotency_key.map(|key| key.escape_ascii().to_string());
+    caller.lease = caller.lease.or(options.lease);
+    Ok((options.folder.into_iter().fold(caller, Caller::folder), sample))
 }
 
 pub(super) async fn gate(
@@ -44,30 +67,12 @@ pub(super) async fn gate(
 ) -> Result<Response, Problem> {
     bearer.require(&[Scope::Agent])?;
     let body: Body = <axum::body::Bytes as axum::extract::FromRequest<()>>::from_request(request, &()).await;
-    let (options, sample) = (parse::<Options>(&body)?, Sample::parse(text(&body)?).map_err(bad_request)?);
-    let mode = match options.mode {
-        Mode::Wait => ApprovalMode::Wait,
-        Mode::Park => ApprovalMode::Park,
-        Mode::Refuse => ApprovalMode::Refuse,
+    let crate::channel::Token { name, role, workspace, .. } = bearer.token;
+    let caller = |named| {
+        Caller::new(name).role(role).workspace(workspace.or(named).unwrap_or_else(|| "/workspace".into()))
     };
-    let workspace = bearer.token.workspace.or(options.workspace).unwrap_or_else(|| "/workspace".into());
-    let caller = Caller::new(bearer.token.name).role(bearer.token.role).workspace(workspace).approval(mode);
-    let caller = options.folder.into_iter().fold(caller, Caller::folder);
-    let caller = options.run.into_iter().fold(caller, Caller::run);
-    let caller = options.reference.into_iter().fold(caller, Caller::reference);
-    let caller = options
-        .timeout
-        .as_deref()
-        .map(parse_duration)
-        .transpose()
-        .map_err(bad_request)?
-        .into_iter()
-        .fold(caller, Caller::timeout);
-    let key = headers.get("idempotency-key").map(|key| key.as_bytes().escape_ascii().to_string());
-    let caller = key.into_iter().fold(
-        if options.accept_changes { caller.accepting_changes() } else { caller },
-        Caller::idempotency_key,
-    );
+    let key = headers.get("idempotency-key").map(|key| key.as_bytes());
+    let (caller, sample) = read_call(text(&body)?, key, caller).map_err(bad_request)?;
     let gated = tokio::select! {
         gated = state.runtime.gate(&caller, &sample.tool, sample.arguments) => gated,
         () = state.stopped() => return Err(Problem(StatusCode::SERVICE_UNAVAILABLE, "the server is shutting down, so the call must not run; try again".into())),

@@ -17,15 +17,16 @@ use crate::channel::Token;
 /// The page holds no data. Without a token it is the body of the 401, and signs in by itself.
 pub(super) async fn page(bearer: Option<Extension<Bearer>>) -> Result<impl IntoResponse, Problem> {
     let nonce = crate::keys::random_secret()?;
+    // The two modules become one script.
+    let modules = [include_str!("inbox/fleet.js"), include_str!("inbox/inbox.js")];
+    let lines = modules.iter().flat_map(|module| module.split_inclusive('\n'));
+    let script: String = lines.filter(|line| !line.starts_with("import ")).collect();
     let page = include_str!("inbox/index.html")
         .replace(
             "<!-- style -->",
             &format!("<style nonce=\"{nonce}\">{}</style>", include_str!("inbox/inbox.css")),
         )
-        .replace(
-            "<!-- script -->",
-            &format!("<script type=\"module\" nonce=\"{nonce}\">{}</script>", include_str!("inbox/inbox.js")),
-        );
+        .replace("<!-- script -->", &format!("<script type=\"module\" nonce=\"{nonce}\">{script}</script>"));
     let policy = format!(
         "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; connect-src 'self'; img-src data:; \
          base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"

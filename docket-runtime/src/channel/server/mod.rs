@@ -1,6 +1,7 @@
 //! The HTTP API and the web inbox. `openapi.json` describes the routes.
 
 mod access;
+mod board;
 mod calls;
 mod inbox;
 mod problem;
@@ -20,6 +21,7 @@ use tokio::sync::watch;
 use super::{Scope, Token, Tokens, hashed};
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
+pub use calls::read_call;
 
 /// For every body but a call's and an outcome's.
 const SMALL_BODY: usize = 128 << 10;
@@ -105,6 +107,11 @@ impl Server {
             .route("/events", get(requests::events))
             .route("/calls", post(calls::gate).layer(large))
             .route("/calls/{call}/outcome", post(calls::outcome).layer(large))
+            .route("/board/{verb}", post(board::act).layer(DefaultBodyLimit::max(4 * SMALL_BODY)))
+            .route("/tasks", get(board::tasks))
+            .route("/tasks/{id}", get(board::task))
+            .route("/fleet", get(board::fleet))
+            .route("/signals", get(board::signals))
             .route("/audit", get(status::entries))
             .route("/audit/verify", get(status::verify))
             .route("/health", get(status::health))

@@ -44,8 +44,10 @@ pub(super) async fn health() -> Json<Value> {
     Json(json!({"ok": true}))
 }
 
-pub(super) async fn description() -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))
+pub(super) async fn description() -> Result<Json<Value>, Problem> {
+    let mut description: Value = serde_json::from_str(include_str!("openapi.json")).map_err(Error::from)?;
+    super::board::describe_verbs(&mut description["paths"]);
+    Ok(Json(description))
 }
 
 pub(super) async fn metrics(state: Shared, bearer: Bearer) -> Result<impl IntoResponse, Problem> {
@@ -61,6 +63,12 @@ pub(super) async fn metrics(state: Shared, bearer: Bearer) -> Result<impl IntoRe
             "gauge",
             "Requests that wait for a person.",
             one(state.runtime.approvals().count_pending()?),
+        ),
+        (
+            "docket_signals_open",
+            "gauge",
+            "Signals that nobody has answered.",
+            one(state.runtime.board().signals()?.len() as u64),
         ),
         (
             "docket_log_entries_total",

@@ -4,6 +4,7 @@ mod message;
 mod people;
 mod receive;
 mod send;
+mod signals;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -83,7 +84,7 @@ impl Telegram {
         if self.people().is_ok_and(|people| people.is_empty()) {
             trouble.tell("nobody may answer here yet; run `docket telegram pair`");
         }
-        tokio::join!(self.send_for_ever(), self.receive_for_ever());
+        tokio::join!(self.send_for_ever(), self.receive_for_ever(), self.signal_for_ever());
     }
 
     /// teloxide hides the token only if it looks real.

@@ -9,9 +9,8 @@ use teloxide::{ApiError, RequestError};
 use super::message::{Text, no_preview};
 use super::send::Sent;
 use super::{CHANNEL, Telegram};
-use crate::channel::outbox::Trouble;
+use crate::channel::outbox::{Trouble, save};
 use crate::error::Result;
-use crate::store::Durability;
 use crate::{Answer, State, visible};
 
 const OFFSETS: &str = "telegram offset";
@@ -59,12 +58,7 @@ impl Telegram {
                 UpdateKind::Message(message) => self.on_message(&message).await?,
                 _ => {}
             }
-            let (bot, next) = (bot.clone(), update.id.as_offset());
-            journal
-                .write(Durability::Unsynced, move |transaction| {
-                    transaction.store.put_record(OFFSETS, &bot, &next)
-                })
-                .await?;
+            save(&self.runtime, OFFSETS, &bot, Some(update.id.as_offset())).await?;
         }
         Ok(Ok(()))
     }
@@ -73,6 +67,9 @@ impl Telegram {
         let told = match press.data.as_deref().and_then(|data| data.split_once(':')) {
             Some(("grant", token)) => self.answer(press.from.id, token, Answer::grant).await?,
             Some(("deny", token)) => self.answer(press.from.id, token, Answer::deny).await?,
+            Some((action, signal)) if signal.starts_with("sig-") => {
+                self.answer_signal(press.from.id, signal, action).await?
+            }
             _ => "This button is not docket's.".into(),
         };
         // It fails if the press is old, when the edited message tells the outcome anyway.

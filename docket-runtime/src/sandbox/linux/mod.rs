@@ -6,6 +6,8 @@
 )]
 
 #[cfg(feature = "builtin")]
+mod door;
+#[cfg(feature = "builtin")]
 mod filters;
 mod namespaces;
 
@@ -13,6 +15,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+#[cfg(feature = "builtin")]
+pub(super) use door::receive_socket;
 use namespaces::Namespaces;
 
 pub(super) fn landlock_version() -> u32 {
@@ -65,6 +69,7 @@ pub(super) fn confine(sandbox: &super::Sandbox, command: &mut Command) -> std::i
         // Landlock may have had to open the temporary folder entry by entry, which leaves no room for new files.
         command.env("TMPDIR", sandbox.scratch.path());
     }
+    let door = sandbox.door.as_ref().and_then(|door| Some((door.port, door.way_out.as_ref()?.as_raw_fd())));
     let enter = move || {
         // SAFETY: these calls take plain numbers.
         unsafe {
@@ -74,6 +79,7 @@ pub(super) fn confine(sandbox: &super::Sandbox, command: &mut Command) -> std::i
         }
         let Some(seccomp) = &seccomp else { return Ok(()) };
         namespaces.iter().try_for_each(Namespaces::enter)?;
+        door.into_iter().try_for_each(|(port, way_out)| door::listen_and_send(port, way_out))?;
         // SAFETY: as above.
         unsafe {
             // Root keeps only its rights over files and users. Others have none of these to drop.

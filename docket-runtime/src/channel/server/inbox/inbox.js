@@ -1,5 +1,7 @@
 // The inbox. Text from the server goes into the page only as text nodes, never as markup.
 
+import { refreshFleet } from "./fleet.js";
+
 /**
  * @typedef {object} ApprovalRequest
  * @property {string} token
@@ -8,6 +10,7 @@
  * @property {string} tool
  * @property {string} agent
  * @property {string} role
+ * @property {string} [task]
  * @property {string} workspace
  * @property {string} rendered
  * @property {Record<string, unknown>} arguments
@@ -34,10 +37,10 @@ const pending = new Map();
 /** @type {Map<string, Card>} */
 const cards = new Map();
 let serverAhead = 0;
-let mayAnswer = false;
+export const session = { mayAnswer: false };
 
 /** @param {string} id */
-const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
 /**
  * Escapes the characters that hide or reorder text.
@@ -53,7 +56,7 @@ function visible(text) {
  * @param {string} className
  * @param {...(string | Node)} children
  */
-function element(tag, className, ...children) {
+export function element(tag, className, ...children) {
   const made = document.createElement(tag);
   made.className = className;
   made.append(...children.map((child) => (typeof child === "string" ? visible(child) : child)));
@@ -64,22 +67,23 @@ function element(tag, className, ...children) {
  * @param {string} path
  * @param {RequestInit} [options]
  */
-async function send(path, options) {
+export async function send(path, options) {
   const response = await fetch(path, { ...options, headers: { authorization: `Bearer ${localStorage.getItem("token")}` } });
   if (response.status === 401) show("signed-out");
-  if (!response.ok) throw new Error((await response.json()).error);
+  if (!response.ok) throw new Error(await response.json().then(({ error, reason }) => error ?? reason));
   return response;
 }
 
 /** @param {unknown} error */
-const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
-/** @param {"inbox" | "log" | "signed-out"} view */
+/** @param {"inbox" | "fleet" | "log" | "signed-out"} view */
 function show(view) {
-  for (const id of ["inbox", "log", "signed-out"]) byId(id).hidden = id !== view;
-  for (const id of ["inbox", "log"]) byId(`show-${id}`).ariaPressed = String(id === view);
+  for (const id of ["inbox", "fleet", "log", "signed-out"]) byId(id).hidden = id !== view;
+  for (const id of ["inbox", "fleet", "log"]) byId(`show-${id}`).ariaPressed = String(id === view);
   byId("sign-out").hidden = /** @type {HTMLElement} */ (document.querySelector("nav")).hidden = view === "signed-out";
   if (view === "inbox") refresh(true);
+  if (view === "fleet") void refreshFleet();
   if (view === "log") void Promise.all([verify(), search()]);
 }
 
@@ -103,7 +107,7 @@ class Card {
     ];
     this.buttons[2].hidden = request.hook !== "pre_tool_call";
     const actions = element("div", "actions", ...this.buttons, this.reason);
-    actions.hidden = !mayAnswer;
+    actions.hidden = !session.mayAnswer;
     this.root = element("article", "", ...this.describe(), this.needs, actions, this.changes, this.outcome);
     Object.assign(this.root, { id: request.token, tabIndex: 0, ariaLabel: `Request from ${request.agent}` });
     this.update(request);
@@ -111,10 +115,10 @@ class Card {
   }
 
   describe() {
-    const { tool, hook, agent, role, workspace, token, rendered, parts, diff, reason, access } = this.request;
+    const { tool, hook, agent, role, task, workspace, token, rendered, parts, diff, reason, access } = this.request;
     const shown = [
       element("div", "heading", element("h2", "", hook === "pre_tool_call" ? tool : `${hook} ${tool}`), this.countdown),
-      element("p", "faint", `${agent} as ${role}, in ${workspace} · ${token}`),
+      element("p", "faint", `${agent} as ${role}${task ? ` on ${task}` : ""}, in ${workspace} · ${token}`),
       element("pre", "call", rendered),
     ];
     if (parts.length > 1) {
@@ -186,7 +190,7 @@ class Card {
    * @param {string} [changes] as JSON text, so that long numbers keep their digits
    */
   async answer(action, changes = "{}") {
-    if (!this.isReady() || !mayAnswer) return;
+    if (!this.isReady() || !session.mayAnswer) return;
     const body = `{"action": "${action}", "reason": ${JSON.stringify(this.reason.value)}, "changes": ${changes}}`;
     try {
       receive((await (await send(`approvals/${this.request.token}`, { method: "POST", body })).json()).request);
@@ -283,6 +287,7 @@ function onKey(event) {
     r: () => card?.reason.focus(),
     c: () => card?.offerChanges(),
     i: () => show("inbox"),
+    f: () => show("fleet"),
     "/": () => (show("log"), byId("search").focus()),
   };
   if (!Object.hasOwn(keys, event.key)) return;
@@ -361,10 +366,13 @@ async function start() {
   }
   if (!localStorage.getItem("token")) return show("signed-out");
   const { name, scope } = await (await send("session")).json();
-  mayAnswer = scope === "approver";
+  session.mayAnswer = scope === "approver";
   byId("sign-out").textContent = `Sign out ${name}`;
   show("inbox");
   setInterval(() => refresh(false), 250);
+  void (async () => {
+    for (; byId("signed-out").hidden; await new Promise((resolve) => setTimeout(resolve, 2000))) await refreshFleet();
+  })();
   while (byId("signed-out").hidden) {
     await listen().catch(() => {});
     byId("connection").textContent = byId("signed-out").hidden ? "Reconnecting…" : "";
@@ -375,6 +383,7 @@ async function start() {
 let typing = 0;
 byId("search").oninput = () => (clearTimeout(typing), (typing = window.setTimeout(() => search(), 200)));
 byId("show-inbox").onclick = () => show("inbox");
+byId("show-fleet").onclick = () => show("fleet");
 byId("show-log").onclick = () => show("log");
 byId("sign-out").onclick = () => send("session", { method: "DELETE" }).finally(() => (localStorage.removeItem("token"), location.reload()));
 addEventListener("keydown", onKey);

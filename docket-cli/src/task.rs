@@ -1,0 +1,323 @@
+//! `docket task`: the board's verbs.
+
+use std::path::PathBuf;
+
+use docket_runtime::board::{Actor, Claim, Code, History, Listing, NewTask, Reply, Run, Task, TaskId, Verb};
+use docket_runtime::usage::{Dialect, Usage};
+use docket_runtime::{Home, format_duration, until};
+
+use crate::desk::{Desk, ServerOption};
+use crate::failure::{Exit, Failure};
+use crate::input;
+use crate::output::{FAINT, Output, Paint, STRONG, note, plain, shorten};
+
+const STATUSES: [&str; 8] = ["open", "waiting", "ready", "held", "parked", "blocked", "done", "cancelled"];
+
+/// Add, claim and move the tasks on the board
+#[derive(clap::Args)]
+#[command(after_help = "\
+Each verb answers with a code, and is safe to repeat. Status 0 is ok. Status 1 is one of: empty,
+not_eligible, illegal_transition, lease_lost, blocked, already_holding, not_found.")]
+pub struct Tasks {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    server: ServerOption,
+}
+
+#[derive(clap::Args)]
+struct Held {
+    id: TaskId,
+    /// What the claim printed
+    #[arg(long, env = "DOCKET_LEASE", hide_env_values = true)]
+    lease: String,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Add a task, and print its id
+    Add {
+        /// What to do, in a line
+        title: String,
+        /// What to do, in full: text, @FILE, or - for standard input
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        body: Option<String>,
+        /// default, git, or a file's name in the home's workflows folder
+        #[arg(long, value_name = "NAME")]
+        workflow: Option<String>,
+        /// Higher comes first
+        #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+        priority: i32,
+        /// A task that must be done first
+        #[arg(long, value_name = "ID", value_delimiter = ',')]
+        after: Vec<TaskId>,
+        /// A capability that a family needs for it
+        #[arg(long, value_name = "NAME", value_delimiter = ',')]
+        needs: Vec<String>,
+        /// Makes this safe to repeat: the same key gives the same task
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// List the tasks, oldest first
+    List {
+        #[arg(long, value_parser = STATUSES, ignore_case = true)]
+        status: Option<String>,
+        #[arg(long)]
+        stage: Option<String>,
+    },
+    /// Show a task with its runs, and its timeline of moves, tool calls and approvals
+    Show { id: TaskId },
+    /// Check and list the workflows
+    Workflows,
+    /// Take the lease on the next task that you may do
+    Claim {
+        /// This very task, in place of the next
+        id: Option<TaskId>,
+        #[arg(long, value_name = "NAME", required_unless_present = "person")]
+        worker: Option<String>,
+        /// The worker's model and harness [default: its name]
+        #[arg(long, value_name = "NAME")]
+        family: Option<String>,
+        /// Claim as yourself: outside the ladder, and by default for an hour
+        #[arg(long, conflicts_with_all = ["worker", "family"])]
+        person: bool,
+        #[arg(long)]
+        role: String,
+        /// How long the lease lasts without a heartbeat [default: 5m]
+        #[arg(long, value_name = "DURATION")]
+        lease: Option<String>,
+    },
+    /// Renew a lease
+    Heartbeat(Held),
+    /// Report progress, and renew the lease
+    Progress {
+        #[command(flatten)]
+        held: Held,
+        #[arg(long, value_name = "TEXT")]
+        note: String,
+    },
+    /// Move a task on; at a review, this accepts the work
+    Advance {
+        #[command(flatten)]
+        held: Held,
+        /// Another legal stage than the usual next
+        #[arg(long, value_name = "STAGE")]
+        to: Option<String>,
+        /// The whole hash of the commit that holds the work
+        #[arg(long, value_name = "HASH")]
+        commit: Option<String>,
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+    },
+    /// Send a task back
+    Reject {
+        #[command(flatten)]
+        held: Held,
+        /// For the next attempt
+        #[arg(long, value_name = "TEXT", default_value = "no reason was given", allow_hyphen_values = true)]
+        reason: String,
+        /// Spare its author's track record
+        #[arg(long)]
+        no_fault: bool,
+    },
+    /// Give a task up
+    Release {
+        #[command(flatten)]
+        held: Held,
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        reason: Option<String>,
+        /// Do not count it as a failed attempt
+        #[arg(long)]
+        no_fault: bool,
+    },
+    /// Report what a run used, from the agent's output; it counts once, also after the lease has ended
+    Spend {
+        #[command(flatten)]
+        held: Held,
+        #[arg(long)]
+        dialect: Dialect,
+        /// - is standard input
+        file: PathBuf,
+    },
+    /// Leave a task for a person
+    Block {
+        id: TaskId,
+        /// A worker's lease; a person needs none
+        #[arg(long, env = "DOCKET_LEASE", hide_env_values = true)]
+        lease: Option<String>,
+        #[arg(long, value_name = "TEXT", default_value = "no reason was given", allow_hyphen_values = true)]
+        reason: String,
+    },
+    /// Let a blocked task go on, with its attempts afresh
+    Unblock { id: TaskId },
+    /// Call a task off, and end any lease on it
+    Cancel {
+        id: TaskId,
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        reason: Option<String>,
+    },
+}
+
+impl Tasks {
+    pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        let (desk, mut worker_name) = (self.server.open(home)?, None);
+        let verb = match self.command {
+            Command::List { status, stage } => {
+                return list(&desk, Listing { status, stage, ..Listing::default() }, output).await;
+            }
+            Command::Show { id } => {
+                let Some(history) = desk.task(id).await? else {
+                    return Ok(answer(&Reply::no(Code::NotFound, "there is no such task"), output));
+                };
+                output.result(&history, || describe_history(&history));
+                return Ok(Exit::Done);
+            }
+            Command::Workflows => return list_workflows(home, output),
+            Command::Add { title, body, workflow, priority, after, needs, key } => {
+                let body =
+                    body.map(|body| input::arguments(body, &desk.limits())).transpose()?.unwrap_or_default();
+                Verb::Add(NewTask { title, body, workflow, priority, after, needs, key })
+            }
+            Command::Claim { id, worker, family, role, lease, .. } => {
+                worker_name = worker;
+                Verb::Claim(Claim { role, family, task: id, lease, ..Claim::default() })
+            }
+            Command::Heartbeat(Held { id, lease }) => Verb::Heartbeat { task: id, lease },
+            Command::Progress { held: Held { id, lease }, note } => {
+                Verb::Progress { task: id, lease, note: Some(note), execution: None }
+            }
+            Command::Advance { held: Held { id, lease }, to, commit, note } => {
+                Verb::Advance { task: id, lease, to, commit, branch: None, note }
+            }
+            Command::Reject { held: Held { id, lease }, reason, no_fault } => {
+                Verb::Reject { task: id, lease, reason, no_fault }
+            }
+            Command::Release { held: Held { id, lease }, reason, no_fault } => {
+                Verb::Release { task: id, lease, reason, no_fault }
+            }
+            Command::Spend { held: Held { id, lease }, dialect, file } => Verb::Spend {
+                task: id,
+                lease,
+                usage: Usage::parse(dialect, input::open(&file)?).map_err(input::unreadable(&file))?,
+            },
+            Command::Block { id, lease, reason } => Verb::Block { task: id, lease, reason },
+            Command::Unblock { id } => Verb::Unblock { task: id },
+            Command::Cancel { id, reason } => Verb::Cancel { task: id, reason },
+        };
+        let is_new = matches!(verb, Verb::Add(_));
+        let reply = desk.act(&worker_name.map_or_else(|| desk.at_terminal(), Actor::Worker), verb).await?;
+        let Some(task) = reply.task.as_ref().filter(|_| is_new) else { return Ok(answer(&reply, output)) };
+        // A new task is printed as a task, and as an answer like any other.
+        let mut fields = serde_json::json!(task);
+        (fields["code"], fields["task"]) = (serde_json::json!(reply.code), serde_json::json!(task));
+        output.result(&fields, || task.id);
+        Ok(Exit::Done)
+    }
+}
+
+/// Prints the board's answer.
+pub fn answer(reply: &Reply, output: &mut Output) -> Exit {
+    output.data(reply);
+    if reply.code != Code::Ok {
+        let why = reply.reason.as_deref().unwrap_or("there is nothing to claim in that role");
+        if !output.json {
+            note(format_args!("{}: {why}", reply.code));
+        }
+    } else if reply.task.is_none() {
+        output.text("Done.");
+    }
+    reply.task.iter().for_each(|task| output.text(describe(task)));
+    reply.lease.iter().for_each(|lease| output.text(format_args!("DOCKET_LEASE={lease}")));
+    Exit::done_if(reply.code == Code::Ok)
+}
+
+async fn list(desk: &Desk, mut listing: Listing, output: &mut Output) -> Result<Exit, Failure> {
+    listing.limit = Some(1000);
+    while output.is_open() {
+        let page = desk.tasks(&listing).await?;
+        page.iter().for_each(|task| output.result(task, || describe(task)));
+        match page.last() {
+            Some(last) => listing.after = Some(last.id),
+            None if listing.after.is_none() => {
+                return Ok((output.text("No tasks. `docket task add TITLE` adds one."), Exit::Done).1);
+            }
+            None => break,
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn list_workflows(home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+    for workflow in home.workflows().map_err(Failure::no)? {
+        let stages = workflow
+            .stages
+            .iter()
+            .map(|stage| stage.role.iter().fold(stage.name.clone(), |name, role| format!("{name} ({role})")));
+        output.result(&workflow, || {
+            format!("{:10}  {}", plain(&workflow.name), plain(stages.collect::<Vec<_>>().join(" → ")))
+        });
+    }
+    Ok(Exit::Done)
+}
+
+/// On one line.
+pub fn describe(task: &Task) -> String {
+    let waits_for = task.waiting_for.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let remark = match task.holder() {
+        Some(run) => format!(
+            "{}, {}, {} left",
+            who(run),
+            run.execution,
+            format_duration(until(jiff::Timestamp::now(), run.until))
+        ),
+        None if !waits_for.is_empty() => format!("after {waits_for}"),
+        None => {
+            task.reason.as_ref().or(task.rejection.as_ref()).map(|why| shorten(why, 160)).unwrap_or_default()
+        }
+    };
+    let line = format!("{:9} {:10} {:9} {}", task.id, plain(&task.stage), task.status, plain(&task.title));
+    if remark.is_empty() { line } else { format!("{line}  {}", Paint(FAINT, remark)) }
+}
+
+fn who(run: &Run) -> String {
+    let gate = run.gated_by.as_ref().map(|how| format!("; {how}")).unwrap_or_default();
+    format!("{} ({}{gate})", run.worker, run.family.as_deref().unwrap_or("a person"))
+}
+
+fn describe_history(History { task, timeline, .. }: &History) -> String {
+    let mut lines = vec![describe(task)];
+    let facts = [
+        ("workflow", Some(format!("{}, priority {}", task.workflow, task.priority))),
+        ("needs", Some(task.terms.needs.join(", "))),
+        ("commit", task.commit.clone()),
+        ("sent back", task.rejection.as_ref().map(ToString::to_string)),
+        ("reason", task.reason.as_ref().map(ToString::to_string)),
+        ("body", Some(task.body.to_string())),
+    ];
+    for (name, text) in facts {
+        let labels = std::iter::once(name).chain(std::iter::repeat(""));
+        lines.extend(
+            labels
+                .zip(text.unwrap_or_default().lines())
+                .map(|(label, line)| format!("  {:10} {}", Paint(FAINT, label), plain(line))),
+        );
+    }
+    lines.extend((!task.runs.is_empty()).then(|| format!("\n{}", Paint(STRONG, "Runs"))));
+    for run in &task.runs {
+        let outcome = run.outcome.map_or_else(|| "held".into(), |outcome| outcome.to_string());
+        let tokens = run
+            .usage
+            .and_then(|usage| usage.tokens())
+            .map_or("unmeasured".into(), |tokens| format!("{tokens} tokens"));
+        lines.push(format!(
+            "{:>4}  attempt {}  {:12} {outcome:10} {tokens:16} {}",
+            run.number,
+            run.attempt,
+            plain(&run.role),
+            plain(who(run))
+        ));
+    }
+    lines.extend((!timeline.is_empty()).then(|| format!("\n{}", Paint(STRONG, "Timeline"))));
+    lines.extend(timeline.iter().map(crate::audit::describe));
+    lines.join("\n")
+}

@@ -1,0 +1,268 @@
+//! The repository: worktrees, refs and merges. None of the agent's code has run where these commands run.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use docket_runtime::board::{StageKind, Task, TaskId, Workflow};
+use sha2::{Digest, Sha256};
+
+use crate::failure::Failure;
+
+const SETTINGS: &[&str] = &[
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "commit.gpgSign=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+];
+
+pub(super) struct Repository {
+    top: PathBuf,
+    /// The branch that was checked out when the worker started.
+    branch: Option<String>,
+    worktrees: PathBuf,
+}
+
+/// Where a task's work starts and is merged.
+pub(super) struct Target {
+    pub(super) name: String,
+    reference: String,
+    remote: Option<String>,
+}
+
+pub(super) enum Landing {
+    Done,
+    /// The branch has moved since the merge was made.
+    Overtaken,
+    Refused(String),
+}
+
+async fn git(folder: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<String, Failure> {
+    let mut command = tokio::process::Command::new("git");
+    command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(arguments).current_dir(folder);
+    command
+        .env_remove("GIT_DIR")
+        .env_remove("GIT_WORK_TREE")
+        .env_remove("GIT_INDEX_FILE")
+        .env("GIT_TERMINAL_PROMPT", "0")
+        .env("LC_ALL", "C");
+    // In a group of its own, so that Ctrl-C drains the worker and leaves git to finish.
+    let output = command.stdin(Stdio::null()).process_group(0).output().await;
+    let output = output.map_err(|error| Failure::trouble(format_args!("cannot run git: {error}")))?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(Failure::trouble(format_args!("git says: {}", text(&output.stderr))))
+    }
+}
+
+impl Repository {
+    /// `board` keeps the worktrees of two boards apart.
+    pub(super) async fn around(
+        folder: &Path,
+        worktrees: Option<&Path>,
+        board: &str,
+    ) -> Result<Option<Self>, Failure> {
+        if !folder.ancestors().any(|folder| folder.join(".git").exists()) {
+            return Ok(None);
+        }
+        let top = PathBuf::from(git(folder, &["rev-parse", "--show-toplevel"]).await?);
+        let no_commit = |_| Failure::trouble("the repository has no commit yet; make one first");
+        git(&top, &["rev-parse", "--verify", "HEAD"]).await.map_err(no_commit)?;
+        let parent = worktrees.map_or_else(|| top.with_added_extension("worktrees"), Path::to_owned);
+        let worktrees = parent.join(hex::encode(&Sha256::digest(format!("{board}\0{}", top.display()))[..4]));
+        let made = std::fs::create_dir_all(&worktrees).and_then(|()| worktrees.canonicalize());
+        let worktrees = made.map_err(|error| {
+            Failure::trouble(format_args!(
+                "cannot make {}: {error}; name another folder with --worktrees",
+                parent.display()
+            ))
+        })?;
+        Ok(Some(Self { branch: git(&top, &["symbolic-ref", "--short", "HEAD"]).await.ok(), top, worktrees }))
+    }
+
+    /// git itself does not keep two processes from adding worktrees, or fetching, at once.
+    async fn lock(&self) -> Result<File, Failure> {
+        let folder = File::open(&self.worktrees)?;
+        while let Err(std::fs::TryLockError::WouldBlock) = folder.try_lock() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(folder)
+    }
+
+    /// An attempt is known here by the number of its first run.
+    pub(super) fn worktree(&self, task: TaskId, attempt: u32) -> PathBuf {
+        self.worktrees.join(format!("{task}.{attempt}"))
+    }
+
+    pub(super) fn worktrees(&self) -> &Path {
+        &self.worktrees
+    }
+
+    pub(super) async fn add_worktree(&self, task: TaskId, attempt: u32, commit: &str) -> Result<(), Failure> {
+        self.remove_worktree(task, attempt).await;
+        let (_locked, folder) = (self.lock().await?, self.worktree(task, attempt));
+        git(&self.top, &["worktree", "add", "--quiet", "--detach", &folder.to_string_lossy(), commit])
+            .await
+            .map(drop)
+    }
+
+    /// The folder goes first, so that git looks at nothing that an agent has left.
+    pub(super) async fn remove_worktree(&self, task: TaskId, attempt: u32) {
+        let folder = self.worktree(task, attempt);
+        let doomed = folder.clone();
+        let _ = tokio::task::spawn_blocking(move || std::fs::remove_dir_all(doomed)).await;
+        if let (Ok(_locked), false) = (self.lock().await, folder.exists()) {
+            let _ = git(&self.top, &["worktree", "remove", "--force", "--force", &folder.to_string_lossy()])
+                .await;
+        }
+    }
+
+    /// A task stays with the branch that its work started from, whatever is checked out later.
+    pub(super) async fn target(&self, workflow: &Workflow, task: &Task) -> Result<Target, String> {
+        let name = task.branch.as_ref().or(workflow.branch.as_ref()).or(self.branch.as_ref());
+        let name = name
+            .ok_or("no branch is checked out; check one out, or name a \"branch\" in the workflow")?
+            .clone();
+        let target =
+            Target { reference: format!("refs/heads/{name}"), name, remote: workflow.remote.clone() };
+        let found = match &target.remote {
+            Some(remote) => git(&self.top, &["remote", "get-url", remote])
+                .await
+                .map_err(|_| format!("this repository has no remote {remote}")),
+            None => git(&self.top, &["show-ref", "--verify", &target.reference])
+                .await
+                .map_err(|_| format!("this repository has no branch {}", target.name)),
+        };
+        found.map(|_| target)
+    }
+
+    /// The newest commit of the branch. With a remote, this also fetches the task's own commits.
+    pub(super) async fn base(&self, target: &Target, task: TaskId) -> Result<String, Failure> {
+        let Target { reference, remote: Some(remote), .. } = target else {
+            return git(&self.top, &["rev-parse", "--verify", &target.reference]).await;
+        };
+        let (_locked, copy, work) =
+            (self.lock().await?, format!("refs/docket/remote/{reference}"), format!("refs/docket/{task}/*"));
+        self.with_remote(&[
+            "fetch",
+            "--quiet",
+            "--no-tags",
+            remote,
+            &format!("+{reference}:{copy}"),
+            &format!("+{work}:{work}"),
+        ])
+        .await?;
+        git(&self.top, &["rev-parse", "--verify", &copy]).await
+    }
+
+    /// Tries for about half a minute, so that a short outage loses no work.
+    async fn with_remote(&self, arguments: &[&str]) -> Result<String, Failure> {
+        for seconds in [1, 4, 25] {
+            match git(&self.top, arguments).await {
+                Err(_) => tokio::time::sleep(Duration::from_secs(seconds)).await,
+                done => return done,
+            }
+        }
+        git(&self.top, arguments).await
+    }
+
+    pub(super) async fn contains(&self, tip: &str, commit: &str) -> bool {
+        git(&self.top, &["merge-base", "--is-ancestor", commit, tip]).await.is_ok()
+    }
+
+    pub(super) async fn head_of(&self, worktree: &Path) -> Result<String, Failure> {
+        git(worktree, &["rev-parse", "--verify", "HEAD"]).await
+    }
+
+    /// In a new worktree. Returns the files that conflict, which are left with their markers.
+    pub(super) async fn merge(
+        &self,
+        worktree: &Path,
+        commit: &str,
+        message: &str,
+        always_commits: bool,
+    ) -> Result<Vec<String>, Failure> {
+        let how = if always_commits { "--no-ff" } else { "--ff" };
+        let merge = [
+            "-c",
+            "user.name=docket",
+            "-c",
+            "user.email=docket@localhost",
+            "-c",
+            "rerere.enabled=false",
+            "merge",
+            how,
+            "--message",
+            message,
+            commit,
+        ];
+        let Err(failure) = git(worktree, &merge).await else { return Ok(Vec::new()) };
+        let unmerged = git(worktree, &["diff", "--name-only", "--diff-filter=U", "-z"]).await?;
+        Some(unmerged.split_terminator('\0').map(str::to_owned).collect::<Vec<_>>())
+            .filter(|files| !files.is_empty())
+            .ok_or(failure)
+    }
+
+    /// Each run has a ref of its own, so one whose lease is lost can overwrite nothing.
+    pub(super) async fn publish(
+        &self,
+        workflow: &Workflow,
+        task: TaskId,
+        run: u32,
+        commit: &str,
+    ) -> Result<(), Failure> {
+        let name = format!("refs/docket/{task}/{run}");
+        git(&self.top, &["update-ref", &name, &format!("{commit}^{{commit}}")]).await?;
+        let Some(remote) = &workflow.remote else { return Ok(()) };
+        self.with_remote(&["push", "--quiet", remote, &format!("+{name}:{name}")]).await.map(drop)
+    }
+
+    /// Keeps the branch `docket/TASK` at the delivered work, for people, until that is merged.
+    pub(super) async fn name_work(&self, task: TaskId, commit: Option<&str>, kind: StageKind) {
+        let branch = format!("docket/{task}");
+        let _ = match (kind, commit) {
+            (StageKind::Work, Some(commit)) => git(&self.top, &["branch", "--force", &branch, commit]).await,
+            (StageKind::Integrate, _) => git(&self.top, &["branch", "--delete", &branch]).await,
+            _ => return,
+        };
+    }
+
+    /// Moves the branch from `base` on to `merged`, and never discards a commit or an uncommitted change.
+    pub(super) async fn land(&self, target: &Target, base: &str, merged: &str) -> Result<Landing, Failure> {
+        let branch = target.reference.clone();
+        let listed = git(&self.top, &["worktree", "list", "--porcelain", "-z"]).await?;
+        let has_branch =
+            |entry: &&str| entry.split('\0').any(|field| field.strip_prefix("branch ") == Some(&branch));
+        let checkout = listed
+            .split("\0\0")
+            .find(has_branch)
+            .and_then(|entry| entry.split('\0').next()?.strip_prefix("worktree "));
+        let moved = match (&target.remote, checkout) {
+            (Some(remote), _) => {
+                git(&self.top, &["push", "--quiet", remote, &format!("{merged}:{branch}")]).await
+            }
+            (None, Some(checkout)) => {
+                git(
+                    Path::new(checkout),
+                    &["merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore", merged],
+                )
+                .await
+            }
+            (None, None) => git(&self.top, &["update-ref", &branch, merged, base]).await,
+        };
+        let tip = async || match &target.remote {
+            Some(remote) => git(&self.top, &["ls-remote", remote, &branch]).await,
+            None => git(&self.top, &["rev-parse", &branch]).await,
+        };
+        Ok(match moved {
+            Ok(_) => Landing::Done,
+            Err(_) if !tip().await?.starts_with(base) => Landing::Overtaken,
+            Err(failure) => Landing::Refused(failure.message),
+        })
+    }
+}

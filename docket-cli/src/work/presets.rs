@@ -1,0 +1,196 @@
+//! How each known agent program is started with docket's gate in place.
+
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::PathBuf;
+use std::process::Command;
+
+use docket_runtime::board::Preset;
+use docket_runtime::shell_word;
+use docket_runtime::usage::Dialect;
+use serde_json::{Value, json};
+
+use super::attempt::Attempt;
+use super::door::Door;
+use crate::input::save_json;
+
+/// Longer than any command may run, or any call wait.
+const HOST_TIMEOUT_SECONDS: u64 = 900;
+
+pub(super) fn dialect(preset: Preset) -> Dialect {
+    match preset {
+        Preset::ClaudeCode => Dialect::Claude,
+        Preset::Codex => Dialect::Codex,
+        Preset::Gemini => Dialect::Gemini,
+        Preset::Opencode => Dialect::Opencode,
+        Preset::Docket => Dialect::Docket,
+    }
+}
+
+/// Whether a line of output shows that the model has answered, by when the program must have reached the gate.
+pub(super) fn shows_work(preset: Preset, line: &str) -> bool {
+    let event: Value = serde_json::from_str(line).unwrap_or_default();
+    match (preset, event["type"].as_str().unwrap_or_default()) {
+        (Preset::ClaudeCode, "assistant")
+        | (Preset::Gemini | Preset::Opencode, "tool_use")
+        | (Preset::Opencode, "step_start") => true,
+        (Preset::Codex, "item.started" | "item.completed") => event["item"]["type"] != "error",
+        _ => false,
+    }
+}
+
+/// A folder in docket's home, where no agent can reach it, with a `docket` that has the door and the lease fixed in it.
+pub(super) struct Setup {
+    folder: tempfile::TempDir,
+    docket: PathBuf,
+}
+
+impl Setup {
+    pub(super) fn new(attempt: &Attempt, port: u16) -> io::Result<Self> {
+        let parent = attempt.worker.settings_folder();
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&parent)?;
+        let folder = tempfile::Builder::new()
+            .prefix(&format!("{}.{}.", attempt.task.id, attempt.run.began_with))
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir_in(parent)?;
+        let docket = folder.path().join("docket");
+        let [program, own] =
+            [&std::env::current_exe()?, &docket].map(|path| shell_word(&path.to_string_lossy()).into_owned());
+        let fixed = format!(
+            "DOCKET_DOOR={} DOCKET_LEASE={} DOCKET_TASK={} DOCKET_SCRIPT={own}",
+            Door::address(port),
+            attempt.lease,
+            attempt.task.id
+        );
+        std::fs::write(&docket, format!("{fixed} exec {program} \"$@\"\n"))?;
+        Ok(Self { folder, docket })
+    }
+
+    /// The hook also runs when the session starts, which shows that it is in place before any tool is used.
+    fn hooks(&self, host: &str, events: &[&str], timeout: u64) -> Value {
+        let docket = shell_word(&self.docket.to_string_lossy()).into_owned();
+        let command = format!(
+            "sh {docket} hook {host} --host-timeout {HOST_TIMEOUT_SECONDS}s || {{ echo 'docket: the hook could not run' >&2; exit 2; }}"
+        );
+        let handlers = json!([{"type": "command", "command": command, "timeout": timeout}]);
+        let on_tool =
+            events.iter().map(|event| (event.to_string(), json!([{"matcher": ".*", "hooks": handlers}])));
+        Value::Object(on_tool.chain([("SessionStart".into(), json!([{"hooks": handlers}]))]).collect())
+    }
+
+    /// Gemini takes no settings on its command line, so it gets a home with the user's sign-in and docket's hooks.
+    fn mirror_gemini_home(&self, hooks: Value) -> io::Result<()> {
+        let home = std::env::var_os("GEMINI_CLI_HOME").map(PathBuf::from).or_else(std::env::home_dir);
+        let (own, mirror) = (home.unwrap_or_default().join(".gemini"), self.folder.path().join(".gemini"));
+        std::fs::create_dir(&mirror)?;
+        for entry in std::fs::read_dir(&own)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|entry| entry.file_name() != "settings.json")
+        {
+            std::os::unix::fs::symlink(entry.path(), mirror.join(entry.file_name()))?;
+        }
+        let file = own.join("settings.json");
+        let mut settings = crate::hook::read_settings(&file)
+            .map_err(|why| io::Error::other(format!("{}: {why}", file.display())))?;
+        settings.extend([("hooks".into(), hooks), ("hooksConfig".into(), json!({"enabled": true}))]);
+        save_json(&mirror.join("settings.json"), &settings)
+    }
+
+    /// The prompt is also written to its standard input.
+    pub(super) fn command(&self, preset: Preset, attempt: &Attempt, prompt: &str) -> io::Result<Command> {
+        let family = &attempt.worker.family;
+        let mut command = match (family.command.first(), preset) {
+            (Some(program), _) => Command::new(program),
+            (None, Preset::ClaudeCode) => Command::new("claude"),
+            (None, Preset::Docket) => Command::new(std::env::current_exe()?),
+            (None, named) => Command::new(named.to_string()),
+        };
+        command.args(family.command.iter().skip(1)).current_dir(&attempt.folder).env("PWD", &attempt.folder);
+        let is_dockets = |name: &std::ffi::OsString| name.as_encoded_bytes().starts_with(b"DOCKET_");
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_dockets(name) && preset != Preset::Docket)
+        {
+            command.env_remove(name);
+        }
+        match preset {
+            // Without a hook's yes it denies whatever writes. No other settings are read, since their hooks would run outside the sandbox.
+            Preset::ClaudeCode => {
+                let hooks = self.hooks(
+                    "claude-code",
+                    &["PreToolUse", "PostToolUse", "PostToolUseFailure"],
+                    HOST_TIMEOUT_SECONDS,
+                );
+                let settings = self.folder.path().join("settings.json");
+                save_json(
+                    &settings,
+                    &json!({"hooks": hooks, "disableAllHooks": false, "sandbox": {"enabled": false}}),
+                )?;
+                command.args([
+                    "--print",
+                    "--output-format",
+                    "stream-json",
+                    "--verbose",
+                    "--permission-mode",
+                    "default",
+                ]);
+                command.args(["--strict-mcp-config", "--setting-sources", "", "--settings"]).arg(settings)
+            }
+            Preset::Codex => {
+                command.args([
+                    "exec",
+                    "--json",
+                    "--skip-git-repo-check",
+                    "--dangerously-bypass-approvals-and-sandbox",
+                    "--dangerously-bypass-hook-trust",
+                ]);
+                let hooks = self.hooks("codex", &["PreToolUse", "PostToolUse"], HOST_TIMEOUT_SECONDS);
+                hooks.as_object().into_iter().flatten().fold(&mut command, |command, (event, groups)| {
+                    command.arg("-c").arg(format!("hooks.{event}={}", as_toml(groups)))
+                })
+            }
+            Preset::Gemini => {
+                let hooks = self.hooks("gemini", &["BeforeTool", "AfterTool"], HOST_TIMEOUT_SECONDS * 1000);
+                self.mirror_gemini_home(hooks)?;
+                command.env("GEMINI_CLI_HOME", self.folder.path()).env("GEMINI_CLI_TRUST_WORKSPACE", "true");
+                command.args(["--output-format", "stream-json", "--yolo"])
+            }
+            // It has no hooks, so its own tools are denied and it gets docket's.
+            Preset::Opencode => {
+                let server = json!({"type": "local", "command": ["sh", self.docket, "mcp", "serve"], "timeout": HOST_TIMEOUT_SECONDS * 1000});
+                let permission = json!({"*": "deny", "docket_*": "allow"});
+                let settings = json!({"mcp": {"docket": server}, "agent": {"docket": {"mode": "primary", "permission": permission}}, "formatter": false, "lsp": false, "snapshot": false});
+                command
+                    .env("OPENCODE_CONFIG_CONTENT", settings.to_string())
+                    .env("OPENCODE_DISABLE_PROJECT_CONFIG", "true");
+                command.args(["run", "--format", "json", "--pure", "--agent", "docket"])
+            }
+            Preset::Docket => {
+                let file = self.folder.path().join("prompt");
+                std::fs::write(&file, prompt)?;
+                command
+                    .env("DOCKET_HOME", attempt.worker.home.path())
+                    .args(["run", "--json", "--prompt-file"])
+                    .arg(file)
+            }
+        };
+        command.args(family.model.iter().flat_map(|model| ["--model", model]));
+        Ok(command)
+    }
+}
+
+/// JSON's strings and numbers are also TOML's.
+fn as_toml(value: &Value) -> String {
+    match value {
+        Value::Array(items) => format!("[{}]", items.iter().map(as_toml).collect::<Vec<_>>().join(",")),
+        Value::Object(fields) => format!(
+            "{{{}}}",
+            fields
+                .iter()
+                .map(|(name, value)| format!("{name}={}", as_toml(value)))
+                .collect::<Vec<_>>()
+                .join(",")
+        ),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,100 @@
+//! What an agent is told, and how its verdict is read.
+
+use docket_runtime::board::StageKind;
+
+use super::attempt::{Attempt, Ending};
+
+pub(super) fn write(attempt: &Attempt, base: Option<&str>, conflicts: &[String]) -> String {
+    let (task, stage) = (&attempt.task, attempt.stage());
+    let duty = match stage.kind {
+        StageKind::Shape => "Sharpen this request: find out what it involves, and say what a finished result must do. Change no file. Your final answer is added to the task.".into(),
+        StageKind::Review => {
+            let diff = match base {
+                Some(base) if task.commit.as_deref().is_none_or(|commit| commit == base) => " Nothing was changed.".into(),
+                Some(base) => format!(" `git diff {base}...HEAD` shows it."),
+                None => String::new(),
+            };
+            format!(
+                "Review the work that was done for this task.{diff} Any change that you make is discarded. The last line of your final answer must be \
+                 either `VERDICT: accept` or `VERDICT: reject: ` and the reason, which the next attempt is given."
+            )
+        }
+        _ => "Do this task in the current folder. What you leave there is committed for you; do not make or switch branches.".into(),
+    };
+    let parts = [
+        Some(format!("# {}: {}", task.id, task.title)),
+        Some(task.body.to_string()),
+        Some(duty),
+        stage.instructions.clone(),
+        stage.check.as_ref().filter(|_| stage.kind != StageKind::Review).map(|line| format!("Afterwards, `{line}` must succeed.")),
+        task.rejection.as_ref().map(|reason| format!("Earlier work on it was sent back: {reason}")),
+        task.reason.as_ref().map(|reason| format!("What became of the run before this one: {reason}")),
+        (!conflicts.is_empty()).then(|| format!("First resolve the merge conflicts in: {}", conflicts.join(", "))),
+        Some("A call may be refused: read why, and do not try to get round it. If a call was granted, make exactly that call again.".into()),
+    ];
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
+}
+
+/// An accept counts only as the very last line, and only if nothing else is called a verdict.
+pub(super) fn verdict_in(answer: &str) -> Ending {
+    let lines: Vec<_> = answer
+        .lines()
+        .map(|line| line.trim_matches(|c: char| c.is_whitespace() || "*_`#.".contains(c)))
+        .filter(|line| !line.is_empty())
+        .collect();
+    let after = |line: &'_ str, word: &str| -> Option<String> {
+        let rest = line.get(word.len()..).filter(|_| line[..word.len()].eq_ignore_ascii_case(word))?;
+        Some(rest.trim_start_matches(|c: char| c.is_whitespace() || "*_:-—".contains(c)).to_owned())
+    };
+    let verdicts: Vec<_> =
+        lines.iter().enumerate().filter_map(|(at, line)| Some((at, after(line, "verdict:")?))).collect();
+    if let Some((at, reason)) = verdicts
+        .iter()
+        .rev()
+        .find_map(|(at, verdict)| Some((at, after(verdict, "rejected").or(after(verdict, "reject"))?)))
+    {
+        let reason = [reason]
+            .into_iter()
+            .chain(lines[at + 1..].iter().map(|line| line.to_string()))
+            .collect::<Vec<_>>()
+            .join("\n");
+        return Ending::Reject {
+            reason: if reason.trim().is_empty() { answer.to_owned() } else { reason },
+            no_fault: false,
+        };
+    }
+    match verdicts.last() {
+        Some((at, verdict)) if at + 1 == lines.len() && verdict.eq_ignore_ascii_case("accept") => {
+            Ending::Advance { to: None, commit: None, note: Some(answer.to_owned()) }
+        }
+        _ => Ending::Fail("the reviewer stated no verdict; its last line must be `VERDICT: accept` or `VERDICT: reject: REASON`".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_last_line_accepts() {
+        let cases = [
+            ("Fine.\n\n**Verdict: Accept**\r\n", "accept"),
+            ("VERDICT: reject: no tests\nand no docs", "no tests\nand no docs"),
+            ("VERDICT: reject - racy\nVERDICT: accept", "racy\nVERDICT: accept"),
+            ("It is slow.\nVERDICT: rejected", "It is slow.\nVERDICT: rejected"),
+            ("VERDICT: accept\nbut on reflection, no", "none"),
+            ("VERDICT: accept, if the tests pass", "none"),
+            ("> VERDICT: accept", "none"),
+            ("Looks good to me. éééé", "none"),
+            ("", "none"),
+        ];
+        for (answer, expected) in cases {
+            let found = match verdict_in(answer) {
+                Ending::Advance { .. } => "accept".into(),
+                Ending::Reject { reason, .. } => reason,
+                _ => "none".to_owned(),
+            };
+            assert_eq!(found, expected, "{answer:?}");
+        }
+    }
+}

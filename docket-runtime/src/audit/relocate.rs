@@ -1,0 +1,57 @@
+//! Moves a home's store from SQLite to PostgreSQL.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::writer::Writer;
+use super::{AuditLog, DOCKET};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::home::Home;
+use crate::store::{Durability, Store, locked};
+
+impl Home {
+    /// Copies the whole SQLite store into the empty PostgreSQL database at `url`, and goes on with the same
+    /// chain there. The old file is kept as `docket.db.moved`. Returns how many entries were moved.
+    pub fn move_to_postgres(&self, url: &str) -> Result<u64> {
+        let (local, patience) = (Self::at(self.path()), self.config()?.limits.store_timeout);
+        if !local.database().exists() {
+            return Err(Error::Setup(
+                "this home has no SQLite store to move; just set DOCKET_DATABASE_URL".into(),
+            ));
+        }
+        let entries = copy_and_retire(&local, url, patience)?;
+        let shared = local.with_database(url);
+        let mut note = |transaction: &mut super::Transaction| {
+            transaction.append(DOCKET, "store.moved", json!({"to": "postgres", "entries": entries})).map(drop)
+        };
+        if !Writer::open(&shared, Clock::default(), patience)?.commit(
+            Durability::Synced,
+            patience,
+            &mut note,
+        )? {
+            return Err(locked());
+        }
+        verified(&shared).map(|_| entries)
+    }
+}
+
+fn copy_and_retire(home: &Home, url: &str, patience: Duration) -> Result<u64> {
+    let lock = home.writers_lock()?;
+    let _locked = lock.acquire(patience)?;
+    let entries = verified(home)?;
+    Store::open(home, patience)?.copy_to_postgres(url, patience)?;
+    for ending in ["", "-wal", "-shm"] {
+        let [from, to] = ["", ".moved"].map(|mark| home.path().join(format!("docket.db{mark}{ending}")));
+        if from.exists() {
+            std::fs::rename(&from, to).map_err(Error::io("rename", &from))?;
+        }
+    }
+    Ok(entries)
+}
+
+fn verified(home: &Home) -> Result<u64> {
+    let found = AuditLog::of(home).verify(None, &mut |_, _| {})?;
+    found.fault.map_or(Ok(found.entries), |fault| Err(Error::Tampered(fault.reason)))
+}

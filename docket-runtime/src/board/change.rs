@@ -1,0 +1,102 @@
+//! Reads and writes the board's rows inside a transaction. No row changes without an entry that seals it.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::trail::Trail;
+use super::{Status, Task, TaskId};
+use crate::audit::Transaction;
+use crate::error::Result;
+use crate::store::{Store, TaskRow, seal_of};
+
+pub(super) struct Change<'c, 't> {
+    pub(super) transaction: &'c mut Transaction<'t>,
+    /// The rows that have changed since the last entry.
+    rows: BTreeMap<String, Option<String>>,
+}
+
+pub(super) fn load(store: &Store, id: TaskId) -> Result<Option<(Task, Trail)>> {
+    let Some((body, trail)) = store.task(id.0)? else { return Ok(None) };
+    let trail = trail.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+    Ok(Some((serde_json::from_str(&body)?, trail)))
+}
+
+pub(super) fn parse_all<T: DeserializeOwned>(bodies: Vec<String>) -> Result<Vec<T>> {
+    bodies.iter().map(|body| Ok(serde_json::from_str(body)?)).collect()
+}
+
+pub(super) fn holder_key(worker: &str, slot: u32) -> String {
+    format!("{slot} {}", worker.to_lowercase())
+}
+
+impl<'c, 't> Change<'c, 't> {
+    pub(super) fn new(transaction: &'c mut Transaction<'t>) -> Self {
+        Self { transaction, rows: BTreeMap::new() }
+    }
+
+    pub(super) fn store(&self) -> &'t Store {
+        self.transaction.store
+    }
+
+    pub(super) fn now(&self) -> jiff::Timestamp {
+        self.transaction.now
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        Ok(self.store().board_row(key)?.as_deref().map(serde_json::from_str).transpose()?)
+    }
+
+    pub(super) fn put(&mut self, key: String, value: &impl Serialize) -> Result<()> {
+        let body = serde_json::to_string(value)?;
+        self.store().set_board_row(&key, Some(&body))?;
+        self.rows.insert(key, Some(hex::encode(seal_of(body.as_bytes()))));
+        Ok(())
+    }
+
+    pub(super) fn delete(&mut self, key: String) -> Result<()> {
+        self.store().set_board_row(&key, None)?;
+        self.rows.insert(key, None);
+        Ok(())
+    }
+
+    /// Saves the task, with its entry.
+    pub(super) fn record(&mut self, task: &Task, actor: &str, action: &str, mut detail: Value) -> Result<()> {
+        let (is_ready, holder) = (task.status == Status::Ready, task.holder());
+        let (lane, holder_key) =
+            (serde_json::to_string(&task.terms)?, holder.map(|run| holder_key(&run.worker, run.slot)));
+        let due = holder.map(|run| run.until).or(task.parked_on.as_ref().map(|(_, until)| *until));
+        let row = TaskRow {
+            id: task.id.0,
+            status: &task.status.to_string(),
+            stage: &task.stage,
+            role: task.role.as_deref().filter(|_| is_ready),
+            lane: is_ready.then_some(&lane),
+            rank: -i64::from(task.priority),
+            since: task.since.as_millisecond(),
+            holder: holder_key.as_deref(),
+            due: due.map(|time| time.as_millisecond()),
+            request: task.parked_on.as_ref().map(|(token, _)| token.as_str()),
+            body: &serde_json::to_string(task)?,
+        };
+        self.store().put_task(&row, action == "task.added")?;
+        let (key, seal) = row.sealed();
+        self.rows.insert(key, Some(hex::encode(seal)));
+        (detail["stage"], detail["status"]) = (json!(task.stage), json!(task.status));
+        self.log(Some(task.id), actor, action, detail)
+    }
+
+    pub(super) fn log(
+        &mut self,
+        task: Option<TaskId>,
+        actor: &str,
+        action: &str,
+        mut detail: Value,
+    ) -> Result<()> {
+        (detail["task"], detail["rows"]) = (json!(task), json!(std::mem::take(&mut self.rows)));
+        detail.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        self.transaction.append_about(task.filter(|_| action != "task.heartbeat"), actor, action, detail)
+    }
+}

@@ -1,0 +1,173 @@
+//! What follows when a run ends: its requests, its track record, and where its task goes.
+
+use serde_json::json;
+
+use super::change::{Change, load, parse_all};
+use super::trail::Trail;
+use super::{Outcome, Rules, Run, Status, Task, TaskId, Workflow};
+use crate::approval::{State, Ticket};
+use crate::audit::DOCKET;
+use crate::error::Result;
+use crate::redact::Redacted;
+
+impl Rules {
+    pub(super) fn settle_all(&self, change: &mut Change) -> Result<()> {
+        let due = change.store().due_tasks(change.now().as_millisecond())?;
+        due.into_iter().try_for_each(|id| self.settled(change, TaskId(id)).map(drop))
+    }
+
+    /// The task as it stands now: a lease that has run out is ended, and a parked task whose request has ended is woken.
+    pub(super) fn settled(&self, change: &mut Change, id: TaskId) -> Result<Option<(Task, Trail)>> {
+        let Some((mut task, mut trail)) = load(change.store(), id)? else { return Ok(None) };
+        if task.holder().is_some_and(|run| change.now().as_millisecond() >= run.until.as_millisecond()) {
+            let why = self.masked("its lease ran out".to_owned());
+            self.drop_run(change, &mut task, &mut trail, (DOCKET, Outcome::Expired), why, true)?;
+        } else if let Some((token, until)) = task.parked_on.clone() {
+            let mut ticket = Ticket::load(change.store(), &token)?;
+            ticket.iter_mut().try_for_each(|ticket| ticket.settle(change.transaction, &self.presence))?;
+            let request = ticket.map(|ticket| ticket.request);
+            if change.now() >= until || request.as_ref().is_none_or(|request| request.state != State::Pending)
+            {
+                let told = |request: crate::Request| {
+                    format!(
+                        "it stopped at the call `{}`, which was then {}",
+                        request.rendered.excerpt(2000),
+                        request.ending()
+                    )
+                };
+                task.reason = self.masked(request.map(told));
+                task.offer(&*self.workflow_of(change, &task)?, change.now());
+                change.record(
+                    &task,
+                    DOCKET,
+                    "task.woken",
+                    json!({"approval": token, "reason": task.reason}),
+                )?;
+            }
+        }
+        Ok(Some((task, trail)))
+    }
+
+    /// Ends the run that holds the task, and returns it. The caller moves the task, and records it.
+    pub(super) fn end_run(
+        &self,
+        change: &mut Change,
+        task: &mut Task,
+        outcome: Outcome,
+        note: Option<Redacted>,
+    ) -> Result<Option<Run>> {
+        let Some(run) = task.runs.last_mut().filter(|run| run.outcome.is_none()) else { return Ok(None) };
+        (run.outcome, run.until, run.note) = (Some(outcome), change.now(), note);
+        let run = run.clone();
+        self.count_run(change, task, &run).map(|()| Some(run))
+    }
+
+    /// Cancels the attempt's open requests. Returns the calls that may have acted on the world, and have no outcome.
+    pub(super) fn end_attempt(
+        &self,
+        change: &mut Change,
+        id: TaskId,
+        trail: &mut Trail,
+    ) -> Result<Vec<Redacted>> {
+        let ended = std::mem::take(trail);
+        if ended != *trail {
+            change.store().set_trail(id.0, None)?;
+        }
+        for token in &ended.requests {
+            let Some(mut ticket) = Ticket::load(change.store(), token)? else { continue };
+            ticket.end(change.transaction, State::Cancelled, "its task's lease has ended")?;
+            ticket.collect(change.transaction)?;
+        }
+        Ok(ended.unfinished.into_values().collect())
+    }
+
+    /// Ends a run that has not delivered. The task is offered again, unless it must wait for a person.
+    pub(super) fn drop_run(
+        &self,
+        change: &mut Change,
+        task: &mut Task,
+        trail: &mut Trail,
+        (actor, outcome): (&str, Outcome),
+        reason: Option<Redacted>,
+        is_failure: bool,
+    ) -> Result<()> {
+        let unknown = self.end_attempt(change, task.id, trail)?;
+        task.runs.last_mut().into_iter().for_each(|run| run.failed = is_failure);
+        let Some(run) = self.end_run(change, task, outcome, reason.clone())? else { return Ok(()) };
+        let workflow = self.workflow_of(change, task)?;
+        if outcome == Outcome::TakenBack && is_failure {
+            task.tries.entry(run.stage.clone()).or_default().taken_from.insert(run.worker.to_lowercase());
+        }
+        task.reason.clone_from(&reason);
+        task.offer(&workflow, change.now());
+        if is_failure {
+            self.count_failure(task, &workflow, run.tier, change.now());
+        }
+        self.hold_if_unknown(task, &unknown);
+        let detail =
+            json!({"run": run.number, "worker": run.worker, "reason": task.reason, "failed": is_failure});
+        change.record(task, actor, &format!("task.{outcome}"), detail)
+    }
+
+    pub(super) fn hold_if_unknown(&self, task: &mut Task, calls: &[Redacted]) {
+        if let [first, more @ ..] = calls {
+            let more = if more.is_empty() { String::new() } else { format!(", or {} more,", more.len()) };
+            let why = format!(
+                "nobody knows whether the approved or networked call `{first}`{more} took effect; look, then unblock the task"
+            );
+            (task.status, task.reason, task.parked_on) = (Status::Blocked, self.masked(why), None);
+        }
+    }
+
+    /// Opens the task to the next tier. Once a tier has used up its attempts only higher ones may try; if there is none, a person must look.
+    pub(super) fn count_failure(
+        &self,
+        task: &mut Task,
+        workflow: &Workflow,
+        tier: Option<u32>,
+        now: jiff::Timestamp,
+    ) {
+        let highest =
+            task.terms.able_tiers(task.role.as_deref().unwrap_or_default(), &self.families).pop_last();
+        let tries = task.tries.entry(task.stage.clone()).or_default();
+        tries.failed.push(tier);
+        tries.dropped_by = tries.dropped_by.max(tier);
+        let failed = tries.failed.len();
+        let is_spent = tries.failed.iter().filter(|earlier| **earlier == tier).count()
+            >= workflow.most_attempts() as usize;
+        let moves_up = is_spent && tier.is_some() && highest > tier;
+        if moves_up {
+            tries.closed_to = tries.closed_to.max(tier);
+        }
+        task.offer(workflow, now);
+        if is_spent && !moves_up {
+            let last =
+                task.reason.as_ref().or(task.rejection.as_ref()).map(|why| format!("; the last: {why}"));
+            task.reason = self.masked(format!(
+                "{failed} attempts at {} have failed{}",
+                task.stage,
+                last.unwrap_or_default()
+            ));
+            task.status = Status::Blocked;
+        }
+    }
+
+    /// Tells the tasks that wait for one that has ended.
+    pub(super) fn free_dependents(&self, change: &mut Change, ended: &Task) -> Result<()> {
+        for id in parse_all::<TaskId>(change.store().board_rows(&format!("after/{}", ended.id))?)? {
+            let Some((mut task, _)) = load(change.store(), id)? else { continue };
+            change.delete(format!("after/{}/{id}", ended.id))?;
+            task.waiting_for.remove(&ended.id);
+            if ended.status == Status::Cancelled && !task.has_ended() {
+                (task.status, task.reason) = (
+                    Status::Blocked,
+                    self.masked(format!("it waited for {}, which was cancelled", ended.id)),
+                );
+            } else if task.status == Status::Waiting {
+                task.offer(&*self.workflow_of(change, &task)?, change.now());
+            }
+            change.record(&task, DOCKET, "task.freed", json!({"from": ended.id, "reason": task.reason}))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! The board: tasks that workers pull, under leases, through workflows. Nothing here assigns work.
+//!
+//! ```
+//! use docket_runtime::board::{Actor, Claim, Code, NewTask, Verb};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> docket_runtime::Result<()> {
+//! let board = docket_runtime::Runtime::in_memory().build()?.board();
+//! let (ana, worker) = (Actor::Person("ana".into()), Actor::Worker("w1".into()));
+//! board.act(&ana, Verb::Add(NewTask { title: "Fix the login".into(), ..Default::default() })).await?;
+//!
+//! let claimed = board.act(&worker, Verb::Claim(Claim { role: "implementer".into(), ..Default::default() })).await?;
+//! if let (Some(task), Some(lease)) = (claimed.task, claimed.lease) {
+//!     // The work's tool calls go through `Caller::new("w1").lease(&lease)`.
+//!     let done = Verb::Advance { task: task.id, lease, to: None, commit: None, branch: None, note: None };
+//!     assert_eq!(board.act(&worker, done).await?.code, Code::Ok);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod change;
+mod claim;
+mod ending;
+mod ladder;
+mod lease;
+mod moves;
+mod orders;
+mod record;
+mod settings;
+mod signal;
+mod spend;
+mod task;
+mod trail;
+mod verb;
+mod view;
+mod workflow;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::approval::{Approvals, Presence};
+use crate::audit::Transaction;
+use crate::error::{Error, Result};
+use crate::keys::Keys;
+use crate::redact::{Redacted, Redactor};
+use crate::store::Durability;
+pub use crate::task_id::TaskId;
+use change::Change;
+pub use ladder::Terms;
+pub(crate) use lease::Holding;
+pub use record::{Revocation, Sum, TrackRecord};
+pub use settings::{Families, Family, Preset, SwarmSettings};
+pub use signal::{Signal, SignalAction, SignalKind};
+pub use task::{Execution, Outcome, Run, Status, Task};
+pub(crate) use trail::{Step, follow_call};
+pub use verb::{Actor, Claim, Code, NewTask, Reply, Verb};
+pub use view::{Count, Fleet, History, Listing};
+pub use workflow::{Stage, StageKind, Workflow};
+
+const LONGEST_REASON: usize = 8 << 10;
+
+/// The tasks of every process that shares the store.
+#[derive(Clone)]
+pub struct Board {
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) approvals: Approvals,
+}
+
+/// What the board's transactions need from their runtime.
+pub(crate) struct Rules {
+    pub(crate) settings: SwarmSettings,
+    pub(crate) families: Families,
+    pub(crate) redactor: Redactor,
+    pub(crate) keys: Arc<Keys>,
+    pub(crate) presence: Arc<Presence>,
+    /// By hash, so none goes stale.
+    pub(crate) workflows: Mutex<HashMap<String, Arc<Workflow>>>,
+}
+
+impl Board {
+    /// Does what the verb says, in one transaction with its entries. An error is a failure of docket, or a
+    /// verb that is malformed; any other no is a [`Code`].
+    pub async fn act(&self, actor: &Actor, verb: Verb) -> Result<Reply> {
+        let mut verb = verb.tidied().map_err(Error::Setup)?;
+        verb::check_name("a worker", actor.name()).map_err(Error::Setup)?;
+        let journal = &self.approvals.journal;
+        let mut workflow = None;
+        match &mut verb {
+            verb if verb.is_for_people() && matches!(actor, Actor::Worker(_)) => {
+                return Ok(Reply::no(Code::NotEligible, "only a person may do that"));
+            }
+            Verb::Check { task, lease } => {
+                return journal.read(|store| lease::check(store, *task, lease, self.approvals.clock.now()));
+            }
+            Verb::Add(new) => {
+                match Workflow::named(
+                    journal.home(),
+                    new.workflow.as_ref().unwrap_or(&self.rules.settings.workflow),
+                )? {
+                    Ok(found) => workflow = Some(found),
+                    Err(unknown) => return Ok(Reply::no(Code::NotFound, unknown)),
+                }
+            }
+            _ => {}
+        }
+        // A heartbeat that a power cut takes only shortens a lease.
+        let durability =
+            if matches!(verb, Verb::Heartbeat { .. }) { Durability::Unsynced } else { Durability::Synced };
+        let (rules, actor) = (self.rules.clone(), actor.clone());
+        journal
+            .write(durability, move |transaction| {
+                rules.act(&mut Change::new(transaction), &actor, verb, workflow)
+            })
+            .await
+    }
+}
+
+impl Rules {
+    fn act(
+        &self,
+        change: &mut Change,
+        actor: &Actor,
+        verb: Verb,
+        workflow: Option<Workflow>,
+    ) -> Result<Reply> {
+        let by = actor.name();
+        match verb {
+            Verb::Add(new) => {
+                self.add(change, by, new, workflow.ok_or_else(|| Error::Internal("no workflow".into()))?)
+            }
+            Verb::Claim(claim) => self.claim(change, actor, claim),
+            Verb::Check { task, lease } => lease::check(change.store(), task, &lease, change.now()),
+            Verb::Heartbeat { task, lease } => self.renew(change, task, &lease, None, None),
+            Verb::Progress { task, lease, note, execution } => {
+                self.renew(change, task, &lease, self.masked(note), execution)
+            }
+            Verb::Advance { task, lease, to, commit, branch, note } => {
+                self.advance(change, task, &lease, to, (commit, branch), self.masked(note))
+            }
+            Verb::Reject { task, lease, reason, no_fault } => {
+                self.reject(change, task, &lease, self.masked(reason), no_fault)
+            }
+            Verb::Release { task, lease, reason, no_fault } => {
+                self.release(change, task, &lease, self.masked(reason), no_fault)
+            }
+            Verb::Park { task, lease } => self.park(change, task, &lease),
+            Verb::Spend { task, lease, usage } => self.spend(change, task, &lease, usage.plausible()),
+            Verb::Block { task, lease: Some(lease), reason } => {
+                self.block_held(change, task, &lease, self.masked(reason))
+            }
+            Verb::Block { task, reason, .. } => {
+                self.stop(change, by, task, Outcome::Blocked, self.masked(reason))
+            }
+            Verb::Cancel { task, reason } => {
+                self.stop(change, by, task, Outcome::Cancelled, self.masked(reason))
+            }
+            Verb::Unblock { task } => self.unblock(change, by, task),
+            Verb::Answer { signal, action } => self.answer(change, by, &signal, action),
+            Verb::Revoke { family, role } => self.revoke(change, by, &family, role.as_deref()),
+            Verb::Restore { family, role } => record::restore(change, by, &family, role.as_deref()),
+        }
+    }
+
+    fn masked(&self, text: impl Into<Option<String>>) -> Option<Redacted> {
+        text.into()
+            .filter(|text| !text.trim().is_empty())
+            .map(|text| self.redactor.text(text.trim()).excerpt(LONGEST_REASON))
+    }
+
+    fn workflow_of(&self, change: &Change, task: &Task) -> Result<Arc<Workflow>> {
+        if let Some(known) = self.workflows.lock().get(&task.definition) {
+            return Ok(known.clone());
+        }
+        // Its commands are trusted, so it must be the very one that the task was added under.
+        let stored = change.store().board_row(&format!("workflow/{}", task.definition))?;
+        let stored = stored.filter(|text| definition_of(text) == task.definition);
+        let stored = stored
+            .ok_or_else(|| Error::Tampered(format!("the workflow of {} is missing or changed", task.id)))?;
+        let workflow = Arc::<Workflow>::new(serde_json::from_str(&stored)?);
+        self.workflows.lock().insert(task.definition.clone(), workflow.clone());
+        Ok(workflow)
+    }
+
+    /// Ends the leases that have run out, and wakes the tasks whose requests have ended.
+    pub(crate) fn settle_due(&self, transaction: &mut Transaction) -> Result<()> {
+        self.settle_all(&mut Change::new(transaction))
+    }
+}
+
+fn definition_of(workflow: &str) -> String {
+    hex::encode(crate::store::seal_of(workflow.as_bytes()))
+}

@@ -1,0 +1,221 @@
+//! The verbs of whoever holds a lease.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::change::Change;
+use super::trail::Trail;
+use super::verb::LONGEST_BODY;
+use super::{Code, Execution, Outcome, Reply, Rules, StageKind, Status, Task, TaskId, lease};
+use crate::approval::Ticket;
+use crate::clock::after;
+use crate::error::Result;
+use crate::redact::Redacted;
+
+/// The task and its trail if the lease is held; or else returns the answer.
+macro_rules! held {
+    ($rules:ident, $change:ident, $id:ident, $lease:ident, $wanted:expr) => {
+        match $rules.held($change, $id, $lease, $wanted)? {
+            Ok(held) => held,
+            Err(answer) => return Ok(answer),
+        }
+    };
+}
+
+impl Rules {
+    /// A run that has ended in the `wanted` way already is being retried. Any other late result is logged.
+    fn held(
+        &self,
+        change: &mut Change,
+        id: TaskId,
+        lease: &str,
+        wanted: Option<Outcome>,
+    ) -> Result<Result<(Task, Trail), Reply>> {
+        let Some((task, trail)) = self.settled(change, id)? else { return Ok(Err(Reply::no_such_task())) };
+        let Some(run) = lease::position(&task, lease).map(|at| &task.runs[at]) else {
+            return Ok(Err(lease::lost(&task, lease)));
+        };
+        Ok(match (run.outcome, wanted) {
+            (None, _) => Ok((task, trail)),
+            (ended, wanted) if ended == wanted => Err(Reply::ok(task)),
+            (ended, wanted) => {
+                if wanted.is_some() {
+                    let detail = json!({"run": run.number, "result": wanted, "reason": format!("its lease had ended ({})", ended.unwrap_or(Outcome::Expired))});
+                    change.log(Some(id), &run.worker, "task.late_result", detail)?;
+                }
+                let is_blocked = ended == Some(Outcome::Blocked) && task.status == Status::Blocked;
+                Err(Reply {
+                    code: if is_blocked { Code::Blocked } else { Code::LeaseLost },
+                    ..lease::lost(&task, lease)
+                })
+            }
+        })
+    }
+
+    pub(super) fn renew(
+        &self,
+        change: &mut Change,
+        id: TaskId,
+        lease: &str,
+        note: Option<Redacted>,
+        execution: Option<Execution>,
+    ) -> Result<Reply> {
+        let (mut task, _) = held!(self, change, id, lease, None);
+        let Some(run) = task.runs.last_mut() else { return Ok(Reply::no_such_task()) };
+        if let Some(next) = execution.filter(|next| !run.execution.leads_to(*next)) {
+            return Ok(Reply::no(
+                Code::IllegalTransition,
+                format!("a run cannot go from {} to {next}", run.execution),
+            ));
+        }
+        let action = if note.is_some() || execution.is_some() { "task.progress" } else { "task.heartbeat" };
+        run.until = after(change.now(), Duration::from_millis(run.lease_ms));
+        let detail = json!({"run": run.number, "execution": execution, "note": note, "until": format!("{:.3}", run.until)});
+        (run.execution, run.note) = (execution.unwrap_or(run.execution), note.or(run.note.take()));
+        let worker = run.worker.clone();
+        change.record(&task, &worker, action, detail).map(|()| Reply::ok(task))
+    }
+
+    pub(super) fn advance(
+        &self,
+        change: &mut Change,
+        id: TaskId,
+        lease: &str,
+        to: Option<String>,
+        (commit, branch): (Option<String>, Option<String>),
+        note: Option<Redacted>,
+    ) -> Result<Reply> {
+        let (mut task, mut trail) = held!(self, change, id, lease, Some(Outcome::Advanced));
+        let workflow = self.workflow_of(change, &task)?;
+        let stage = workflow.stage(&task.stage);
+        let Some(next) = stage.next.iter().find(|next| to.as_ref().is_none_or(|to| to == *next)) else {
+            return Ok(Reply::no(
+                Code::IllegalTransition,
+                format!("from {}, a task may go to: {}", stage.name, stage.next.join(", ")),
+            ));
+        };
+        match stage.kind {
+            StageKind::Work => {
+                (task.commit, task.branch) =
+                    (commit.map(|hash| hash.to_lowercase()).or(task.commit), task.branch.or(branch));
+            }
+            _ if commit.is_some_and(|hash| Some(hash.to_lowercase()) != task.commit) => {
+                return Ok(Reply::no(
+                    Code::IllegalTransition,
+                    "that is not the task's commit, and only a stage of work may change it",
+                ));
+            }
+            StageKind::Review => {
+                (task.reviewed, task.rejection) = (task.commit.clone(), None);
+                if let Some(judged) = stage.reject.as_deref().and_then(|stage| task.delivery_at(stage)) {
+                    super::record::count_verdict(change, judged, true)?;
+                }
+            }
+            StageKind::Shape => {
+                let shaped =
+                    note.iter().fold(task.body.to_string(), |body, note| format!("{body}\n\n{note}"));
+                task.body = self.redactor.text(shaped.trim()).excerpt(2 * LONGEST_BODY);
+            }
+            StageKind::Integrate => {}
+        }
+        self.end_attempt(change, id, &mut trail)?;
+        let Some(run) = self.end_run(change, &mut task, Outcome::Advanced, note)? else {
+            return Ok(Reply::no_such_task());
+        };
+        (task.stage, task.reason) = (next.clone(), None);
+        task.offer(&workflow, change.now());
+        let detail = json!({"run": run.number, "from": run.stage, "commit": task.commit, "note": run.note});
+        change.record(&task, &run.worker, "task.advanced", detail)?;
+        if task.has_ended() {
+            self.free_dependents(change, &task)?;
+        }
+        Ok(Reply::ok(task))
+    }
+
+    pub(super) fn reject(
+        &self,
+        change: &mut Change,
+        id: TaskId,
+        lease: &str,
+        reason: Option<Redacted>,
+        no_fault: bool,
+    ) -> Result<Reply> {
+        let (mut task, mut trail) = held!(self, change, id, lease, Some(Outcome::Rejected));
+        let workflow = self.workflow_of(change, &task)?;
+        let Some(back) = &workflow.stage(&task.stage).reject else {
+            return Ok(Reply::no(
+                Code::IllegalTransition,
+                format!("the stage {} has nowhere to send a task back to; release it", task.stage),
+            ));
+        };
+        let judged = task.delivery_at(back).cloned();
+        if let Some(judged) = judged.as_ref().filter(|_| !no_fault) {
+            super::record::count_verdict(change, judged, false)?;
+        }
+        self.end_attempt(change, id, &mut trail)?;
+        let Some(run) = self.end_run(change, &mut task, Outcome::Rejected, reason.clone())? else {
+            return Ok(Reply::no_such_task());
+        };
+        (task.stage, task.rejection, task.reason, task.reviewed) = (back.clone(), reason, None, None);
+        task.offer(&workflow, change.now());
+        self.count_failure(
+            &mut task,
+            &workflow,
+            judged.and_then(|judged| judged.tier).filter(|_| !no_fault),
+            change.now(),
+        );
+        let detail = json!({"run": run.number, "from": run.stage, "commit": task.commit, "reason": task.rejection, "no_fault": no_fault});
+        change.record(&task, &run.worker, "task.rejected", detail).map(|()| Reply::ok(task))
+    }
+
+    pub(super) fn release(
+        &self,
+        change: &mut Change,
+        id: TaskId,
+        lease: &str,
+        reason: Option<Redacted>,
+        no_fault: bool,
+    ) -> Result<Reply> {
+        let (mut task, mut trail) = held!(self, change, id, lease, Some(Outcome::Released));
+        let worker = task.holder().map(|run| run.worker.clone()).unwrap_or_default();
+        self.drop_run(change, &mut task, &mut trail, (&worker, Outcome::Released), reason, !no_fault)
+            .map(|()| Reply::ok(task))
+    }
+
+    pub(super) fn block_held(
+        &self,
+        change: &mut Change,
+        id: TaskId,
+        lease: &str,
+        reason: Option<Redacted>,
+    ) -> Result<Reply> {
+        let (task, _) = held!(self, change, id, lease, Some(Outcome::Blocked));
+        let worker = task.holder().map(|run| run.worker.clone()).unwrap_or_default();
+        self.stop(change, &worker, id, Outcome::Blocked, reason)
+    }
+
+    /// The attempt goes on under a later lease, so its requests stay open.
+    pub(super) fn park(&self, change: &mut Change, id: TaskId, lease: &str) -> Result<Reply> {
+        let (mut task, mut trail) = held!(self, change, id, lease, Some(Outcome::Parked));
+        let ticket =
+            trail.parked_on.take().map(|token| Ticket::load(change.store(), &token)).transpose()?.flatten();
+        let Some(request) = ticket.map(|ticket| ticket.request) else {
+            return Ok(Reply::no(Code::IllegalTransition, "no call under this lease is parked"));
+        };
+        task.reason =
+            self.masked(format!("{} waits for a person: {}", request.token, request.rendered.excerpt(500)));
+        let Some(run) = self.end_run(change, &mut task, Outcome::Parked, None)? else {
+            return Ok(Reply::no_such_task());
+        };
+        (task.status, task.parked_on) = (Status::Parked, Some((request.token.clone(), request.expires_at)));
+        if trail.unfinished.is_empty() {
+            change.store().set_trail(id.0, Some(&serde_json::to_string(&trail.for_next_run())?))?;
+        } else {
+            let unknown = self.end_attempt(change, id, &mut trail)?;
+            self.hold_if_unknown(&mut task, &unknown);
+        }
+        let detail = json!({"run": run.number, "approval": request.token, "reason": task.reason});
+        change.record(&task, &run.worker, "task.parked", detail).map(|()| Reply::ok(task))
+    }
+}

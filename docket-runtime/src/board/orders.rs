@@ -1,0 +1,171 @@
+//! The verbs that only a person may use.
+
+use serde_json::json;
+
+use super::change::{Change, load, parse_all};
+use super::record::{Revocation, Standing};
+use super::{Code, Execution, Outcome, Reply, Rules, Run, Signal, SignalAction, Status, Task, TaskId};
+use crate::error::Result;
+use crate::redact::Redacted;
+
+impl Rules {
+    /// Blocks or cancels a task, and ends any lease on it.
+    pub(super) fn stop(
+        &self,
+        change: &mut Change,
+        by: &str,
+        id: TaskId,
+        how: Outcome,
+        reason: Option<Redacted>,
+    ) -> Result<Reply> {
+        let Some((mut task, mut trail)) = self.settled(change, id)? else { return Ok(Reply::no_such_task()) };
+        let status = if how == Outcome::Cancelled { Status::Cancelled } else { Status::Blocked };
+        if task.status == status {
+            return Ok(Reply::ok(task));
+        }
+        if task.has_ended() {
+            return Ok(Reply::no(Code::IllegalTransition, format!("{id} is {}", task.status)));
+        }
+        if task.terms.alone_in.is_some()
+            && task.holder().is_some_and(|run| run.execution == Execution::Publishing && run.worker != by)
+        {
+            return Ok(Reply::no(
+                Code::IllegalTransition,
+                format!("{id} is being merged at this moment, so it is too late for that"),
+            ));
+        }
+        self.end_attempt(change, id, &mut trail)?;
+        let run = self.end_run(change, &mut task, how, reason.clone())?;
+        (task.status, task.reason, task.parked_on) = (status, reason, None);
+        change.record(
+            &task,
+            by,
+            &format!("task.{how}"),
+            json!({"run": run.map(|run| run.number), "reason": task.reason}),
+        )?;
+        if task.has_ended() {
+            self.free_dependents(change, &task)?;
+        }
+        Ok(Reply::ok(task))
+    }
+
+    pub(super) fn unblock(&self, change: &mut Change, by: &str, id: TaskId) -> Result<Reply> {
+        let Some((mut task, _)) = self.settled(change, id)? else { return Ok(Reply::no_such_task()) };
+        if task.has_ended() {
+            return Ok(Reply::no(Code::IllegalTransition, format!("{id} is {}", task.status)));
+        }
+        // A task that is ready may still be barred to every worker that is left.
+        if task.status == Status::Blocked
+            || (task.status == Status::Ready && task.tries.contains_key(&task.stage))
+        {
+            task.tries.remove(&task.stage);
+            task.reason =
+                self.masked(task.reason.map(|was| format!("{by} unblocked it. Before that: {was}")));
+            task.offer(&*self.workflow_of(change, &task)?, change.now());
+            change.record(&task, by, "task.unblocked", json!({}))?;
+        }
+        Ok(Reply::ok(task))
+    }
+
+    fn take_back(
+        &self,
+        change: &mut Change,
+        by: &str,
+        is_meant: impl Fn(&Task) -> bool,
+        why: &str,
+        is_failure: bool,
+    ) -> Result<()> {
+        for held in parse_all::<Task>(change.store().held_tasks()?)?.into_iter().filter(is_meant) {
+            let Some((mut task, mut trail)) = load(change.store(), held.id)? else { continue };
+            self.drop_run(
+                change,
+                &mut task,
+                &mut trail,
+                (by, Outcome::TakenBack),
+                self.masked(why.to_owned()),
+                is_failure,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn answer(
+        &self,
+        change: &mut Change,
+        by: &str,
+        id: &str,
+        action: SignalAction,
+    ) -> Result<Reply> {
+        let Some(mut signal) = Signal::load(change.store(), id)? else {
+            return Ok(Reply::no(
+                Code::NotFound,
+                "no signal has that id; `docket signals` lists the open ones",
+            ));
+        };
+        match &signal.answer {
+            Some((earlier, _)) if *earlier == action => {}
+            Some((earlier, person)) => {
+                return Ok(Reply::no(
+                    Code::IllegalTransition,
+                    format!("{person} has answered {} already: {earlier}", signal.id),
+                ));
+            }
+            None => {
+                signal.close(change, by, action)?;
+                let is_theirs = |run: &Run| {
+                    run.family.as_ref() == Some(&signal.family)
+                        && run.role == signal.role
+                        && signal.worker.as_ref().is_none_or(|worker| *worker == run.worker)
+                };
+                let is_signalled =
+                    |task: &Task| task.id == signal.task && task.holder().is_some_and(is_theirs);
+                match action {
+                    SignalAction::Dismiss => {}
+                    SignalAction::TakeBack => self.take_back(
+                        change,
+                        by,
+                        is_signalled,
+                        &format!("it was taken back: {}", signal.summary),
+                        true,
+                    )?,
+                    SignalAction::Suspend => drop(self.revoke(change, by, &signal.family, None)?),
+                }
+            }
+        }
+        Ok(Reply { signal: Some(signal), ..Reply::of(Code::Ok) })
+    }
+
+    /// The family loses the tasks that it holds, which is no failure of theirs.
+    pub(super) fn revoke(
+        &self,
+        change: &mut Change,
+        by: &str,
+        family: &str,
+        role: Option<&str>,
+    ) -> Result<Reply> {
+        let found = change.get::<Standing>(&Standing::key(family))?;
+        let holds = |task: &Task| {
+            task.holder().is_some_and(|run| {
+                run.family.as_deref() == Some(family) && role.is_none_or(|role| role == run.role)
+            })
+        };
+        let is_known = found.is_some() || self.families.0.contains_key(family);
+        if !is_known && !parse_all::<Task>(change.store().held_tasks()?)?.iter().any(holds) {
+            return Ok(Reply::no(Code::NotFound, "no family has that name; `docket fleet` lists them"));
+        }
+        let mut standing = found.unwrap_or_else(|| Standing::of(family));
+        let is_new = match role {
+            Some(role) => {
+                standing.in_role(role).revoked.replace(Revocation::ForGood) != Some(Revocation::ForGood)
+            }
+            None => !std::mem::replace(&mut standing.suspended, true),
+        };
+        if is_new {
+            standing.save(change)?;
+            let action = if role.is_some() { "family.revoked" } else { "family.suspended" };
+            change.log(None, by, action, json!({"family": family, "role": role}))?;
+            self.take_back(change, by, holds, "its family was stopped", false)?;
+        }
+        Ok(Reply::of(Code::Ok))
+    }
+}

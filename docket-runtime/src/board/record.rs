@@ -1,0 +1,219 @@
+//! Each family's track record in each role, and the roles that it has lost.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::change::Change;
+use super::spend::Watchlist;
+use super::{Code, Outcome, Reply, Run};
+use crate::audit::DOCKET;
+use crate::clock::{after, format_duration};
+use crate::error::Result;
+use crate::usage::Usage;
+
+const REJECTIONS_IN_A_ROW: u32 = 3;
+const FIRST_REVOCATION: Duration = Duration::from_secs(3600);
+const LONGEST_REVOCATION: Duration = Duration::from_secs(24 * 3600);
+
+/// How one family has done in one role. Quality and cost are kept apart, and never made one score.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TrackRecord {
+    /// Whose.
+    pub family: String,
+    /// In which role.
+    pub role: String,
+    /// The runs that have ended.
+    pub runs: u64,
+    /// Those that moved a task on, or gave a verdict.
+    pub delivered: u64,
+    /// Those that failed: they were released, ran out or were taken back.
+    pub dropped: u64,
+    /// Deliveries that a review accepted.
+    pub accepted: u64,
+    /// Deliveries that a review rejected.
+    pub rejected: u64,
+    /// See [`Usage::tokens`].
+    pub tokens: Sum,
+    /// See [`Usage`].
+    pub input: Sum,
+    /// See [`Usage`].
+    pub output: Sum,
+    /// See [`Usage`].
+    pub cache_read: Sum,
+    /// See [`Usage`].
+    pub cache_write: Sum,
+    /// See [`Usage`].
+    pub micro_usd: Sum,
+    /// Whether, and for how long, it has lost the role.
+    pub revoked: Option<Revocation>,
+    /// The ways in which `docket work` has gated it.
+    pub gated_by: std::collections::BTreeSet<String>,
+    rejected_in_a_row: u32,
+    revocations: u32,
+}
+
+/// A total over the runs that reported it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sum {
+    /// `None` if no run did.
+    pub total: Option<u64>,
+    /// How many runs did.
+    pub measured: u64,
+    /// How many did not. They are in neither the total nor the mean.
+    pub unmeasured: u64,
+}
+
+impl Sum {
+    /// For each measured run.
+    pub fn mean(&self) -> Option<u64> {
+        self.total?.checked_div(self.measured)
+    }
+}
+
+/// How long a family has lost a role for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Revocation {
+    /// After too many rejections.
+    Until(Timestamp),
+    /// By a person's order.
+    ForGood,
+}
+
+impl TrackRecord {
+    pub(super) fn revocation_at(&self, now: Timestamp) -> Option<Revocation> {
+        self.revoked.filter(|revoked| !matches!(revoked, Revocation::Until(end) if *end <= now))
+    }
+
+    fn sums(&mut self) -> [&mut Sum; 6] {
+        [
+            &mut self.tokens,
+            &mut self.input,
+            &mut self.output,
+            &mut self.cache_read,
+            &mut self.cache_write,
+            &mut self.micro_usd,
+        ]
+    }
+
+    /// Counts a run that has just ended, as unmeasured.
+    pub(super) fn add_run(&mut self, run: &Run) {
+        self.runs += 1;
+        self.delivered += u64::from(run.has_delivered());
+        self.dropped += u64::from(run.failed);
+        self.gated_by.extend(run.gated_by.clone());
+        self.sums().into_iter().for_each(|sum| sum.unmeasured += 1);
+    }
+
+    /// For a run that has been counted.
+    pub(super) fn add_usage(&mut self, usage: Usage) {
+        for (sum, count) in self.sums().into_iter().zip([usage.tokens()].into_iter().chain(usage.counts())) {
+            let Some(count) = count else { continue };
+            sum.total = Some(sum.total.unwrap_or(0).saturating_add(count));
+            (sum.measured, sum.unmeasured) = (sum.measured + 1, sum.unmeasured.saturating_sub(1));
+        }
+    }
+}
+
+impl Run {
+    pub(super) fn has_delivered(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::Advanced | Outcome::Rejected))
+    }
+}
+
+/// A family's row.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Standing {
+    pub(super) family: String,
+    pub(super) suspended: bool,
+    pub(super) roles: BTreeMap<String, TrackRecord>,
+    pub(super) spending: BTreeMap<String, Watchlist>,
+}
+
+impl Standing {
+    pub(super) fn key(family: &str) -> String {
+        format!("family/{family}")
+    }
+
+    pub(super) fn of(family: &str) -> Self {
+        Self { family: family.to_owned(), ..Self::default() }
+    }
+
+    pub(super) fn load(change: &Change, family: &str) -> Result<Self> {
+        Ok(change.get(&Self::key(family))?.unwrap_or_else(|| Self::of(family)))
+    }
+
+    pub(super) fn save(&self, change: &mut Change) -> Result<()> {
+        change.put(Self::key(&self.family), self)
+    }
+
+    pub(super) fn in_role(&mut self, role: &str) -> &mut TrackRecord {
+        let new =
+            || TrackRecord { family: self.family.clone(), role: role.to_owned(), ..TrackRecord::default() };
+        self.roles.entry(role.to_owned()).or_insert_with(new)
+    }
+
+    /// Why it may not claim in this role.
+    pub(super) fn objection(&self, role: &str, now: Timestamp) -> Option<String> {
+        let why = match self.roles.get(role).and_then(|record| record.revocation_at(now)) {
+            _ if self.suspended => "is suspended".into(),
+            Some(Revocation::ForGood) => format!("has lost the role {role}"),
+            Some(Revocation::Until(end)) => {
+                format!("has lost the role {role} until {end:.0}, after three rejections running")
+            }
+            None => return None,
+        };
+        Some(format!("the family {0} {why}; `docket fleet restore {0}` ends that", self.family))
+    }
+}
+
+/// Counts a review's verdict on the run that delivered the work.
+pub(super) fn count_verdict(change: &mut Change, judged: &Run, is_accepted: bool) -> Result<()> {
+    let Some(family) = &judged.family else { return Ok(()) };
+    let mut standing = Standing::load(change, family)?;
+    let record = standing.in_role(&judged.role);
+    *if is_accepted { &mut record.accepted } else { &mut record.rejected } += 1;
+    // Work from before a revocation does not count towards the next.
+    let counts = !is_accepted && record.revocation_at(change.now()).is_none();
+    record.rejected_in_a_row = if counts { record.rejected_in_a_row + 1 } else { 0 };
+    if record.rejected_in_a_row < REJECTIONS_IN_A_ROW {
+        return standing.save(change);
+    }
+    let length = (FIRST_REVOCATION * (1 << record.revocations.min(5))).min(LONGEST_REVOCATION);
+    let until = after(change.now(), length);
+    (record.revoked, record.rejected_in_a_row, record.revocations) =
+        (Some(Revocation::Until(until)), 0, record.revocations + 1);
+    standing.save(change)?;
+    let reason = format!("three rejections running cost it the role for {}", format_duration(length));
+    change.log(
+        None,
+        DOCKET,
+        "family.revoked",
+        json!({"family": family, "role": judged.role, "until": format!("{until:.3}"), "reason": reason}),
+    )
+}
+
+pub(super) fn restore(change: &mut Change, by: &str, family: &str, role: Option<&str>) -> Result<Reply> {
+    let Some(mut standing) = change.get::<Standing>(&Standing::key(family))? else {
+        return Ok(Reply::no(
+            Code::NotFound,
+            "no family of that name has a record; `docket fleet` lists them",
+        ));
+    };
+    let mut has_changed = role.is_none() && std::mem::take(&mut standing.suspended);
+    for record in standing.roles.values_mut().filter(|record| role.is_none_or(|role| role == record.role)) {
+        has_changed |= record.revoked.take().is_some();
+        (record.rejected_in_a_row, record.revocations) = (0, 0);
+    }
+    if has_changed {
+        standing.save(change)?;
+        change.log(None, by, "family.restored", json!({"family": family, "role": role}))?;
+    }
+    Ok(Reply::of(Code::Ok))
+}

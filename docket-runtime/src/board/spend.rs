@@ -1,0 +1,157 @@
+//! Puts spend on the run that burned it, and notices spend that a person should see. It bans nobody.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::change::{Change, parse_all};
+use super::record::Standing;
+use super::{Outcome, Reply, Rules, Run, Signal, SignalKind, Task, TaskId, lease};
+use crate::error::Result;
+use crate::usage::Usage;
+
+/// How many runs make a pattern.
+const ENOUGH: usize = 3;
+const MOST_SAMPLES: usize = 15;
+/// How many times the peers' median is far above it: for a median, and for one run alone.
+const FAR_ABOVE: u64 = 3;
+const FAR_ABOVE_ALONE: u64 = 10;
+
+/// A family's latest measured runs in one role.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Watchlist {
+    delivered: Vec<Sample>,
+    /// Since it last delivered.
+    fruitless: Vec<Sample>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Sample {
+    task: TaskId,
+    tokens: u64,
+    /// Like work has the same workflow, stage and needs.
+    work: String,
+    /// Whether a signal has shown it already.
+    shown: bool,
+}
+
+fn median(samples: &[&Sample]) -> Option<u64> {
+    let mut tokens: Vec<_> = samples.iter().map(|sample| sample.tokens).collect();
+    tokens.sort_unstable();
+    (tokens.len() >= ENOUGH).then(|| tokens[(tokens.len() - 1) / 2])
+}
+
+fn line(family: &str, sample: &Sample) -> String {
+    format!("{family} used {} tokens on {}", sample.tokens, sample.task)
+}
+
+impl Rules {
+    pub(super) fn spend(&self, change: &mut Change, id: TaskId, lease: &str, usage: Usage) -> Result<Reply> {
+        let Some((mut task, _)) = self.settled(change, id)? else { return Ok(Reply::no_such_task()) };
+        let Some(at) = lease::position(&task, lease) else { return Ok(lease::lost(&task, lease)) };
+        if task.runs[at].usage.is_some() || usage == Usage::default() {
+            return Ok(Reply::ok(task));
+        }
+        task.runs[at].usage = Some(usage);
+        let run = task.runs[at].clone();
+        if let Some(family) = run.family.as_deref().filter(|_| run.outcome.is_some()) {
+            self.count_usage(change, Standing::load(change, family)?, &task, &run)?;
+        }
+        let detail = json!({"run": run.number, "attempt": run.attempt, "role": run.role, "family": run.family, "usage": usage});
+        change.record(&task, &run.worker, "task.spent", detail).map(|()| Reply::ok(task))
+    }
+
+    /// Adds a run that has just ended to its family's record.
+    pub(super) fn count_run(&self, change: &mut Change, task: &Task, run: &Run) -> Result<()> {
+        let Some(family) = &run.family else { return Ok(()) };
+        let mut standing = Standing::load(change, family)?;
+        standing.in_role(&run.role).add_run(run);
+        if let Some(watched) = standing.spending.get_mut(&run.role).filter(|_| run.has_delivered()) {
+            watched.fruitless.clear();
+        }
+        self.count_usage(change, standing, task, run)
+    }
+
+    fn count_usage(&self, change: &mut Change, mut standing: Standing, task: &Task, run: &Run) -> Result<()> {
+        run.usage.into_iter().for_each(|usage| standing.in_role(&run.role).add_usage(usage));
+        // A run that stopped for a person has not had its chance to deliver.
+        let was_stopped = matches!(run.outcome, Some(Outcome::Parked | Outcome::Cancelled));
+        let Some(tokens) =
+            run.usage.and_then(|usage| usage.tokens()).filter(|tokens| *tokens > 0 && !was_stopped)
+        else {
+            return standing.save(change);
+        };
+        let work = [&task.workflow, &run.stage]
+            .into_iter()
+            .chain(&task.terms.needs)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" ");
+        let sample = Sample { task: task.id, tokens, work: work.clone(), shown: false };
+        let watched = standing.spending.entry(run.role.clone()).or_default();
+        if run.has_delivered() {
+            watched.delivered.drain(..watched.delivered.len().saturating_sub(MOST_SAMPLES - 1));
+            watched.delivered.push(sample);
+            standing.save(change)?;
+            return compare_with_peers(change, &run.role, &work);
+        }
+        watched.fruitless.push(sample);
+        let total = watched.fruitless.iter().map(|sample| sample.tokens).sum::<u64>();
+        let is_much = watched.fruitless.len() >= ENOUGH || total >= self.settings.tokens_without_delivery;
+        let shown = if is_much { std::mem::take(&mut watched.fruitless) } else { Vec::new() };
+        standing.save(change)?;
+        if shown.is_empty() {
+            return Ok(());
+        }
+        let summary =
+            format!("{} has used {total} tokens as {} since it last delivered", standing.family, run.role);
+        let evidence = shown.iter().map(|sample| line(&standing.family, sample)).collect();
+        Signal::raise(
+            change,
+            SignalKind::NoDelivery,
+            (&standing.family, &run.role, task.id),
+            None,
+            summary,
+            evidence,
+        )
+    }
+}
+
+/// A family is left out of its own peers, so two are enough. Each is looked at, since a new cheap run can expose another.
+fn compare_with_peers(change: &mut Change, role: &str, work: &str) -> Result<()> {
+    let mut all: Vec<Standing> = parse_all(change.store().board_rows("family")?)?;
+    for at in 0..all.len() {
+        let like_work = |standing: &'_ Standing| -> Vec<Sample> {
+            let samples = standing.spending.get(role).into_iter().flat_map(|watched| &watched.delivered);
+            samples.filter(|sample| sample.work == work).cloned().collect()
+        };
+        let others = all.iter().enumerate().filter(|(other, _)| *other != at);
+        let peers: Vec<_> = others
+            .flat_map(|(_, peer)| like_work(peer).into_iter().map(|sample| (&peer.family, sample)))
+            .collect();
+        let Some(usual) = median(&peers.iter().map(|(_, sample)| sample).collect::<Vec<_>>()) else {
+            continue;
+        };
+        let own = like_work(&all[at]);
+        let fresh: Vec<_> = own.iter().filter(|sample| !sample.shown).collect();
+        let Some(dearest) = fresh.iter().max_by_key(|sample| sample.tokens) else { continue };
+        let far_above = median(&fresh)
+            .filter(|own| *own >= usual * FAR_ABOVE)
+            .or(Some(dearest.tokens).filter(|own| *own >= usual * FAR_ABOVE_ALONE));
+        let Some(used) = far_above else { continue };
+        let family = all[at].family.clone();
+        let summary = format!(
+            "{family} uses {} times as many tokens as its peers as {role}: {used} against a median of {usual}",
+            used / usual
+        );
+        let evidence = fresh
+            .iter()
+            .map(|sample| line(&family, sample))
+            .chain(peers.iter().rev().take(5).map(|(peer, sample)| line(peer, sample)));
+        let (evidence, task) = (evidence.collect(), dearest.task);
+        let samples = all[at].spending.get_mut(role).into_iter().flat_map(|watched| &mut watched.delivered);
+        samples.filter(|sample| sample.work == work).for_each(|sample| sample.shown = true);
+        all[at].save(change)?;
+        Signal::raise(change, SignalKind::AbovePeers, (&family, role, task), None, summary, evidence)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! The latest calls under a lease: what its end must clean up, and whether they are going anywhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::change::{Change, load};
+use super::{Signal, SignalKind, TaskId};
+use crate::audit::Transaction;
+use crate::error::Result;
+use crate::redact::Redacted;
+
+const LONGEST_CYCLE: usize = 6;
+const ROUNDS: usize = 3;
+/// One call may fairly be tried a little more often than a cycle is gone round.
+const SAME_CALL: usize = 4;
+const SAME_REFUSAL: (usize, usize) = (3, 10);
+const REFUSALS_IN_A_ROW: usize = 5;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Trail {
+    calls: Vec<Call>,
+    has_signalled: bool,
+    /// The attempt's requests for approval.
+    pub(super) requests: BTreeSet<String>,
+    pub(super) parked_on: Option<String>,
+    /// Approved or networked calls that have no outcome yet, by id.
+    pub(super) unfinished: BTreeMap<String, Redacted>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Call {
+    id: String,
+    /// Equal for two calls that are the same try.
+    key: String,
+    shown: Redacted,
+    waits: bool,
+    refusal: Option<String>,
+    /// A hash; `None` until it is known.
+    result: Option<String>,
+}
+
+/// What the checkpoint tells the board about a call under a lease.
+pub(crate) enum Step<'a> {
+    Asked {
+        request: &'a str,
+    },
+    Parked {
+        request: &'a str,
+    },
+    Refused {
+        key: String,
+        shown: Redacted,
+        kind: String,
+        request: Option<&'a str>,
+    },
+    Allowed {
+        key: String,
+        shown: Redacted,
+        waits: bool,
+        is_networked: bool,
+        request: Option<&'a str>,
+    },
+    /// `None` if its result is not known. A call that was cut short has no outcome.
+    Finished {
+        result: Option<String>,
+        was_cut_short: bool,
+    },
+}
+
+pub(crate) fn follow_call(
+    transaction: &mut Transaction,
+    id: TaskId,
+    run: u32,
+    call: &str,
+    step: Step,
+) -> Result<()> {
+    let Some((task, mut trail)) = load(transaction.store, id)? else { return Ok(()) };
+    let Some(run) = task.holder().filter(|held| held.number == run) else { return Ok(()) };
+    trail.take(call, step);
+    let spinning = spinning(&trail.calls).filter(|_| !trail.has_signalled);
+    if let Some(((how, calls), family)) = spinning.zip(run.family.as_deref()) {
+        let line = |call: &&Call| format!("{}: {}", call.refusal.as_deref().unwrap_or("ran"), call.shown);
+        let (summary, evidence) =
+            (format!("{} is spinning: {how}", run.worker), calls.iter().map(line).collect());
+        Signal::raise(
+            &mut Change::new(transaction),
+            SignalKind::Spinning,
+            (family, &run.role, id),
+            Some(run.worker.clone()),
+            summary,
+            evidence,
+        )?;
+        trail.has_signalled = true;
+    }
+    transaction.store.set_trail(id.0, Some(&serde_json::to_string(&trail)?))
+}
+
+impl Trail {
+    fn take(&mut self, id: &str, step: Step) {
+        let (key, shown, waits, refusal, request) = match step {
+            Step::Asked { request } => return self.requests.extend([request.to_owned()]),
+            Step::Parked { request } => return self.parked_on = Some(request.to_owned()),
+            Step::Finished { result, was_cut_short } => {
+                self.unfinished.retain(|call, _| was_cut_short || call != id);
+                return self
+                    .calls
+                    .iter_mut()
+                    .filter(|call| call.id == id)
+                    .for_each(|call| call.result.clone_from(&result));
+            }
+            Step::Refused { key, shown, kind, request } => (key, shown, false, Some(kind), request),
+            Step::Allowed { key, shown, waits, is_networked, request } => {
+                self.unfinished
+                    .extend((is_networked || request.is_some()).then(|| (id.to_owned(), shown.clone())));
+                (key, shown, waits, None, request)
+            }
+        };
+        self.parked_on.take_if(|parked_on| Some(parked_on.as_str()) == request);
+        self.requests.retain(|open| Some(open.as_str()) != request);
+        self.calls.drain(..self.calls.len().saturating_sub(LONGEST_CYCLE * ROUNDS - 1));
+        self.calls.push(Call { id: id.to_owned(), key, shown, waits, result: refusal.clone(), refusal });
+    }
+
+    pub(super) fn for_next_run(self) -> Self {
+        Self { requests: self.requests, ..Self::default() }
+    }
+}
+
+/// How the latest calls go nowhere, and which show it.
+fn spinning(calls: &[Call]) -> Option<(String, Vec<&Call>)> {
+    let latest = |count: usize| calls[calls.len().saturating_sub(count)..].iter();
+    let last = calls.last()?;
+    if last.refusal.is_some() {
+        let same: Vec<_> =
+            latest(SAME_REFUSAL.1).filter(|call| call.refusal.is_some() && call.key == last.key).collect();
+        if same.len() >= SAME_REFUSAL.0 {
+            return Some((format!("the same call was refused {} times", same.len()), same));
+        }
+        let refused: Vec<_> = latest(REFUSALS_IN_A_ROW).filter(|call| call.refusal.is_some()).collect();
+        if refused.len() == REFUSALS_IN_A_ROW {
+            return Some((format!("{REFUSALS_IN_A_ROW} calls in a row were refused"), refused));
+        }
+    }
+    (1..=LONGEST_CYCLE).find_map(|period| {
+        let length = (period * ROUNDS).max(SAME_CALL);
+        let window: Vec<_> = latest(length).collect();
+        let repeats = |(a, b): (&&Call, &&Call)| a.key == b.key && a.result.is_some() && a.result == b.result;
+        // Whoever sleeps between two looks is polling, and waits for something real.
+        let is_cycle = window.len() == length
+            && window.iter().zip(&window[period..]).all(repeats)
+            && !window.iter().any(|call| call.waits);
+        is_cycle.then(|| {
+            (
+                format!("its last {length} calls go round in a cycle of {period}, with the same results"),
+                window,
+            )
+        })
+    })
+}

@@ -1,0 +1,289 @@
+//! What can be asked of the board, and its answers. The CLI, HTTP and MCP all speak these.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Execution, Signal, SignalAction, Task, TaskId, Workflow};
+use crate::clock::parse_duration;
+use crate::usage::Usage;
+
+const LONGEST_TITLE: usize = 500;
+pub(super) const LONGEST_BODY: usize = 64 << 10;
+const MOST_LISTED: usize = 100;
+
+/// Who acts. The front end vouches for this.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Actor {
+    /// An agent, or the program that runs it.
+    Worker(String),
+    /// A person, who may hold any role and give orders.
+    Person(String),
+}
+
+impl Actor {
+    /// Their name in the log.
+    pub fn name(&self) -> &str {
+        let (Self::Worker(name) | Self::Person(name)) = self;
+        name
+    }
+}
+
+/// A new task.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewTask {
+    /// What to do, in a line.
+    pub title: String,
+    /// What to do, in full.
+    #[serde(default)]
+    pub body: String,
+    /// Its workflow, if not the usual one.
+    pub workflow: Option<String>,
+    /// Higher comes first.
+    #[serde(default)]
+    pub priority: i32,
+    /// Tasks that must be done first.
+    #[serde(default)]
+    pub after: Vec<TaskId>,
+    /// Capabilities that a family needs for it.
+    #[serde(default)]
+    pub needs: Vec<String>,
+    /// Makes this safe to repeat: the same key gives the same task.
+    pub key: Option<String>,
+}
+
+/// A request for the next task that the actor may do.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Claim {
+    /// The role to work in.
+    pub role: String,
+    /// The worker's family. Without it, the worker's name.
+    pub family: Option<String>,
+    /// This very task, in place of the next.
+    pub task: Option<TaskId>,
+    /// How long the lease lasts without a heartbeat, such as "5m".
+    pub lease: Option<String>,
+    /// A worker holds one task in each of its slots.
+    #[serde(default)]
+    pub slot: u32,
+    /// From `docket work`: how it gates the agent. A call under such a lease parks when nobody answers.
+    pub gated_by: Option<String>,
+}
+
+/// One thing to do. Each is safe to retry.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[expect(missing_docs, reason = "the fields are explained with their verbs")]
+pub enum Verb {
+    /// Adds a task.
+    Add(NewTask),
+    /// Takes the lease on the next task that you may do. Asked again, it answers already_holding with the same lease.
+    Claim(Claim),
+    /// Tells whether the lease is still held, and changes nothing.
+    Check { task: TaskId, lease: String },
+    /// Renews the lease.
+    Heartbeat { task: TaskId, lease: String },
+    /// Reports progress, and renews the lease.
+    Progress { task: TaskId, lease: String, note: Option<String>, execution: Option<Execution> },
+    /// Moves the task to its next stage, or to another legal one. At a review, this accepts the work.
+    Advance {
+        task: TaskId,
+        lease: String,
+        to: Option<String>,
+        commit: Option<String>,
+        branch: Option<String>,
+        note: Option<String>,
+    },
+    /// Sends the task back, with a reason for the next attempt. With no_fault, its author's record is spared.
+    Reject {
+        task: TaskId,
+        lease: String,
+        reason: String,
+        #[serde(default)]
+        no_fault: bool,
+    },
+    /// Gives the task up. That is a failed attempt, unless no_fault.
+    Release {
+        task: TaskId,
+        lease: String,
+        reason: Option<String>,
+        #[serde(default)]
+        no_fault: bool,
+    },
+    /// Sets the task aside until its parked call has an answer.
+    Park { task: TaskId, lease: String },
+    /// Reports what the run used. It counts once, also after the lease has ended.
+    Spend { task: TaskId, lease: String, usage: Usage },
+    /// Leaves the task for a person. A person needs no lease for this.
+    Block { task: TaskId, lease: Option<String>, reason: String },
+    /// For a person: lets a blocked task go on, with its attempts afresh.
+    Unblock { task: TaskId },
+    /// For a person: calls a task off.
+    Cancel { task: TaskId, reason: Option<String> },
+    /// For a person: answers a signal.
+    Answer { signal: String, action: SignalAction },
+    /// For a person: takes a role from a family for good. Without a role, suspends the family.
+    Revoke { family: String, role: Option<String> },
+    /// For a person: gives a family a role back. Without a role, all of them, and ends a suspension.
+    Restore { family: String, role: Option<String> },
+}
+
+/// A stable name for how a verb went.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    /// Done, now or before.
+    Ok,
+    /// There is nothing that this worker may claim.
+    Empty,
+    /// This actor may not do that.
+    NotEligible,
+    /// The task cannot make that move.
+    IllegalTransition,
+    /// The lease has ended, so stop working on the task.
+    LeaseLost,
+    /// The task waits for a person or for other tasks.
+    Blocked,
+    /// The worker has a task already.
+    AlreadyHolding,
+    /// There is no such task, workflow or signal.
+    NotFound,
+}
+
+/// The board's answer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reply {
+    /// How it went.
+    pub code: Code,
+    /// Why not, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The task afterwards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
+    /// From a claim: the secret that holds the task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<String>,
+    /// From a claim: the task's workflow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<Workflow>,
+    /// From a check: the request that a call under the lease is parked on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// The signal that was answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Signal>,
+}
+
+impl Reply {
+    /// With nothing but its code.
+    pub fn of(code: Code) -> Self {
+        Self { code, reason: None, task: None, lease: None, workflow: None, request: None, signal: None }
+    }
+
+    /// A no, with the reason.
+    pub fn no(code: Code, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..Self::of(code) }
+    }
+
+    pub(super) fn ok(task: Task) -> Self {
+        Self { task: Some(task), ..Self::of(Code::Ok) }
+    }
+
+    pub(super) fn no_such_task() -> Self {
+        Self::no(Code::NotFound, "there is no such task; `docket task list` shows them")
+    }
+}
+
+pub(super) fn check_name(what: &str, name: &str) -> Result<(), String> {
+    let is_plain = (1..=200).contains(&name.trim().len())
+        && crate::visible(name) == name
+        && !name.contains(['\n', '\t']);
+    is_plain
+        .then_some(())
+        .ok_or_else(|| format!("{name:.40?} cannot name {what}; write 1 to 200 bytes of plain text"))
+}
+
+impl Verb {
+    /// From a verb's name and the JSON object of its fields.
+    pub fn parse(name: &str, fields: serde_json::Value) -> Result<Self, String> {
+        serde_json::from_value(serde_json::json!({name: fields})).map_err(|error| error.to_string())
+    }
+
+    /// Each verb's name, its description, and the JSON Schema of its fields.
+    pub fn described() -> Vec<(String, String, serde_json::Value)> {
+        let schema = crate::tool::schema_of::<Self>();
+        let describe = |verb: &serde_json::Value| {
+            let (name, fields) = verb["properties"].as_object()?.iter().next()?;
+            Some((name.clone(), verb["description"].as_str()?.to_owned(), fields.clone()))
+        };
+        schema["oneOf"].as_array().into_iter().flatten().filter_map(describe).collect()
+    }
+
+    pub(super) fn is_for_people(&self) -> bool {
+        matches!(
+            self,
+            Self::Block { lease: None, .. }
+                | Self::Unblock { .. }
+                | Self::Cancel { .. }
+                | Self::Answer { .. }
+                | Self::Revoke { .. }
+                | Self::Restore { .. }
+        )
+    }
+
+    /// Checks what needs no store, and puts names in lower case.
+    pub(super) fn tidied(mut self) -> Result<Self, String> {
+        let tidy = |what: &str, name: &mut String| {
+            *name = name.trim().to_lowercase();
+            check_name(what, name)
+        };
+        match &mut self {
+            Self::Add(NewTask { title, .. }) if title.trim().is_empty() || title.len() > LONGEST_TITLE => {
+                return Err(format!("a title is 1 to {LONGEST_TITLE} bytes; put the rest in the body"));
+            }
+            Self::Add(NewTask { body, after, needs, .. }) => {
+                if body.len() > LONGEST_BODY || after.len().max(needs.len()) > MOST_LISTED {
+                    return Err(format!(
+                        "a task has a body of at most 64 KiB, and at most {MOST_LISTED} dependencies and needs; split it"
+                    ));
+                }
+                needs.iter_mut().try_for_each(|need| tidy("a capability", need))?;
+                needs.sort();
+                needs.dedup();
+            }
+            Self::Claim(Claim { role, family, lease, gated_by, .. }) => {
+                tidy("a role", role)?;
+                family.iter_mut().chain(gated_by).try_for_each(|family| tidy("a family", family))?;
+                if lease
+                    .as_deref()
+                    .map(parse_duration)
+                    .transpose()?
+                    .is_some_and(|lease| lease.as_millis() == 0)
+                {
+                    return Err("a lease must last at least 1ms".into());
+                }
+            }
+            Self::Advance { to, commit, branch, .. } => {
+                branch.iter().try_for_each(|branch| check_name("a branch", branch))?;
+                to.iter_mut().try_for_each(|stage| tidy("a stage", stage))?;
+                if commit
+                    .as_ref()
+                    .is_some_and(|commit| !matches!(commit.len(), 40 | 64) || !hex::check_raw(commit))
+                {
+                    return Err("name a commit by its whole hash".into());
+                }
+            }
+            Self::Reject { reason, .. } | Self::Block { reason, .. } if reason.trim().is_empty() => {
+                return Err("give a reason: it is all that the next one to take the task is told".into());
+            }
+            Self::Revoke { family, role } | Self::Restore { family, role } => {
+                [family].into_iter().chain(role).try_for_each(|name| tidy("a family or a role", name))?
+            }
+            _ => {}
+        }
+        Ok(self)
+    }
+}

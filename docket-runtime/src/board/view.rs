@@ -1,0 +1,147 @@
+//! What a person sees of the board.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::change::{load, parse_all};
+use super::record::Standing;
+use super::{Board, Signal, Task, TaskId, TrackRecord};
+use crate::audit::Entry;
+use crate::error::Result;
+
+const MOST_SHOWN: u64 = 200;
+const MOST_IN_A_TIMELINE: u64 = 2000;
+const POLL: Duration = Duration::from_millis(250);
+const GLANCE: Duration = Duration::from_millis(20);
+
+/// Which tasks to list, oldest first.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Listing {
+    /// One of waiting, ready, held, parked, blocked, done and cancelled; or open, for all but the last two.
+    pub status: Option<String>,
+    /// Only at this stage.
+    pub stage: Option<String>,
+    /// Only those after this one.
+    pub after: Option<TaskId>,
+    /// How many: 200 unless given, and at most 1,000.
+    pub limit: Option<u64>,
+}
+
+/// A task with all that was done for it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct History {
+    /// As it stands.
+    #[serde(flatten)]
+    pub task: Task,
+    /// Its latest 2,000 moves, tool calls, approvals and signals, oldest first.
+    pub timeline: Vec<Entry>,
+}
+
+/// How many tasks stand alike.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Count {
+    /// At this stage.
+    pub stage: String,
+    /// With this status.
+    pub status: String,
+    /// So many.
+    pub tasks: u64,
+}
+
+/// The whole swarm at a glance.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fleet {
+    /// The board.
+    pub counts: Vec<Count>,
+    /// Who holds what.
+    pub held: Vec<Task>,
+    /// The first tasks that are blocked, parked, or at a stage for people.
+    pub needs_a_person: Vec<Task>,
+    /// By family and role.
+    pub records: Vec<TrackRecord>,
+    /// The families that may not claim anything.
+    pub suspended: Vec<String>,
+    /// Those that are open.
+    pub signals: Vec<Signal>,
+}
+
+impl Board {
+    /// One page of tasks.
+    pub async fn tasks(&self, listing: &Listing) -> Result<Vec<Task>> {
+        self.approvals.end_due_leases().await?;
+        let [status, stage] = [&listing.status, &listing.stage]
+            .map(|name| name.as_deref().unwrap_or_default().trim().to_lowercase());
+        let (after, count) =
+            (listing.after.map_or(0, |task| task.0), listing.limit.unwrap_or(MOST_SHOWN).min(1000));
+        parse_all(self.approvals.journal.read(|store| store.tasks(&status, &stage, after, count))?)
+    }
+
+    /// One task, with its timeline.
+    pub async fn task(&self, id: TaskId) -> Result<Option<History>> {
+        self.approvals.end_due_leases().await?;
+        self.approvals.journal.read(|store| {
+            let Some((task, _)) = load(store, id)? else { return Ok(None) };
+            let mut timeline = parse_all(store.timeline(id.0, MOST_IN_A_TIMELINE)?)?;
+            timeline.reverse();
+            Ok(Some(History { task, timeline }))
+        })
+    }
+
+    /// The open signals, oldest first.
+    pub fn signals(&self) -> Result<Vec<Signal>> {
+        let mut open = self.approvals.journal.read(Signal::all_open)?;
+        open.sort_by_key(|signal| signal.raised_at);
+        Ok(open)
+    }
+
+    /// It reads every task's row once.
+    pub async fn fleet(&self) -> Result<Fleet> {
+        self.approvals.end_due_leases().await?;
+        let (now, signals) = (self.approvals.clock.now(), self.signals()?);
+        self.approvals.journal.read(|store| {
+            let mut counts = store.count_tasks()?;
+            counts.sort();
+            let families: Vec<Standing> = parse_all(store.board_rows("family")?)?;
+            let mut records: Vec<_> =
+                families.iter().flat_map(|family| family.roles.values().cloned()).collect();
+            records.iter_mut().for_each(|record| record.revoked = record.revocation_at(now));
+            Ok(Fleet {
+                counts: counts
+                    .into_iter()
+                    .map(|(stage, status, tasks)| Count { stage, status, tasks })
+                    .collect(),
+                held: parse_all(store.held_tasks()?)?,
+                needs_a_person: parse_all(store.tasks_for_people(MOST_SHOWN)?)?,
+                records,
+                suspended: families
+                    .into_iter()
+                    .filter(|family| family.suspended)
+                    .map(|family| family.family)
+                    .collect(),
+                signals,
+            })
+        })
+    }
+
+    /// For a worker that found nothing: ends when another claim may be worth making. PostgreSQL says so
+    /// itself, but not that time has passed, so it is asked again after two seconds at the latest.
+    pub async fn wait_for_work(&self) -> Result<()> {
+        let presence = &self.rules.presence;
+        let Some(heard) = presence.rings()? else {
+            tokio::time::sleep(POLL).await;
+            return Ok(());
+        };
+        for _ in 0..100 {
+            tokio::time::sleep(GLANCE).await;
+            if presence.rings()? != Some(heard) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

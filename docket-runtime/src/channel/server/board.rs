@@ -1,0 +1,105 @@
+//! The board, for workers on other machines and for people.
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+
+use super::Shared;
+use super::access::Bearer;
+use super::problem::{Body, Problem, bad_request, parse};
+use crate::Error;
+use crate::board::{Actor, Code, Fleet, History, Listing, Reply, TaskId, Verb};
+use crate::channel::Scope;
+
+/// The token names the actor. An agent's also fixes its role, and its family if it has one.
+pub(super) async fn act(
+    state: Shared,
+    bearer: Bearer,
+    Path(name): Path<String>,
+    body: Body,
+) -> Result<(StatusCode, Json<Reply>), Problem> {
+    bearer.require(&[Scope::Agent, Scope::Approver])?;
+    let (mut verb, token) = (Verb::parse(&name, parse(&body)?).map_err(bad_request)?, bearer.token);
+    let answer = |reply: Reply| {
+        let status = match reply.code {
+            Code::Ok | Code::Empty => StatusCode::OK,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::NotEligible => StatusCode::FORBIDDEN,
+            _ => StatusCode::CONFLICT,
+        };
+        (status, Json(reply))
+    };
+    let actor = match (&mut verb, token.scope) {
+        (Verb::Claim(claim), Scope::Agent) if !claim.role.trim().eq_ignore_ascii_case(&token.role) => {
+            let why = format!(
+                "this token is for the role {}; make one with `docket token create NAME --scope agent --role ROLE`",
+                token.role
+            );
+            return Ok(answer(Reply::no(Code::NotEligible, why)));
+        }
+        (Verb::Claim(claim), Scope::Agent) => {
+            claim.family = token.family.or(claim.family.take());
+            Actor::Worker(token.name)
+        }
+        (_, Scope::Agent) => Actor::Worker(token.name),
+        _ => Actor::Person(state.runtime.config().approvers.name_of(&token.name).to_owned()),
+    };
+    match state.runtime.board().act(&actor, verb).await {
+        Err(Error::Setup(fault)) => Err(bad_request(fault)),
+        reply => Ok(answer(reply?)),
+    }
+}
+
+pub(super) async fn tasks(
+    state: Shared,
+    _: Bearer,
+    listing: Result<Query<Listing>, QueryRejection>,
+) -> Result<Json<Value>, Problem> {
+    Ok(Json(json!({"tasks": state.runtime.board().tasks(&listing.map_err(bad_request)?.0).await?})))
+}
+
+pub(super) async fn task(
+    state: Shared,
+    bearer: Bearer,
+    Path(id): Path<TaskId>,
+) -> Result<Json<Value>, Problem> {
+    let missing = || Problem(StatusCode::NOT_FOUND, "there is no such task".into());
+    let History { task, timeline } = state.runtime.board().task(id).await?.ok_or_else(missing)?;
+    // Other workers' calls are not for an agent to read.
+    let timeline = timeline.iter().filter(|_| bearer.may_look().is_ok()).map(|entry| {
+        let mut shown = json!(entry);
+        (shown["subject"], shown["remarks"]) = (entry.subject().into(), entry.remarks().into());
+        shown
+    });
+    let mut body = json!(task);
+    body["timeline"] = timeline.collect();
+    Ok(Json(body))
+}
+
+pub(super) async fn fleet(state: Shared, bearer: Bearer) -> Result<Json<Fleet>, Problem> {
+    bearer.may_look()?;
+    Ok(Json(state.runtime.board().fleet().await?))
+}
+
+pub(super) async fn signals(state: Shared, bearer: Bearer) -> Result<Json<Value>, Problem> {
+    bearer.may_look()?;
+    Ok(Json(json!({"signals": state.runtime.board().signals()?})))
+}
+
+/// Adds a route for each verb, from the types that read them.
+pub(super) fn describe_verbs(paths: &mut Value) {
+    for (name, description, schema) in Verb::described() {
+        let answer = |when: &str| json!({"description": when, "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Reply"}}}});
+        paths[format!("/board/{name}")] = json!({"post": {
+            "summary": description,
+            "operationId": format!("board_{name}"),
+            "requestBody": {"required": true, "content": {"application/json": {"schema": schema}}},
+            "responses": {
+                "200": answer("ok or empty"), "403": answer("not_eligible"), "404": answer("not_found"),
+                "409": answer("illegal_transition, lease_lost, blocked or already_holding"), "default": {"description": "A failure, with its `error`."},
+            },
+        }});
+    }
+}

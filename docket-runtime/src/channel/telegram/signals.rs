@@ -1,0 +1,103 @@
+//! Sends each signal once to each chat, with a button for each answer, and edits it once it is answered.
+
+use std::time::Duration;
+
+use teloxide::prelude::*;
+use teloxide::types::{InlineKeyboardButton, InlineKeyboardMarkup, MessageId};
+
+use super::message::{Text, no_preview};
+use super::{CHANNEL, Telegram};
+use crate::board::{Actor, Signal, Verb};
+use crate::channel::outbox::{Trouble, save};
+use crate::error::Result;
+
+const SENT: &str = "telegram signal";
+const ROOM: usize = 3000;
+/// Signals are rare, and share each chat's rate limit with requests, which are more urgent.
+const GAP: Duration = Duration::from_secs(1);
+
+/// Each chat, with its message.
+type Sent = Vec<(i64, i32)>;
+
+fn text_of(signal: &Signal) -> Text {
+    let text = Text::default().own(&format!("Signal: {}\n", signal.id)).quoted(&signal.describe(), ROOM);
+    signal.answer.iter().fold(text, |text, (action, by)| {
+        text.own("\n").quoted(&crate::visible(&format!("{action} by {by}")), 300)
+    })
+}
+
+impl Telegram {
+    pub(super) async fn signal_for_ever(&self) {
+        let mut trouble = Trouble::new(CHANNEL);
+        loop {
+            let pause = match self.send_signals().await {
+                Ok(None) => GAP,
+                Ok(Some(teloxide::RequestError::RetryAfter(wait))) => wait.duration(),
+                Ok(Some(error)) => trouble.tell(&self.explain(&error)),
+                Err(error) => trouble.tell(&error.to_string()),
+            };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// One chat's failure keeps nothing from the others.
+    async fn send_signals(&self) -> Result<Option<teloxide::RequestError>> {
+        let (journal, mut failure) = (&self.runtime.core.journal, None);
+        for signal in self.runtime.board().signals()? {
+            let mut sent: Sent = journal.read(|store| store.record(SENT, &signal.id))?.unwrap_or_default();
+            for chat in self.chats()? {
+                if sent.iter().any(|(told, _)| *told == chat) {
+                    continue;
+                }
+                let button = |(label, action)| {
+                    InlineKeyboardButton::callback(label, format!("{action}:{}", signal.id))
+                };
+                let buttons =
+                    [("Dismiss", "dismiss"), ("Take back", "take_back"), ("Suspend family", "suspend")];
+                let Text { text, entities } = text_of(&signal);
+                let message = self
+                    .bot
+                    .send_message(ChatId(chat), text)
+                    .entities(entities)
+                    .link_preview_options(no_preview());
+                match message.reply_markup(InlineKeyboardMarkup::new([buttons.map(button)])).await {
+                    Ok(message) => sent.push((chat, message.id.0)),
+                    Err(error) => failure = Some(error),
+                }
+                save(&self.runtime, SENT, &signal.id, Some(sent.clone())).await?;
+                tokio::time::sleep(GAP).await;
+            }
+        }
+        for (id, sent) in journal.read(|store| store.records::<Sent>(SENT))? {
+            let Some(signal) =
+                journal.read(|store| Signal::load(store, &id))?.filter(|signal| signal.answer.is_some())
+            else {
+                continue;
+            };
+            for (chat, message) in sent {
+                let Text { text, entities } = text_of(&signal);
+                // If this fails, a press on the old message still tells how it was answered.
+                let _ = self
+                    .bot
+                    .edit_message_text(ChatId(chat), MessageId(message), text)
+                    .entities(entities)
+                    .link_preview_options(no_preview())
+                    .await;
+            }
+            save(&self.runtime, SENT, &id, None::<Sent>).await?;
+        }
+        Ok(failure)
+    }
+
+    /// Says what came of it.
+    pub(super) async fn answer_signal(&self, user: UserId, signal: &str, action: &str) -> Result<String> {
+        let Some(name) = self.people()?.remove(&user.0) else {
+            return Ok("You may not answer signals here.".into());
+        };
+        let Ok(verb) = Verb::parse("answer", serde_json::json!({"signal": signal, "action": action})) else {
+            return Ok("This button is not docket's.".into());
+        };
+        let person = Actor::Person(self.runtime.config().approvers.name_of(&name).to_owned());
+        Ok(self.runtime.board().act(&person, verb).await?.reason.unwrap_or_else(|| "Done.".into()))
+    }
+}

@@ -1,0 +1,101 @@
+//! Calls under a lease: the lease names the caller, must still be held, and is told of each call.
+
+use std::borrow::Cow;
+
+use serde_json::json;
+
+use super::case::{Label, Record};
+use super::{ApprovalMode, Caller, Refusal, RefusalKind};
+use crate::audit::Transaction;
+use crate::board::{Holding, Step, follow_call};
+use crate::error::Result;
+use crate::keys::hashed;
+use crate::policy::Hook;
+use crate::redact::Redacted;
+use crate::runtime::Runtime;
+
+const SHOWN_BYTES: usize = 300;
+
+impl Runtime {
+    /// The caller as its lease makes it. Whether that is still held is for the commit to say.
+    pub(super) fn under_lease<'c>(&self, caller: &'c Caller) -> Result<Cow<'c, Caller>, Refusal> {
+        let found =
+            caller.lease.as_deref().map(|lease| self.core.journal.read(|store| Holding::of(store, lease)));
+        let Some(holding) = found.transpose()?.flatten() else { return Ok(Cow::Borrowed(caller)) };
+        let mut caller =
+            Caller { agent: holding.run.worker.clone(), role: holding.run.role.clone(), ..caller.clone() };
+        // Only `docket work` sets a task aside, and takes it up again.
+        if holding.run.gated_by.is_some() {
+            let usual = self.core.config.swarm.park_after;
+            match caller.mode {
+                ApprovalMode::Wait => {
+                    caller.mode =
+                        ApprovalMode::WaitThenPark(caller.timeout.take().map_or(usual, |own| own.min(usual)))
+                }
+                ApprovalMode::WaitThenPark(own) => caller.mode = ApprovalMode::WaitThenPark(own.min(usual)),
+                ApprovalMode::Park | ApprovalMode::Refuse => {}
+            }
+        }
+        Ok(Cow::Owned(Caller { holding: Some(holding), ..caller }))
+    }
+}
+
+impl Caller {
+    /// Whom a grant is bound to. A parked attempt is taken up under a new lease, perhaps by another worker.
+    pub(super) fn identity(&self) -> serde_json::Value {
+        self.holding
+            .as_ref()
+            .map_or_else(|| json!(self.agent), |holding| json!([holding.task, holding.run.began_with]))
+    }
+}
+
+impl Label {
+    pub(super) fn tell_board<'s>(
+        &self,
+        transaction: &mut Transaction,
+        step: impl FnOnce() -> Step<'s>,
+    ) -> Result<()> {
+        self.task
+            .zip(self.run)
+            .map_or(Ok(()), |(task, run)| follow_call(transaction, task, run, &self.call, step()))
+    }
+}
+
+impl Record {
+    /// What makes it the same try as another, and how a person is shown it.
+    fn key_and_line(&self) -> (String, Redacted) {
+        let line = self
+            .arguments
+            .as_ref()
+            .map_or_else(|| self.label.tool.clone(), |given| given.rendered(&self.label.tool));
+        // A tool that does not exist is the same mistake with any arguments.
+        (
+            hashed(if self.is_unknown_tool { &self.label.tool } else { &line })[..16].to_owned(),
+            line.excerpt(SHOWN_BYTES),
+        )
+    }
+
+    pub(super) fn tell_of_permit(&self, transaction: &mut Transaction, request: Option<&str>) -> Result<()> {
+        if self.hook != Hook::PreToolCall {
+            return Ok(());
+        }
+        self.label.tell_board(transaction, || {
+            let (key, shown) = self.key_and_line();
+            Step::Allowed { key, shown, waits: self.waits, is_networked: self.is_networked, request }
+        })
+    }
+
+    pub(super) fn tell_of_refusal(&self, transaction: &mut Transaction, refusal: &Refusal) -> Result<()> {
+        let request = refusal.token.as_deref();
+        match (refusal.kind, request) {
+            _ if self.hook != Hook::PreToolCall => Ok(()),
+            (RefusalKind::ApprovalParked, Some(request)) => {
+                self.label.tell_board(transaction, || Step::Parked { request })
+            }
+            (kind, _) => self.label.tell_board(transaction, || {
+                let (key, shown) = self.key_and_line();
+                Step::Refused { key, shown, kind: kind.to_string(), request }
+            }),
+        }
+    }
+}

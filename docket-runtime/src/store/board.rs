@@ -1,0 +1,235 @@
+//! The rows of the board. Each has a key and a seal, by which the log vouches for it.
+
+use std::ops::ControlFlow;
+
+use sha2::{Digest, Sha256};
+
+use super::Store;
+use super::sql::{Row, cells};
+use crate::error::Result;
+
+/// The start of a row's SHA-256.
+pub(crate) type Seal = [u8; 16];
+
+pub(crate) fn seal_of(bytes: &[u8]) -> Seal {
+    Sha256::digest(bytes).first_chunk().copied().unwrap_or_default()
+}
+
+pub(crate) struct TaskRow<'a> {
+    pub(crate) id: u64,
+    pub(crate) status: &'a str,
+    pub(crate) stage: &'a str,
+    pub(crate) role: Option<&'a str>,
+    pub(crate) lane: Option<&'a str>,
+    pub(crate) rank: i64,
+    pub(crate) since: i64,
+    pub(crate) holder: Option<&'a str>,
+    pub(crate) due: Option<i64>,
+    pub(crate) request: Option<&'a str>,
+    pub(crate) body: &'a str,
+}
+
+impl TaskRow<'_> {
+    /// Part of the stored format: it must never change.
+    pub(crate) fn sealed(&self) -> (String, Seal) {
+        let Self { id, status, stage, role, lane, rank, since, holder, due, request, body } = self;
+        let mut bytes = serde_json::to_vec(&(status, stage, role, lane, rank, since, holder, due, request))
+            .unwrap_or_default();
+        bytes.extend(body.as_bytes());
+        (format!("task-{id}"), seal_of(&bytes))
+    }
+}
+
+/// The first task of a lane.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Front {
+    pub(crate) rank: i64,
+    pub(crate) since: i64,
+    id: i64,
+    pub(crate) lane: String,
+}
+
+impl Front {
+    fn read(row: &dyn Row) -> Result<Self> {
+        let [rank, since, id] = [1, 2, 3].map(|column| row.number(column).unwrap_or_default());
+        Ok(Self { rank, since, id, lane: row.string(0)? })
+    }
+}
+
+/// All that a claim starts from.
+#[derive(Default)]
+pub(crate) struct Prospect {
+    pub(crate) fronts: Vec<Front>,
+    /// The bodies of the claimant's task, and of its family.
+    pub(crate) held: Option<String>,
+    pub(crate) family: Option<String>,
+    pub(crate) has_due_tasks: bool,
+}
+
+macro_rules! due_tasks {
+    () => {
+        "SELECT id FROM tasks WHERE due <= ?1 UNION ALL
+         SELECT id FROM tasks WHERE request IS NOT NULL AND (SELECT pending FROM requests WHERE token = tasks.request) = 0"
+    };
+}
+
+macro_rules! first_in_lane {
+    ($ending:literal) => {
+        concat!(
+            "SELECT body FROM tasks WHERE role = ?1 AND lane = ?2 AND rank = ?3 AND since <= ?4 ORDER BY since, id LIMIT 1",
+            $ending
+        )
+    };
+}
+
+impl Store {
+    pub(crate) fn put_task(&self, row: &TaskRow, is_new: bool) -> Result<()> {
+        let TaskRow { id, status, stage, role, lane, rank, since, holder, due, request, body } = *row;
+        let sql = if is_new {
+            "INSERT INTO tasks (id, status, stage, role, lane, rank, since, holder, due, request, body)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)"
+        } else {
+            "UPDATE tasks SET status = ?2, stage = ?3, role = ?4, lane = ?5, rank = ?6, since = ?7, holder = ?8, due = ?9,
+             request = ?10, body = ?11 WHERE id = ?1"
+        };
+        if role.is_some() {
+            self.ring();
+        }
+        self.execute(sql, cells![id, status, stage, role, lane, rank, since, holder, due, request, body])
+    }
+
+    /// Its body and its trail.
+    pub(crate) fn task(&self, id: u64) -> Result<Option<(String, Option<String>)>> {
+        let read = |row: &dyn Row| Ok((row.string(0)?, row.text(1).map(str::to_owned)));
+        Ok(self.all("SELECT body, trail FROM tasks WHERE id = ?1", cells![id], read)?.pop())
+    }
+
+    pub(crate) fn set_trail(&self, id: u64, trail: Option<&str>) -> Result<()> {
+        self.execute("UPDATE tasks SET trail = ?2 WHERE id = ?1", cells![id, trail])
+    }
+
+    pub(crate) fn last_task(&self) -> Result<u64> {
+        self.count("SELECT max(id) FROM tasks", &[])
+    }
+
+    /// One query, whose cost grows with the number of lanes and not with their length.
+    pub(crate) fn prospect(&self, now: i64, role: &str, holder: &str, family_key: &str) -> Result<Prospect> {
+        let sql = concat!(
+            "WITH RECURSIVE fronts (id) AS (
+                 SELECT (SELECT id FROM tasks WHERE role = ?2 ORDER BY lane, rank, since, id LIMIT 1)
+                 UNION ALL
+                 SELECT (SELECT id FROM tasks WHERE role = ?2 AND lane > front.lane ORDER BY lane, rank, since, id LIMIT 1)
+                 FROM fronts CROSS JOIN tasks AS front WHERE front.id = fronts.id)
+             SELECT lane, rank, since, tasks.id, 'front' FROM fronts CROSS JOIN tasks WHERE tasks.id = fronts.id
+             UNION ALL SELECT body, 0, 0, 0, 'held' FROM tasks WHERE holder = ?3
+             UNION ALL SELECT body, 0, 0, 0, 'family' FROM board WHERE key = ?4
+             UNION ALL SELECT '', 0, 0, 0, 'due' WHERE EXISTS (",
+            due_tasks!(),
+            ")"
+        );
+        let mut found = Prospect::default();
+        self.each(sql, cells![now, role, holder, family_key], &mut |row| {
+            match row.text(4) {
+                Some("front") => found.fronts.push(Front::read(row)?),
+                Some("held") => found.held = Some(row.string(0)?),
+                Some("family") => found.family = Some(row.string(0)?),
+                _ => found.has_due_tasks = true,
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(found)
+    }
+
+    /// The first task of the next lower priority in the same lane.
+    pub(crate) fn front_behind(&self, role: &str, front: &Front) -> Result<Option<Front>> {
+        let sql = "SELECT lane, rank, since, id FROM tasks WHERE role = ?1 AND lane = ?2 AND rank > ?3 ORDER BY rank, since, id LIMIT 1";
+        Ok(self.all(sql, cells![role, front.lane.as_str(), front.rank], Front::read)?.pop())
+    }
+
+    /// The body of the first task at that front that has waited since `latest`, and that nobody else has locked.
+    pub(crate) fn take_task(&self, role: &str, front: &Front, latest: i64) -> Result<Option<String>> {
+        let sql =
+            if self.is_shared() { first_in_lane!(" FOR UPDATE SKIP LOCKED") } else { first_in_lane!("") };
+        self.text(sql, cells![role, front.lane.as_str(), front.rank, latest])
+    }
+
+    /// Some of the tasks whose lease has run out, or whose request has ended.
+    pub(crate) fn due_tasks(&self, now: i64) -> Result<Vec<u64>> {
+        self.all(concat!(due_tasks!(), " LIMIT 256"), cells![now], |row| {
+            Ok(row.number(0).unwrap_or(0).cast_unsigned())
+        })
+    }
+
+    pub(crate) fn held_tasks(&self) -> Result<Vec<String>> {
+        self.texts("SELECT body FROM tasks WHERE holder IS NOT NULL", &[])
+    }
+
+    /// An empty `status` or `stage` is any. The status `open` is all but done and cancelled.
+    pub(crate) fn tasks(&self, status: &str, stage: &str, after: u64, count: u64) -> Result<Vec<String>> {
+        let sql = "SELECT body FROM tasks WHERE id > ?3 AND (?2 = '' OR stage = ?2)
+                   AND (?1 = '' OR status = ?1 OR (?1 = 'open' AND status NOT IN ('done', 'cancelled'))) ORDER BY id LIMIT ?4";
+        self.texts(sql, cells![status, stage, after, count])
+    }
+
+    pub(crate) fn tasks_for_people(&self, count: u64) -> Result<Vec<String>> {
+        let sql = r#"SELECT body FROM tasks WHERE status IN ('blocked', 'parked') OR lane LIKE '%"people":true%' ORDER BY id LIMIT ?1"#;
+        self.texts(sql, cells![count])
+    }
+
+    /// By stage and status.
+    pub(crate) fn count_tasks(&self) -> Result<Vec<(String, String, u64)>> {
+        self.all("SELECT stage, status, count(*) FROM tasks GROUP BY stage, status", &[], |row| {
+            Ok((row.string(0)?, row.string(1)?, row.number(2).unwrap_or(0).cast_unsigned()))
+        })
+    }
+
+    pub(crate) fn board_row(&self, key: &str) -> Result<Option<String>> {
+        self.text("SELECT body FROM board WHERE key = ?1", cells![key])
+    }
+
+    /// The bodies of the rows whose keys start with `folder/`.
+    pub(crate) fn board_rows(&self, folder: &str) -> Result<Vec<String>> {
+        self.texts(
+            "SELECT body FROM board WHERE key > ?1 || '/' AND key < ?1 || '0' ORDER BY key",
+            cells![folder],
+        )
+    }
+
+    /// `None` deletes it.
+    pub(crate) fn set_board_row(&self, key: &str, body: Option<&str>) -> Result<()> {
+        match body {
+            Some(body) => self.execute(
+                "INSERT INTO board (key, body) VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET body = ?2",
+                cells![key, body],
+            ),
+            None => self.execute("DELETE FROM board WHERE key = ?1", cells![key]),
+        }
+    }
+
+    pub(crate) fn add_to_timeline(&self, task: u64, seq: u64) -> Result<()> {
+        self.execute("INSERT INTO timeline (task, seq) VALUES (?1, ?2)", cells![task, seq])
+    }
+
+    /// The latest entries about a task, newest first.
+    pub(crate) fn timeline(&self, task: u64, count: u64) -> Result<Vec<String>> {
+        let sql = "SELECT entry FROM timeline JOIN audit USING (seq) WHERE task = ?1 ORDER BY timeline.seq DESC LIMIT ?2";
+        self.texts(sql, cells![task, count])
+    }
+
+    /// Every row of the board, until `visit` breaks.
+    pub(crate) fn each_seal(&self, mut visit: impl FnMut(String, Seal) -> ControlFlow<()>) -> Result<()> {
+        let sql = "SELECT id, status, stage, role, lane, rank, since, holder, due, request, body FROM tasks WHERE id > ?1 ORDER BY id LIMIT 512";
+        self.each_in_pages(sql, i64::MIN, &mut |row| {
+            let [status, stage, body] = [1, 2, 10].map(|column| row.text(column).unwrap_or_default());
+            let [role, lane, holder, request] = [3, 4, 7, 9].map(|column| row.text(column));
+            let [id, rank, since] = [0, 5, 6].map(|column| row.number(column).unwrap_or(i64::MIN));
+            let (id, due) = (id.cast_unsigned(), row.number(8));
+            let (key, seal) =
+                TaskRow { id, status, stage, role, lane, rank, since, holder, due, request, body }.sealed();
+            Ok(visit(key, seal))
+        })?;
+        self.each("SELECT key, body FROM board", &[], &mut |row| {
+            Ok(visit(row.string(0)?, seal_of(row.bytes(1).unwrap_or_default())))
+        })
+    }
+}

@@ -1,0 +1,354 @@
+//! PostgreSQL, for many machines. Writes are held back and sent with the next read, to save round trips.
+
+mod address;
+mod listener;
+mod transfer;
+
+use std::cell::{Cell as Flag, RefCell};
+use std::collections::HashMap;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use futures_util::future::maybe_done;
+use jiff::Timestamp;
+use tokio::runtime::{Handle, Runtime};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Statement};
+
+use super::entries::End;
+use super::sql::{Cell, Row, Visit};
+use super::{Durability, locked};
+use crate::error::{Error, Result};
+use address::Address;
+pub(crate) use address::password_in;
+pub(crate) use listener::Listener;
+
+const MOST_QUEUED: usize = 512;
+/// How long the server may stay silent, beyond the wait for its lock.
+const SILENCE: Duration = Duration::from_secs(60);
+const NOW: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
+/// The outer query reads the clock only once the row is locked.
+const LOCK: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint, value,
+    (SELECT value FROM state WHERE name = 'format') FROM (SELECT value FROM state WHERE name = 'head' FOR UPDATE) AS head";
+
+type Rows = Vec<tokio_postgres::Row>;
+
+pub(super) struct Postgres {
+    address: Address,
+    patience: Duration,
+    /// Only `None` while it is dropped.
+    driver: Option<Runtime>,
+    session: RefCell<Option<Session>>,
+    queued: RefCell<Vec<Queued>>,
+    in_transaction: Flag<bool>,
+    rings: Flag<bool>,
+    time: Flag<Option<Timestamp>>,
+    /// Fetched with the lock.
+    end: RefCell<Option<End>>,
+}
+
+struct Session {
+    client: Client,
+    prepared: HashMap<&'static str, Statement>,
+}
+
+struct Queued(&'static str, Vec<(Box<dyn ToSql + Send + Sync>, Type)>);
+
+impl Queued {
+    fn new(sql: &'static str, cells: &[Cell]) -> Self {
+        let owned = |cell: &Cell| -> (Box<dyn ToSql + Send + Sync>, Type) {
+            match *cell {
+                Cell::Number(number) => (Box::new(number), Type::INT8),
+                // PostgreSQL's text cannot hold it. In a body it is escaped anyway.
+                Cell::Text(text) => (Box::new(text.map(|text| text.replace('\0', "\u{fffd}"))), Type::TEXT),
+            }
+        };
+        Self(sql, cells.iter().map(owned).collect())
+    }
+}
+
+impl Session {
+    /// Sends all the statements before it reads any answer.
+    async fn run(&mut self, batch: &[Queued]) -> Result<Vec<Rows>, tokio_postgres::Error> {
+        for Queued(sql, cells) in batch {
+            if !self.prepared.contains_key(sql) {
+                let types: Vec<_> = cells.iter().map(|(_, kind)| kind.clone()).collect();
+                self.prepared.insert(sql, self.client.prepare_typed(&sql.replace('?', "$"), &types).await?);
+            }
+        }
+        let query = async |Queued(sql, cells): &Queued| {
+            let values: Vec<_> = cells.iter().map(|(value, _)| &**value as &(dyn ToSql + Sync)).collect();
+            self.client.query(&self.prepared[sql], &values).await
+        };
+        let mut sent: Vec<_> = batch.iter().map(|queued| Box::pin(maybe_done(query(queued)))).collect();
+        // A statement is sent when it is first polled.
+        std::future::poll_fn(|context| {
+            Poll::Ready(sent.iter_mut().for_each(|query| _ = query.as_mut().poll(context)))
+        })
+        .await;
+        let mut answers = Vec::new();
+        for query in &mut sent {
+            query.as_mut().await;
+            answers.extend(query.as_mut().take_output().transpose()?);
+        }
+        Ok(answers)
+    }
+}
+
+impl Postgres {
+    pub(super) fn connect(url: &str, patience: Duration) -> Result<Self> {
+        let postgres = Self {
+            address: Address::parse(url, patience)?,
+            patience,
+            driver: Some(driver()?),
+            session: RefCell::default(),
+            queued: RefCell::default(),
+            in_transaction: Flag::default(),
+            rings: Flag::default(),
+            time: Flag::default(),
+            end: RefCell::default(),
+        };
+        postgres.note_time(&postgres.query(NOW)?);
+        Ok(postgres)
+    }
+
+    fn block_on<T: Send>(&self, work: impl Future<Output = T> + Send) -> Result<T> {
+        let limit = self.patience.saturating_add(SILENCE);
+        let driver = self.driver.as_ref();
+        let run = move || driver?.block_on(async { tokio::time::timeout(limit, work).await.ok() });
+        // One Tokio runtime cannot be entered from another's thread.
+        let done = match Handle::try_current() {
+            Ok(_) => std::thread::scope(|threads| threads.spawn(run).join().ok().flatten()),
+            Err(_) => run(),
+        };
+        done.ok_or_else(|| {
+            Error::Store("PostgreSQL does not answer; check the server and the network".into())
+        })
+    }
+
+    /// Outside a transaction nothing is lost with the connection, so there it connects again until its patience ends.
+    fn send(&self, batch: &[Queued]) -> Result<Result<Vec<Rows>, tokio_postgres::Error>> {
+        let start = Instant::now();
+        loop {
+            let (session, address) = (self.session.take(), &self.address);
+            if session.is_none() && self.in_transaction.get() {
+                return Err(Error::Store("the connection to PostgreSQL was lost; try again".into()));
+            }
+            let (session, answers) = self.block_on(async {
+                let mut session = match session {
+                    Some(session) => session,
+                    None => match address.connect().await {
+                        Ok((client, connection)) => {
+                            tokio::spawn(connection);
+                            Session { client, prepared: HashMap::new() }
+                        }
+                        Err(error) => return (None, Err(error)),
+                    },
+                };
+                let answers = session.run(batch).await;
+                (Some(session).filter(|_| !answers.as_ref().is_err_and(is_fatal)), answers)
+            })?;
+            self.session.replace(session);
+            let may_retry = !self.in_transaction.get() && start.elapsed() < self.patience;
+            match answers {
+                Err(error) if may_retry && is_passing(&error) => {
+                    std::thread::sleep(Duration::from_millis(50))
+                }
+                answers => return Ok(answers),
+            }
+        }
+    }
+
+    /// Returns the rows of `last`.
+    fn flush(&self, last: Queued) -> Result<Rows> {
+        let mut batch = self.queued.take();
+        batch.push(last);
+        Ok(self.send(&batch)??.pop().unwrap_or_default())
+    }
+
+    fn query(&self, sql: &'static str) -> Result<Rows> {
+        self.flush(Queued::new(sql, &[]))
+    }
+
+    fn note_time(&self, rows: &Rows) {
+        self.time.set(rows.first().and_then(|row| Timestamp::from_microsecond(row.number(0)?).ok()));
+    }
+
+    pub(super) fn time(&self) -> Option<Timestamp> {
+        self.time.get()
+    }
+
+    pub(super) fn take_end(&self) -> Option<End> {
+        self.end.take()
+    }
+
+    fn first_text(&self, sql: &'static str) -> Result<Option<String>> {
+        Ok(self.query(sql)?.first().and_then(|row| row.text(0).map(str::to_owned)))
+    }
+
+    pub(super) fn format(&self) -> Result<i64> {
+        if self.first_text("SELECT to_regclass('state')::text")?.is_none() {
+            return Ok(0);
+        }
+        let format = self.first_text("SELECT value FROM state WHERE name = 'format'")?;
+        format.and_then(|format| format.parse().ok()).ok_or_else(|| {
+            Error::Setup(
+                "this database has a table `state` that is not docket's; give docket a database of its own"
+                    .into(),
+            )
+        })
+    }
+
+    pub(super) fn migrate(&self, format: i64) -> Result<()> {
+        if format > 0 {
+            return Ok(());
+        }
+        // Several hosts may start on a new database at once.
+        self.query("SELECT pg_advisory_lock(hashtextextended('docket setup', 0))")?;
+        if let (0, Some(Session { client, .. })) = (self.format()?, &*self.session.borrow()) {
+            self.block_on(client.batch_execute(include_str!("format_2.sql")))??;
+        }
+        self.query("SELECT pg_advisory_unlock_all()").map(drop)
+    }
+
+    /// Every commit is synced, so that no host's copy of the head can be ahead of the log.
+    pub(super) fn begin(&mut self, _: Durability, _: Duration) -> Result<bool> {
+        let last = "SELECT seq, entry FROM audit ORDER BY seq DESC LIMIT 1";
+        let answers = self.send(&["BEGIN", LOCK, last].map(|sql| Queued::new(sql, &[])))?;
+        self.in_transaction.set(true);
+        let answers = answers.inspect_err(|_| self.roll_back());
+        if answers.as_ref().is_err_and(|error| error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE)) {
+            return Ok(false);
+        }
+        let answers = answers?;
+        let (lock, last) = (answers[1].first(), answers[2].first());
+        if lock.and_then(|row| row.text(2)?.parse().ok()) != Some(super::FORMAT) {
+            self.roll_back();
+            return Err(Error::Store(
+                "the database has another format now, or lost its head; upgrade docket, or restore a backup"
+                    .into(),
+            ));
+        }
+        self.note_time(&answers[1]);
+        self.end.replace(Some(End::of(lock.and_then(|row| row.text(1)), last.map(|row| row as &dyn Row))));
+        Ok(true)
+    }
+
+    pub(super) fn begin_reading(&self) -> Result<()> {
+        let start = [
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+            "SET LOCAL idle_in_transaction_session_timeout = 0",
+        ];
+        self.send(&start.map(|sql| Queued::new(sql, &[])))??;
+        self.in_transaction.set(true);
+        Ok(())
+    }
+
+    pub(super) fn ring(&self) {
+        self.rings.set(true);
+    }
+
+    pub(super) fn commit(&self) -> Result<()> {
+        if self.rings.take() {
+            self.execute("NOTIFY docket", &[])?;
+        }
+        self.query("COMMIT").map(|_| self.in_transaction.set(false))
+    }
+
+    pub(super) fn roll_back(&self) {
+        self.queued.take();
+        self.end.take();
+        if self.in_transaction.get() && self.query("ROLLBACK").is_err() {
+            self.session.take();
+        }
+        self.in_transaction.set(false);
+    }
+
+    pub(super) fn check(&self) -> Result<String> {
+        let sql = "SELECT 'PostgreSQL ' || current_setting('server_version') || CASE WHEN ssl THEN ' over TLS' ELSE '' END
+                   FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
+        Ok(self.first_text(sql)?.unwrap_or_default())
+    }
+
+    pub(super) fn execute(&self, sql: &'static str, cells: &[Cell]) -> Result<()> {
+        if self.queued.borrow().len() >= MOST_QUEUED {
+            return self.flush(Queued::new(sql, cells)).map(drop);
+        }
+        self.queued.borrow_mut().push(Queued::new(sql, cells));
+        Ok(())
+    }
+
+    pub(super) fn each(&self, sql: &'static str, cells: &[Cell], visit: Visit) -> Result<()> {
+        for row in self.flush(Queued::new(sql, cells))? {
+            if visit(&row)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        // Lets the connection say goodbye, or the server would log an error.
+        self.session.take();
+        let _ = self.block_on(tokio::task::yield_now());
+        self.driver.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+fn driver() -> Result<Runtime> {
+    let built = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    built.map_err(|error| Error::Internal(format!("cannot start the database's driver: {error}")))
+}
+
+impl Row for tokio_postgres::Row {
+    fn number(&self, column: usize) -> Option<i64> {
+        self.try_get(column).ok()
+    }
+
+    fn bytes(&self, column: usize) -> Option<&[u8]> {
+        self.text(column).map(str::as_bytes)
+    }
+
+    fn text(&self, column: usize) -> Option<&str> {
+        self.try_get(column).ok()
+    }
+}
+
+fn is_fatal(error: &tokio_postgres::Error) -> bool {
+    error.as_db_error().is_none_or(|error| error.severity() != "ERROR")
+}
+
+/// The server is restarting, full or out of reach. A wrong password or certificate does not pass.
+fn is_passing(error: &tokio_postgres::Error) -> bool {
+    let source = std::error::Error::source(error).and_then(|source| source.downcast_ref::<std::io::Error>());
+    error.is_closed()
+        || source.is_some_and(|source| source.kind() != std::io::ErrorKind::InvalidData)
+        || error
+            .code()
+            .is_some_and(|code| code.code().starts_with("57P") || *code == SqlState::TOO_MANY_CONNECTIONS)
+}
+
+fn cause(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), std::error::Error::source(error)) {
+        (Some(error), _) => error.message().into(),
+        (None, Some(source)) => format!("{error}: {source}"),
+        (None, None) => error.to_string(),
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let fix = match error.code() {
+            Some(&SqlState::LOCK_NOT_AVAILABLE) => return locked(),
+            Some(&SqlState::DISK_FULL) => "free some space on the server",
+            _ if cause(&error).contains("TLS") => {
+                "give DOCKET_DATABASE_URL the server's authority as sslrootcert=FILE, or on a trusted network sslmode=disable"
+            }
+            _ => "check the server, and DOCKET_DATABASE_URL",
+        };
+        Self::Store(format!("PostgreSQL cannot be used ({}); {fix}", cause(&error)))
+    }
+}
