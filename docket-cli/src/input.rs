@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use docket_runtime::{ApprovalMode, Caller, Home, Limits, Runtime, parse_duration};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::Failure;
@@ -87,6 +89,16 @@ pub async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Result<T, F
         () = interrupted()? => Err(Failure::no("REFUSED [run_cancelled]: interrupted, so the call is withdrawn")),
         done = work => Ok(done),
     }
+}
+
+pub fn parse_time(text: &str) -> Result<Timestamp, String> {
+    let ago = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
+    text.parse()
+        .ok()
+        .or_else(in_utc)
+        .or_else(ago)
+        .ok_or_else(|| "write a time such as 2026-01-05, 2026-01-05T10:00Z, or 2h for two hours ago".into())
 }
 
 /// `-` is standard input.

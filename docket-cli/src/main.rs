@@ -10,11 +10,12 @@ mod fleet;
 mod gate;
 mod hook;
 mod input;
+mod manual;
 mod mcp;
 mod output;
 mod policies;
 mod queue;
-mod rehearse;
+
 mod run;
 mod serve;
 mod store;
@@ -60,7 +61,7 @@ struct Cli {
 enum Command {
     /// Write the starter policies; never overwrites
     Init,
-    /// List, check and try out policies
+    /// List, check, try out and improve policies
     #[command(subcommand)]
     Policies(policies::Command),
     Gate(gate::Gate),
@@ -95,6 +96,8 @@ enum Command {
     Store(store::Command),
     /// Check the home, the policies, the store, the log and the sandbox
     Doctor,
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 fn main() -> ExitCode {
@@ -131,6 +134,8 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Signals(signals) => block_on(signals.run(home, output)),
         Command::Usage(command) => command.run(output),
         Command::Store(command) => command.run(home, output),
+        Command::Completions(completions) => Ok(completions.run(output)),
+        Command::Man(man) => man.run(output),
     }
 }
 

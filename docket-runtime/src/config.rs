@@ -29,6 +29,8 @@ pub struct Config {
     pub approvers: crate::People,
     /// Bounds on the HTTP server.
     pub server: ServerSettings,
+    /// Sending the signed head out of this machine's reach.
+    pub witness: WitnessSettings,
     /// Groups of people that a policy's `approvers` can name.
     pub groups: BTreeMap<String, Vec<String>>,
     /// Leases, the ladder and signals.
@@ -112,6 +114,26 @@ impl Default for TurnLimits {
             reply_bytes: 32_000,
         }
     }
+}
+
+/// The `[witness]` table: how often each channel is sent a checkpoint. By default, never.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WitnessSettings {
+    /// To every Telegram chat that gets requests.
+    #[serde(deserialize_with = "interval")]
+    pub telegram: Option<Duration>,
+    /// To the webhook.
+    #[serde(deserialize_with = "interval")]
+    pub webhook: Option<Duration>,
+}
+
+fn interval<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    let long_enough = Some(duration(from)?).filter(|interval| interval.as_secs() >= 1);
+    long_enough
+        .map(Some)
+        .ok_or_else(|| D::Error::custom("the shortest interval is \"1s\"; for none, remove the line"))
 }
 
 /// The `[server]` table.

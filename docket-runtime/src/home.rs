@@ -1,7 +1,7 @@
 //! docket's folder: where each file lives, and the lock that writers share.
 
 use std::fs::{File, TryLockError};
-use std::io::Write;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -99,6 +99,10 @@ impl Home {
         self.0.join("keys")
     }
 
+    pub(crate) fn archives(&self) -> PathBuf {
+        self.0.join("archive")
+    }
+
     pub(crate) fn callers(&self) -> PathBuf {
         self.0.join("callers")
     }
@@ -158,11 +162,15 @@ impl Drop for Locked<'_> {
 
 /// Writes a private file so that a crash leaves either all of it or what was there before.
 pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_whole_from(path, bytes)
+}
+
+pub(crate) fn write_whole_from(path: &Path, mut content: impl std::io::Read) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
-    let write = || {
+    let mut write = || {
         platform::create_private_folder(folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(bytes)?;
+        std::io::copy(&mut content, &mut draft)?;
         draft.as_file().sync_all()?;
         draft.persist(path)?;
         File::open(folder)?.sync_all()

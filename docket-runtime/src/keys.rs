@@ -72,7 +72,11 @@ fn random<const N: usize>() -> Result<[u8; N]> {
 
 /// A random name that sorts by when it was made, which keeps inserts into an index cheap.
 pub(crate) fn ordered_name(kind: &str) -> Result<String> {
-    Ok(format!("{kind}-{:011x}{}", jiff::Timestamp::now().as_millisecond(), hex::encode(random::<7>()?)))
+    Ok(ordered_prefix(kind, jiff::Timestamp::now()) + &hex::encode(random::<7>()?))
+}
+
+pub(crate) fn ordered_prefix(kind: &str, time: jiff::Timestamp) -> String {
+    format!("{kind}-{:011x}", time.as_millisecond().max(0))
 }
 
 /// Hex digits that nobody can guess.

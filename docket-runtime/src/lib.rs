@@ -47,21 +47,26 @@ mod error;
 mod home;
 mod json;
 mod keys;
+mod nearest;
 mod platform;
 pub mod policy;
 mod policy_files;
 mod redact;
 mod render;
+pub mod review;
 mod runtime;
 pub mod sandbox;
 mod shell;
 mod shipped;
+#[cfg(test)]
+mod simulation;
 mod store;
-mod suggest;
+
 mod survey;
 mod task_id;
 pub mod telemetry;
 mod tool;
+mod upkeep;
 pub mod usage;
 
 pub use approval::{
@@ -73,7 +78,9 @@ pub use checkpoint::{
     Sample, Screened, Status, ToolResult, Unreported,
 };
 pub use clock::{Clock, format_duration, parse_duration, until};
-pub use config::{ApprovalTimes, Config, Limits, SandboxSettings, ServerSettings, TurnLimits};
+pub use config::{
+    ApprovalTimes, Config, Limits, SandboxSettings, ServerSettings, TurnLimits, WitnessSettings,
+};
 pub use error::{Error, Result};
 pub use home::Home;
 pub use platform::{host_name, os_user};

@@ -103,3 +103,8 @@ pub(crate) fn changed_at(metadata: &Metadata) -> SystemTime {
     let since_epoch = Duration::new(metadata.ctime().unsigned_abs(), metadata.ctime_nsec() as u32);
     SystemTime::UNIX_EPOCH + since_epoch
 }
+
+/// For its owner alone, who can still delete it.
+pub(crate) fn make_read_only(path: &Path) -> io::Result<()> {
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o400))
+}

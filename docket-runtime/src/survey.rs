@@ -102,6 +102,13 @@ impl Survey {
             || USUAL_PATHS.iter().any(|name| arguments.get(name).is_some())
     }
 
+    /// The arguments that effects are worked out from.
+    pub(crate) fn inputs<'v>(spec: &ToolSpec, arguments: &'v Value) -> impl Iterator<Item = &'v Value> {
+        let declared = spec.paths.iter().map(|(pointer, _)| pointer).chain(&spec.shell_line);
+        let usual = USUAL_PATHS.iter().chain(&["glob"]).filter_map(|name| arguments.get(name));
+        declared.filter_map(|pointer| arguments.pointer(pointer)).chain(usual)
+    }
+
     /// Names the hidden files inside each folder that is copied or moved. In the sandbox, only their
     /// blank stand-ins would go along.
     pub(crate) fn add_carried_files(&mut self, is_hidden: impl Fn(&shell::File, &Surroundings) -> bool) {

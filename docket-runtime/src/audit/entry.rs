@@ -12,6 +12,16 @@ pub(crate) fn hash_of(entry: &[u8]) -> Hash {
     Sha256::digest(entry).into()
 }
 
+/// The action of an entry in the form that docket writes, without parsing it.
+pub(crate) fn action_of(entry: &[u8]) -> Option<&[u8]> {
+    const BEFORE_ACTOR: usize = r#"{"seq":1,"ts":"2026-01-05T10:00:00.000Z","#.len();
+    // Inside the actor's name, a quote would be escaped.
+    let rest = entry.get(BEFORE_ACTOR..)?;
+    let action =
+        memchr::memchr_iter(b',', rest).find_map(|comma| rest[comma..].strip_prefix(br#","action":""#))?;
+    Some(&action[..memchr::memchr(b'"', action)?])
+}
+
 /// An entry of the log.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -58,6 +68,10 @@ impl Entry {
     pub fn remarks(&self) -> String {
         let version = (self.action == "policies.loaded")
             .then(|| format!("version {}, {} rules", self.text("policies"), self.detail["count"]));
+        let version = version.or_else(|| {
+            (self.action == super::archive::ARCHIVED)
+                .then(|| format!("entries {} to {}", self.detail["first"], self.detail["last"]["seq"]))
+        });
         let unknown = if self.outcome.as_deref() == Some("unknown") { "outcome unknown" } else { "" };
         let all = [
             version.as_deref().unwrap_or_default(),

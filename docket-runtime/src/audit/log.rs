@@ -6,9 +6,11 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::head::{Copy, Head};
 use super::writer::{is_unused, missing_key, refuse_if_deleted};
-use super::{CALL_ALLOWED, CALL_FINISHED, Entry, Filter, Journal, Progress, tail};
+use super::{Archive, CALL_ALLOWED, CALL_FINISHED, Entry, Filter, Journal, Progress, tail};
 use crate::config::Limits;
 use crate::error::{Error, Result};
 use crate::home::Home;
@@ -48,7 +50,7 @@ impl AuditLog {
         // Reading backwards, each outcome waits here only until its decision comes up.
         let mut outcomes = HashMap::new();
         let mut unreadable = None;
-        self.each(Direction::NewestFirst, |seq, bytes| {
+        self.each_backwards(filter.since, |seq, bytes| {
             if entries.len() == count {
                 return ControlFlow::Break(());
             }
@@ -76,16 +78,26 @@ impl AuditLog {
 
     /// Writes each entry's stored bytes and a newline. The inner error is `to`'s.
     pub fn export(&self, mut to: impl Write, progress: Progress) -> Result<std::io::Result<()>> {
-        let total = self.read(Store::last_seq)?;
-        let mut written = Ok(());
-        self.each(Direction::OldestFirst, |seq, entry| {
-            written = to.write_all(entry).and_then(|()| to.write_all(b"\n"));
-            if seq % 4096 == 0 {
-                progress(seq.cast_unsigned(), total);
+        let written =
+            self.export_with(|entry| to.write_all(entry).and_then(|()| to.write_all(b"\n")), progress)?;
+        Ok(written.and_then(|()| to.flush()))
+    }
+
+    /// Hands each entry's stored bytes to `write`, oldest first, until that fails.
+    pub fn export_with<E>(
+        &self,
+        mut write: impl FnMut(&[u8]) -> Result<(), E>,
+        progress: Progress,
+    ) -> Result<Result<(), E>> {
+        let (total, mut done, mut written) = (self.read(Store::last_seq)?, 0u64, Ok(()));
+        self.each_since(None, &mut |entry| {
+            (written, done) = (write(entry), done + 1);
+            if done.is_multiple_of(4096) {
+                progress(done, total);
             }
             if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        Ok(written.and_then(|()| to.flush()))
+        Ok(written)
     }
 
     /// The signed head, to keep somewhere else as an anchor. `None` while the log is empty.
@@ -101,8 +113,59 @@ impl AuditLog {
         self.read(Store::check)
     }
 
-    fn each(&self, direction: Direction, visit: impl FnMut(i64, &[u8]) -> ControlFlow<()>) -> Result<()> {
-        self.read(|store| store.each_entry(direction, visit)).map(drop)
+    pub(super) fn home(&self) -> Option<&Home> {
+        if let Place::Disk(home, _) = &self.0 { Some(home) } else { None }
+    }
+
+    /// Oldest first. Archives that end before `since` are not opened.
+    pub(crate) fn each_since(
+        &self,
+        since: Option<Timestamp>,
+        visit: &mut dyn FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let read = self.read(|store| {
+            for (archive, home) in Archive::all(store)?
+                .iter()
+                .filter(|archive| Some(archive.until) >= since)
+                .zip(self.home().into_iter().cycle())
+            {
+                if archive.each_entry(home, visit)?.is_break() {
+                    return Ok(());
+                }
+            }
+            store.each_entry(Direction::OldestFirst, |_, entry| visit(entry))
+        });
+        read.map(drop)
+    }
+
+    /// Goes back as far as this machine has the archives.
+    fn each_backwards(
+        &self,
+        since: Option<Timestamp>,
+        mut visit: impl FnMut(i64, &[u8]) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let read = self.read(|store| {
+            let mut flow = ControlFlow::Continue(());
+            store.each_entry(Direction::NewestFirst, |seq, entry| {
+                flow = visit(seq, entry);
+                flow
+            })?;
+            for (archive, home) in Archive::all(store)?.iter().rev().zip(self.home().into_iter().cycle()) {
+                if flow.is_break() || Some(archive.until) < since || !archive.path(home).exists() {
+                    break;
+                }
+                let mut entries = Vec::new();
+                _ = archive
+                    .each_entry(home, &mut |entry| ControlFlow::Continue(entries.push(entry.to_vec())))?;
+                flow = entries
+                    .iter()
+                    .rev()
+                    .zip((0..=archive.last.seq).rev())
+                    .try_for_each(|(entry, seq)| visit(seq.cast_signed(), entry));
+            }
+            Ok(())
+        });
+        read.map(drop)
     }
 
     /// `None` if nothing has been stored yet. It needs no key, so a log in doubt can still be read.

@@ -1,13 +1,17 @@
 //! The log: entries, their chain, signed heads, and verification.
 //!
-//! Nothing here changes or removes an entry.
+//! Nothing here changes an entry, or removes one that is not in an archive.
 
+mod archive;
+mod backup;
 mod chain;
 mod entry;
+mod export;
 mod head;
 mod journal;
 mod ledger;
 mod log;
+mod original;
 mod recover;
 #[cfg(feature = "postgres")]
 mod relocate;
@@ -16,7 +20,10 @@ mod transaction;
 mod verify;
 mod writer;
 
+pub use archive::Archive;
+pub(crate) use entry::action_of;
 pub use entry::{Entry, Filter};
+pub(crate) use export::each_line;
 pub use head::Head;
 pub(crate) use journal::{Abandon, Journal};
 pub use log::AuditLog;
@@ -26,6 +33,8 @@ pub use verify::{Break, Fault, Progress, Verification};
 
 /// The actor of entries that docket makes by itself.
 pub(crate) const DOCKET: &str = "docket";
-/// The actions of a call's decision to run, and of its outcome.
+/// The actions of a call's decision, and of its outcome.
+pub(crate) const CALL_REFUSED: &str = "call.refused";
+pub(crate) const CALL_DELEGATED: &str = "call.delegated";
 pub(crate) const CALL_ALLOWED: &str = "call.allowed";
 pub(crate) const CALL_FINISHED: &str = "call.finished";

@@ -33,15 +33,16 @@ impl Home {
         )? {
             return Err(locked());
         }
-        verified(&shared).map(|_| entries)
+        AuditLog::of(&shared).require_whole().map(|_| entries)
     }
 }
 
 fn copy_and_retire(home: &Home, url: &str, patience: Duration) -> Result<u64> {
     let lock = home.writers_lock()?;
     let _locked = lock.acquire(patience)?;
-    let entries = verified(home)?;
-    Store::open(home, patience)?.copy_to_postgres(url, patience)?;
+    let entries = AuditLog::of(home).require_whole()?;
+    let mut target = Store::open_postgres(url, patience)?;
+    Store::open(home, patience)?.copy_to(&mut target, patience)?;
     for ending in ["", "-wal", "-shm"] {
         let [from, to] = ["", ".moved"].map(|mark| home.path().join(format!("docket.db{mark}{ending}")));
         if from.exists() {
@@ -49,9 +50,4 @@ fn copy_and_retire(home: &Home, url: &str, patience: Duration) -> Result<u64> {
         }
     }
     Ok(entries)
-}
-
-fn verified(home: &Home) -> Result<u64> {
-    let found = AuditLog::of(home).verify(None, &mut |_, _| {})?;
-    found.fault.map_or(Ok(found.entries), |fault| Err(Error::Tampered(fault.reason)))
 }

@@ -68,7 +68,10 @@ pub(super) fn check(store: &Store, key: &SigningKey, copy: Option<&Head>) -> Res
 fn contradiction(store: &Store, last: Link, signed: Link, witness: &str) -> Result<Option<Fault>> {
     Ok(if signed.seq > last.seq {
         Some(Fault::cut(last.seq, signed.seq, witness))
-    } else if signed != last && link_at(store, signed.seq)? != Some(signed) {
+    } else if signed != last
+        && link_at(store, signed.seq)? != Some(signed)
+        && !super::archive::holds(store, signed.seq)?
+    {
         Some(Fault::differs(signed.seq, witness))
     } else {
         None

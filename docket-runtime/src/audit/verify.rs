@@ -1,20 +1,16 @@
 //! Proves that a log, or an export of it, is whole.
 
-use std::io::{BufRead, Read};
 use std::ops::ControlFlow;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::chain::Chain;
-use super::head::Head;
+use super::head::{Head, Link};
 use super::log::Opened;
-use super::{AuditLog, tail};
+use super::{Archive, AuditLog, tail};
 use crate::error::{Error, Result};
-use crate::store::Direction;
-
-/// Far above any real entry; it keeps a file that is no log from filling memory.
-const LONGEST_LINE: u64 = 16 << 20;
+use crate::store::{Direction, Store};
 
 /// Told how much is done, and of how much if that is known: entries of a store, bytes of a file.
 pub type Progress<'a> = &'a mut dyn FnMut(u64, Option<u64>);
@@ -59,6 +55,20 @@ impl Fault {
         Self { seq: None, reason: reason.into() }
     }
 
+    pub(super) fn misplaced(seq: u64, found: u64) -> Self {
+        Self::at(seq, format!("entry {seq} is missing or out of place: entry {found} stands there"))
+    }
+
+    pub(super) fn unlinked(seq: u64) -> Self {
+        match seq - 1 {
+            0 => Self::at(1, "entry 1 does not start a chain"),
+            before => Self::at(
+                before,
+                format!("entry {before} was changed, or else the hash of it in entry {seq} was"),
+            ),
+        }
+    }
+
     pub(super) fn cut(last: u64, signed: u64, witness: &str) -> Self {
         Self::at(
             last + 1,
@@ -95,46 +105,55 @@ pub struct Break {
 }
 
 impl AuditLog {
-    /// Checks every link, the signed head, its outside copy, `anchor`, and that the board is what the log adds up to. Writers may run meanwhile.
+    /// Checks every link from the first archive on, the signed head, its outside copy, `anchor`, and that the
+    /// board is what the log adds up to. Writers may run meanwhile.
     pub fn verify(&self, anchor: Option<&Head>, progress: Progress) -> Result<Verification> {
-        let mut chain = Chain::new(anchor);
-        let mut notes = Vec::new();
-        let checked = self.with_store(|Opened { store, keys, copy }| {
-            let total = store.last_seq()?;
-            let mut linked = Ok(());
-            store.each_entry(Direction::OldestFirst, |row, entry| {
-                linked = chain.push(entry);
-                let seq = chain.last.seq;
-                if linked.is_ok() && row != seq.cast_signed() {
-                    linked = Err(Fault::at(seq, format!("entry {seq} is stored under the number {row}")));
-                }
-                if seq.is_multiple_of(4096) {
-                    progress(seq, Some(total));
-                }
-                if linked.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            })?;
+        self.verify_from(true, anchor, progress)
+    }
+
+    /// Like [`Self::verify`], for a machine that does not have the archives: it starts from the last one's seal.
+    pub fn verify_live(&self, anchor: Option<&Head>, progress: Progress) -> Result<Verification> {
+        self.verify_from(false, anchor, progress)
+    }
+
+    /// Checks as much as this machine has. Returns the number of entries.
+    pub(super) fn require_whole(&self) -> Result<u64> {
+        let is_here = |archive: &Archive| self.home().is_some_and(|home| archive.path(home).exists());
+        let has_all =
+            self.with_store(|Opened { store, .. }| Archive::all(store))?.iter().flatten().all(is_here);
+        let found = self.verify_from(has_all, None, &mut |_, _| {})?;
+        found.fault.map_or(Ok(found.entries), |fault| Err(Error::Tampered(fault.reason)))
+    }
+
+    fn verify_from(
+        &self,
+        the_start: bool,
+        anchor: Option<&Head>,
+        progress: Progress,
+    ) -> Result<Verification> {
+        let (mut chain, mut notes) = (Chain::new(anchor), Vec::new());
+        let checked = self.with_store(|opened| {
+            let archives = Archive::all(opened.store)?;
+            let skipped = archives.last().filter(|_| !the_start).map(|archive| archive.last);
+            chain.last = skipped.unwrap_or_default();
+            if anchor.zip(skipped).is_some_and(|(anchor, seal)| anchor.seq() <= seal.seq && anchor.link() != seal) {
+                return Err(Error::Setup("the anchor's entry is in an archive; verify with the archives".into()));
+            }
+            // A writer cannot check a copy of the head that lags into the archives.
+            let archived = |link: &Link| archives.last().is_some_and(|archive| link.seq <= archive.last.seq);
+            opened.copy.map(Head::link).filter(archived).into_iter().for_each(|link| chain.expect(link, "audit.head"));
+            let total = opened.store.last_seq()?;
+            let linked = self.follow(&mut chain, if the_start { &archives } else { &[] }, opened.store, &mut |seq| progress(seq, Some(total)))?;
             if linked.is_err() {
                 return Ok(linked);
             }
-            let tail = match tail::check(store, &keys.signing, copy)? {
-                Ok(tail) => tail,
-                Err(fault) => return Ok(Err(fault)),
-            };
-            if tail
-                .head
-                .is_some_and(|head| !head.is_by(&keys.signing) && !chain.hosts.contains_key(&head.key()))
-            {
-                return Ok(Err(Fault::general("the head was signed by a host that never joined")));
+            if let Some(seal) = skipped {
+                if !chain.seals.contains(&seal) {
+                    return Ok(Err(Fault::general(format!("the first {} entries are gone, and no entry says that they were archived", seal.seq))));
+                }
+                notes.push(format!("the first {} entries are in archives; they, and so the board and the other hosts, were not checked", seal.seq));
             }
-            let lost = tail.lost_up_to.map(|reached| reached - tail.last.seq);
-            notes.extend(lost.map(|lost| {
-                format!("a power cut lost {lost} unsynced entries at the end; the next write records that")
-            }));
-            let others = chain.hosts.iter().filter(|(key, _)| **key != keys.public());
-            notes.extend(others.map(|(key, name)| {
-                format!("the host {} also signs this log, with the key {key:.16}…", crate::visible(name))
-            }));
-            chain.ledger.compare(store)
+            check_end(&mut chain, opened, skipped.is_none(), &mut notes)
         });
         if matches!(checked, Ok(None)) {
             notes.push("this home has no log at all; if it had one, only --anchor can show that".into());
@@ -148,73 +167,58 @@ impl AuditLog {
         Ok(Verification { entries: chain.last.seq, fault, breaks: chain.breaks, notes })
     }
 
-    /// Checks an export's links and `anchor`. If it is an export of this log, its end is compared with the store too.
-    pub fn verify_export(
+    fn follow(
         &self,
-        mut export: impl BufRead,
-        anchor: Option<&Head>,
-        progress: Progress,
-    ) -> Result<Verification> {
-        let mut chain = Chain::new(anchor);
-        let (mut line, mut read, mut first) = (Vec::new(), 0, None);
-        let linked = loop {
-            line.clear();
-            match export
-                .by_ref()
-                .take(LONGEST_LINE)
-                .read_until(b'\n', &mut line)
-                .map_err(Error::io("read", "the export".as_ref()))?
-            {
-                0 if chain.last.seq == 0 => break Err(Fault::at(1, "the file holds no entries")),
-                0 => break chain.finish(),
-                length => read += length as u64,
+        chain: &mut Chain,
+        archives: &[Archive],
+        store: &Store,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Result<(), Fault>> {
+        for (archive, home) in archives.iter().zip(self.home().into_iter().cycle()) {
+            if let Err(fault) = archive.follow(home, chain) {
+                return Ok(Err(fault));
             }
-            // A byte order mark, blank lines and line endings are no part of any entry.
-            let entry = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-            if entry.is_empty() {
-                continue;
-            }
-            if let Err(fault) = chain.push(entry) {
-                break Err(fault);
-            }
-            first.get_or_insert(chain.last);
-            if chain.last.seq.is_multiple_of(4096) {
-                progress(read, None);
-            }
-        };
-        let last = chain.last;
-        let mut found =
-            Verification { entries: last.seq, fault: linked.err(), breaks: chain.breaks, notes: Vec::new() };
-        if !found.is_ok() || anchor.is_some_and(|anchor| anchor.seq() == last.seq) {
-            return Ok(found);
+            progress(chain.last.seq);
         }
-        let ours = self.with_store(|Opened { store, .. }| {
-            let same_log = tail::link_at(store, 1)? == first;
-            Ok((tail::link_at(store, last.seq)?.filter(|_| same_log), store.last_seq()?))
-        });
-        match ours {
-            Ok(Some((Some(stored), total))) if stored == last => {
-                found.notes.extend((total > last.seq).then(|| {
-                    format!("the file holds the first {} of this home's {total} entries", last.seq)
-                }));
+        let mut linked = Ok(());
+        store.each_entry(Direction::OldestFirst, |row, entry| {
+            linked = chain.push(entry);
+            let seq = chain.last.seq;
+            if linked.is_ok() && row != seq.cast_signed() {
+                linked = Err(Fault::at(seq, format!("entry {seq} is stored under the number {row}")));
             }
-            // The store is the better witness only if it is itself whole.
-            Ok(Some((Some(_), _)))
-                if self
-                    .verify(None, progress)
-                    .is_ok_and(|store| store.is_ok() && store.breaks.is_empty()) =>
-            {
-                found.fault = Some(Fault::differs(last.seq, "this home's log"));
+            if seq.is_multiple_of(4096) {
+                progress(seq);
             }
-            _ => found.notes.push(match anchor {
-                Some(anchor) => format!(
-                    "the anchor covers the first {} entries; for the rest, only the links were checked",
-                    anchor.seq()
-                ),
-                None => "only the links were checked; to catch a cut, edited or rewritten end, give --anchor"
-                    .into(),
-            }),
-        }
-        Ok(found)
+            if linked.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        Ok(linked)
     }
+}
+
+fn check_end(
+    chain: &mut Chain,
+    Opened { store, keys, copy }: Opened,
+    is_whole: bool,
+    notes: &mut Vec<String>,
+) -> Result<Result<(), Fault>> {
+    let tail = match tail::check(store, &keys.signing, copy)? {
+        Ok(tail) => tail,
+        Err(fault) => return Ok(Err(fault)),
+    };
+    let lost = tail.lost_up_to.map(|reached| reached - tail.last.seq);
+    notes.extend(lost.map(|lost| {
+        format!("a power cut lost {lost} unsynced entries at the end; the next write records that")
+    }));
+    if !is_whole {
+        return Ok(Ok(()));
+    }
+    if tail.head.is_some_and(|head| !head.is_by(&keys.signing) && !chain.hosts.contains_key(&head.key())) {
+        return Ok(Err(Fault::general("the head was signed by a host that never joined")));
+    }
+    let others = chain.hosts.iter().filter(|(key, _)| **key != keys.public());
+    notes.extend(others.map(|(key, name)| {
+        format!("the host {} also signs this log, with the key {key:.16}…", crate::visible(name))
+    }));
+    chain.ledger.compare(store)
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::home::Home;
-use crate::suggest::instead_of;
+use crate::nearest::instead_of;
 
 const SHIPPED: &[(&str, &str)] =
     &[("default", include_str!("workflows/default.json")), ("git", include_str!("workflows/git.json"))];

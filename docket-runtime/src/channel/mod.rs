@@ -29,6 +29,8 @@ mod telegram;
 mod tokens;
 #[cfg(feature = "webhook")]
 mod webhook;
+#[cfg(any(feature = "telegram", feature = "webhook"))]
+mod witness;
 
 #[cfg(any(feature = "server", feature = "telegram"))]
 use crate::keys::hashed;

@@ -11,7 +11,8 @@ use serde_json::json;
 use sha2::Sha256;
 
 use super::outbox::{Outbox, Trouble, describe, save, take_over};
-use super::variable;
+use super::{variable, witness};
+use crate::audit::Head;
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 use crate::{Request, State};
@@ -84,7 +85,23 @@ impl Webhook {
 
     async fn deliver_all(&self, trouble: &mut Trouble) -> Result<std::convert::Infallible> {
         take_over(&self.runtime, CHANNEL).await?;
-        tokio::select! { failed = self.deliver_requests(trouble) => failed, failed = self.deliver_signals() => failed }
+        tokio::select! { failed = self.deliver_requests(trouble) => failed, failed = self.deliver_signals() => failed, never = self.witness() => Ok(never) }
+    }
+
+    async fn witness(&self) -> std::convert::Infallible {
+        let send = |head: Head| async move {
+            let texts = [witness::heading(&head), head.to_string()];
+            let sent = self
+                .send(
+                    &format!("checkpoint-{}", head.seq()),
+                    "log.checkpoint",
+                    texts,
+                    ("checkpoint", json!(head)),
+                )
+                .await;
+            sent.map_err(|(Failure::Passing(why, _) | Failure::Lasting(why))| why)
+        };
+        witness::run(&self.runtime, CHANNEL, self.runtime.config().witness.webhook, send).await
     }
 
     async fn deliver_signals(&self) -> Result<std::convert::Infallible> {

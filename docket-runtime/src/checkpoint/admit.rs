@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::assess::Call;
-use super::case::{ARGUMENT_BYTES, Case, Label, Record, Runner, Unfit};
+use super::case::{ARGUMENT_BYTES, Case, Label, Record, Runner, Setting, Unfit};
 use super::outcome::Kept;
 use super::{Caller, Refusal, RefusalKind};
 use crate::keys::ordered_name;
@@ -94,6 +94,16 @@ impl Runtime {
             .survey(&policies, caller, spec, arguments)
             .map_err(|fault| self.invalid(label.clone(), caller, &fault, Some(arguments)))?;
         let call = Call { policies: &policies, caller, spec, arguments, survey: survey.as_ref() };
+        let (run, folder) = (
+            super::memory::Run::of(caller),
+            caller.folder.as_ref().filter(|folder| **folder != caller.workspace),
+        );
+        record.setting = Some(Setting {
+            spec: spec.outline(arguments),
+            folder: folder
+                .map(|folder| core.redactor.text(&folder.to_string_lossy()).excerpt(ARGUMENT_BYTES)),
+            session: run.name(),
+        });
         let assessed = core.judge.call(&call, &core.redactor).map_err(|why| self.undecided(&record, &why))?;
         let may_hold = assessed.judgement.may_hold();
         let (briefing, bound_to) = if may_hold {
@@ -133,7 +143,7 @@ impl Runtime {
             briefing,
             kept,
             course: course.clone(),
-            run: super::memory::Run::of(caller),
+            run,
             is_leased: caller.lease.is_some(),
             handover: self.handover(caller, *runner, is_vouched_for),
         };

@@ -56,6 +56,10 @@ impl Judge {
         }
     }
 
+    pub(super) fn has_sandbox(&self) -> bool {
+        self.sandbox.enabled && crate::sandbox::exists(&self.sandbox)
+    }
+
     pub(crate) fn place(&self, caller: &Caller) -> Survey {
         Survey::empty(
             &caller.workspace,
@@ -88,12 +92,9 @@ impl Judge {
 
     /// The error says why there is no verdict, which refuses the call.
     pub(super) fn call<'r>(&self, call: &Call, redactor: &'r Redactor) -> Result<Assessment<'r>, String> {
-        let Call { policies, caller, spec, arguments, survey } = *call;
-        let surroundings = survey.map(Survey::surroundings);
-        let effects = survey.map(|survey| &survey.effects).zip(surroundings.as_ref());
-        let topic =
-            Topic { effects, ..Topic::of_call(&caller.role, &spec.name, arguments, spec.written_schema()) };
-        let mut assessed = self.assess(policies, redactor, topic, Some(spec.nature()))?;
+        let Call { policies, caller, spec, survey, .. } = *call;
+        let mut assessed =
+            call.with_topic(|topic| self.assess(policies, redactor, topic, Some(spec.nature())))?;
         let judgement = &mut assessed.judgement;
         if let Some(why) = fail_closed(|| Ok(self.guard.objection(call, || self.place(caller))))? {
             judgement.require(Action::Block, why);
@@ -116,7 +117,7 @@ impl Judge {
     /// Whether a call that passes does so by a rule, or by only reading the workspace, rather than by a
     /// default; and runs none of the workspace's code outside the sandbox.
     pub(super) fn vouches_for(&self, call: &Call, assessed: &Assessment) -> bool {
-        let Call { policies, caller, spec, arguments, survey } = *call;
+        let Call { spec, survey, .. } = *call;
         let is_confined = spec.is_builtin && self.sandbox.enabled;
         if !is_confined
             && survey.is_some_and(|survey| survey.effects.commands.iter().any(|command| command.runs_code))
@@ -131,16 +132,8 @@ impl Judge {
         if self.defaults.write >= Action::RequireApproval {
             return true;
         }
-        let surroundings = survey.map(Survey::surroundings);
-        let effects = survey.map(|survey| &survey.effects).zip(surroundings.as_ref());
-        let topic =
-            Topic { effects, ..Topic::of_call(&caller.role, &spec.name, arguments, spec.written_schema()) };
-        let strictly = policies.judge(
-            &Subject::new(topic, &assessed.redactor),
-            Some(spec.nature()),
-            Defaults::default(),
-        );
-        strictly.is_ok_and(|judgement| judgement.verdict(|_| false).action < Action::RequireApproval)
+        let strictly = call.judgement(&assessed.redactor, Defaults::default());
+        strictly.is_ok_and(|judgement| judgement.into_verdict().action < Action::RequireApproval)
     }
 
     /// The rules' verdict alone, with no default.
@@ -177,6 +170,24 @@ impl Judge {
             Ok(Assessment { judgement, shown, redactor, passed_on })
         };
         fail_closed(|| assess().map_err(|undecided| undecided.to_string()))
+    }
+}
+
+impl Call<'_> {
+    fn with_topic<T>(&self, use_it: impl FnOnce(Topic) -> T) -> T {
+        let Self { caller, spec, arguments, survey, .. } = *self;
+        let surroundings = survey.map(Survey::surroundings);
+        let effects = survey.map(|survey| &survey.effects).zip(surroundings.as_ref());
+        use_it(Topic {
+            effects,
+            ..Topic::of_call(&caller.role, &spec.name, arguments, spec.written_schema())
+        })
+    }
+
+    pub(super) fn judgement(&self, redactor: &Redactor, defaults: Defaults) -> Result<Judgement, Undecided> {
+        self.with_topic(|topic| {
+            self.policies.judge(&Subject::new(topic, redactor), Some(self.spec.nature()), defaults)
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::approval::{Briefing, Part};
 use crate::policy::{Action, Judgement, Nature};
 use crate::redact::{Redacted, Redactor};
 use crate::render::{render_call, shell_word};
-use crate::shell::{Access, Command, File, SandboxAccess, has_marks, shown, within};
+use crate::shell::{Access, Command, File, has_marks, shown, within};
 use crate::survey::Survey;
 
 const MOST_PARTS: usize = 200;
@@ -28,7 +28,7 @@ impl Call<'_> {
         Briefing {
             parts: self.survey.map(|survey| parts(survey, judge, judgement, redactor)).unwrap_or_default(),
             diff: self.diff(redactor),
-            access: match judge.sandbox.enabled && crate::sandbox::exists(&judge.sandbox) {
+            access: match judge.has_sandbox() {
                 _ if !self.spec.is_builtin || self.spec.shell_line.is_none() => None,
                 true => (!access.is_empty()).then(|| redactor.text(&access.to_string())),
                 false => {
@@ -90,7 +90,7 @@ impl Call<'_> {
             for command in judgement.coverage.bare_commands(&survey.effects) {
                 let mut rule = json!({"match": {"type": "command", "commands": [exact_command(command, survey)?], "exact": true}});
                 if !command.needs.is_empty() {
-                    rule["sandbox"] = without_defaults(&command.needs);
+                    rule["sandbox"] = command.needs.as_policy_field();
                 }
                 rules.push(rule);
             }
@@ -126,21 +126,11 @@ impl Call<'_> {
 }
 
 fn exact_command(command: &Command, survey: &Survey) -> Option<String> {
-    let program = within(&command.program, &survey.workspace)
-        .map_or_else(|| command.program.clone(), |script| format!("./{script}"));
+    let program = command.program_from(&survey.workspace);
     let words = std::iter::once(&program).chain(&command.arguments);
     Some(
         words.map(|word| (!has_marks(word)).then(|| shell_word(word))).collect::<Option<Vec<_>>>()?.join(" "),
     )
-}
-
-fn without_defaults(access: &SandboxAccess) -> Value {
-    let mut fields = json!(access);
-    fields
-        .as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|_, value| *value != false && *value != json!([])));
-    fields
 }
 
 fn parts(survey: &Survey, judge: &Judge, judgement: &Judgement, redactor: &Redactor) -> Vec<Part> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ApprovalMode, Caller, Refusal};
-use crate::audit::{CALL_ALLOWED, Transaction};
+use crate::audit::{CALL_ALLOWED, CALL_DELEGATED, CALL_REFUSED, Transaction};
 use crate::error::Result;
 use crate::policy::{Action, Hook, Judgement, PolicySet};
 use crate::redact::{Redacted, Redactor};
@@ -66,6 +66,8 @@ pub(super) struct Record {
     pub(super) arguments: Option<Redacted<Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) text: Option<Redacted<Value>>,
+    #[serde(flatten)]
+    pub(super) setting: Option<Setting>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) digest: String,
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "version")]
@@ -77,6 +79,16 @@ pub(super) struct Record {
     pub(super) is_networked: bool,
     #[serde(skip)]
     pub(super) waits: bool,
+}
+
+/// What else it takes to judge a call again from its entry.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Setting {
+    pub(super) spec: crate::tool::Outline,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) folder: Option<Redacted>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) session: Option<String>,
 }
 
 fn version<S: serde::Serializer>(policies: &Option<Arc<PolicySet>>, to: S) -> Result<S::Ok, S::Error> {
@@ -104,6 +116,7 @@ impl Record {
             hook,
             arguments: None,
             text: None,
+            setting: None,
             digest: String::new(),
             policies,
             is_unknown_tool: false,
@@ -120,7 +133,7 @@ impl Record {
         approval: Option<&str>,
     ) -> Result<()> {
         let action = match self.hook {
-            Hook::PreToolCall if verdict == Action::RequireApproval && approval.is_none() => "call.delegated",
+            Hook::PreToolCall if verdict == Action::RequireApproval && approval.is_none() => CALL_DELEGATED,
             Hook::PreToolCall => CALL_ALLOWED,
             _ => "text.allowed",
         };
@@ -137,7 +150,7 @@ impl Record {
     ) -> Result<Refusal> {
         refusal.call.clone_from(&self.label.call);
         let Refusal { kind, reason, rules, token, .. } = &refusal;
-        let action = if self.hook == Hook::PreToolCall { "call.refused" } else { "text.refused" };
+        let action = if self.hook == Hook::PreToolCall { CALL_REFUSED } else { "text.refused" };
         let decision = Decision {
             record: self,
             verdict,

@@ -230,10 +230,6 @@ impl Commit {
         }
     }
 
-    fn limited_rules(&self) -> impl Iterator<Item = (&Rule, crate::policy::Limit)> {
-        self.case.judgement.matches().iter().filter_map(|found| Some((&*found.rule, found.rule.limit?)))
-    }
-
     fn caller_key(&self) -> String {
         json!([self.case.record.label.agent, self.case.record.label.role]).to_string()
     }
@@ -456,7 +452,7 @@ impl Commit {
         token: Option<String>,
     ) -> Result<Committed> {
         let Case { record, runner, .. } = &*self.case;
-        for (rule, limit) in self.limited_rules() {
+        for (rule, limit) in self.case.judgement.limits() {
             transaction.store.add_pass(
                 &rule.id,
                 &self.caller_key(),

@@ -13,7 +13,7 @@ use crate::policy::{Action, Hook, Judgement};
 use crate::redact::{Redacted, Redactor};
 use crate::runtime::Runtime;
 
-const ANSWERS: &str = "answer";
+pub(super) const ANSWERS: &str = "answer";
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Course {

@@ -15,8 +15,8 @@ use crate::policy::Action;
 use crate::runtime::Runtime;
 use crate::tool::ToolCall;
 
-const PERMITS: &str = "permit";
-const REFERENCES: &str = "reference";
+pub(super) const PERMITS: &str = "permit";
+pub(super) const REFERENCES: &str = "reference";
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Handover {
@@ -55,8 +55,7 @@ impl Runtime {
 
     /// Whether the built-in `bash` would run in a sandbox here.
     pub fn has_sandbox(&self) -> bool {
-        let settings = &self.config().sandbox;
-        settings.enabled && crate::sandbox::exists(settings)
+        self.core.judge.has_sandbox()
     }
 
     /// Where the store keeps what an agent has named itself, apart from other agents' names.

@@ -12,7 +12,7 @@ use crate::keys::hashed;
 
 const ARMED: &str = "armed";
 /// A run without a name has no known end.
-const UNNAMED_RUN: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const UNNAMED_RUN: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Run {
@@ -31,6 +31,11 @@ impl Run {
     /// A hash, since a session's id may be a secret.
     fn key(&self, rule: &str) -> String {
         hashed(&serde_json::json!([self.agent, self.id, rule]).to_string())
+    }
+
+    /// Tells a named run from others in the log.
+    pub(super) fn name(&self) -> Option<String> {
+        self.id.is_some().then(|| self.key("")[..16].to_owned())
     }
 
     pub(super) fn arm(&self, transaction: &Transaction, rule: &str) -> Result<()> {

@@ -42,6 +42,8 @@ use case::Runner;
 pub(crate) use clear::WAITERS;
 pub(crate) use commit::{Permit, Receipt, Shared};
 pub(crate) use context::Context;
+pub(crate) use memory::UNNAMED_RUN;
+pub(crate) use outcome::forget_calls_before;
 pub use outcome::{Status, Unreported};
 pub use refusal::{Refusal, RefusalKind};
 pub use rehearsal::{ExampleResult, Rehearsal, Rehearsed, Sample};

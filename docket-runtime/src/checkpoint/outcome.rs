@@ -132,6 +132,23 @@ impl GatedCall {
     }
 }
 
+/// Drops what is kept of older calls besides their entries. Their outcomes can then no longer be reported.
+pub(crate) fn forget_calls_before(store: &Store, time: jiff::Timestamp) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Lapsing {
+        lapses_at: jiff::Timestamp,
+    }
+    let first_kept = crate::keys::ordered_prefix("call", time);
+    store.delete_gated_calls_before(&first_kept)?;
+    store.delete_records_below(super::handover::REFERENCES, &first_kept)?;
+    for kind in [super::handover::PERMITS, super::course::ANSWERS] {
+        let lapsed =
+            store.records::<Lapsing>(kind)?.into_iter().filter(|(_, record)| record.lapses_at < time);
+        lapsed.into_iter().try_for_each(|(key, _)| store.delete_record(kind, &key))?;
+    }
+    Ok(())
+}
+
 /// The call that a result belongs to.
 pub(super) struct About<'a> {
     label: Arc<Label>,

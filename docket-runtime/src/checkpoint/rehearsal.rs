@@ -1,5 +1,7 @@
 //! Verdicts on calls and texts that run nothing and store nothing: `docket policies test`.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -7,9 +9,12 @@ use serde_json::{Value, json};
 use super::Caller;
 use super::assess::{Assessment, Call, Judge};
 use crate::config::Config;
-use crate::policy::{Action, Example, Hook, PolicySet, Rule, SHELL_TOOL, Subject, Topic, Verdict};
+use crate::policy::{
+    Action, Defaults, Example, Hook, Judgement, PolicySet, Rule, SHELL_TOOL, Subject, Topic, Verdict,
+};
 use crate::redact::{Redacted, Redactor};
 use crate::render::parse_call;
+use crate::survey::Survey;
 use crate::tool::{Arguments, Effect, ToolSpec};
 
 /// A call with all that is known about its tool.
@@ -96,14 +101,55 @@ pub struct ExampleResult {
 pub struct Rehearsal {
     policies: PolicySet,
     config: Config,
-    judge: Judge,
+    judge: Arc<Judge>,
     redactor: Redactor,
 }
 
 impl Rehearsal {
     /// Judges as a runtime with these policies and settings would, guarding `home`.
     pub fn new(policies: PolicySet, config: Config, home: Option<&crate::Home>) -> Self {
-        Self { policies, judge: Judge::new(&config, home), config, redactor: Redactor::default() }
+        Self { policies, judge: Arc::new(Judge::new(&config, home)), config, redactor: Redactor::default() }
+    }
+
+    pub(crate) fn under(&self, policies: PolicySet) -> Self {
+        Self {
+            policies,
+            judge: self.judge.clone(),
+            config: self.config.clone(),
+            redactor: Redactor::default(),
+        }
+    }
+
+    pub(crate) fn policies(&self) -> &PolicySet {
+        &self.policies
+    }
+
+    pub(crate) fn defaults(&self) -> Defaults {
+        self.config.defaults
+    }
+
+    /// Step 2 for arguments that were admitted before. The error refuses the call.
+    pub(crate) fn judgement(
+        &self,
+        caller: &Caller,
+        spec: &ToolSpec,
+        arguments: &Value,
+    ) -> Result<(Judgement, Option<Survey>), String> {
+        let survey = self.judge.survey(&self.policies, caller, spec, arguments)?;
+        let call = Call { policies: &self.policies, caller, spec, arguments, survey: survey.as_ref() };
+        Ok((self.judge.call(&call, &self.redactor)?.judgement, survey))
+    }
+
+    /// What the rules and the defaults alone say of a call: its arguments are not checked or masked, and
+    /// docket's own guard has no say.
+    pub fn verdict(&self, caller: &Caller, tool: &ToolSpec, arguments: &Value) -> Verdict {
+        let judge = || {
+            let survey = self.judge.survey(&self.policies, caller, tool, arguments)?;
+            let call =
+                Call { policies: &self.policies, caller, spec: tool, arguments, survey: survey.as_ref() };
+            call.judgement(&self.redactor, self.config.defaults).map_err(|undecided| undecided.to_string())
+        };
+        judge().map_or_else(Verdict::blocked, |judgement| judgement.into_verdict())
     }
 
     /// The verdict on a call. An invalid one is blocked.

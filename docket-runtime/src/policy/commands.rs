@@ -1,6 +1,6 @@
 //! The `command` match: one command of a shell line, by its program, leading words and options.
 
-use super::glob::{Glob, alternatives};
+use super::glob::{Glob, alternatives, escape};
 use super::matcher::Stance;
 use crate::shell::{Command, Surroundings, has_marks, shown};
 
@@ -18,20 +18,20 @@ pub(super) struct CommandPattern {
     /// The rest, in order.
     tokens: Vec<Glob>,
     extent: Extent,
+    /// The tokens are the first arguments, options too, in this order and this spelling.
+    is_literal: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Extent {
     /// Any words may follow.
     Open,
-    /// It ended in `$`: options may follow, but no word.
+    /// It ended in `$`: no word may follow, and in a literal pattern no option either.
     Closed,
-    /// The arguments are exactly these.
-    Exact,
 }
 
 impl CommandPattern {
-    pub(super) fn read(text: &str, exact: bool) -> Result<Vec<Self>, String> {
+    pub(super) fn read(text: &str, exact: bool, literal: bool) -> Result<Vec<Self>, String> {
         let read_one = |written: String| {
             let mut words: Vec<String> = if exact || written.contains(['"', '\'']) {
                 shlex::split(&written).ok_or("a quote is not closed; close it")?
@@ -58,14 +58,9 @@ impl CommandPattern {
             let mut globs =
                 words.iter().map(|word| Glob::new(&if exact { escape(word) } else { word.clone() }));
             let program = globs.next().ok_or("no program is named; write one, as in \"git status\"")??;
-            let extent = if exact {
-                Extent::Exact
-            } else if closed {
-                Extent::Closed
-            } else {
-                Extent::Open
-            };
-            Ok(Self { program, tokens: globs.collect::<Result<_, _>>()?, extent, written })
+            let extent = if exact || closed { Extent::Closed } else { Extent::Open };
+            let tokens = globs.collect::<Result<_, _>>()?;
+            Ok(Self { program, tokens, extent, is_literal: exact || literal, written })
         };
         if exact { vec![text.to_owned()] } else { alternatives(text)? }.into_iter().map(read_one).collect()
     }
@@ -102,8 +97,10 @@ impl CommandPattern {
         let literally = self.tokens.len() <= command.arguments.len()
             && self.tokens.iter().zip(&command.arguments).all(is_same);
         match self.extent {
-            Extent::Exact => return literally && self.tokens.len() == command.arguments.len(),
-            Extent::Open if literally => return true,
+            Extent::Open if literally || self.is_literal => return literally,
+            Extent::Closed if self.is_literal => {
+                return literally && self.tokens.len() == command.arguments.len();
+            }
             Extent::Closed
                 if command.words.len() != self.words().count()
                     && (stance == Stance::Narrow || command.certain_words == command.words.len()) =>
@@ -134,6 +131,20 @@ impl CommandPattern {
                 .all(|option| has_option(command, option, stance))
     }
 
+    fn contains(&self, other: &Self) -> bool {
+        let starts_alike = self.tokens.len() <= other.tokens.len()
+            && self
+                .tokens
+                .iter()
+                .zip(&other.tokens)
+                .all(|(ours, theirs)| ours.contains(theirs) && is_option(ours) == is_option(theirs));
+        (self.written == other.written && self.is_literal == other.is_literal && self.extent == other.extent)
+            || (self.extent == Extent::Open
+                && !self.is_literal
+                && self.program.contains(&other.program)
+                && starts_alike)
+    }
+
     /// The `POST` of `curl -X POST` is no word of the command, but the value of an option.
     fn is_options_value(&self, token: &Glob, command: &Command) -> bool {
         let follows_an_option =
@@ -147,10 +158,6 @@ impl CommandPattern {
                 .iter()
                 .any(|argument| token.matches(argument, Stance::Broad) || is_attached(argument))
     }
-}
-
-fn escape(word: &str) -> String {
-    word.chars().flat_map(|c| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
 
 fn is_option(token: &Glob) -> bool {
@@ -222,6 +229,12 @@ fn is_other_spelling(given: &str, wanted: &str, described: bool) -> bool {
 }
 
 impl Commands {
+    /// Whether it is plain to see that `other` matches whatever these do.
+    pub(super) fn are_within(&self, other: &Self) -> bool {
+        other.except.is_empty()
+            && self.patterns.iter().all(|ours| other.patterns.iter().any(|theirs| theirs.contains(ours)))
+    }
+
     /// The pattern that matches, as it was written.
     pub(super) fn find(
         &self,

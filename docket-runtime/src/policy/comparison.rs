@@ -90,7 +90,7 @@ impl Decimal {
         Some(Self { sign, power, digits: digits.trim_end_matches('0').to_owned() })
     }
 
-    fn compare(&self, other: &Self) -> Ordering {
+    pub(super) fn compare(&self, other: &Self) -> Ordering {
         let size = (self.power, &self.digits).cmp(&(other.power, &other.digits));
         match (self.sign, other.sign) {
             (1, 1) => size,

@@ -56,6 +56,18 @@ impl Glob {
             .unwrap_or_default()
     }
 
+    /// Whether it is plain to see that `outer` match every name that `inner` do.
+    pub(super) fn are_within(inner: &[Self], outer: &[Self]) -> bool {
+        inner.iter().all(|inner| outer.iter().any(|outer| outer.contains(inner)))
+    }
+
+    pub(super) fn contains(&self, other: &Self) -> bool {
+        let stem = self.lower.strip_suffix('*').filter(|stem| !stem.contains(['*', '?', '[', '{', '\\']));
+        self.lower == other.lower
+            || stem.is_some_and(|stem| other.lower.starts_with(stem))
+            || (other.is_literal && self.matches(&other.text, Stance::Broad))
+    }
+
     /// The broad stance ignores case.
     pub(super) fn matches(&self, name: &str, stance: Stance) -> bool {
         match stance {
@@ -78,6 +90,11 @@ impl Glob {
             fast_glob::glob_match(glob, name)
         }
     }
+}
+
+/// A glob for exactly this text.
+pub(super) fn escape(word: &str) -> String {
+    word.chars().flat_map(|c| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
 
 const UNBALANCED: &str =

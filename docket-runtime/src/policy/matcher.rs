@@ -15,7 +15,7 @@ use super::pattern::Pattern;
 use super::subject::{Subject, text_lines};
 use crate::json::kind_of;
 use crate::redact::{Kind, Masks, Span};
-use crate::render::{Leaf, Line};
+use crate::render::{Leaf, Line, members};
 use crate::shell::{Command, File, shown};
 
 #[derive(Debug)]
@@ -23,6 +23,8 @@ pub(super) enum Matcher {
     Regex(Pattern),
     Tool(Vec<Glob>),
     Argument(Argument),
+    /// The call has no arguments but these.
+    Keys(Vec<String>),
     Secret(Vec<Kind>),
     Command(Commands),
     Path(Paths),
@@ -91,8 +93,22 @@ impl Matcher {
             }
             Self::All(parts) => Needles::of_all(parts.iter().map(Self::needles)),
             Self::Any(parts) => Needles::of_any(parts.iter().map(Self::needles)),
-            Self::Argument(_) | Self::Secret(_) | Self::Command(_) | Self::Path(_) | Self::Not(_) => None,
+            Self::Argument(_)
+            | Self::Keys(_)
+            | Self::Secret(_)
+            | Self::Command(_)
+            | Self::Path(_)
+            | Self::Not(_) => None,
         }
+    }
+
+    /// The first of `names` that is for this tool.
+    pub(super) fn naming<'n>(names: &'n [Glob], tool: Option<&str>, stance: Stance) -> Option<&'n Glob> {
+        // A host calls an MCP server's tool `mcp__SERVER__TOOL`, and the proxy calls it `TOOL`.
+        let bare = tool
+            .filter(|_| stance == Stance::Broad)
+            .and_then(|tool| Some(tool.strip_prefix("mcp__")?.split_once("__")?.1));
+        names.iter().find(|name| tool.into_iter().chain(bare).any(|tool| name.matches(tool, stance)))
     }
 
     pub(super) fn contains(&self, test: fn(&Self) -> bool) -> bool {
@@ -185,17 +201,18 @@ impl Matcher {
                 };
                 matched.then(|| "the pattern matches".to_owned())
             }
-            Self::Tool(names) => {
-                // A host calls an MCP server's tool `mcp__SERVER__TOOL`, and the proxy calls it `TOOL`.
-                let bare = subject
-                    .topic
-                    .tool
-                    .filter(|_| stance == Stance::Broad)
-                    .and_then(|tool| Some(tool.strip_prefix("mcp__")?.split_once("__")?.1));
-                let named = |name: &&Glob| {
-                    subject.topic.tool.into_iter().chain(bare).any(|tool| name.matches(tool, stance))
+            Self::Tool(names) => Self::naming(names, subject.topic.tool, stance)
+                .map(|name| format!("the tool matches {}", name.as_str())),
+            Self::Keys(only) => {
+                let is_listed = |key: &String| {
+                    only.iter()
+                        .any(|name| name == key || (stance == Stance::Broad && loosely(name) == loosely(key)))
                 };
-                names.iter().find(named).map(|name| format!("the tool matches {}", name.as_str()))
+                let holds = subject
+                    .topic
+                    .arguments
+                    .map_or(stance == Stance::Broad, |all| members(all).all(|(key, _)| is_listed(key)));
+                holds.then(|| "it has no other arguments".to_owned())
             }
             Self::Argument(argument) => argument.find(subject, stance)?,
             Self::Secret(kinds) => {
@@ -254,7 +271,12 @@ impl Matcher {
                 }
                 return Ok(located);
             }
-            Self::Tool(_) | Self::Argument(_) | Self::Command(_) | Self::Path(_) | Self::Not(_) => {
+            Self::Tool(_)
+            | Self::Argument(_)
+            | Self::Keys(_)
+            | Self::Command(_)
+            | Self::Path(_)
+            | Self::Not(_) => {
                 return Ok(false);
             }
         }

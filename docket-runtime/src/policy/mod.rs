@@ -5,7 +5,9 @@
 mod commands;
 mod comparison;
 mod coverage;
+mod foresight;
 mod glob;
+mod import;
 mod index;
 mod matcher;
 mod node;
@@ -20,6 +22,8 @@ mod subject;
 mod tests;
 mod verdict;
 
+pub use foresight::IdleRule;
+pub use import::{Fate, Import, Remark};
 pub use problem::{Problem, Problems};
 pub use rule::{Action, ApprovalTerms, Example, Hook, Limit, Rule};
 pub(crate) use set::{Nature, PROGRAMS_ENDING};

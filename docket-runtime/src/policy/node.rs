@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use super::{Problem, Source};
 use crate::json::{self, RawMembers, Unreadable, kind_of};
-use crate::suggest;
+use crate::nearest;
 
 const DEEPEST: usize = 64;
 
@@ -124,7 +124,7 @@ impl<'a> Node<'a> {
                 let written_key = self.child(position, value).written().and_then(|(key, _)| key);
                 Err(self.problem_in(
                     written_key,
-                    format!("unknown field {key:?}; {}", suggest::instead_of(key, known)),
+                    format!("unknown field {key:?}; {}", nearest::instead_of(key, known)),
                 ))
             }
         }

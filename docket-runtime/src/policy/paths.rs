@@ -153,6 +153,23 @@ fn name_matches(glob: &Glob, name: &str, stance: Stance) -> bool {
 }
 
 impl Paths {
+    /// Whether it is plain to see that `other`, which restricts, matches whatever these do.
+    pub(super) fn are_within(&self, other: &Self) -> bool {
+        let contains = |outer: &PathGlob, inner: &PathGlob| {
+            let is_wild = |glob: &&Glob| matches!(glob.as_str(), "*" | "**");
+            let fixed = &outer.components
+                [..outer.components.len() - outer.components.iter().rev().take_while(is_wild).count()];
+            outer.start == inner.start
+                && fixed.len() <= inner.components.len()
+                && fixed.iter().zip(&inner.components).all(|(outer, inner)| {
+                    outer.as_str() == inner.as_str()
+                        || (!matches!(inner.as_str(), "**" | "..") && outer.contains(inner))
+                })
+        };
+        other.access.is_none_or(|access| self.access == Some(access))
+            && self.globs.iter().all(|inner| other.globs.iter().any(|outer| contains(outer, inner)))
+    }
+
     /// `path` is the file's own, or the name by which it was reached.
     pub(super) fn find(
         &self,

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use fancy_regex::{Expr, LookAround};
+use regex_syntax::hir::{HirKind, Look};
 
 use super::index::Needles;
 
@@ -67,6 +68,40 @@ impl Pattern {
             pattern.engine()?;
         }
         Ok(pattern)
+    }
+
+    pub(super) fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The text that a match must start a call with, in lower case, with a space where a name must end.
+    fn start(&self) -> Option<String> {
+        let syntax = regex_syntax::parse(&self.source).ok().filter(|_| !self.by_line)?;
+        let HirKind::Concat(parts) = syntax.kind() else { return None };
+        let kinds: Vec<_> = parts.iter().map(|part| part.kind()).collect();
+        let [HirKind::Look(Look::Start), HirKind::Literal(text), rest @ ..] = &kinds[..] else { return None };
+        let ends = matches!(rest.first(), Some(HirKind::Look(Look::End | Look::WordUnicode)));
+        Some(str::from_utf8(&text.0).ok()?.to_lowercase() + if ends { " " } else { "" })
+    }
+
+    /// The one tool that it is written for, as `^refund\b` is.
+    pub(super) fn only_tool(&self) -> Option<String> {
+        Some(self.start()?.split_once(' ')?.0.to_owned())
+    }
+
+    pub(super) fn rules_out_tool(&self, tool: &str) -> bool {
+        let call = tool.to_lowercase() + " ";
+        self.start().is_some_and(|start| !call.starts_with(start.trim_end()) && !start.starts_with(&call))
+    }
+
+    pub(super) fn matches_all_calls_to(&self, tool: &str) -> bool {
+        let minds_the_end = || {
+            regex_syntax::parse(&self.source)
+                .map_or(true, |syntax| syntax.properties().look_set().contains(Look::End))
+        };
+        !self.by_line
+            && [tool, &format!("{tool} a=1")].iter().all(|call| self.is_match(call) == Ok(true))
+            && !minds_the_end()
     }
 
     fn engine(&self) -> Result<&Engine, String> {

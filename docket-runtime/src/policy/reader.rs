@@ -12,9 +12,9 @@ use super::paths::{PathGlob, Paths};
 use super::pattern::Pattern;
 use super::{Action, ApprovalTerms, Example, Hook, Limit, Problem, Rule, Source};
 use crate::clock::parse_duration;
+use crate::nearest;
 use crate::redact::Kind;
 use crate::shell::{Access, SandboxAccess};
-use crate::suggest;
 
 const FIELDS: &[&str] = &[
     "id",
@@ -32,7 +32,8 @@ const FIELDS: &[&str] = &[
     "sandbox",
     "$schema",
 ];
-const MATCH_TYPES: &[&str] = &["regex", "tool", "argument", "command", "path", "secret", "all", "any", "not"];
+const MATCH_TYPES: &[&str] =
+    &["regex", "tool", "argument", "keys", "command", "path", "secret", "all", "any", "not"];
 const ORDERS: [(&str, &[Ordering]); 4] =
     [("gt", &[Greater]), ("gte", &[Greater, Equal]), ("lt", &[Less]), ("lte", &[Less, Equal])];
 
@@ -126,13 +127,19 @@ fn read_match(node: &Node, hook: Hook) -> Result<Matcher, Problem> {
             one_field("pattern", "\"…\"")?
                 .parsed(|pattern| Pattern::new(pattern, hook != Hook::PreToolCall))?,
         ),
-        "tool" | "argument" if !has_tool => {
+        "tool" | "argument" | "keys" if !has_tool => {
             return Err(kind.problem(format!(
                 "there is no tool at the hook {hook}; use a \"regex\" match, or the hook pre_tool_call"
             )));
         }
         "tool" => Matcher::Tool(read_globs(&one_field("names", "[\"a_tool\"]")?)?),
         "argument" => Matcher::Argument(read_argument(node)?),
+        "keys" => {
+            let names = one_field("only", "[\"an_argument\"]")?;
+            Matcher::Keys(
+                names.items()?.map(|name| name.text().map(str::to_owned)).collect::<Result<_, _>>()?,
+            )
+        }
         "secret" => Matcher::Secret(read_secret_kinds(node)?),
         "command" | "path" if hook != Hook::PreToolCall => {
             return Err(
@@ -152,7 +159,7 @@ fn read_match(node: &Node, hook: Hook) -> Result<Matcher, Problem> {
         other => {
             return Err(kind.problem(format!(
                 "unknown match type {other:?}; {}",
-                suggest::instead_of(other, MATCH_TYPES)
+                nearest::instead_of(other, MATCH_TYPES)
             )));
         }
     })
@@ -194,11 +201,12 @@ fn read_argument(node: &Node) -> Result<Argument, Problem> {
 }
 
 fn read_commands(node: &Node) -> Result<Commands, Problem> {
-    node.only(&["type", "commands", "except", "exact"])?;
+    node.only(&["type", "commands", "except", "exact", "literal"])?;
+    let literal = node.optional("literal", Node::switch)?.unwrap_or(false);
     let exact = node.optional("exact", Node::switch)?.unwrap_or(false);
     let patterns = node
         .required("commands", "[\"git status\"]")?
-        .list(|command| command.parsed(|text| CommandPattern::read(text, exact)))?;
+        .list(|command| command.parsed(|text| CommandPattern::read(text, exact, literal)))?;
     Ok(Commands {
         patterns: patterns.into_iter().flatten().collect(),
         except: node.optional("except", read_globs)?.unwrap_or_default(),
@@ -213,7 +221,7 @@ fn read_paths(node: &Node) -> Result<Paths, Problem> {
         "write" => Ok(Some(Access::Write)),
         "any" => Ok(None),
         _ => {
-            Err(format!("unknown access {name:?}; {}", suggest::instead_of(name, &["read", "write", "any"])))
+            Err(format!("unknown access {name:?}; {}", nearest::instead_of(name, &["read", "write", "any"])))
         }
     };
     Ok(Paths {
@@ -246,7 +254,7 @@ fn read_secret_kinds(node: &Node) -> Result<Vec<Kind>, Problem> {
         Kind::NAMES.into_iter().filter(|(_, kind)| *kind != Kind::Policy).unzip();
     let named = |name: &str| match names.iter().position(|known| known.eq_ignore_ascii_case(name)) {
         Some(position) => Ok(kinds[position]),
-        None => Err(format!("unknown kind {name:?}; {}", suggest::instead_of(name, &names))),
+        None => Err(format!("unknown kind {name:?}; {}", nearest::instead_of(name, &names))),
     };
     Ok(node.optional("kinds", |list| list.list(|kind| kind.parsed(named)))?.unwrap_or_else(|| kinds.clone()))
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::glob::Glob;
 use super::matcher::{Matcher, Stance};
-use crate::suggest;
+use crate::nearest;
 
 /// Gives an enum the names that policy files, flags and the log use for it.
 macro_rules! named {
@@ -46,7 +46,7 @@ macro_rules! named {
             fn from_str(name: &str) -> Result<Self, String> {
                 match name.to_ascii_lowercase().as_str() {
                     $($name => Ok(Self::$variant),)*
-                    _ => Err(format!("unknown {} {name:?}; {}", $noun, suggest::instead_of(name, Self::NAMES))),
+                    _ => Err(format!("unknown {} {name:?}; {}", $noun, nearest::instead_of(name, Self::NAMES))),
                 }
             }
         }

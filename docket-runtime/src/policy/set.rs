@@ -44,7 +44,7 @@ pub struct PolicySet {
     about_files: Vec<Arc<Rule>>,
     /// The rules with an `after`.
     remembering: Vec<Arc<Rule>>,
-    programs: Programs,
+    programs: Arc<Programs>,
 }
 
 impl PolicySet {
@@ -68,6 +68,17 @@ impl PolicySet {
         if !problems.is_empty() {
             return Err(Problems(problems));
         }
+        Ok(Self::of(rules, Arc::new(programs), Self::version_of(sources)))
+    }
+
+    /// These rules and some more, to try out. It keeps this set's version.
+    pub(crate) fn with(&self, source: &Source) -> Result<Self, Problems> {
+        let more = reader::read(source, &mut HashMap::new()).into_iter().map(|rule| rule.map(Arc::new));
+        let rules = self.rules.iter().cloned().map(Ok).chain(more).collect::<Result<_, _>>()?;
+        Ok(Self::of(rules, self.programs.clone(), self.version.clone()))
+    }
+
+    fn of(rules: Vec<Arc<Rule>>, programs: Arc<Programs>, version: String) -> Self {
         let by_hook = std::array::from_fn(|hook| {
             let of_hook = rules.iter().enumerate().filter(|(_, rule)| rule.hook as usize == hook);
             Index::new(of_hook.map(|(number, rule)| (number, rule.matcher.needles())))
@@ -79,7 +90,7 @@ impl PolicySet {
         };
         let about_files = rules.iter().filter(is_about_files).cloned().collect();
         let remembering = rules.iter().filter(|rule| rule.remembers()).cloned().collect();
-        Ok(Self { rules, remembering, version: Self::version_of(sources), by_hook, about_files, programs })
+        Self { rules, remembering, version, by_hook, about_files, programs }
     }
 
     /// Depends on the files' content alone, so equal sets on two machines have one version.
@@ -105,7 +116,7 @@ impl PolicySet {
     /// The rule with this id, or a message that names the nearest ones.
     pub fn rule(&self, id: &str) -> Result<&Rule, String> {
         self.rules.iter().find(|rule| rule.id == id).map(|rule| &**rule).ok_or_else(|| {
-            match crate::suggest::nearest(id, self.rules.iter().map(|rule| rule.id.as_str())).first() {
+            match crate::nearest::ranked(id, self.rules.iter().map(|rule| rule.id.as_str())).first() {
                 Some(near) => format!("no policy has the id {id:?}; did you mean {near:?}?"),
                 None => format!("no policy has the id {id:?}"),
             }

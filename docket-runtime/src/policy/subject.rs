@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Hook;
 use crate::redact::{Masks, Redactor, each_leaf};
-use crate::render::{Line, Spelling, members};
+use crate::render::{Line, Spelling, is_in_schema_order, members};
 use crate::shell::{Effects, Surroundings};
 
 /// A call, or some text, at one hook.
@@ -65,7 +65,7 @@ fn call_lines<'a>(tool: &str, arguments: &'a Value, schema: Option<&Value>) -> V
     let spellings = spellings_of(arguments);
     let mut lines = distinct(&spellings, |spelling| Line::of_call(tool, members(arguments), None, spelling));
     let in_schema_order = |spelling| Line::of_call(tool, members(arguments), schema, spelling);
-    if schema.is_some() && in_schema_order(Spelling::Verbatim).text != lines[0].text {
+    if schema.is_some_and(|schema| !is_in_schema_order(arguments, schema)) {
         lines.extend(distinct(&spellings, in_schema_order));
     }
     if members(arguments).nth(1).is_some() {

@@ -106,6 +106,16 @@ impl Judgement {
         &self.matches
     }
 
+    /// What applies if no rule restricts.
+    pub(crate) fn fallback(&self) -> Action {
+        self.fallback.0
+    }
+
+    /// The rules that count this call, if it passes.
+    pub(crate) fn limits(&self) -> impl Iterator<Item = (&Rule, super::Limit)> {
+        self.matches.iter().filter_map(|found| Some((&*found.rule, found.rule.limit?)))
+    }
+
     /// Makes the verdict at least `action`, whatever the rules say.
     pub(crate) fn require(&mut self, action: Action, why: impl Into<String>) {
         if action > self.fallback.0 {
@@ -132,9 +142,23 @@ impl Judgement {
     /// A rule with a `limit` or an `after` applies only if `is_reached` says so.
     pub(crate) fn verdict(&self, is_reached: impl Fn(&Rule) -> bool) -> Verdict {
         let applies = |found: &&Match| !found.rule.depends_on_history() || is_reached(&found.rule);
-        let mut matches: Vec<_> = self.matches.iter().filter(applies).cloned().collect();
+        Verdict::of(
+            self.matches.iter().filter(applies).cloned().collect(),
+            self.fallback.clone(),
+            self.coverage.is_doubtful,
+        )
+    }
+
+    /// With no limit reached.
+    pub(crate) fn into_verdict(mut self) -> Verdict {
+        self.matches.retain(|found| !found.rule.depends_on_history());
+        Verdict::of(self.matches, self.fallback, self.coverage.is_doubtful)
+    }
+}
+
+impl Verdict {
+    fn of(mut matches: Vec<Match>, (fallback, fallback_reason): (Action, String), is_doubtful: bool) -> Self {
         matches.sort_by_key(|found| std::cmp::Reverse(found.rule.action));
-        let (fallback, fallback_reason) = self.fallback.clone();
         match matches.first() {
             Some(strictest) if strictest.rule.action >= fallback => {
                 let action = strictest.rule.action;
@@ -146,8 +170,7 @@ impl Judgement {
                     .take(shown)
                     .map(Match::reason)
                     .collect();
-                let unknown =
-                    self.coverage.is_doubtful.then_some(fallback_reason).filter(|_| action == fallback);
+                let unknown = is_doubtful.then_some(fallback_reason).filter(|_| action == fallback);
                 Verdict {
                     action,
                     reason: reasons.into_iter().chain(unknown).collect::<Vec<_>>().join(" And "),

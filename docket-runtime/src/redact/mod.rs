@@ -103,6 +103,17 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
     fields::classify(name) == Field::Secret
 }
 
+/// Whether a text from the log has a part that is masked or cut.
+pub(crate) fn hides(text: &str) -> bool {
+    find_mask(text).is_some() || text.contains("[CUT")
+}
+
+pub(crate) fn is_hidden(value: &Value) -> bool {
+    let mut found = false;
+    each_leaf(value, &mut |leaf| found = found || hides(&leaf.text()));
+    found
+}
+
 /// The first of docket's masks in `text`.
 pub(crate) fn find_mask(text: &str) -> Option<&str> {
     text.match_indices(MASK_START).find_map(|(at, _)| {

@@ -164,6 +164,22 @@ impl<'a> Line<'a> {
     }
 }
 
+/// Whether writing `value` with its schema would leave every member in its place.
+pub(crate) fn is_in_schema_order(value: &Value, schema: &Value) -> bool {
+    match (value, schema["properties"].as_object()) {
+        (Value::Array(items), _) => {
+            schema.get("items").is_none_or(|schema| items.iter().all(|item| is_in_schema_order(item, schema)))
+        }
+        (Value::Object(members), Some(listed)) => {
+            let in_order = listed.keys().filter(|name| members.contains_key(*name));
+            in_order
+                .zip(members)
+                .all(|(name, (key, value))| name == key && is_in_schema_order(value, &listed[key]))
+        }
+        _ => true,
+    }
+}
+
 /// Members with their own schemas: those that `schema` lists first, in its order.
 fn in_schema_order<'a, 's>(
     members: impl Iterator<Item = (&'a String, &'a Value)>,

@@ -63,6 +63,12 @@ impl Command {
         self.program.rsplit('/').next().unwrap_or_default()
     }
 
+    /// The program as a rule names it.
+    pub(crate) fn program_from(&self, workspace: &str) -> String {
+        super::within(&self.program, workspace)
+            .map_or_else(|| self.program.clone(), |script| format!("./{script}"))
+    }
+
     pub(super) fn doubt(&mut self, why: impl Into<String>) {
         self.unknown.get_or_insert_with(|| why.into());
     }
@@ -83,7 +89,8 @@ pub struct File {
 }
 
 /// Reading or writing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Access {
     /// Its content or its listing is read.
     Read,
@@ -132,6 +139,14 @@ impl SandboxAccess {
     /// Whether it adds nothing.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// As a policy's `sandbox`, without what is off or empty.
+    pub(crate) fn as_policy_field(&self) -> serde_json::Value {
+        let mut fields = serde_json::json!(self);
+        let is_set = |value: &serde_json::Value| *value != false && *value != serde_json::json!([]);
+        fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| is_set(value)));
+        fields
     }
 
     pub(crate) fn add(&mut self, more: &Self) {

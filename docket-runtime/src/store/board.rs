@@ -216,6 +216,10 @@ impl Store {
         self.texts(sql, cells![task, count])
     }
 
+    pub(crate) fn delete_timelines_up_to(&self, seq: u64) -> Result<()> {
+        self.execute("DELETE FROM timeline WHERE seq <= ?1", cells![seq])
+    }
+
     /// Every row of the board, until `visit` breaks.
     pub(crate) fn each_seal(&self, mut visit: impl FnMut(String, Seal) -> ControlFlow<()>) -> Result<()> {
         let sql = "SELECT id, status, stage, role, lane, rank, since, holder, due, request, body FROM tasks WHERE id > ?1 ORDER BY id LIMIT 512";

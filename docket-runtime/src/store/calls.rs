@@ -15,6 +15,10 @@ impl Store {
         self.text("SELECT body FROM gated_calls WHERE id = ?1", cells![id])
     }
 
+    pub(crate) fn delete_gated_calls_before(&self, id: &str) -> Result<()> {
+        self.execute("DELETE FROM gated_calls WHERE id < ?1", cells![id])
+    }
+
     /// When the caller's `count`th latest call under the rule passed.
     pub(crate) fn time_of_pass(&self, rule: &str, caller: &str, count: u32) -> Result<Option<i64>> {
         let number = self.last_pass(rule, caller)? - i64::from(count) + 1;

@@ -47,6 +47,15 @@ impl Store {
         self.count("SELECT max(seq) FROM audit", &[])
     }
 
+    /// The entries before it are in archives. 0 for an empty log.
+    pub(crate) fn first_seq(&self) -> Result<u64> {
+        self.count("SELECT min(seq) FROM audit", &[])
+    }
+
+    pub(crate) fn delete_entries_up_to(&self, seq: u64) -> Result<()> {
+        self.execute("DELETE FROM audit WHERE seq <= ?1", cells![seq])
+    }
+
     pub(crate) fn end_of_log(&self) -> Result<End> {
         #[cfg(feature = "postgres")]
         if let Some(end) = self.postgres().and_then(super::postgres::Postgres::take_end) {

@@ -2,6 +2,7 @@
 
 mod board;
 mod calls;
+mod copy;
 mod entries;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -87,6 +88,11 @@ impl Store {
             }
         });
         store.format().map(|_| store)
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn open_postgres(url: &str, patience: Duration) -> Result<Self> {
+        Self(Backend::Postgres(Box::new(postgres::Postgres::connect(url, patience)?))).migrated()
     }
 
     fn migrated(self) -> Result<Self> {

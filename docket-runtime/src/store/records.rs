@@ -33,6 +33,12 @@ impl Store {
         self.execute(sql, cells![kind, key, serde_json::to_string(body)?.as_str()])
     }
 
+    /// For records that are texts: deletes those that sort before `text`.
+    pub(crate) fn delete_records_below(&self, kind: &str, text: &str) -> Result<()> {
+        let sql = "DELETE FROM records WHERE kind = ?1 AND body < ?2";
+        self.execute(sql, cells![kind, serde_json::to_string(text)?.as_str()])
+    }
+
     pub(crate) fn delete_record(&self, kind: &str, key: &str) -> Result<()> {
         self.execute("DELETE FROM records WHERE kind = ?1 AND key = ?2", cells![kind, key])
     }

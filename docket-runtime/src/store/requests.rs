@@ -62,6 +62,14 @@ impl Store {
         self.texts("SELECT token FROM requests WHERE changed > ?1 ORDER BY changed", cells![seq])
     }
 
+    /// Deletes those that had ended for good by this entry.
+    pub(crate) fn delete_requests_ended_by(&self, seq: u64) -> Result<()> {
+        self.execute(
+            "DELETE FROM requests WHERE changed <= ?1 AND due IS NULL AND resume_key IS NULL",
+            cells![seq],
+        )
+    }
+
     /// The entry that last changed any request.
     pub(crate) fn last_request_change(&self) -> Result<u64> {
         self.count("SELECT max(changed) FROM requests", &[])

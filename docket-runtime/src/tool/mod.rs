@@ -4,6 +4,7 @@
 
 mod arguments;
 mod call;
+mod outline;
 mod registry;
 mod run;
 mod spec;
@@ -21,6 +22,7 @@ use serde_json::Value;
 
 use crate::checkpoint::Context;
 pub use call::{Arguments, ToolCall};
+pub(crate) use outline::Outline;
 pub(crate) use registry::Registry;
 pub(crate) use run::Ending;
 #[cfg(feature = "builtin")]

@@ -55,7 +55,7 @@ impl Registry {
             return Ok(&self.tools[*number].1);
         }
         let names = || self.tools.iter().map(|(alias, _)| alias.as_str());
-        let nearest = crate::suggest::nearest(name, names());
+        let nearest = crate::nearest::ranked(name, names());
         let advice = match nearest.as_slice() {
             [] if self.tools.is_empty() => "No tools are available".into(),
             [] => format!("The tools include: {}", names().take(20).collect::<Vec<_>>().join(", ")),

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicBool;
 use teloxide::prelude::*;
 
 use super::outbox::{Trouble, take_over};
-use super::variable;
+use super::{variable, witness};
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 pub use people::{Paired, Pairing};
@@ -84,7 +84,28 @@ impl Telegram {
         if self.people().is_ok_and(|people| people.is_empty()) {
             trouble.tell("nobody may answer here yet; run `docket telegram pair`");
         }
-        tokio::join!(self.send_for_ever(), self.receive_for_ever(), self.signal_for_ever());
+        tokio::join!(self.send_for_ever(), self.receive_for_ever(), self.signal_for_ever(), self.witness());
+    }
+
+    /// One chat that has it is witness enough.
+    async fn witness(&self) {
+        let send = |head: crate::audit::Head| async move {
+            let mut sent =
+                Err("no chat is there to get the checkpoint; run `docket telegram pair`".to_owned());
+            for chat in self.chats().map_err(|error| error.to_string())? {
+                let heading = message::Text::default().own(&(witness::heading(&head) + "\n"));
+                let message::Text { text, entities } = heading.quoted(&head.to_string(), 1000);
+                let message =
+                    self.bot.send_message(ChatId(chat), text).entities(entities).disable_notification(true);
+                sent = message
+                    .await
+                    .map(drop)
+                    .map_err(|error| self.explain(&error))
+                    .or_else(|why| sent.map_err(|_| why));
+            }
+            sent
+        };
+        witness::run(&self.runtime, CHANNEL, self.runtime.config().witness.telegram, send).await;
     }
 
     /// teloxide hides the token only if it looks real.

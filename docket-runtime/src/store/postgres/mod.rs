@@ -2,7 +2,6 @@
 
 mod address;
 mod listener;
-mod transfer;
 
 use std::cell::{Cell as Flag, RefCell};
 use std::collections::HashMap;

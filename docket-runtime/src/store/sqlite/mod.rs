@@ -113,10 +113,25 @@ impl Sqlite {
     }
 
     pub(super) fn execute(&self, sql: &str, cells: &[Cell]) -> Result<()> {
-        Ok(self.connection.prepare_cached(sql)?.execute(params_from_iter(cells)).map(drop)?)
+        #[cfg(test)]
+        self.may_crash(sql)?;
+        self.connection.prepare_cached(sql)?.execute(params_from_iter(cells))?;
+        #[cfg(test)]
+        self.may_crash(sql)?;
+        Ok(())
+    }
+
+    #[cfg(test)]
+    fn may_crash(&self, sql: &str) -> Result<()> {
+        self.file
+            .iter()
+            .filter(|_| sql != "ROLLBACK")
+            .try_for_each(|(path, _)| crate::simulation::fuse::burn(path))
     }
 
     pub(super) fn each(&self, sql: &str, cells: &[Cell], visit: Visit) -> Result<()> {
+        #[cfg(test)]
+        self.may_crash(sql)?;
         let mut statement = self.connection.prepare_cached(sql)?;
         let mut rows = statement.query(params_from_iter(cells))?;
         while let Some(row) = rows.next()?

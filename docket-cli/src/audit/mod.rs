@@ -1,19 +1,21 @@
-//! `docket audit`: read, verify, export, anchor and recover the log.
+//! `docket audit`: read, verify, export, anchor, back up, archive and recover the log.
+
+mod spreadsheet;
 
 use std::path::{Path, PathBuf};
 
+use docket_runtime::Home;
 use docket_runtime::audit::{AuditLog, Entry, Filter, Head, Verification};
-use docket_runtime::{Home, os_user, parse_duration};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
+
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
-use crate::input;
+use crate::input::{self, parse_time};
 use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, count, plain, shorten};
 
-/// Show the last entries of the log; or verify, export or anchor it
+/// Show the last entries of the log; or verify, export, back up or archive it
 #[derive(clap::Args)]
 pub struct Audit {
     /// How many entries
@@ -48,14 +50,32 @@ pub struct Audit {
 enum Command {
     /// Check that the log is whole, and name the first bad entry if it is not
     Verify {
-        /// An export to check in place of the store; - is standard input
+        /// An export, or the original docket's audit.log, to check in place of the store; - is standard input
         file: Option<PathBuf>,
         /// A signed head from `docket audit checkpoint`, which the log must still contain
         #[arg(long, value_name = "FILE")]
         anchor: Option<PathBuf>,
+        /// Start after the archives, on a machine that does not have them
+        #[arg(long, conflicts_with = "file")]
+        live: bool,
     },
     /// Print every entry, exactly as stored
-    Export,
+    Export {
+        /// As a table that is safe to open in a spreadsheet
+        #[arg(long, conflicts_with = "json")]
+        csv: bool,
+    },
+    /// Copy the whole home, keys included, to a new folder and verify the copy; work can go on meanwhile
+    Backup {
+        /// It becomes a home of its own
+        folder: PathBuf,
+    },
+    /// Move old entries out of the store, into sealed files in the home's archive folder
+    Archive {
+        /// Those from before this time: 90d (ago), or 2026-01-01
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        before: Timestamp,
+    },
     /// Print the signed head; keep it somewhere else, for --anchor
     Checkpoint,
     /// After a restore from backup: record the break for good, and let work go on
@@ -76,13 +96,26 @@ impl Audit {
         let log = AuditLog::of(home);
         match self.command {
             None => self.show(&log, output)?,
-            Some(Command::Verify { file, anchor }) => {
-                return verify(&log, file.as_deref(), anchor.as_deref(), output);
+            Some(Command::Verify { file, anchor, live }) => {
+                return verify(&log, file.as_deref(), anchor.as_deref(), live, output);
             }
-            Some(Command::Export) => {
-                let written = log.export(output.stream(), &mut progress_bar(None))?;
+            Some(Command::Export { csv }) => {
+                let (to, progress) = (output.stream(), &mut progress_bar(None));
+                let written =
+                    if csv { spreadsheet::export(&log, to, progress) } else { log.export(to, progress) }?;
                 output.write(|_| written);
             }
+            Some(Command::Backup { folder }) => {
+                let entries = home.back_up(&folder)?;
+                output.result(&json!({"folder": folder, "entries": entries}), || {
+                    format!(
+                        "{} holds {}, and verifies. It also holds the keys, so keep it private.",
+                        plain(folder.display()),
+                        count(entries, "entry", "entries")
+                    )
+                });
+            }
+            Some(Command::Archive { before }) => return crate::block_on(archive(home, before, output)),
             Some(Command::Checkpoint) => {
                 let head = log
                     .checkpoint()?
@@ -90,7 +123,7 @@ impl Audit {
                 output.result(&head, || &head);
             }
             Some(Command::Recover { reason, force }) => {
-                let found = home.recover(&os_user(), &reason, force)?;
+                let found = home.recover(&home.config()?.approvers.at_terminal(), &reason, force)?;
                 output.result(&json!({"recovered": found.is_some(), "found": found}), || match &found {
                     Some(found) => format!("Work can go on. The log now records this break: {}.", plain(found)),
                     None => "The end of the log is sound, so nothing was done. If the whole home was restored, add --force.".into(),
@@ -118,6 +151,23 @@ impl Audit {
     }
 }
 
+async fn archive(home: &Home, before: Timestamp, output: &mut Output) -> Result<Exit, Failure> {
+    let mut is_empty = true;
+    let tell = |archive: &docket_runtime::audit::Archive| {
+        let (first, last, file) = (archive.first, archive.last(), archive.path(home));
+        output.result(&json!({"first": first, "last": last, "file": file}), || {
+            format!("Entries {first} to {last} are now in {}", plain(file.display()))
+        });
+        output.flush();
+        is_empty = false;
+    };
+    input::runtime(home)?.archive(before, tell).await?;
+    if is_empty {
+        output.text("The store has no entries that old, but for its last one.");
+    }
+    Ok(Exit::Done)
+}
+
 pub fn describe(entry: &Entry) -> String {
     let Entry { seq, ts, actor, action, .. } = entry;
     let (subject, remarks) = (entry.subject(), shorten(&entry.remarks(), 200));
@@ -142,6 +192,7 @@ fn verify(
     log: &AuditLog,
     file: Option<&Path>,
     anchor: Option<&Path>,
+    live: bool,
     output: &mut Output,
 ) -> Result<Exit, Failure> {
     let read_anchor = |path: &Path| {
@@ -149,14 +200,13 @@ fn verify(
             .map_err(|fault| Failure::no(format_args!("the anchor {} {fault}", path.display())))
     };
     let anchor = anchor.map(read_anchor).transpose()?;
+    let progress = &mut progress_bar(file.and_then(|file| file.metadata().ok()).map(|found| found.len()));
     let verification = match file {
-        None => log.verify(anchor.as_ref(), &mut progress_bar(None))?,
-        Some(file) => log.verify_export(
-            input::open(file)?,
-            anchor.as_ref(),
-            &mut progress_bar(file.metadata().ok().map(|found| found.len())),
-        )?,
-    };
+        None if live => log.verify_live(anchor.as_ref(), progress),
+        None => log.verify(anchor.as_ref(), progress),
+        Some(file) if file == "-" => log.verify_export(std::io::stdin().lock(), anchor.as_ref(), progress),
+        Some(file) => log.verify_file(file, anchor.as_ref(), progress),
+    }?;
     let Verification { entries, fault, breaks, notes, .. } = &verification;
     let (first_bad, reason) =
         (fault.as_ref().and_then(|fault| fault.seq), fault.as_ref().map(|fault| &fault.reason));
@@ -191,14 +241,4 @@ fn progress_bar(length: Option<u64>) -> impl FnMut(u64, Option<u64>) {
             bar.get_or_insert_with(|| ProgressBar::new(total).with_style(style())).set_position(done);
         }
     }
-}
-
-fn parse_time(text: &str) -> Result<Timestamp, String> {
-    let ago = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
-    let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(in_utc)
-        .or_else(ago)
-        .ok_or_else(|| "write a time such as 2026-01-05, 2026-01-05T10:00Z, or 2h for two hours ago".into())
 }

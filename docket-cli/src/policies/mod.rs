@@ -1,14 +1,18 @@
 //! `docket policies` and `docket init`.
 
-use std::path::PathBuf;
+mod import;
+mod rehearse;
+mod review;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use docket_runtime::policy::{self, PolicySet, Problems};
 use docket_runtime::{Home, Installed, ShippedPolicy};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
-use crate::output::{self, BAD, FAINT, GOOD, Output, Paint, count, plain};
-use crate::rehearse;
+use crate::output::{self, BAD, FAINT, GOOD, HELD, Output, Paint, count, plain};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -26,13 +30,16 @@ pub enum Command {
         /// The policy's id
         id: String,
     },
-    /// Check policy files, and say how to fix them
+    /// Check policy files, and name the rules that can never take effect
     Validate {
         /// Files or folders [default: the home's policies]
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
     },
     Test(Box<rehearse::Test>),
+    Replay(review::Replay),
+    Suggest(review::Suggest),
+    Import(import::Import),
     /// Print the JSON Schema of a policy file, for editors
     Schema,
 }
@@ -57,6 +64,9 @@ impl Command {
             }
             Self::Validate { files } => return Ok(validate(load(home, &files), output)),
             Self::Test(test) => return test.run(home, output),
+            Self::Replay(replay) => return replay.run(home, output),
+            Self::Suggest(suggest) => return suggest.run(home, output),
+            Self::Import(import) => return import.run(output),
             Self::Schema => {
                 let schema: serde_json::Value =
                     serde_json::from_str(policy::SCHEMA).map_err(Failure::trouble)?;
@@ -68,8 +78,21 @@ impl Command {
 }
 
 /// The given files, or else the home's.
-pub fn load(home: &Home, files: &[PathBuf]) -> Result<PolicySet, Problems> {
+fn load(home: &Home, files: &[PathBuf]) -> Result<PolicySet, Problems> {
     if files.is_empty() { home.load_policies() } else { PolicySet::load(files) }
+}
+
+/// All at once, since the folder may be a running checkpoint's.
+fn save_new(file: &Path, policies: &impl serde::Serialize) -> Result<(), Failure> {
+    let write = || -> std::io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(std::path::absolute(file)?.with_file_name(""))?;
+        writeln!(draft, "{:#}", json!(policies))?;
+        draft.as_file().sync_all()?;
+        Ok(draft.persist_noclobber(file).map(drop)?)
+    };
+    write().map_err(|error| {
+        Failure::trouble(format_args!("cannot write {}: {error}; name a new file", file.display()))
+    })
 }
 
 fn shipped(name: &str) -> Result<ShippedPolicy, Failure> {
@@ -126,6 +149,12 @@ fn validate(loaded: Result<PolicySet, Problems>, output: &mut Output) -> Exit {
     match &loaded {
         Ok(policies) => {
             let (number, version) = (policies.rules().len(), policies.version());
+            let idle = policies.idle_rules();
+            for rule in &idle {
+                let warning =
+                    format!("'{}' in {} can never take effect: {}", rule.id, rule.file, rule.reason);
+                output.text(format_args!("{} {}", Paint(HELD, "warning:"), plain(warning)));
+            }
             let text = || {
                 format!(
                     "{} {}, version {version}",
@@ -133,7 +162,7 @@ fn validate(loaded: Result<PolicySet, Problems>, output: &mut Output) -> Exit {
                     count(number, "policy", "policies")
                 )
             };
-            output.result(&json!({"ok": true, "policies": number, "version": version}), text);
+            output.result(&json!({"ok": true, "policies": number, "version": version, "idle": idle}), text);
         }
         Err(Problems(problems)) => {
             for problem in problems {

@@ -57,7 +57,7 @@ impl Test {
     pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let config = home.config()?;
         let limits = config.limits;
-        let rehearsal = Rehearsal::new(crate::policies::load(home, &self.policies)?, config, Some(home));
+        let rehearsal = Rehearsal::new(super::load(home, &self.policies)?, config, Some(home));
         let caller = self.caller.caller();
         let rehearsed = if let (Some(hook), Some(role), Some(text)) = (self.hook, self.text_role, self.text) {
             rehearsal.text(hook, &caller.role(role), &text)

@@ -1,7 +1,7 @@
 //! Finds the names nearest to a mistyped one.
 
 /// The candidates that resemble `name`, nearest first.
-pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+pub(crate) fn ranked<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let name: String = name.chars().take(128).flat_map(char::to_lowercase).collect();
     let mut scored: Vec<_> = candidates
         .into_iter()
@@ -18,7 +18,7 @@ pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a s
 
 /// What to write instead of `name`: the nearest choice, or else all of them.
 pub(crate) fn instead_of(name: &str, choices: &[&str]) -> String {
-    match nearest(name, choices.iter().copied()).first() {
+    match ranked(name, choices.iter().copied()).first() {
         Some(choice) => format!("did you mean \"{choice}\"?"),
         None => format!("use one of: {}", choices.join(", ")),
     }

@@ -1,0 +1,224 @@
+//! Claude Code's `allow`, `ask` and `deny` lists, for its tools as docket's hook names them.
+
+use serde_json::{Value, json};
+
+use super::{Fate, Import, argument_like, joined, tools, with_stars};
+use crate::policy::SHELL_TOOL;
+use crate::render::shell_word;
+
+const LISTS: [(&str, &str); 3] = [("allow", "allow"), ("ask", "require_approval"), ("deny", "block")];
+/// With the argument that a rule's brackets are about, for those that have one.
+const TOOLS: &[(&str, &[&str], Option<&str>)] = &[
+    ("Bash", &[SHELL_TOOL], None),
+    ("Read", &["read", "glob", "grep"], None),
+    ("Edit", &["edit", "write"], None),
+    ("Write", &["write"], None),
+    ("Glob", &["glob"], None),
+    ("Grep", &["grep"], None),
+    ("WebFetch", &["fetch"], None),
+    ("WebSearch", &["web_search"], None),
+    ("Skill", &["skill"], Some("skill")),
+    ("Agent", &["subagent"], Some("subagent_type")),
+    ("Task", &["subagent"], Some("subagent_type")),
+];
+/// docket sees each of these as a wider tool, so they can only be restricted.
+const PARTS_OF_TOOLS: &[(&str, &str)] = &[("MultiEdit", "edit"), ("NotebookEdit", "edit"), ("LS", "glob")];
+
+/// A match, and how it differs from its source.
+type Converted = Result<(Value, Option<&'static str>), String>;
+
+impl Import {
+    pub(super) fn add_permissions(
+        &mut self,
+        permissions: &Value,
+        folder: Option<&str>,
+    ) -> Result<(), String> {
+        for (name, value) in permissions.as_object().ok_or("\"permissions\" is not an object")? {
+            let Some((list, action)) = LISTS.into_iter().find(|(list, _)| list.eq_ignore_ascii_case(name))
+            else {
+                self.remark(name, Fate::Skipped, "it is a setting of Claude Code, not a rule");
+                continue;
+            };
+            for written in value.as_array().ok_or_else(|| format!("\"{name}\" is not a list"))? {
+                let rule = written
+                    .as_str()
+                    .ok_or_else(|| format!("\"{name}\" holds {written}, which is no text"))?
+                    .trim();
+                let policy = |(matcher, difference): (Value, Option<&str>)| {
+                    let id = format!("claude-{list}-{}", &crate::keys::hashed(rule)[..8]);
+                    let mut policy =
+                        json!({"id": id, "description": rule, "match": matcher, "action": action});
+                    (list != "allow")
+                        .then(|| policy["message"] = format!("{rule} is on the {list} list.").into());
+                    (policy, difference.into_iter().map(str::to_owned).collect())
+                };
+                self.keep(
+                    &format!("{list} {rule}"),
+                    list != "allow",
+                    convert(rule, list == "allow", folder).map(policy),
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn convert(rule: &str, allows: bool, folder: Option<&str>) -> Converted {
+    let (name, inner) = match rule.split_once('(') {
+        Some((name, rest)) => {
+            (name.trim(), rest.strip_suffix(')').ok_or("its bracket is not closed")?.trim())
+        }
+        None => (rule, "*"),
+    };
+    if name.is_empty() || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-.*".contains(&b)) {
+        return Err("it does not start with a tool's name".into());
+    }
+    // A deny that Claude Code would miss for its case was still meant.
+    let is_named = |known: &str| known == name || (!allows && known.eq_ignore_ascii_case(name));
+    let known = TOOLS.iter().find(|(known, ..)| is_named(known));
+    let part = PARTS_OF_TOOLS.iter().find(|(known, _)| is_named(known));
+    let server =
+        name.strip_prefix("mcp__").map(|rest| rest.split_once("__").map_or(rest, |(server, _)| server));
+    let names: Vec<String> = match (known, part, server) {
+        (Some((_, names, _)), ..) => names.iter().map(|name| (*name).into()).collect(),
+        (_, Some(_), _) if allows => return Err("docket cannot tell this tool from others like it".into()),
+        (_, Some((_, tool)), _) => vec![(*tool).into()],
+        _ if allows && server.unwrap_or(name).contains('*') => {
+            return Err("Claude Code ignores such a wildcard in an allow".into());
+        }
+        (.., Some(server)) if name.ends_with(server) && name.len() == server.len() + 5 => {
+            vec![format!("{name}__*")]
+        }
+        _ if allows && server.is_none() && !name.starts_with(char::is_uppercase) => {
+            return Err("Claude Code has no such tool".into());
+        }
+        _ => vec![name.into()],
+    };
+    let (only, difference) = match (known.map(|(name, ..)| *name).or(part.map(|(name, _)| *name)), inner) {
+        (Some("Bash"), _) if allows => return allowed_command(inner),
+        (_, "") if allows => return Err("its brackets are empty".into()),
+        (_, "*" | "") => return Ok((tools(&names), None)),
+        (Some("Bash"), _) => (restricted_command(inner), None),
+        (Some("Read" | "Edit"), _) if allows => (path(inner, names[0] == "edit", true, folder)?, None),
+        (Some("Write" | "Glob" | "Grep"), _) if allows => {
+            return Err("Claude Code reads paths only from Read and Edit rules".into());
+        }
+        // For any tool, so that the shell cannot do what the file tools may not.
+        (Some("Read" | "Glob" | "Grep" | "LS"), _) => return Ok((path(inner, false, false, folder)?, None)),
+        (Some("Edit" | "Write" | "MultiEdit" | "NotebookEdit"), _) => {
+            return Ok((path(inner, true, false, folder)?, None));
+        }
+        (Some("WebFetch"), _) if inner.starts_with("domain:") => {
+            (domain(inner["domain:".len()..].trim(), allows)?, None)
+        }
+        _ => match known.and_then(|(.., argument)| *argument).filter(|_| !inner.contains(['*', ':', ' '])) {
+            Some(argument) => {
+                (json!({"type": "argument", "path": format!("/{argument}"), "equals": inner}), None)
+            }
+            None if allows => return Err("docket does not know what its brackets mean".into()),
+            None => {
+                return Ok((
+                    tools(&names),
+                    Some("docket does not know what its brackets mean, so it applies to the whole tool"),
+                ));
+            }
+        },
+    };
+    Ok((joined("all", [tools(&names), only]), difference))
+}
+
+/// The text before a final `:*` or ` *`, and whether it had one.
+fn split_prefix(pattern: &str) -> (&str, bool) {
+    let stem = pattern.strip_suffix(":*").or(pattern.strip_suffix(" *"));
+    (stem.unwrap_or(pattern).trim(), stem.is_some())
+}
+
+/// `None` unless it is one command whose words need no expanding.
+fn plain_words(stem: &str) -> Option<Vec<String>> {
+    let is_plain = !stem.contains([
+        '|', '&', ';', '<', '>', '(', ')', '`', '$', '\n', '\\', '{', '}', '[', ']', '?', '#', '~',
+    ]);
+    shlex::split(stem).filter(|words| is_plain && words.first().is_some_and(|program| !program.contains('=')))
+}
+
+fn as_command(words: &[String]) -> String {
+    let quoted = |word: &String| {
+        if word.contains([' ', '"', '\'']) || word.is_empty() {
+            shell_word(word).into_owned()
+        } else {
+            word.clone()
+        }
+    };
+    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+fn allowed_command(pattern: &str) -> Converted {
+    let (stem, is_prefix) = split_prefix(pattern);
+    let words = plain_words(stem).ok_or("it is not one plain command; allow each command by itself")?;
+    if words[0].contains('*') && words[0].contains('/') {
+        return Err("a wildcard in a program's path cannot be carried over".into());
+    }
+    let end = if is_prefix || stem.ends_with('*') { "" } else { " $" };
+    let difference = stem
+        .trim_end_matches('*')
+        .contains('*')
+        .then_some("each `*` before the end now stands for at most one word");
+    let matcher = json!({"type": "command", "commands": [as_command(&words) + end], "literal": true});
+    Ok((joined("all", [tools(&[SHELL_TOOL]), matcher]), difference))
+}
+
+/// The text is searched as Claude Code would. A plain command is also found in any spelling.
+fn restricted_command(pattern: &str) -> Value {
+    let (stem, is_prefix) = split_prefix(pattern);
+    let text = stem.split_whitespace().map(|word| with_stars(word, ".*")).collect::<Vec<_>>().join(r"\s+");
+    let end = if is_prefix { r"(\s|[;&|)<>]|$)" } else { r"\s*([;&|)<>\n]|[0-9]>|$)" };
+    let in_text = argument_like("command", &format!(r"(?s)(^|[;&|(`\n])\s*{text}{end}"));
+    let as_rule = |words: Vec<String>| {
+        let is_exact = !is_prefix && !stem.contains('*');
+        json!({"type": "command", "commands": [as_command(&words)], "exact": is_exact})
+    };
+    joined(
+        "any",
+        plain_words(stem)
+            .filter(|words| !words[0].starts_with('*'))
+            .map(as_rule)
+            .into_iter()
+            .chain([in_text]),
+    )
+}
+
+/// The pattern is in the style of `.gitignore`, in which braces are plain.
+fn path(pattern: &str, writes: bool, allows: bool, folder: Option<&str>) -> Result<Value, String> {
+    if pattern.starts_with('!') {
+        return Err("it makes an exception to other rules; write one policy with a \"not\" match".into());
+    }
+    let pattern = pattern.replace('{', r"\{").replace('}', r"\}");
+    let globs = match (pattern.strip_prefix("//"), pattern.strip_prefix('/')) {
+        (Some(absolute), _) => vec![format!("/{absolute}")],
+        (_, Some(rest)) => {
+            let there = folder.map(|folder| format!("{folder}/{rest}"));
+            // People write one slash where they mean the root.
+            let meant = [format!("./{rest}"), pattern.clone()];
+            if allows {
+                vec![there.unwrap_or_else(|| format!("./{rest}"))]
+            } else {
+                there.into_iter().chain(meant).collect()
+            }
+        }
+        _ if pattern.starts_with("~/") || pattern.starts_with("..") => vec![pattern],
+        _ if allows => vec![format!("./{}", pattern.trim_start_matches("./"))],
+        _ => vec![format!("**/{}", pattern.trim_start_matches("./").trim_start_matches("**/"))],
+    };
+    Ok(json!({"type": "path", "globs": globs, "access": if writes { "write" } else { "read" }}))
+}
+
+fn domain(name: &str, allows: bool) -> Result<Value, String> {
+    if name.is_empty() || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.*".contains(&b)) {
+        return Err("it names no domain".into());
+    }
+    let host = with_stars(name, if allows { "[a-z0-9-]+" } else { "[a-z0-9.-]*" });
+    Ok(match allows {
+        true => argument_like("url", &format!("^https?://{host}(:[0-9]+)?([/?#]|$)")),
+        false => json!({"type": "regex", "pattern": format!(r#"[/@."\\]{host}\.?([^a-z0-9.-]|$)"#)}),
+    })
+}

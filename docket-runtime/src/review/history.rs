@@ -1,0 +1,199 @@
+//! The calls that a log records, each once, with what a person said to it.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::audit::{self, AuditLog, CALL_ALLOWED, CALL_DELEGATED, CALL_FINISHED, CALL_REFUSED, Entry};
+use crate::checkpoint::{Caller, RefusalKind};
+use crate::error::{Error, Result};
+use crate::policy::{Action, Defaults};
+use crate::tool::{Outline, ToolSpec};
+
+/// The recorded calls of a log, or of an export of one.
+pub struct History {
+    source: Source,
+    since: Option<Timestamp>,
+}
+
+enum Source {
+    Log(AuditLog),
+    Export(PathBuf),
+}
+
+/// What a person said to a call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Said {
+    /// Yes.
+    Granted,
+    /// No, or yes only to other arguments.
+    Denied,
+    /// A request was made, and nobody answered it.
+    Nothing,
+    /// The host's own prompt asked, and the call is not known to have run.
+    Unknown,
+}
+
+pub(super) struct Recorded {
+    pub(super) seq: u64,
+    pub(super) ts: Timestamp,
+    pub(super) decision: Decision,
+    /// `None` if nobody was asked.
+    pub(super) said: Option<Said>,
+}
+
+/// The detail of a decision's entry.
+#[derive(Deserialize)]
+pub(super) struct Decision {
+    call: String,
+    pub(super) tool: String,
+    pub(super) agent: String,
+    pub(super) role: String,
+    workspace: String,
+    folder: Option<String>,
+    pub(super) session: Option<String>,
+    /// Absent from entries of format 1.
+    pub(super) spec: Option<Outline>,
+    #[serde(default)]
+    pub(super) arguments: Value,
+    pub(super) verdict: Action,
+    rules: Vec<String>,
+    approval: Option<String>,
+    kind: Option<RefusalKind>,
+}
+
+#[derive(Deserialize)]
+struct Mention {
+    #[serde(default)]
+    call: String,
+    #[serde(default)]
+    approval: Option<String>,
+    #[serde(default)]
+    status: String,
+}
+
+impl History {
+    /// All of a log, with its archives.
+    pub fn of_log(log: AuditLog) -> Self {
+        Self { source: Source::Log(log), since: None }
+    }
+
+    /// A file from `docket audit export`.
+    pub fn of_export(file: impl Into<PathBuf>) -> Self {
+        Self { source: Source::Export(file.into()), since: None }
+    }
+
+    /// Leaves out the calls before this time.
+    #[must_use]
+    pub fn since(self, time: Timestamp) -> Self {
+        Self { since: Some(time), ..self }
+    }
+
+    /// Oldest first. The log is read twice, since a parked call's answer comes after its entry.
+    pub(super) fn each_call(&self, mut visit: impl FnMut(Recorded)) -> Result<()> {
+        let mut answers = self.answers()?;
+        let mut requests = HashSet::new();
+        self.each(
+            &[CALL_ALLOWED, CALL_REFUSED, CALL_DELEGATED],
+            |Entry::<Decision> { seq, ts, detail, .. }| {
+                let is_repeat = detail.approval.as_ref().is_some_and(|token| !requests.insert(token.clone()));
+                if !is_repeat && detail.was_judged() {
+                    let answer = answers.remove(detail.approval.as_ref().unwrap_or(&detail.call));
+                    let said = answer.or(detail.approval.as_ref().map(|_| Said::Nothing));
+                    visit(Recorded { seq, ts, decision: detail, said });
+                }
+            },
+        )
+    }
+
+    /// By the request's token, or by the call's id if a host asked.
+    fn answers(&self) -> Result<HashMap<String, Said>> {
+        const GRANTED: &str = "approval.granted";
+        let mut answers = HashMap::new();
+        let actions = [GRANTED, "approval.denied", "approval.changed", CALL_DELEGATED, CALL_FINISHED];
+        self.each(&actions, |Entry::<Mention> { action, detail, .. }| {
+            match (action.as_str(), detail.approval) {
+                (CALL_DELEGATED, _) => drop(answers.insert(detail.call, Said::Unknown)),
+                (CALL_FINISHED, _) if detail.status == "cancelled" => {}
+                (CALL_FINISHED, _) => {
+                    answers.get_mut(&detail.call).into_iter().for_each(|said| *said = Said::Granted)
+                }
+                (GRANTED, token) => answers.extend(token.zip(Some(Said::Granted))),
+                (_, token) => answers.extend(token.zip(Some(Said::Denied))),
+            }
+        })?;
+        Ok(answers)
+    }
+
+    fn each<D: serde::de::DeserializeOwned>(
+        &self,
+        actions: &[&str],
+        mut visit: impl FnMut(Entry<D>),
+    ) -> Result<()> {
+        let mut fault = None;
+        let mut read = |bytes: &[u8]| {
+            let is_wanted = |found: &[u8]| actions.iter().any(|action| action.as_bytes() == found);
+            if audit::action_of(bytes).is_some_and(|action| !is_wanted(action)) {
+                return ControlFlow::Continue(());
+            }
+            match serde_json::from_slice::<Entry<D>>(bytes) {
+                Ok(entry) if !is_wanted(entry.action.as_bytes()) || Some(entry.ts) < self.since => {}
+                Ok(entry) => visit(entry),
+                Err(error) => fault = Some(error),
+            }
+            if fault.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        match &self.source {
+            Source::Log(log) => log.each_since(self.since, &mut read)?,
+            Source::Export(path) => {
+                let file = std::fs::File::open(path).map_err(Error::io("read", path))?;
+                audit::each_line(std::io::BufReader::new(file), &mut read)
+                    .map_err(Error::io("read", path))
+                    .map(drop)?
+            }
+        }
+        fault.map_or(Ok(()), |error| {
+            Err(Error::Setup(format!(
+                "an entry cannot be read ({error}); check the log, or the export, with `docket audit verify`"
+            )))
+        })
+    }
+}
+
+impl Decision {
+    /// An invalid call, or one under a lost lease, never came before the rules.
+    fn was_judged(&self) -> bool {
+        use RefusalKind::*;
+        self.approval.is_some()
+            || !matches!(self.kind, Some(InvalidCall | LeaseLost | PolicyInvalid | GateFailed))
+    }
+
+    pub(super) fn caller(&self) -> Caller {
+        let mut caller = Caller::new(&self.agent).role(&self.role);
+        (caller.workspace, caller.folder) =
+            (self.workspace.as_str().into(), self.folder.as_ref().map(Into::into));
+        caller
+    }
+
+    /// What the tool may have been. An older entry tells whether it writes only if a default decided it.
+    pub(super) fn specs(&self, defaults: Defaults) -> Vec<ToolSpec> {
+        if let Some(outline) = &self.spec {
+            return vec![outline.clone().into_spec(&self.tool)];
+        }
+        let kinds = [(true, defaults.read), (false, defaults.write)];
+        let fits = |default: Action| self.rules.is_empty() && default == self.verdict;
+        let is_told = kinds.iter().any(|(_, default)| fits(*default));
+        let possible = kinds.into_iter().filter(|(_, default)| !is_told || fits(*default));
+        possible.map(|(read_only, _)| ToolSpec::named(&self.tool, read_only)).collect()
+    }
+
+    pub(super) fn rendered(&self) -> String {
+        crate::render_call(&self.tool, &self.arguments)
+    }
+}

@@ -1,0 +1,274 @@
+//! From approved calls to the narrowest match that covers those of one shape.
+//!
+//! A value stays as it is unless it is of a kind that is known to vary, and was seen to.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::render::shell_word;
+use crate::shell::{Access, Command, File, has_marks, within};
+
+/// With fewer different values than this in one place, a rule lists them.
+const VARIES: usize = 3;
+/// Arguments that people read. Free text under any other name may be code or a query.
+const PROSE: &[&str] =
+    &["title", "subject", "summary", "description", "comment", "note", "reason", "message", "body", "text"];
+/// A tool with one of these words in its name may run even an argument that is called `text`.
+const RUNS_TEXT: &[&str] = &[
+    "run", "exec", "execute", "eval", "evaluate", "sql", "query", "shell", "script", "terminal", "keys",
+    "request",
+];
+
+/// One thing that a call needs a rule for, as its kind and its values.
+pub(super) struct Need {
+    pub(super) shape: Shape,
+    pub(super) values: Vec<Value>,
+    /// An input for the rule's `examples`.
+    pub(super) example: Option<Value>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Shape {
+    /// With the JSON of the sandbox access that it needs.
+    Command {
+        program: String,
+        arguments: Vec<Slot>,
+        access: String,
+    },
+    File {
+        tool: String,
+        access: Access,
+        path: Slot,
+    },
+    Call {
+        tool: String,
+        arguments: Vec<(String, Slot)>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Slot {
+    /// This value, as JSON.
+    Fixed(String),
+    /// A glob in a command or a path, and a pattern in an argument.
+    Like(String),
+    Number,
+    Prose,
+}
+
+fn fixed(value: &Value) -> Slot {
+    Slot::Fixed(value.to_string())
+}
+
+fn is_plain(word: &str) -> bool {
+    !has_marks(word) && !word.contains(['*', '?', '[', ']', '{', '}', '\\', '$', '\n'])
+}
+
+impl Need {
+    /// `None` if a rule for it could let code through that nobody saw. With `may_vary`, numbers and names in one folder can.
+    pub(super) fn of_command(command: &Command, line: &str, workspace: &str, may_vary: bool) -> Option<Self> {
+        let program = command.program_from(workspace);
+        let is_script = command.program.contains('/');
+        let is_fed = command.source.contains('<')
+            || line
+                .match_indices(&*command.source)
+                .any(|(at, _)| line[..at].trim_end_matches([' ', '&', '\n', '\\']).ends_with('|'));
+        // A program that nobody has described may be an interpreter, which runs what it is fed.
+        let may_interpret = !command.described && (is_fed || (command.arguments.is_empty() && !is_script));
+        let words = std::iter::once(&program).chain(&command.arguments);
+        if may_interpret || !words.clone().all(|word| is_plain(word)) {
+            return None;
+        }
+        let slot = |word: &String| match word.rsplit_once('/') {
+            _ if !may_vary || command.words.first() == Some(word) => fixed(&json!(word)),
+            None if !word.is_empty() && word.bytes().all(|b| b.is_ascii_digit()) => {
+                Slot::Like("[0-9]*".into())
+            }
+            Some((folder, _)) if command.described && !command.runs_code && is_simple_name(word) => {
+                Slot::Like(format!("{folder}/*"))
+            }
+            _ => fixed(&json!(word)),
+        };
+        let access = command.needs.as_policy_field().to_string();
+        let example = json!({"command": words.map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")});
+        Some(Self {
+            shape: Shape::Command {
+                arguments: command.arguments.iter().map(slot).collect(),
+                program,
+                access,
+            },
+            values: command.arguments.iter().map(|word| json!(word)).collect(),
+            example: Some(example),
+        })
+    }
+
+    /// Only reading may vary outside the workspace, and never directly in a folder as high as a home.
+    pub(super) fn of_file(tool: &str, file: &File, workspace: &str, may_vary: bool) -> Option<Self> {
+        let inside = within(&file.path, workspace).filter(|path| !path.is_empty());
+        let path = inside.map_or_else(|| file.path.clone(), |path| format!("./{path}"));
+        let depth = Path::new(&path).components().count();
+        let varies =
+            may_vary && if inside.is_some() { depth > 2 } else { depth > 4 && file.access == Access::Read };
+        let slot = match path.rsplit_once('/') {
+            Some((folder, _)) if varies => Slot::Like(format!("{folder}/*")),
+            _ => fixed(&json!(path)),
+        };
+        let shape = Shape::File { tool: tool.into(), access: file.access, path: slot };
+        is_plain(&path).then(|| Self { shape, values: vec![path.into()], example: None })
+    }
+
+    pub(super) fn of_call(tool: &str, arguments: &Value, may_vary: bool) -> Option<Self> {
+        let members = arguments.as_object()?;
+        let runs_text =
+            tool.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| RUNS_TEXT.contains(&word));
+        let slot = |name: &str, value: &Value| match value {
+            _ if !may_vary => fixed(value),
+            Value::Number(_) => Slot::Number,
+            Value::String(_) if PROSE.contains(&name) && !runs_text => Slot::Prose,
+            Value::String(text) => pattern_for(text).map_or_else(|| fixed(value), Slot::Like),
+            _ => fixed(value),
+        };
+        let is_plain_key = |name: &String| {
+            !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
+        };
+        members.keys().all(is_plain_key).then(|| Self {
+            shape: Shape::Call {
+                tool: tool.into(),
+                arguments: members.iter().map(|(name, value)| (name.clone(), slot(name, value))).collect(),
+            },
+            values: members.values().cloned().collect(),
+            example: Some(json!({"tool": tool, "arguments": arguments})),
+        })
+    }
+}
+
+/// Such as `feature/login`, but no option, address or path from the root.
+fn is_simple_name(word: &str) -> bool {
+    word.starts_with(char::is_alphanumeric)
+        && !word.contains("..")
+        && word.chars().all(|c| c.is_alphanumeric() || "/_-.".contains(c))
+}
+
+/// For an address at one site, a mailbox at one domain, or an id such as `ord-1042`.
+fn pattern_for(text: &str) -> Option<String> {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._+-".contains(&b))
+    };
+    let stem = text.trim_end_matches(|c: char| c.is_ascii_digit());
+    if let Some((site, _)) = text.strip_prefix("https://").and_then(|rest| rest.split_once('/')) {
+        is_name(site).then(|| format!(r"^https://{}/\S*$", regex::escape(site)))
+    } else if let Some((mailbox, domain)) = text.split_once('@') {
+        (is_name(mailbox) && is_name(domain)).then(|| format!("^[a-z0-9._+-]+@{}$", regex::escape(domain)))
+    } else {
+        (stem != text && (stem.is_empty() || is_name(stem)))
+            .then(|| format!("^{}[0-9]+$", regex::escape(stem)))
+    }
+}
+
+impl Shape {
+    /// A few words for the rule's id.
+    pub(super) fn name(&self) -> String {
+        let word = |slot: &Slot| match slot {
+            Slot::Fixed(word) if !word.starts_with("\"-") => Some(word.clone()),
+            _ => None,
+        };
+        let words: Vec<_> = match self {
+            Self::Command { program, arguments, .. } => {
+                [program.clone()].into_iter().chain(arguments.iter().filter_map(word)).collect()
+            }
+            Self::File { tool, access, .. } => vec![tool.clone(), access.to_string()],
+            Self::Call { tool, .. } => vec![tool.clone()],
+        };
+        let text = words.join(" ").to_lowercase();
+        text.split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .take(3)
+            .collect::<Vec<_>>()
+            .join("-")
+    }
+
+    /// A policy's `match`, and its `sandbox` if it needs one. Each of `rows` holds one need's values.
+    pub(super) fn rule(&self, rows: &[&[Value]]) -> Value {
+        let seen = |place: usize| {
+            let mut known = BTreeSet::new();
+            rows.iter()
+                .map(|row| row[place].clone())
+                .filter(|value| known.insert(value.to_string()))
+                .collect::<Vec<_>>()
+        };
+        let is_open =
+            |place: usize, slot: &Slot| !matches!(slot, Slot::Fixed(_)) && seen(place).len() >= VARIES;
+        let tool_is = |tool: &str| json!({"type": "tool", "names": [tool]});
+        match self {
+            Self::Command { program, arguments, access } => {
+                let open: Vec<_> =
+                    arguments.iter().enumerate().map(|(place, slot)| is_open(place, slot)).collect();
+                let line = |row: &&[Value]| {
+                    let words =
+                        arguments.iter().zip(*row).zip(&open).map(|((slot, value), is_open)| match slot {
+                            Slot::Like(glob) if *is_open => glob.clone(),
+                            _ => shell_word(value.as_str().unwrap_or_default()).into_owned(),
+                        });
+                    [shell_word(program).into_owned()]
+                        .into_iter()
+                        .chain(words)
+                        .chain(["$".into()])
+                        .collect::<Vec<_>>()
+                        .join(" ")
+                };
+                let commands: BTreeSet<_> = rows.iter().map(line).collect();
+                let mut rule = json!({"match": {"type": "command", "commands": commands, "literal": true}});
+                if open.contains(&true) {
+                    // A wildcard must not lead out of its folder, or name a second place as in `a:main`.
+                    let stands = |mark: &&str| commands.iter().any(|line| line.contains(mark));
+                    let marks: Vec<_> = ["..", ":"]
+                        .iter()
+                        .filter(|mark| !stands(mark))
+                        .map(|mark| format!("*{mark}*"))
+                        .collect();
+                    (!marks.is_empty()).then(|| rule["match"]["except"] = json!(marks));
+                }
+                serde_json::from_str(access)
+                    .into_iter()
+                    .filter(|access: &Value| *access != json!({}))
+                    .for_each(|access| rule["sandbox"] = access);
+                rule
+            }
+            Self::File { tool, access, path } => {
+                let globs = match path {
+                    Slot::Like(glob) if is_open(0, path) => vec![json!(glob)],
+                    _ => seen(0),
+                };
+                json!({"match": {"type": "all", "of": [tool_is(tool), {"type": "path", "globs": globs, "access": access}]}})
+            }
+            Self::Call { tool, arguments } => {
+                let test = |(place, (name, slot)): (usize, &(String, Slot))| {
+                    let (path, seen) = (format!("/{name}"), seen(place));
+                    let by_size = |a: &&Value, b: &&Value| {
+                        a.as_f64().unwrap_or(0.0).total_cmp(&b.as_f64().unwrap_or(0.0))
+                    };
+                    match slot {
+                        _ if !is_open(place, slot) => {
+                            Some(json!({"type": "argument", "path": path, "one_of": seen}))
+                        }
+                        Slot::Like(pattern) => {
+                            Some(json!({"type": "argument", "path": path, "pattern": pattern}))
+                        }
+                        Slot::Number => Some(
+                            json!({"type": "argument", "path": path, "gte": seen.iter().min_by(by_size), "lte": seen.iter().max_by(by_size)}),
+                        ),
+                        Slot::Prose | Slot::Fixed(_) => None,
+                    }
+                };
+                // An argument that nobody has seen, such as `force`, must not come along.
+                let no_others = json!({"type": "keys", "only": arguments.iter().map(|(name, _)| name).collect::<Vec<_>>()});
+                let parts = [tool_is(tool), no_others]
+                    .into_iter()
+                    .chain(arguments.iter().enumerate().filter_map(test));
+                json!({"match": {"type": "all", "of": parts.collect::<Vec<_>>()}})
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Copies one store into another, row for row.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use super::sql::{Cell, Row};
+use super::{Durability, Store, locked};
+use crate::error::{Error, Result};
+
+/// How to read a table, how to write it, and whether each column is a number or a text.
+const TABLES: &[(&str, &str, &str)] = &[
+    (
+        "SELECT * FROM state WHERE name <> 'format'",
+        "INSERT INTO state VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2",
+        "tt",
+    ),
+    ("SELECT * FROM requests", "INSERT INTO requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", "ttntnnt"),
+    ("SELECT * FROM gated_calls", "INSERT INTO gated_calls VALUES (?1, ?2)", "tt"),
+    ("SELECT * FROM passes", "INSERT INTO passes VALUES (?1, ?2, ?3, ?4)", "ttnn"),
+    ("SELECT * FROM records", "INSERT INTO records VALUES (?1, ?2, ?3)", "ttt"),
+    (
+        "SELECT * FROM tasks",
+        "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
+        "nttttnntnttt",
+    ),
+    ("SELECT * FROM board", "INSERT INTO board VALUES (?1, ?2)", "tt"),
+    ("SELECT * FROM timeline", "INSERT INTO timeline VALUES (?1, ?2)", "nn"),
+];
+
+/// How many of those a store of format 1 has.
+const FIRST_TABLES: usize = 5;
+
+impl Store {
+    /// All or nothing. A target that holds this very log already is left as it is, so a move that was cut short can go on.
+    pub(crate) fn copy_to(&self, target: &mut Self, patience: Duration) -> Result<()> {
+        if !target.begin(Durability::Synced, patience)? {
+            return Err(locked());
+        }
+        match target.end_of_log()?.head {
+            None => {}
+            head if head == self.end_of_log()?.head => return Ok(()),
+            Some(_) => {
+                return Err(Error::Setup("that database holds another log already; name an empty one".into()));
+            }
+        }
+        let insert = |sql, kinds: &str, row: &dyn Row| {
+            let cell = |(at, kind)| {
+                if kind == 'n' { Cell::Number(row.number(at)) } else { Cell::Text(row.text(at)) }
+            };
+            target
+                .execute(sql, &kinds.char_indices().map(cell).collect::<Vec<_>>())
+                .map(ControlFlow::Continue)
+        };
+        let entries = "SELECT seq, entry FROM audit WHERE seq > ?1 ORDER BY seq LIMIT 512";
+        self.each_in_pages(entries, i64::MIN, &mut |row| {
+            insert("INSERT INTO audit VALUES (?1, ?2)", "nt", row)
+        })?;
+        for (read, write, kinds) in if self.format()? == 1 { &TABLES[..FIRST_TABLES] } else { TABLES } {
+            self.each(read, &[], &mut |row| insert(write, kinds, row))?;
+        }
+        target.commit()
+    }
+}
