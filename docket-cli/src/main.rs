@@ -139,14 +139,11 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
     }
 }
 
-fn block_on(command: impl Future<Output = Result<Exit, Failure>>) -> Result<Exit, Failure> {
+fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     run_on(Builder::new_current_thread(), command)
 }
 
-fn run_on(
-    mut builder: Builder,
-    command: impl Future<Output = Result<Exit, Failure>>,
-) -> Result<Exit, Failure> {
+fn run_on<T>(mut builder: Builder, command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let runtime = builder.enable_all().build()?;
     let exit = runtime.block_on(command);
     // A thread that is reading standard input would keep a plain shutdown waiting.

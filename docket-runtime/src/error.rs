@@ -44,7 +44,8 @@ impl Error {
             use std::io::ErrorKind::*;
             let fix = match error.kind() {
                 StorageFull | QuotaExceeded | FileTooLarge => "; free some disk space",
-                PermissionDenied | ReadOnlyFilesystem => "; check its owner and permissions",
+                ReadOnlyFilesystem => "; its disk is read-only, so mount it for writing",
+                PermissionDenied => "; check its owner and permissions",
                 _ => "",
             };
             Self::Store(format!("cannot {doing} {}: {error}{fix}", path.display()))

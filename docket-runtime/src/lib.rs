@@ -68,6 +68,7 @@ pub mod telemetry;
 mod tool;
 mod upkeep;
 pub mod usage;
+mod words;
 
 pub use approval::{
     Answer, Answered, Approvals, Briefing, Changes, Follower, Part, People, Person, Rejected, Request,

@@ -108,3 +108,8 @@ pub(crate) fn changed_at(metadata: &Metadata) -> SystemTime {
 pub(crate) fn make_read_only(path: &Path) -> io::Result<()> {
     std::fs::set_permissions(path, PermissionsExt::from_mode(0o400))
 }
+
+/// Whether this process can make no file in the folder.
+pub(crate) fn is_read_only(folder: &Path) -> bool {
+    nix::unistd::access(folder, nix::unistd::AccessFlags::W_OK).is_err()
+}

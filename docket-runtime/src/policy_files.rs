@@ -148,14 +148,31 @@ impl LivePolicies {
 
     /// Looks at the files on every call, so that an edit applies to the very next one.
     pub(crate) fn current(&self) -> Result<Arc<PolicySet>, Problems> {
-        let loaded = self.loaded.read().clone();
-        let unchanged = |stamps: &Vec<(PathBuf, Stamp)>| {
-            stamps.iter().all(|(path, stamp)| Stamp::of(&std::fs::metadata(path)) == *stamp)
+        self.last_seen().filter(|set| self.confirm(set)).map_or_else(|| self.reload(), Ok)
+    }
+
+    /// Without a look at the files. Whatever it decides holds only once it is [confirmed](Self::confirm).
+    pub(crate) fn likely(&self) -> Result<Arc<PolicySet>, Problems> {
+        self.last_seen().map_or_else(|| self.reload(), Ok)
+    }
+
+    fn last_seen(&self) -> Option<Arc<PolicySet>> {
+        self.loaded.read().as_ref().filter(|loaded| loaded.stamps.is_some()).map(|loaded| loaded.set.clone())
+    }
+
+    /// Whether the files still hold this set. If they do not, the next use reads them again.
+    pub(crate) fn confirm(&self, set: &Arc<PolicySet>) -> bool {
+        let Some(loaded) = self.loaded.read().clone().filter(|loaded| Arc::ptr_eq(&loaded.set, set)) else {
+            return false;
         };
-        match loaded {
-            Some(loaded) if loaded.stamps.as_ref().is_some_and(unchanged) => Ok(loaded.set.clone()),
-            _ => self.reload(),
+        let Some(stamps) = &loaded.stamps else {
+            return self.reload().is_ok_and(|now| Arc::ptr_eq(&now, set));
+        };
+        let is_same = stamps.iter().all(|(path, stamp)| Stamp::of(&std::fs::metadata(path)) == *stamp);
+        if !is_same {
+            *self.loaded.write() = Some(Arc::new(Loaded { set: set.clone(), stamps: None }));
         }
+        is_same
     }
 
     fn reload(&self) -> Result<Arc<PolicySet>, Problems> {

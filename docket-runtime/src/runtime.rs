@@ -44,7 +44,7 @@ pub(crate) struct Core {
     pub(crate) config: Config,
     pub(crate) judge: Judge,
     pub(crate) clock: Clock,
-    pub(crate) policies: LivePolicies,
+
     pub(crate) redactor: Redactor,
     pub(crate) journal: Arc<Journal>,
     pub(crate) watch: Arc<Watch>,
@@ -220,10 +220,12 @@ impl RuntimeBuilder {
         let stored_in = home.filter(|_| !self.in_memory);
         let presence = Arc::new(Presence::new(stored_in.as_ref(), config.limits.store_timeout)?);
         let on_request = self.on_request.unwrap_or_else(|| print_notice(stored_in.clone()));
+        let open = || Journal::open(stored_in.clone(), self.clock.clone(), config.limits.store_timeout);
         // The two take about as long, and a hook pays for both at every call.
         let journal = std::thread::scope(|threads| {
-            let _ = std::thread::Builder::new().spawn_scoped(threads, || drop(policies.current()));
-            Journal::open(stored_in, self.clock.clone(), config.limits.store_timeout)
+            let opening = std::thread::Builder::new().spawn_scoped(threads, open);
+            drop(policies.current());
+            opening.ok().and_then(|opening| opening.join().ok()).unwrap_or_else(open)
         })?;
         let watch = Watch::new(journal.clone(), presence.clone());
         // Hosts that share a store each have their own policies.
@@ -241,6 +243,7 @@ impl RuntimeBuilder {
             workflows: Default::default(),
         });
         let shared = Arc::new(Shared {
+            policies,
             board,
             journal: journal.clone(),
             presence,
@@ -254,7 +257,6 @@ impl RuntimeBuilder {
             judge,
             config,
             clock: self.clock,
-            policies,
             redactor,
             journal,
             watch,

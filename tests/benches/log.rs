@@ -3,6 +3,7 @@
 use docket_runtime::{Caller, Effect, Runtime, Tool, ToolCall};
 use docket_tests::Scratch;
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::measure::*;
 
@@ -64,7 +65,7 @@ impl App {
             let mut child = command.spawn().unwrap();
             while let Some(so_far) = peak_mib(child.id()) {
                 peak = so_far;
-                std::thread::sleep(std::time::Duration::from_micros(200));
+                std::thread::sleep(std::time::Duration::from_millis(5));
             }
             assert!(child.wait().unwrap().success());
         });
@@ -101,7 +102,7 @@ pub fn one_caller() {
     let [ours, floor] = alternate(15, [&mut || app.call(1, 1000), &mut || bare.insert(1, 1000)]);
     duration("an allowed, writing call", ours);
     duration("a bare synced commit", floor);
-    at_most("call / commit", ours / floor, 1.5);
+    at_most("call / commit", ours / floor, 1.3);
 }
 
 pub fn many_callers() {
@@ -113,14 +114,12 @@ pub fn many_callers() {
     figure("64 callers", 1.0 / many, "calls/s");
     figure("bare inserts, 64 to a synced commit", 1.0 / floor, "rows/s");
     at_least("64 callers / one caller", one / many, 5.0);
+    at_least("their entries, two a call / bare rows", 2.0 * floor / many, 0.5);
 }
 
 pub fn growth() {
     let large = App::new();
-    large.call(50, 1000);
-    let (_, peak_before) = large.verify();
-    large.call(50, 9000);
-    let (seconds, peak) = large.verify();
+    large.call(50, 10_000);
     // A new log for each round, with its WAL at full size like the large one's.
     let mut at_a_thousand = || {
         let small = App::new();
@@ -131,7 +130,49 @@ pub fn growth() {
     duration("a call at a thousand entries", few);
     duration("a call at a million entries", million);
     at_most("a million / a thousand", million / few, 1.2);
-    duration("verifying a million entries", seconds);
-    figure("its memory at 100,000 entries", peak_before, "MiB");
-    figure("its memory at a million", peak, "MiB");
+}
+
+/// The log is a thousand real entries, chained on and on behind docket's back, and then signed as after a restore.
+pub fn verifying() {
+    const ENTRIES: i64 = 10_000_000;
+    let app = App::new();
+    app.call(1, 500);
+    let (database, real) = (app.scratch.database(), app.scratch.run(&["audit", "export"]).stdout);
+    let middles: Vec<_> =
+        real.lines().map(|line| &line[line.find(',').unwrap()..line.len() - r#""}"#.len() - 64]).collect();
+    let mut previous = Sha256::digest(real.lines().last().unwrap());
+    for start in (middles.len() as i64 + 1..ENTRIES).step_by(100_000) {
+        let transaction = database.unchecked_transaction().unwrap();
+        for seq in start..ENTRIES.min(start + 100_000) {
+            let entry = format!(
+                r#"{{"seq":{seq}{}{}"}}"#,
+                middles[seq as usize % middles.len()],
+                hex::encode(previous)
+            );
+            transaction
+                .prepare_cached("INSERT INTO audit VALUES (?1, ?2)")
+                .unwrap()
+                .execute((seq, &entry))
+                .unwrap();
+            previous = Sha256::digest(entry);
+        }
+        transaction.commit().unwrap();
+    }
+    app.scratch.home.recover("bench", "", false).unwrap();
+    let read_and_hash = || {
+        let mut select = database.prepare("SELECT entry FROM audit ORDER BY seq").unwrap();
+        let hashes = select.query_map([], |row| Ok(Sha256::digest(row.get_ref(0)?.as_bytes()?))).unwrap();
+        assert_eq!(hashes.map(|hash| std::hint::black_box(hash.unwrap())).count() as i64, ENTRIES);
+    };
+    let mut peak = 0.0f64;
+    let mut verify = || {
+        let (seconds, memory) = app.verify();
+        peak = peak.max(memory);
+        seconds
+    };
+    let [ours, floor] = alternate(3, [&mut verify, &mut || time(read_and_hash)]);
+    duration("verifying ten million entries", ours);
+    duration("reading and hashing them", floor);
+    at_least("the rate of verifying / that of hashing", floor / ours, 0.5);
+    at_most("its peak memory, in MiB", peak, 64.0);
 }

@@ -1,10 +1,11 @@
-//! docket beside its floors, as ratios from one run: `cargo bench -p docket-tests [-- NAME…]`.
+//! docket beside its peers and floors, as ratios from one run: `tests/bench [NAME…]`.
 //!
 //! The two sides of a ratio are timed in alternating rounds, so that a busy machine slows both.
 
 mod approvals;
 mod board;
 mod commands;
+mod decisions;
 mod hook;
 mod log;
 mod measure;
@@ -12,9 +13,12 @@ mod measure;
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with("--")).collect();
     let benchmarks: [(&str, fn()); _] = [
+        ("decision", decisions::beside_cedar),
+        ("size", decisions::large_arguments),
         ("call", log::one_caller),
         ("concurrent", log::many_callers),
         ("growth", log::growth),
+        ("verify", log::verifying),
         ("waiting", approvals::waiting),
         ("backlog", approvals::backlog),
         ("command", commands::judging),

@@ -132,3 +132,17 @@ fn the_home_is_private() {
     scratch.run(&["approve", &token]).exits(0);
     Ran::wait(gate).exits(0);
 }
+
+#[test]
+fn bash_completes_commands_and_each_command_has_a_man_page() {
+    let scratch = Scratch::default();
+    scratch.write("complete.sh", scratch.run(&["completions", "bash"]).exits(0).stdout);
+    let try_it = "source complete.sh; COMP_WORDS=(docket policies rep); COMP_CWORD=2; _docket docket rep policies; echo ${COMPREPLY[*]}";
+    assert_eq!(
+        docket_tests::Ran::wait(scratch.command("bash").args(["-c", try_it]).spawn().unwrap()).stdout,
+        "replay\n"
+    );
+    scratch.run(&["man"]).exits(0).says(".TH docket 1");
+    scratch.run(&["man", "pages"]).exits(0);
+    assert!(scratch.read("pages/docket-audit-verify.1").contains("anchor"));
+}

@@ -13,8 +13,12 @@ mod cli;
 mod clients;
 mod commands;
 mod crashes;
+#[cfg(target_os = "linux")]
+mod faults;
+mod fuzz;
 mod hooks;
 mod http;
+mod import;
 mod log;
 mod memory;
 mod model_api;
@@ -22,6 +26,7 @@ mod policies;
 mod queue;
 mod race;
 mod readme;
+mod review;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod secrets;
@@ -33,3 +38,4 @@ mod telegram;
 mod tools;
 #[cfg(target_os = "linux")]
 mod work;
+mod years;

@@ -7,9 +7,9 @@ mod reply;
 mod tools;
 
 use std::io::Read;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use docket_runtime::policy::SHELL_TOOL;
@@ -30,8 +30,6 @@ use reply::Decision;
 
 const WITHHELD: &str = "The tool did run; only its result is withheld";
 const LARGEST_EVENT: u64 = 64 << 20;
-/// As much as a main thread has.
-const STACK: usize = 8 << 20;
 
 /// Gate a coding agent's tool calls: reads the host's event, and prints its answer
 #[derive(clap::Args)]
@@ -84,41 +82,57 @@ impl Hook {
         };
         let limit = self.host_timeout.unwrap_or(host.default_timeout());
         let margin = (limit / 10).min(Duration::from_secs(5));
-        let result = Arc::<OnceLock<Value>>::default();
+        let answer = Arc::new(Answer { host, result: OnceLock::new(), given: Once::new() });
         let gate = Gate {
             host,
             home: home.clone(),
             options: self.options,
             patience: limit - 2 * margin,
-            result: result.clone(),
+            answer: answer.clone(),
         };
         // A host runs the tool if its hook crashes or is slow, so this thread does nothing that could be either.
-        let (sender, replies) = mpsc::channel();
-        std::thread::Builder::new().stack_size(STACK).spawn(move || {
-            let _ = crate::block_on(async {
-                Ok(sender.send(gate.reply().await).map_or(Exit::Trouble, |()| Exit::Done))
-            });
+        let late = answer.clone();
+        std::thread::Builder::new().spawn(move || {
+            std::thread::sleep(limit - margin);
+            late.give(Err(Failure::trouble(
+                "docket could not decide before the host's time limit; try again",
+            )));
+            std::process::exit(0)
         })?;
-        let reply = replies.recv_timeout(limit - margin).unwrap_or_else(|error| {
-            Err(Failure::trouble(match error {
-                RecvTimeoutError::Timeout => {
-                    "docket could not decide before the host's time limit; try again"
-                }
-                RecvTimeoutError::Disconnected => "docket failed while judging this; please report it",
-            }))
-        });
+        let reply = catch_unwind(AssertUnwindSafe(|| crate::block_on(gate.reply())));
+        answer.give(
+            reply.unwrap_or_else(|_| {
+                Err(Failure::trouble("docket failed while judging this; please report it"))
+            }),
+        );
+        Ok(Exit::Done)
+    }
+}
+
+/// The one answer that the host gets.
+struct Answer {
+    host: Host,
+    /// Set once the event is known to hold one, so that any failure withholds it.
+    result: OnceLock<Value>,
+    given: Once,
+}
+
+impl Answer {
+    fn give(&self, reply: Result<Option<Value>, Failure>) {
         let denial = |failure: Failure| {
             let why = format!("REFUSED [gate_failed]: {}", failure.message);
-            match result.get() {
-                Some(result) => Some(host.replacement(result, Err(format!("{why}. {WITHHELD}")))),
-                None => host.decision(Decision::Deny(why), None),
+            match self.result.get() {
+                Some(result) => Some(self.host.replacement(result, Err(format!("{why}. {WITHHELD}")))),
+                None => self.host.decision(Decision::Deny(why), None),
             }
         };
-        if let Some(reply) = reply.unwrap_or_else(denial) {
-            output.json = true;
-            output.data(&reply);
-        }
-        Ok(Exit::Done)
+        self.given.call_once(|| {
+            let mut output = Output::new(true);
+            reply.unwrap_or_else(denial).iter().for_each(|reply| output.data(reply));
+            if output.finish(Exit::Done) != Exit::Done {
+                std::process::exit(2);
+            }
+        });
     }
 }
 
@@ -128,8 +142,7 @@ struct Gate {
     options: Options,
     /// The longest wait for a person.
     patience: Duration,
-    /// Set once the event is known to hold one, so that any failure withholds it.
-    result: Arc<OnceLock<Value>>,
+    answer: Arc<Answer>,
 }
 
 impl Gate {
@@ -242,7 +255,7 @@ impl Gate {
     }
 
     async fn after(&self, event: &Event, result: &Result<Value, String>) -> Result<Option<Value>, Failure> {
-        result.iter().for_each(|result| _ = self.result.set(result.clone()));
+        result.iter().for_each(|result| _ = self.answer.result.set(result.clone()));
         let desk = self.options.server.open(&self.home)?;
         let reported = desk.report_by_reference(&self.agent(), &event.reference(), result.clone()).await?;
         Ok(match (result, reported) {

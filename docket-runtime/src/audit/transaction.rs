@@ -16,30 +16,28 @@ pub(crate) struct Transaction<'a> {
     pub(crate) store: &'a Store,
     /// Read once the store is locked, so deadlines are judged in the order of commits.
     pub(crate) now: Timestamp,
+    /// The version of the policies that is known to be in force, and on record.
+    pub(crate) policies: Option<String>,
     pub(super) last: Link,
     pub(super) committed: Arc<AtomicBool>,
 }
 
 impl<'a> Transaction<'a> {
     pub(super) fn new(store: &'a Store, now: Timestamp, last: Link) -> Self {
-        Self { store, now, last, committed: Arc::default() }
+        Self { store, now, policies: None, last, committed: Arc::default() }
     }
 
     /// Text in `detail` that came from a model or a person must be [`Redacted`](crate::Redacted).
     pub(crate) fn append(&mut self, actor: &str, action: &str, detail: impl Serialize) -> Result<u64> {
         let seq = self.last.seq + 1;
         let prev_hash = hex::encode(self.last.hash);
-        let entry = serde_json::to_string(&Entry {
-            seq,
-            ts: self.now,
-            actor,
-            action,
-            detail,
-            prev_hash: &prev_hash,
-            outcome: None,
-        })?;
-        self.store.insert_entry(seq, &entry)?;
-        self.last = Link { seq, hash: hash_of(entry.as_bytes()) };
+        let mut entry = Vec::with_capacity(1024);
+        serde_json::to_writer(
+            &mut entry,
+            &Entry { seq, ts: self.now, actor, action, detail, prev_hash: &prev_hash, outcome: None },
+        )?;
+        self.store.insert_entry(seq, &String::from_utf8_lossy(&entry))?;
+        self.last = Link { seq, hash: hash_of(&entry) };
         Ok(seq)
     }
 

@@ -74,7 +74,7 @@ impl Runtime {
         arguments: Option<&Value>,
     ) -> Box<Unfit> {
         let core = &self.core;
-        let mut record = Record::new(label.clone(), Hook::PreToolCall, core.policies.current().ok());
+        let mut record = Record::new(label.clone(), Hook::PreToolCall, core.shared.policies.current().ok());
         let assessed = record.policies.as_ref().zip(arguments).and_then(|(policies, arguments)| {
             let topic = Topic::of_call(&caller.role, &label.tool, arguments, None);
             core.judge.text(policies, &core.redactor, topic).ok()
@@ -151,7 +151,9 @@ impl Runtime {
     }
 
     pub(super) fn policies_for(&self, label: &Arc<Label>, hook: Hook) -> Result<Arc<PolicySet>, Box<Unfit>> {
-        self.core.policies.current().map_err(|problems| {
+        let policies = &self.core.shared.policies;
+        // A call's commit confirms them, with one look at the files for all that share it.
+        if hook == Hook::PreToolCall { policies.likely() } else { policies.current() }.map_err(|problems| {
             let refusal = Refusal::new(
                 RefusalKind::PolicyInvalid,
                 self.core.redactor.text(&format!("a policy file is broken, so nothing may run: {problems}")),

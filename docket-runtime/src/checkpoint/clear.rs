@@ -43,6 +43,7 @@ impl Runtime {
         loop {
             let (case, decided) = match decide() {
                 Ok(decided) => decided,
+                Err(unfit) if core.shared.is_outdated(&unfit.record) => continue,
                 Err(unfit) => return Err(self.refuse(unfit).await),
             };
             let (durability, label) = (case.durability, &case.record.label);
@@ -54,6 +55,7 @@ impl Runtime {
             let commit = Commit { shared: core.shared.clone(), case: Arc::new(case), waited: waited.clone() };
             let committed =
                 core.journal.write(durability, move |transaction| commit.run(transaction)).await?;
+            let Some(committed) = committed else { continue };
             withdrawal.take().into_iter().for_each(Abandon::disarm);
             match committed {
                 Committed::Cleared(permit) => return Ok((permit, decided)),

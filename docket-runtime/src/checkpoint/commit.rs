@@ -19,7 +19,7 @@ use crate::clock::{after, format_duration, until};
 use crate::config::ApprovalTimes;
 use crate::error::Result;
 use crate::keys::random_name;
-use crate::policy::{Action, Hook, Rule, Verdict};
+use crate::policy::{Action, Hook, PolicySet, Rule, Verdict};
 use crate::redact::Redactor;
 
 /// Proof that a decision to run is in the log. Running a tool consumes it.
@@ -62,6 +62,7 @@ impl Permit {
 
 /// The parts of a runtime that its transactions use.
 pub(crate) struct Shared {
+    pub(crate) policies: crate::policy_files::LivePolicies,
     pub(crate) journal: Arc<Journal>,
     pub(crate) presence: Arc<Presence>,
     pub(crate) board: Arc<crate::board::Rules>,
@@ -73,9 +74,17 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// Whether a call was judged by policies whose files have changed, so that it must be judged again.
+    pub(super) fn is_outdated(&self, record: &Record) -> bool {
+        record.hook == Hook::PreToolCall
+            && record.policies.as_ref().is_some_and(|set| !self.policies.confirm(set))
+    }
+
     /// Records a change of the policy set, before the first decision that it makes.
     pub(super) fn note_policies(&self, transaction: &mut Transaction, record: &Record) -> Result<()> {
-        let Some(policies) = &record.policies else { return Ok(()) };
+        let is_new = |set: &&Arc<PolicySet>| transaction.policies.as_deref() != Some(set.version());
+        let Some(policies) = record.policies.as_ref().filter(is_new) else { return Ok(()) };
+        transaction.policies = None;
         let before = transaction.store.state(&self.policies_key)?;
         if before.as_deref() != Some(policies.version()) {
             let ids: Vec<_> = policies.rules().iter().take(200).map(|rule| &rule.id).collect();
@@ -115,7 +124,21 @@ pub(super) struct Commit {
 }
 
 impl Commit {
-    pub(super) fn run(&self, transaction: &mut Transaction) -> Result<Committed> {
+    /// `None`, with nothing done, if the policies have changed.
+    pub(super) fn run(&self, transaction: &mut Transaction) -> Result<Option<Committed>> {
+        let record = &self.case.record;
+        let version = record.policies.as_ref().map(|policies| policies.version());
+        if transaction.policies.as_deref() != version {
+            if self.shared.is_outdated(record) {
+                return Ok(None);
+            }
+            self.shared.note_policies(transaction, record)?;
+            transaction.policies = version.filter(|_| record.hook == Hook::PreToolCall).map(str::to_owned);
+        }
+        self.under_lease(transaction).map(Some)
+    }
+
+    fn under_lease(&self, transaction: &mut Transaction) -> Result<Committed> {
         let label = &self.case.record.label;
         let held = label.task.zip(label.run).filter(|_| self.case.is_leased);
         let end = held
@@ -170,7 +193,6 @@ impl Commit {
     }
 
     fn decide(&self, transaction: &mut Transaction) -> Result<Committed> {
-        self.shared.note_policies(transaction, &self.case.record)?;
         let verdict = self.verdict(transaction)?;
         let held = verdict.action == Action::RequireApproval;
         if let Some(mut ticket) = self.earlier_request(transaction)? {

@@ -1,6 +1,9 @@
 //! The `command` match: one command of a shell line, by its program, leading words and options.
 
+use std::borrow::Cow;
+
 use super::glob::{Glob, alternatives, escape};
+use super::index::Needles;
 use super::matcher::Stance;
 use crate::shell::{Command, Surroundings, has_marks, shown};
 
@@ -15,6 +18,8 @@ pub(super) struct Commands {
 pub(super) struct CommandPattern {
     written: String,
     program: Glob,
+    /// Whether the program is named by its path.
+    has_folder: bool,
     /// The rest, in order.
     tokens: Vec<Glob>,
     extent: Extent,
@@ -33,14 +38,18 @@ enum Extent {
 impl CommandPattern {
     pub(super) fn read(text: &str, exact: bool, literal: bool) -> Result<Vec<Self>, String> {
         let read_one = |written: String| {
-            let mut words: Vec<String> = if exact || written.contains(['"', '\'']) {
-                shlex::split(&written).ok_or("a quote is not closed; close it")?
+            let mut words: Vec<Cow<str>> = if exact || written.contains(['"', '\'']) {
+                shlex::split(&written)
+                    .ok_or("a quote is not closed; close it")?
+                    .into_iter()
+                    .map(Into::into)
+                    .collect()
             } else {
-                written.split_whitespace().map(str::to_owned).collect()
+                written.split_whitespace().map(Into::into).collect()
             };
             if let Some(operator) = words
                 .iter()
-                .find(|word| !exact && ["&&", "||", "|", ";", ">", ">>", "<"].contains(&word.as_str()))
+                .find(|word| !exact && ["&&", "||", "|", ";", ">", ">>", "<"].contains(&word.as_ref()))
             {
                 return Err(format!(
                     "a rule names one command, without `{operator}`; list each command by itself, and files in a \"path\" match"
@@ -49,27 +58,41 @@ impl CommandPattern {
             let closed = !exact && words.pop_if(|last| last == "$").is_some();
             // The shell only reads a script; the script is the command.
             if let [shell, script, ..] = words.as_mut_slice()
-                && ["bash", "sh", "source", "."].contains(&shell.as_str())
+                && ["bash", "sh", "source", "."].contains(&shell.as_ref())
                 && !script.starts_with('-')
             {
-                script.insert_str(0, if script.contains('/') { "" } else { "./" });
+                let start = if script.contains('/') { "" } else { "./" };
+                script.to_mut().insert_str(0, start);
                 words.remove(0);
             }
             let mut globs =
-                words.iter().map(|word| Glob::new(&if exact { escape(word) } else { word.clone() }));
+                words.iter().map(|word| if exact { Glob::new(&escape(word)) } else { Glob::new(word) });
             let program = globs.next().ok_or("no program is named; write one, as in \"git status\"")??;
             let extent = if exact || closed { Extent::Closed } else { Extent::Open };
             let tokens = globs.collect::<Result<_, _>>()?;
-            Ok(Self { program, tokens, extent, is_literal: exact || literal, written })
+            Ok(Self {
+                has_folder: program.as_str().contains('/'),
+                program,
+                tokens,
+                extent,
+                is_literal: exact || literal,
+                written,
+            })
         };
         if exact { vec![text.to_owned()] } else { alternatives(text)? }.into_iter().map(read_one).collect()
     }
 
-    fn names_program(&self, command: &Command, surroundings: &Surroundings, stance: Stance) -> bool {
-        let Some((folder, name)) = self.program.as_str().rsplit_once('/') else {
-            return self
-                .program
-                .matches(if stance == Stance::Broad { command.name() } else { &command.program }, stance);
+    /// `known_as` is the command's program as this stance names it.
+    fn names_program(
+        &self,
+        command: &Command,
+        known_as: &str,
+        surroundings: &Surroundings,
+        stance: Stance,
+    ) -> bool {
+        let Some((folder, name)) = self.has_folder.then(|| self.program.as_str().rsplit_once('/')).flatten()
+        else {
+            return self.program.matches(known_as, stance);
         };
         let is_named =
             |full: String| Glob::new(&full).is_ok_and(|glob| glob.matches(&command.program, stance));
@@ -229,6 +252,17 @@ fn is_other_spelling(given: &str, wanted: &str, described: bool) -> bool {
 }
 
 impl Commands {
+    /// Part of the name of any program that matches. The index is shown each command's program.
+    pub(super) fn needles(&self) -> Option<Needles> {
+        let programs =
+            self.patterns.chunk_by(|a, b| a.program.as_str() == b.program.as_str()).map(|same| &same[0]);
+        Needles::of_any(
+            programs.map(|pattern| {
+                Needles::of_text(pattern.program.required_text()).filter(|_| !pattern.has_folder)
+            }),
+        )
+    }
+
     /// Whether it is plain to see that `other` matches whatever these do.
     pub(super) fn are_within(&self, other: &Self) -> bool {
         other.except.is_empty()
@@ -245,8 +279,9 @@ impl Commands {
         if command.program.is_empty() {
             return None;
         }
+        let known_as = if stance == Stance::Broad { command.name() } else { &command.program };
         let pattern = self.patterns.iter().find(|pattern| {
-            pattern.names_program(command, surroundings, stance) && pattern.matches(command, stance)
+            pattern.names_program(command, known_as, surroundings, stance) && pattern.matches(command, stance)
         })?;
         let is_present = |excluded: &Glob| match is_option(excluded) {
             true => has_option(command, excluded, stance.opposite()),

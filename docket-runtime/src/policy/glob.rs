@@ -6,15 +6,17 @@ const MOST_ALTERNATIVES: usize = 2000;
 
 #[derive(Debug, Clone)]
 pub(super) struct Glob {
-    text: String,
-    lower: String,
+    text: Box<str>,
+    /// If that differs.
+    lower: Option<Box<str>>,
     is_literal: bool,
 }
 
 impl Glob {
     pub(super) fn new(text: &str) -> Result<Self, String> {
+        let is_plain = !text.bytes().any(|b| matches!(b, b'*' | b'?' | b'[' | b'{' | b'}' | b'\\'));
         let mut level = 0usize;
-        let mut chars = text.chars();
+        let mut chars = if is_plain { "" } else { text }.chars();
         while let Some(c) = chars.next() {
             let closes = match c {
                 '\\' => chars.next().is_some(),
@@ -33,10 +35,14 @@ impl Glob {
             return Err(UNBALANCED.into());
         }
         Ok(Self {
-            text: text.to_owned(),
-            lower: text.to_lowercase(),
-            is_literal: text == "[" || !text.contains(['*', '?', '[', '{', '\\']),
+            text: text.into(),
+            lower: may_have_capitals(text).then(|| text.to_lowercase().into()),
+            is_literal: is_plain || text == "[",
         })
+    }
+
+    fn lower(&self) -> &str {
+        self.lower.as_ref().unwrap_or(&self.text)
     }
 
     pub(super) fn as_str(&self) -> &str {
@@ -62,9 +68,9 @@ impl Glob {
     }
 
     pub(super) fn contains(&self, other: &Self) -> bool {
-        let stem = self.lower.strip_suffix('*').filter(|stem| !stem.contains(['*', '?', '[', '{', '\\']));
-        self.lower == other.lower
-            || stem.is_some_and(|stem| other.lower.starts_with(stem))
+        let stem = self.lower().strip_suffix('*').filter(|stem| !stem.contains(['*', '?', '[', '{', '\\']));
+        self.lower() == other.lower()
+            || stem.is_some_and(|stem| other.lower().starts_with(stem))
             || (other.is_literal && self.matches(&other.text, Stance::Broad))
     }
 
@@ -72,10 +78,8 @@ impl Glob {
     pub(super) fn matches(&self, name: &str, stance: Stance) -> bool {
         match stance {
             Stance::Narrow => self.test(&self.text, name),
-            Stance::Broad if name.bytes().any(|b| b.is_ascii_uppercase() || !b.is_ascii()) => {
-                self.test(&self.lower, &name.to_lowercase())
-            }
-            Stance::Broad => self.test(&self.lower, name),
+            Stance::Broad if may_have_capitals(name) => self.test(self.lower(), &name.to_lowercase()),
+            Stance::Broad => self.test(self.lower(), name),
         }
     }
 
@@ -92,6 +96,10 @@ impl Glob {
     }
 }
 
+fn may_have_capitals(text: &str) -> bool {
+    text.bytes().any(|b| b.is_ascii_uppercase() || !b.is_ascii())
+}
+
 /// A glob for exactly this text.
 pub(super) fn escape(word: &str) -> String {
     word.chars().flat_map(|c| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c])).collect()
@@ -102,6 +110,9 @@ const UNBALANCED: &str =
 
 /// Writes out `{a,b}`, so that the alternatives may hold slashes and spaces.
 pub(super) fn alternatives(text: &str) -> Result<Vec<String>, String> {
+    if !text.contains('}') {
+        return Ok(vec![text.to_owned()]);
+    }
     let (mut waiting, mut done) = (vec![text.to_owned()], Vec::new());
     while let Some(text) = waiting.pop() {
         let is_at = |at: &usize, brace: u8| text.as_bytes()[*at] == brace && !text[..*at].ends_with('\\');

@@ -1,9 +1,11 @@
 //! Picks the few rules that could match, by text that each of them requires. The rest are neither
 //! compiled nor run.
 
-use aho_corasick::AhoCorasick;
 use fancy_regex::{Expr, LookAround};
-use regex_syntax::hir::{Hir, HirKind};
+use regex_syntax::ast::RepetitionRange::{AtLeast, Bounded, Exactly};
+use regex_syntax::ast::{Ast, RepetitionKind};
+
+use crate::words::Words;
 
 /// Pieces of ASCII, at least one of which is in anything that matches, in some case.
 #[derive(Debug, Clone)]
@@ -13,7 +15,7 @@ impl Needles {
     /// From the longest ASCII stretch of `text`, since other letters have cases that ASCII folding misses.
     pub(super) fn of_text(text: &str) -> Option<Self> {
         let longest = text.split(|c: char| !c.is_ascii()).max_by_key(|part| part.len())?;
-        (!longest.is_empty()).then(|| Self(vec![longest.to_owned()]))
+        (!longest.is_empty()).then(|| Self(vec![longest.to_ascii_lowercase()]))
     }
 
     /// For parts that must all match: the most telling of their needles.
@@ -26,13 +28,26 @@ impl Needles {
         Some(Self(parts.collect::<Option<Vec<_>>>()?.into_iter().flat_map(|needles| needles.0).collect()))
     }
 
-    pub(super) fn of_linear(syntax: &Hir) -> Option<Self> {
-        match syntax.kind() {
-            HirKind::Literal(literal) => Self::of_text(str::from_utf8(&literal.0).ok()?),
-            HirKind::Capture(group) => Self::of_linear(&group.sub),
-            HirKind::Repetition(repeat) if repeat.min > 0 => Self::of_linear(&repeat.sub),
-            HirKind::Concat(parts) => Self::of_all(parts.iter().map(Self::of_linear)),
-            HirKind::Alternation(parts) => Self::of_any(parts.iter().map(Self::of_linear)),
+    pub(super) fn of_linear(syntax: &Ast) -> Option<Self> {
+        let literal = |part: &Ast| if let Ast::Literal(letter) = part { Some(letter.c) } else { None };
+        match syntax {
+            Ast::Literal(letter) => Self::of_text(letter.c.encode_utf8(&mut [0; 4])),
+            Ast::Group(group) => Self::of_linear(&group.ast),
+            Ast::Repetition(repeat) => match &repeat.op.kind {
+                RepetitionKind::OneOrMore
+                | RepetitionKind::Range(Exactly(1..) | AtLeast(1..) | Bounded(1.., _)) => {
+                    Self::of_linear(&repeat.ast)
+                }
+                _ => None,
+            },
+            Ast::Alternation(choice) => Self::of_any(choice.asts.iter().map(Self::of_linear)),
+            Ast::Concat(sequence) => {
+                let runs = sequence.asts.chunk_by(|a, b| literal(a).is_some() && literal(b).is_some());
+                Self::of_all(runs.map(|run| match run {
+                    [one] => Self::of_linear(one),
+                    letters => Self::of_text(&letters.iter().filter_map(literal).collect::<String>()),
+                }))
+            }
             _ => None,
         }
     }
@@ -64,8 +79,8 @@ impl Needles {
 /// Finds rules, by their number, from the text that they would be run on.
 #[derive(Debug, Default)]
 pub(super) struct Index {
-    searcher: Option<AhoCorasick>,
-    /// The rules that wait on each of the searcher's patterns.
+    needles: Words,
+    /// The rules that wait on each needle.
     owners: Vec<Vec<usize>>,
     /// Rules that require no text.
     always: Vec<usize>,
@@ -73,28 +88,17 @@ pub(super) struct Index {
 
 impl Index {
     pub(super) fn new(rules: impl Iterator<Item = (usize, Option<Needles>)>) -> Self {
-        let mut index = Self::default();
-        let mut owners = std::collections::BTreeMap::<String, Vec<usize>>::new();
+        let (mut owners, mut always) = (std::collections::BTreeMap::<String, Vec<usize>>::new(), Vec::new());
         for (number, needles) in rules {
             match needles {
-                Some(needles) => needles
-                    .0
-                    .iter()
-                    .for_each(|needle| owners.entry(needle.to_ascii_lowercase()).or_default().push(number)),
-                None => index.always.push(number),
+                Some(needles) => {
+                    needles.0.into_iter().for_each(|needle| owners.entry(needle).or_default().push(number))
+                }
+                None => always.push(number),
             }
         }
-        let mut builder = AhoCorasick::builder();
-        builder
-            .ascii_case_insensitive(true)
-            .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA))
-            .prefilter(false);
-        index.searcher = (!owners.is_empty()).then(|| builder.build(owners.keys()).ok()).flatten();
-        match index.searcher {
-            Some(_) => index.owners = owners.into_values().collect(),
-            None => index.always.extend(owners.into_values().flatten()),
-        }
-        index
+        let (needles, owners) = owners.into_iter().unzip();
+        Self { needles: Words::new(needles), owners, always }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -103,19 +107,17 @@ impl Index {
 
     /// In ascending order, without repeats.
     pub(super) fn candidates<'t>(&self, texts: impl Iterator<Item = &'t str>) -> Vec<usize> {
-        let mut rules = self.always.clone();
-        if let Some(searcher) = &self.searcher {
-            let mut seen = vec![false; self.owners.len()];
-            for text in texts {
-                // The only letters outside ASCII that match ASCII ones when case is ignored.
-                let folded =
-                    (!text.is_ascii()).then(|| text.replace('\u{17f}', "s").replace('\u{212a}', "k"));
-                for found in searcher.find_overlapping_iter(folded.as_deref().unwrap_or(text)) {
-                    if !std::mem::replace(&mut seen[found.pattern()], true) {
-                        rules.extend(&self.owners[found.pattern()]);
-                    }
+        let (mut rules, mut seen) = (self.always.clone(), vec![0u64; self.owners.len().div_ceil(64)]);
+        for text in texts.take_while(|_| !self.owners.is_empty()) {
+            // The only letters outside ASCII that match ASCII ones when case is ignored.
+            let folded = (!text.is_ascii()).then(|| text.replace('\u{17f}', "s").replace('\u{212a}', "k"));
+            self.needles.find(folded.as_deref().unwrap_or(text), |needle| {
+                let (bits, bit) = (&mut seen[needle / 64], 1 << (needle % 64));
+                if *bits & bit == 0 {
+                    *bits |= bit;
+                    rules.extend(&self.owners[needle]);
                 }
-            }
+            });
         }
         rules.sort_unstable();
         rules.dedup();

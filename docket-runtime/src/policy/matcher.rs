@@ -91,14 +91,10 @@ impl Matcher {
             Self::Tool(names) => {
                 Needles::of_any(names.iter().map(|name| Needles::of_text(name.required_text())))
             }
+            Self::Command(commands) => commands.needles(),
             Self::All(parts) => Needles::of_all(parts.iter().map(Self::needles)),
             Self::Any(parts) => Needles::of_any(parts.iter().map(Self::needles)),
-            Self::Argument(_)
-            | Self::Keys(_)
-            | Self::Secret(_)
-            | Self::Command(_)
-            | Self::Path(_)
-            | Self::Not(_) => None,
+            Self::Argument(_) | Self::Keys(_) | Self::Secret(_) | Self::Path(_) | Self::Not(_) => None,
         }
     }
 

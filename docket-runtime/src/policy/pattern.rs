@@ -52,9 +52,18 @@ impl Pattern {
         let is_big = |count: &str| count.parse::<u64>().is_ok_and(|count| count > 50);
         let mut may_not_compile = written.len() > 4096
             || written.split('{').skip(1).any(|rest| rest.split([',', '}']).take(2).any(is_big));
-        match regex_syntax::parse(&pattern.source) {
-            Ok(syntax) => pattern.needles = Needles::of_linear(&syntax),
-            Err(_) => {
+        // Past its syntax, a pattern can fail only by a Unicode class or by turning Unicode off. Looking those up is slow.
+        let is_sound = |source: &str| {
+            !(source.contains(r"\p") || source.contains(r"\P") || turns_flags_off(source))
+                || regex_syntax::parse(source).is_ok()
+        };
+        match regex_syntax::ast::parse::Parser::new()
+            .parse(&pattern.source)
+            .ok()
+            .filter(|_| is_sound(&pattern.source))
+        {
+            Some(syntax) => pattern.needles = Needles::of_linear(&syntax),
+            None => {
                 let tree = Expr::parse_tree(&pattern.source).map_err(invalid)?.expr;
                 let looks_around = tree.has_descendant_or_self(|part| matches!(part, Expr::LookAround(..)));
                 pattern.backtracks = true;
@@ -150,9 +159,16 @@ impl Pattern {
     }
 }
 
+fn turns_flags_off(pattern: &str) -> bool {
+    pattern.split("(?").skip(1).any(|group| group.trim_start_matches(char::is_alphabetic).starts_with('-'))
+}
+
 fn is_known_to_compile(part: &Expr) -> bool {
     match part {
-        Expr::Delegate { inner, .. } => regex_syntax::parse(inner).is_ok(),
+        Expr::Delegate { inner, .. } => {
+            matches!(inner.as_str(), r"\s" | r"\S" | r"\w" | r"\W" | r"\d" | r"\D")
+                || regex_syntax::parse(inner).is_ok()
+        }
         Expr::LookAround(_, direction) => {
             matches!(direction, LookAround::LookAhead | LookAround::LookAheadNeg)
         }

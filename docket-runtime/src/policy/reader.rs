@@ -3,6 +3,8 @@
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::collections::HashMap;
 
+use serde_json::Value;
+
 use super::commands::{CommandPattern, Commands};
 use super::comparison::{Comparison, Decimal};
 use super::glob::Glob;
@@ -40,7 +42,7 @@ const ORDERS: [(&str, &[Ordering]); 4] =
 /// `defined_in` maps each id seen so far to its file.
 pub(super) fn read(source: &Source, defined_in: &mut HashMap<String, String>) -> Vec<Result<Rule, Problem>> {
     let file = File::new(source);
-    let value = match file.parse() {
+    let mut value = match file.parse() {
         Ok(value) => value,
         Err(problem) => return vec![Err(problem)],
     };
@@ -60,10 +62,19 @@ pub(super) fn read(source: &Source, defined_in: &mut HashMap<String, String>) ->
         problems += usize::from(found.is_err());
         problems <= 20
     };
-    match value.is_array().then(|| root.items()) {
+    let mut found: Vec<_> = match value.is_array().then(|| root.items()) {
         Some(Ok(policies)) => policies.map(|policy| read_unique(&policy)).take_while(few_problems).collect(),
         _ => vec![read_unique(&root)],
-    }
+    };
+    let written = match &mut value {
+        Value::Array(policies) => policies,
+        policy => std::slice::from_mut(policy),
+    };
+    found
+        .iter_mut()
+        .zip(written)
+        .for_each(|(rule, written)| rule.iter_mut().for_each(|rule| rule.written = written.take()));
+    found
 }
 
 fn read_rule(policy: &Node) -> Result<Rule, Problem> {
@@ -90,7 +101,7 @@ fn read_rule(policy: &Node) -> Result<Rule, Problem> {
             approval: policy.optional("approval", |terms| read_approval(terms, action))?.unwrap_or_default(),
             limit: policy.optional("limit", |limit| read_limit(limit, action))?,
             examples: policy.optional("examples", read_examples)?.unwrap_or_default(),
-            written: policy.value.clone(),
+            written: Value::Null,
             roles: policy.optional("applies_to", read_globs)?.unwrap_or_else(everyone),
             matcher,
             after,

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
-use aho_corasick::AhoCorasick;
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
 use super::fields::{self, Field};
 use super::literal::{self, Values};
 use super::{Kind, Span};
+use crate::words::Words;
 
 struct Shape {
     kind: Kind,
@@ -89,27 +89,22 @@ pub(super) fn find(text: &str) -> Vec<Span> {
 
 /// One bit for each shape that may occur in `text`.
 fn triggered(text: &str) -> u32 {
-    static TRIGGERS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
+    static TRIGGERS: LazyLock<(Words, Vec<usize>)> = LazyLock::new(|| {
         let all = SHAPES
             .iter()
             .enumerate()
-            .flat_map(|(index, shape)| shape.triggers.iter().map(move |word| (word, index)));
-        let (words, shapes): (Vec<&str>, _) = all.unzip();
-        let mut builder = AhoCorasick::builder();
-        builder
-            .ascii_case_insensitive(true)
-            .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA))
-            .prefilter(false);
-        #[expect(clippy::expect_used, reason = "the words are a few constants")]
-        (builder.build(words).expect("the triggers"), shapes)
+            .flat_map(|(index, shape)| shape.triggers.iter().map(move |word| ((*word).to_owned(), index)));
+        let (words, shapes) = all.unzip();
+        (Words::new(words), shapes)
     });
     // Every shape needs punctuation or a space, but for these keys, which are long.
     if text.len() < 20 && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') && !text.contains("k_")
     {
         return 0;
     }
-    let (searcher, shapes) = &*TRIGGERS;
-    searcher.find_overlapping_iter(text).fold(0, |bits, found| bits | 1 << shapes[found.pattern()])
+    let ((words, shapes), mut bits) = (&*TRIGGERS, 0);
+    words.find(text, |word| bits |= 1 << shapes[word]);
+    bits
 }
 
 struct Found<'a> {

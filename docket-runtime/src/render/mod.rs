@@ -84,7 +84,9 @@ pub(crate) struct Line<'a> {
 
 impl<'a> Line<'a> {
     fn new(start: &str, spelling: Spelling, gap: &'static str) -> Self {
-        Self { text: start.to_owned(), spelling, leaves: Vec::new(), gap }
+        let mut text = String::with_capacity(start.len() + 120);
+        text.push_str(start);
+        Self { text, spelling, leaves: Vec::new(), gap }
     }
 
     /// With a `schema`, members at every depth take its order.

@@ -26,7 +26,7 @@ impl Runtime {
         let context = Context {
             runtime: self.clone(),
             caller: caller.clone(),
-            policies: self.core.policies.current()?,
+            policies: self.core.shared.policies.current()?,
             survey: self.core.judge.place(caller),
             access,
             allowed_by: Vec::new(),

@@ -40,7 +40,9 @@ impl Store {
             None => {}
             head if head == self.end_of_log()?.head => return Ok(()),
             Some(_) => {
-                return Err(Error::Setup("that database holds another log already; name an empty one".into()));
+                return Err(Error::Setup(
+                    "that database holds another log already; name an empty one".into(),
+                ));
             }
         }
         let insert = |sql, kinds: &str, row: &dyn Row| {

@@ -80,7 +80,7 @@ pub(super) async fn metrics(state: Shared, bearer: Bearer) -> Result<impl IntoRe
             "docket_policies_valid",
             "gauge",
             "0 while a broken policy file refuses every call.",
-            one(core.policies.current().is_ok().into()),
+            one(core.shared.policies.current().is_ok().into()),
         ),
         (
             "docket_http_calls_total",

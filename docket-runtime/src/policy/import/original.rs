@@ -150,7 +150,9 @@ impl Reader {
             }
             // The original's `allow` lifted nothing, not even its own hold on unknown programs.
             "notTool" | "command" if self.allows => {
-                return Err(format!("an allow with `{key}` had no effect in the original, and here it would"));
+                return Err(format!(
+                    "an allow with `{key}` had no effect in the original, and here it would"
+                ));
             }
             "branch" | "plugin" if self.allows => return Err(format!("docket cannot test `{key}`")),
             "notTool" if !self.is_call => return Ok(Condition::Always),

@@ -38,7 +38,21 @@ impl Sqlite {
     pub(super) fn open(path: &Path, patience: Duration) -> Result<Self> {
         let id = (&std::fs::metadata(path).map_err(Error::io("open", path))?).into();
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(path, flags)?;
+        // Reading a WAL database takes files beside it. Without a WAL and a way to make one, all is in this file.
+        let is_frozen =
+            path.parent().is_some_and(platform::is_read_only) && !path.with_extension("db-wal").exists();
+        let connection = if is_frozen {
+            let encoded = percent_encoding::percent_encode(
+                path.as_os_str().as_encoded_bytes(),
+                percent_encoding::NON_ALPHANUMERIC,
+            );
+            Connection::open_with_flags(
+                format!("file:{encoded}?immutable=1"),
+                flags | OpenFlags::SQLITE_OPEN_URI,
+            )?
+        } else {
+            Connection::open_with_flags(path, flags)?
+        };
         connection.busy_timeout(patience)?;
         connection.set_prepared_statement_cache_capacity(64);
         Ok(Self { connection, file: Some((path.to_owned(), id)), durability: None })
@@ -169,7 +183,7 @@ impl From<rusqlite::Error> for Error {
                 Self::Store("the disk that holds docket's home is full; free some space".into())
             }
             Some(ReadOnly | CannotOpen | PermissionDenied) => Self::Store(format!(
-                "docket.db cannot be written ({error}); check the owner and permissions of docket's home"
+                "docket.db cannot be written ({error}); check the owner and permissions of docket's home, and that its disk is not read-only"
             )),
             Some(DatabaseCorrupt | NotADatabase | Unknown | ConstraintViolation) | None => {
                 Self::Damaged(error.to_string())

@@ -1,0 +1,98 @@
+"""One call's way through the checkpoint, the same for a function that awaits and one that blocks."""
+
+import asyncio
+import json
+import logging
+import selectors
+from collections.abc import Callable
+from typing import Any
+
+from . import _json
+from ._errors import Refused, ToolFailed, Withheld
+from ._native import Checkpoint, Pending
+
+_log = logging.getLogger("docket")
+
+
+def wait(pending: Pending) -> None:
+    with selectors.DefaultSelector() as selector:
+        selector.register(pending.fileno(), selectors.EVENT_READ)
+        selector.select()
+
+
+async def wait_async(pending: Pending) -> None:
+    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(pending.fileno(), ended.set)
+    try:
+        await ended.wait()
+    finally:
+        loop.remove_reader(pending.fileno())
+
+
+def _answer(pending: Pending, refusal: type[Refused | Withheld]) -> dict[str, Any]:
+    text = pending.end()
+    if text is None:
+        raise refusal("gate_failed", "docket failed internally; please report this")
+    answer: dict[str, Any] = json.loads(text)
+    if found := answer.get("refusal"):
+        raise refusal(found["kind"], found["reason"], found.get("token"), found.get("rules", ()))
+    for warning in answer["warnings"]:
+        _log.warning("%s", warning)
+    return answer
+
+
+class Call:
+    """Wait on `pending` before each of `clear` and `release`."""
+
+    def __init__(self, checkpoint: Callable[[], Checkpoint], about: str, arguments: dict[str, Any]) -> None:
+        self._arguments = arguments
+        self._id = ""
+        self._outcome: Any = None
+        self._failed = False
+        self._reported: Any = None
+        try:
+            self._judged = _json.exactly(arguments)
+        except _json.UNFIT as error:
+            why = f"the arguments cannot be judged ({error}); list any that is not the model's in `ignore`"
+            raise Refused("invalid_call", why) from None
+        try:
+            self._checkpoint = checkpoint()
+            self.pending = self._checkpoint.gate(about, self._judged)
+        except (RuntimeError, OSError) as error:
+            raise Refused("gate_failed", str(error)) from None
+
+    def clear(self) -> None:
+        self._id = _answer(self.pending, Refused)["call"]
+        try:
+            is_same = _json.exactly(self._arguments) == self._judged
+        except _json.UNFIT:
+            is_same = False
+        if not is_same:
+            self.give_up("it did not run: its arguments changed while it was judged")
+            raise Refused("invalid_call", "the arguments changed while they were judged; call again")
+
+    def withdraw(self) -> None:
+        """For a caller that is interrupted while it waits for the decision."""
+        if call := json.loads(self.pending.end() or "{}").get("call"):
+            self._id = call
+            self.give_up("it did not run: its caller gave up")
+
+    def give_up(self, why: str) -> None:
+        self.report(RuntimeError(why), failed=True)
+        wait(self.pending)
+
+    def report(self, outcome: Any, *, failed: bool) -> None:
+        text = _json.roughly(f"{type(outcome).__name__}: {outcome}" if failed else outcome)
+        self._outcome, self._failed, self._reported = outcome, failed, json.loads(text)
+        try:
+            self.pending = self._checkpoint.report(self._id, f'{{"{"Err" if failed else "Ok"}": {text}}}')
+        except (RuntimeError, OSError) as error:
+            raise Withheld("gate_failed", str(error)) from None
+
+    def release(self) -> Any:
+        """The outcome itself, unless a rule masked some of it."""
+        screened = _answer(self.pending, Withheld)["value"]
+        is_whole = screened == self._reported
+        if self._failed:
+            raise self._outcome if is_whole else ToolFailed(screened)
+        return self._outcome if is_whole else screened

@@ -1,0 +1,214 @@
+"""The decorator, and who is calling."""
+
+import contextlib
+import contextvars
+import functools
+import inspect
+import json
+import os
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, Literal, TypeVar, cast, overload
+
+from ._call import Call, wait, wait_async
+from ._errors import DocketError
+from ._native import Checkpoint
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Docket:
+    """The checkpoint on one home, which is opened at the first call.
+
+    `home` defaults to `DOCKET_HOME` or `~/.docket`, and `timeout` is the seconds that a request stays open.
+    `secrets` are masked wherever they appear. `raises` turns the message of a `DocketError` into the
+    exception that your framework hands to the model.
+    """
+
+    def __init__(
+        self,
+        agent: str = "agent",
+        *,
+        role: str = "default",
+        home: str | os.PathLike[str] | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+        approval: Literal["wait", "park", "refuse"] = "wait",
+        timeout: float | None = None,
+        secrets: Iterable[str] = (),
+        raises: Callable[[str], BaseException] | None = None,
+    ) -> None:
+        if approval not in ("wait", "park", "refuse"):
+            raise ValueError('`approval` is "wait", "park" or "refuse"')
+        self._home = None if home is None else os.path.abspath(os.path.expanduser(home))
+        self._secrets = [secrets] if isinstance(secrets, str) else list(secrets)
+        self._raises = raises
+        self._opened: Checkpoint | None = None
+        self._opening = threading.Lock()
+        place = None if workspace is None else os.path.abspath(os.path.expanduser(workspace))
+        self._usual = {
+            "agent": agent,
+            "role": role,
+            "workspace": place,
+            "approval": approval,
+            "timeout": timeout,
+        }
+        self._caller = contextvars.ContextVar[dict[str, Any]]("docket caller")
+
+    @contextlib.contextmanager
+    def acting_as(
+        self, agent: str | None = None, *, role: str | None = None, run: str | None = None
+    ) -> Iterator[None]:
+        """Names the caller, or its run, for the calls of this thread or task."""
+        given = {name: value for name, value in [("agent", agent), ("role", role), ("run", run)] if value}
+        before = self._caller.set(self._caller.get({}) | given)
+        try:
+            yield
+        finally:
+            self._caller.reset(before)
+
+    @overload
+    def gate(self, function: Function, /) -> Function: ...
+
+    @overload
+    def gate(
+        self,
+        *,
+        name: str | None = None,
+        read_only: bool = False,
+        paths: Mapping[str, Literal["read", "write"]] | None = None,
+        shell_line: str | None = None,
+        ignore: Collection[str] = (),
+    ) -> Callable[[Function], Function]: ...
+
+    def gate(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        read_only: bool = False,
+        paths: Mapping[str, Literal["read", "write"]] | None = None,
+        shell_line: str | None = None,
+        ignore: Collection[str] = (),
+    ) -> Callable[..., Any]:
+        """Puts a function, sync or async, behind the checkpoint. It keeps its signature and docstring.
+
+        `paths` and `shell_line` name the parameters that `path` and `command` rules should see. `ignore`
+        names those that are not the model's, such as a framework's context.
+        """
+        left_out = {ignore} if isinstance(ignore, str) else set(ignore)
+
+        def decorate(function: Function) -> Function:
+            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+                raise TypeError("a generator's output cannot be screened; return a list")
+            signature = inspect.signature(function)
+            declared = {*(paths or {}), *filter(None, [shell_line])}
+            if wrong := (left_out | declared) - set(signature.parameters) | (left_out & declared):
+                raise TypeError(f"{function.__name__} has no parameter to judge by the name {min(wrong)!r}")
+            tool = {
+                "tool": name or function.__name__,
+                "read_only": read_only,
+                "paths": dict(paths or {}),
+                "shell_line": shell_line,
+            }
+
+            def start(*args: Any, **kwargs: Any) -> Call:
+                about = (
+                    tool | self._usual | self._caller.get({}) | {"lease": os.getenv("DOCKET_LEASE") or None}
+                )
+                return Call(
+                    self._checkpoint, json.dumps(about), _arguments(signature, left_out, args, kwargs)
+                )
+
+            wrap = self._awaiting if inspect.iscoroutinefunction(function) else self._blocking
+            return cast(Function, functools.wraps(function)(wrap(function, start)))
+
+        return decorate if function is None else decorate(function)
+
+    def _checkpoint(self) -> Checkpoint:
+        with self._opening:
+            self._opened = self._opened or Checkpoint(self._home, self._secrets)
+            return self._opened
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except DocketError as error:
+            if self._raises is None:
+                raise
+            raise self._raises(str(error)) from error
+
+    def _blocking(self, function: Callable[..., Any], start: Callable[..., Call]) -> Callable[..., Any]:
+        def gated(*args: Any, **kwargs: Any) -> Any:
+            with self._translated():
+                call = start(*args, **kwargs)
+                with _withdrawing(call):
+                    wait(call.pending)
+                with _running(call) as outcome:
+                    outcome.append(_finished(function(*args, **kwargs)))
+                wait(call.pending)
+                return call.release()
+
+        return gated
+
+    def _awaiting(self, function: Callable[..., Any], start: Callable[..., Call]) -> Callable[..., Any]:
+        async def gated(*args: Any, **kwargs: Any) -> Any:
+            with self._translated():
+                call = start(*args, **kwargs)
+                with _withdrawing(call):
+                    await wait_async(call.pending)
+                with _running(call) as outcome:
+                    outcome.append(_finished(await function(*args, **kwargs)))
+                await wait_async(call.pending)
+                return call.release()
+
+        return gated
+
+
+def _arguments(
+    signature: inspect.Signature, left_out: set[str], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """With defaults filled in, and `**kwargs` spread, since a rule must see all that the function will."""
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    arguments: dict[str, Any] = {}
+    for position, (name, value) in enumerate(bound.arguments.items()):
+        if name in left_out or (position == 0 and name in ("self", "cls")):
+            continue
+        if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD and not value.keys() & arguments:
+            arguments |= value
+        else:
+            arguments[name] = value
+    return arguments
+
+
+def _finished(result: Any) -> Any:
+    if inspect.iscoroutine(result) or inspect.isgenerator(result):
+        result.close()
+        raise TypeError("a gated function must return its result, not a coroutine or a generator")
+    return result
+
+
+@contextlib.contextmanager
+def _withdrawing(call: Call) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        call.withdraw()
+        raise
+
+
+@contextlib.contextmanager
+def _running(call: Call) -> Iterator[list[Any]]:
+    call.clear()
+    outcome: list[Any] = []
+    try:
+        yield outcome
+    except Exception as error:
+        call.report(error, failed=True)
+    except BaseException as interruption:
+        call.give_up(f"it was interrupted by {type(interruption).__name__}")
+        raise
+    else:
+        call.report(outcome[0], failed=False)

@@ -1,0 +1,223 @@
+"""The package beside the real `docket` binary, which DOCKET_TEST_BINARY names."""
+
+import asyncio
+import dataclasses
+import decimal
+import inspect
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from docket_runtime import Docket, Refused, ToolFailed, Withheld
+
+KEY = "sk-example0example0example0"
+POLICIES = [
+    {"id": "small", "match": {"type": "argument", "path": "/amount", "lte": 50}, "action": "allow"},
+    {"id": "interns", "applies_to": ["intern"], "match": {"type": "tool", "names": ["*"]}, "action": "block"},
+    {
+        "id": "hush",
+        "hook": "post_tool_call",
+        "match": {"type": "regex", "pattern": "hush"},
+        "action": "block",
+    },
+]
+
+
+def cli(*arguments: str) -> list[Any]:
+    ran = subprocess.run(
+        [os.environ["DOCKET_TEST_BINARY"], "--json", *arguments], capture_output=True, check=True
+    )
+    return [json.loads(line) for line in ran.stdout.splitlines()]
+
+
+def pending(count: int = 1) -> list[Any]:
+    for _ in range(1000):
+        if len(requests := cli("approvals")) == count:
+            return requests
+        time.sleep(0.02)
+    raise AssertionError(f"there were never {count} requests")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Path]:
+    monkeypatch.setenv("DOCKET_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("DOCKET_DATABASE_URL", raising=False)
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    cli("init")
+    (tmp_path / "home/policies/test.json").write_text(json.dumps(POLICIES))
+    yield tmp_path / "home"
+    assert cli("audit", "verify")[0]["ok"]
+
+
+def test_rules_see_defaults_and_every_digit_and_the_function_keeps_its_face() -> None:
+    docket = Docket("clerk", approval="refuse")
+
+    class Till:
+        @docket.gate(ignore=["context"])
+        def pay(self, context: object, order: int, amount: Any = 900, **more: str) -> object:
+            """Pays."""
+            return context
+
+    context = object()
+    assert Till().pay(context, 2**70, decimal.Decimal("49.99"), note="é") is context
+    logged = cli("audit", "--action", "call.allowed")[0]
+    assert logged["detail"]["arguments"] == {"order": 2**70, "amount": 49.99, "note": "é"}
+    assert (logged["actor"], logged["outcome"]) == ("clerk", "ok")
+    assert (Till.pay.__doc__, len(inspect.signature(Till.pay).parameters)) == ("Pays.", 5)
+    for amount in [(), (decimal.Decimal("50.00000000000000000001"),), ("5",)]:
+        with pytest.raises(Refused, match="approval_unavailable"):
+            Till().pay(context, 1, *amount)
+    for unfit in [object(), float("nan"), "\ud800", {1: 1, "1": 2}]:
+        with pytest.raises(Refused, match="invalid_call"):
+            Till().pay(context, 1, unfit)
+    with docket.acting_as(role="intern"), pytest.raises(Refused, match="gate_denied"):
+        Till().pay(context, 1, 5)
+
+
+def test_a_blocking_call_waits_for_the_terminal_and_runs_only_as_approved() -> None:
+    runs = []
+
+    @Docket().gate
+    def send(to: list[str]) -> None:
+        runs.append(list(to))
+
+    with ThreadPoolExecutor() as threads:
+        for answer, added, refusal in [
+            ("approve", [], None),
+            ("deny", [], "denied"),
+            ("approve", ["b"], "changed"),
+        ]:
+            to = ["a"]
+            sent = threads.submit(send, to)
+            token = pending()[0]["token"]
+            to += added
+            cli(answer, token)
+            assert refusal in str(sent.exception()) if refusal else sent.exception() is None
+    assert runs == [["a"]]
+
+
+def test_async_calls_wait_side_by_side_and_a_cancel_withdraws_the_request() -> None:
+    @Docket().gate
+    async def ship(order: int) -> int:
+        await asyncio.sleep(0)
+        return order
+
+    async def main() -> list[int]:
+        tasks = [asyncio.create_task(ship(order)) for order in range(40)]
+        await asyncio.to_thread(pending, 40)
+        for task in tasks[2:]:
+            task.cancel()
+        for request in await asyncio.to_thread(pending, 2):
+            cli("approve", request["token"])
+        return await asyncio.gather(*tasks[:2])
+
+    assert inspect.iscoroutinefunction(ship)
+    assert asyncio.run(main()) == [0, 1]
+
+
+def test_silence_denies_a_parked_call_resumes_and_ctrl_c_withdraws() -> None:
+    def ship() -> str:
+        return "shipped"
+
+    with pytest.raises(Refused, match="approval_timeout"):
+        Docket(timeout=0.05).gate(ship)()
+    with pytest.raises(Refused) as parked:
+        Docket(approval="park").gate(ship)()
+    cli("approve", str(parked.value.token))
+    assert Docket(approval="park").gate(ship)() == "shipped"
+    main = threading.get_ident()
+    threading.Thread(target=lambda: pending() and signal.pthread_kill(main, signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        Docket().gate(ship)()
+    pending(0)
+
+
+def test_results_and_errors_are_screened() -> None:
+    @dataclasses.dataclass
+    class Page:
+        text: str
+
+    outcomes: list[Any] = [
+        Page("plain"),
+        Page(KEY),
+        KEY.encode(),
+        "hush",
+        KeyError("a"),
+        OSError(f"bad {KEY}"),
+    ]
+
+    @Docket().gate(read_only=True)
+    def look(number: int) -> Any:
+        if isinstance(outcomes[number], Exception):
+            raise outcomes[number]
+        return outcomes[number]
+
+    assert look(0) is outcomes[0]
+    assert look(1) == {"text": "[REDACTED:api_key]"}
+    assert KEY not in str(look(2))
+    for number, exception in [(3, Withheld), (4, KeyError), (5, ToolFailed)]:
+        with pytest.raises(exception) as raised:
+            look(number)
+        assert KEY not in f"{raised.value} {raised.value.__context__}"
+    assert KEY not in json.dumps(cli("audit", "export"))
+
+
+def test_paths_and_shell_lines_meet_the_same_rules_as_everywhere(tmp_path: Path) -> None:
+    docket = Docket(approval="refuse", raises=LookupError)
+
+    @docket.gate(read_only=True, paths={"where": "read"})
+    def show(where: Path) -> str:
+        return "shown"
+
+    @docket.gate(shell_line="line")
+    def judge(line: str) -> str:
+        return "passed"
+
+    assert (show(Path("a.txt")), judge("git status | head")) == ("shown", "passed")
+    for refused in [lambda: show(Path("a/../.env")), lambda: judge("ls; git push")]:
+        with pytest.raises(LookupError, match="approval_unavailable"):
+            refused()
+    with pytest.raises(TypeError, match="'wher'"):
+        docket.gate(paths={"wher": "read"})(show)
+
+
+def test_nothing_runs_under_a_broken_home_or_after_a_fork(home: Path) -> None:
+    look = Docket().gate(name="look", read_only=True)(lambda: "ran")
+    assert look() == "ran"
+    if (child := os.fork()) == 0:
+        try:
+            look()
+        except Refused as refusal:
+            os._exit(int("forked" not in refusal.reason))
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    (home / "policies/test.json").write_text("{")
+    with pytest.raises(Refused, match="policy_invalid"):
+        look()
+    with pytest.raises(Refused, match="gate_failed"):
+        Docket(home=home / "policies/test.json").gate(name="look", read_only=True)(lambda: "ran")()
+
+
+def test_the_example_gates_a_real_frameworks_tools(home: Path) -> None:
+    example = subprocess.Popen(
+        [sys.executable, Path(__file__).parents[3] / "examples/pydantic_agent.py"],
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    for answer, amount in [("deny", 900), ("approve", 400)]:
+        [request] = pending()
+        assert request["arguments"] == {"order": "A-17", "amount": amount}
+        cli(answer, request["token"])
+    said = example.communicate()[0]
+    assert "REFUSED [approval_denied]" in said and "refunded 400" in said and "refunded 900" not in said
