@@ -99,7 +99,7 @@ impl Survey {
         spec.is_builtin
             || spec.shell_line.is_some()
             || !spec.paths.is_empty()
-            || USUAL_PATHS.iter().any(|name| arguments.get(name).is_some())
+            || crate::render::members(arguments).any(|(name, _)| USUAL_PATHS.contains(&name.as_str()))
     }
 
     /// The arguments that effects are worked out from.

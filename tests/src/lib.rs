@@ -28,7 +28,13 @@ pub fn program(name: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let folder = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(repository()).args(["build", "--quiet", "--workspace", "--bins", "--examples"]);
+        cargo.current_dir(repository()).args(["build", "--quiet", "--workspace", "--bins"]);
+        // With other features than this program's own, every crate would be built a second time.
+        cargo.args(if cfg!(feature = "peers") {
+            &["--features", "docket-tests/peers"][..]
+        } else {
+            &["--examples"]
+        });
         // Build scripts watch these, and would run again if they saw this package's.
         for (name, _) in std::env::vars_os().filter(|(name, _)| {
             name.as_bytes().starts_with(b"CARGO_PKG_") || name.as_bytes().starts_with(b"CARGO_MANIFEST_")

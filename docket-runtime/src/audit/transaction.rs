@@ -36,7 +36,10 @@ impl<'a> Transaction<'a> {
             &mut entry,
             &Entry { seq, ts: self.now, actor, action, detail, prev_hash: &prev_hash, outcome: None },
         )?;
-        self.store.insert_entry(seq, &String::from_utf8_lossy(&entry))?;
+        self.store.insert_entry(
+            seq,
+            str::from_utf8(&entry).map_err(|error| crate::Error::Internal(error.to_string()))?,
+        )?;
         self.last = Link { seq, hash: hash_of(&entry) };
         Ok(seq)
     }

@@ -5,6 +5,7 @@ use fancy_regex::{Expr, LookAround};
 use regex_syntax::ast::RepetitionRange::{AtLeast, Bounded, Exactly};
 use regex_syntax::ast::{Ast, RepetitionKind};
 
+use super::Subject;
 use crate::words::Words;
 
 /// Pieces of ASCII, at least one of which is in anything that matches, in some case.
@@ -84,6 +85,8 @@ pub(super) struct Index {
     owners: Vec<Vec<usize>>,
     /// Rules that require no text.
     always: Vec<usize>,
+    /// How far a needle can run on from a tool's name into an argument, in bytes.
+    reach: usize,
 }
 
 impl Index {
@@ -97,8 +100,11 @@ impl Index {
                 None => always.push(number),
             }
         }
+        // The Kelvin sign, which counts as a `k`, takes three bytes.
+        let reach =
+            3 * owners.keys().filter(|needle| needle.contains(' ')).map(String::len).max().unwrap_or(0);
         let (needles, owners) = owners.into_iter().unzip();
-        Self { needles: Words::new(needles), owners, always }
+        Self { needles: Words::new(needles), owners, always, reach }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -106,9 +112,9 @@ impl Index {
     }
 
     /// In ascending order, without repeats.
-    pub(super) fn candidates<'t>(&self, texts: impl Iterator<Item = &'t str>) -> Vec<usize> {
+    pub(super) fn candidates(&self, subject: &Subject) -> Vec<usize> {
         let (mut rules, mut seen) = (self.always.clone(), vec![0u64; self.owners.len().div_ceil(64)]);
-        for text in texts.take_while(|_| !self.owners.is_empty()) {
+        let mut look = |text: &str| {
             // The only letters outside ASCII that match ASCII ones when case is ignored.
             let folded = (!text.is_ascii()).then(|| text.replace('\u{17f}', "s").replace('\u{212a}', "k"));
             self.needles.find(folded.as_deref().unwrap_or(text), |needle| {
@@ -118,6 +124,12 @@ impl Index {
                     rules.extend(&self.owners[needle]);
                 }
             });
+        };
+        if !self.owners.is_empty() {
+            subject.each_stretch(self.reach, &mut look);
+            let commands = subject.topic.effects.iter().flat_map(|(effects, _)| &effects.commands);
+            let tool = subject.topic.tool.filter(|_| subject.topic.text.is_some());
+            commands.map(|command| command.program.as_str()).chain(tool).for_each(look);
         }
         rules.sort_unstable();
         rules.dedup();

@@ -351,13 +351,23 @@ fn without_look_alikes(text: &str) -> std::borrow::Cow<'_, str> {
     if text.is_ascii() { text.into() } else { text.replace(LOOK_ALIKES, "\u{fffd}").into() }
 }
 
-fn seen_by<'l, 'a>(pattern: &Pattern, lines: &'l [Line<'a>]) -> impl Iterator<Item = &'l Line<'a>> {
-    lines.iter().filter(|line| pattern.sees_escapes || !line.spelling.adds_escapes())
+fn seen_by<'l, 'a: 'l>(
+    pattern: &Pattern,
+    lines: impl IntoIterator<Item = &'l Line<'a>>,
+) -> impl Iterator<Item = &'l Line<'a>> {
+    lines.into_iter().filter(|line| pattern.sees_escapes || !line.spelling.adds_escapes())
 }
 
-fn matches_lines(pattern: &Pattern, lines: &[Line], stance: Stance) -> Result<bool, String> {
+fn matches_lines<'l, 'a: 'l>(
+    pattern: &Pattern,
+    lines: impl IntoIterator<Item = &'l Line<'a>>,
+    stance: Stance,
+) -> Result<bool, String> {
     if stance == Stance::Narrow {
-        return pattern.is_match(&without_look_alikes(&lines[0].text));
+        return lines
+            .into_iter()
+            .next()
+            .map_or(Ok(false), |line| pattern.is_match(&without_look_alikes(&line.text)));
     }
     for line in seen_by(pattern, lines) {
         if pattern.is_match(&line.text)? {
@@ -368,7 +378,11 @@ fn matches_lines(pattern: &Pattern, lines: &[Line], stance: Stance) -> Result<bo
 }
 
 /// Masks the parts of values that a match covers, in whichever spelling it was found.
-fn mask_lines(pattern: &Pattern, lines: &[Line], masks: &mut Masks) -> Result<(), String> {
+fn mask_lines<'l, 'a: 'l>(
+    pattern: &Pattern,
+    lines: impl IntoIterator<Item = &'l Line<'a>>,
+    masks: &mut Masks,
+) -> Result<(), String> {
     for line in seen_by(pattern, lines) {
         let mut covered: HashMap<usize, Vec<Range<usize>>> = HashMap::new();
         for found in pattern.find_all(&line.text)? {

@@ -10,6 +10,7 @@ use super::index::Needles;
 
 /// Backtracking steps for one search, which is a fraction of a second.
 const MOST_STEPS: usize = 10_000_000;
+const SHORT_LINE: usize = 1024;
 
 #[derive(Debug)]
 pub(super) struct Pattern {
@@ -17,6 +18,8 @@ pub(super) struct Pattern {
     /// Whether `^` and `$` match at each line.
     by_line: bool,
     backtracks: bool,
+    /// It is plain ASCII text, which takes no engine to find in a short line.
+    is_plain: bool,
     engine: OnceLock<Result<Engine, String>>,
     pub(super) needles: Option<Needles>,
     /// Look-around would misread the escapes that rendering adds: `\n` is not white space.
@@ -41,6 +44,8 @@ impl Pattern {
         }
         let source = from_python(written);
         let mut pattern = Self {
+            is_plain: !source.is_empty()
+                && source.bytes().all(|b| b.is_ascii_alphanumeric() || b" _-=\"'/:@,".contains(&b)),
             source,
             by_line,
             backtracks: false,
@@ -135,6 +140,13 @@ impl Pattern {
     }
 
     pub(super) fn is_match(&self, text: &str) -> Result<bool, String> {
+        if self.is_plain && text.len() <= SHORT_LINE && text.is_ascii() {
+            let wanted = self.source.as_bytes();
+            return Ok(text
+                .as_bytes()
+                .windows(wanted.len())
+                .any(|part| part[0].eq_ignore_ascii_case(&wanted[0]) && part.eq_ignore_ascii_case(wanted)));
+        }
         match self.engine()? {
             Engine::Linear(regex) => Ok(regex.is_match(text)),
             Engine::Backtracking(regex) => regex.is_match(text).map_err(out_of_steps),

@@ -139,11 +139,7 @@ impl PolicySet {
         let effects = topic.effects.map(|(effects, _)| effects);
         let (mut matches, mut coverage) = (Vec::new(), Coverage::new(effects));
         if !index.is_empty() {
-            let programs =
-                effects.iter().flat_map(|effects| &effects.commands).map(|command| command.program.as_str());
-            for number in index.candidates(
-                subject.lines().iter().map(|line| line.text.as_str()).chain(topic.tool).chain(programs),
-            ) {
+            for number in index.candidates(subject) {
                 let rule = &self.rules[number];
                 let why = match rule.action {
                     _ if !rule.applies_to(topic.role) => None,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Hook;
 use crate::redact::{Masks, Redactor, each_leaf};
-use crate::render::{Line, Spelling, is_in_schema_order, members};
+use crate::render::{Leaf, Line, Spelling, is_in_schema_order, members};
 use crate::shell::{Effects, Surroundings};
 
 /// A call, or some text, at one hook.
@@ -27,13 +27,15 @@ pub(crate) struct Topic<'a> {
 pub(crate) struct Subject<'a> {
     pub(crate) topic: Topic<'a>,
     redactor: &'a Redactor,
-    lines: OnceCell<Vec<Line<'a>>>,
+    whole: OnceCell<Vec<Line<'a>>>,
+    /// Each argument of a call alone, after the tool's name.
+    parts: OnceCell<Vec<Line<'a>>>,
     secrets: OnceCell<Masks>,
 }
 
 impl<'a> Subject<'a> {
     pub(crate) fn new(topic: Topic<'a>, redactor: &'a Redactor) -> Self {
-        Self { topic, redactor, lines: OnceCell::new(), secrets: OnceCell::new() }
+        Self { topic, redactor, whole: OnceCell::new(), parts: OnceCell::new(), secrets: OnceCell::new() }
     }
 
     /// The JSON that patterns see and masks cover.
@@ -46,8 +48,35 @@ impl<'a> Subject<'a> {
     }
 
     /// Every distinct way to write the content. The first is the whole of it, verbatim.
-    pub(super) fn lines(&self) -> &[Line<'a>] {
-        self.lines.get_or_init(|| match self.topic.text {
+    pub(super) fn lines(&self) -> impl Iterator<Item = &Line<'a>> {
+        let parts = || {
+            self.topic
+                .tool
+                .filter(|_| self.topic.text.is_none())
+                .map(|tool| argument_lines(tool, self.content()))
+                .unwrap_or_default()
+        };
+        self.whole().iter().chain(std::iter::once_with(move || self.parts.get_or_init(parts)).flatten())
+    }
+
+    /// Shows `look` text that holds every stretch of up to `reach` bytes that is in any line, at less cost.
+    pub(super) fn each_stretch(&self, reach: usize, mut look: impl FnMut(&str)) {
+        let mut joined = String::new();
+        for Line { text, later_arguments, .. } in self.whole() {
+            look(text);
+            for (number, start) in later_arguments.iter().enumerate().filter(|_| reach > 0) {
+                let end = text
+                    .ceil_char_boundary(start + reach)
+                    .min(*later_arguments.get(number + 1).unwrap_or(&usize::MAX));
+                joined.clear();
+                joined.extend([self.topic.tool.unwrap_or_default(), &text[*start..end]]);
+                look(&joined);
+            }
+        }
+    }
+
+    fn whole(&self) -> &[Line<'a>] {
+        self.whole.get_or_init(|| match self.topic.text {
             Some(text) => text_lines(text),
             None => call_lines(self.topic.tool.unwrap_or_default(), self.content(), self.topic.schema),
         })
@@ -55,7 +84,7 @@ impl<'a> Subject<'a> {
 
     /// The one line that an `allow` rule sees. Its escapes keep a value from posing as more arguments.
     pub(super) fn literal_line(&self) -> &str {
-        let lines = self.lines();
+        let lines = self.whole();
         let escaped = lines.get(1).filter(|line| line.spelling == Spelling::Escaped);
         &escaped.unwrap_or(&lines[0]).text
     }
@@ -68,14 +97,15 @@ fn call_lines<'a>(tool: &str, arguments: &'a Value, schema: Option<&Value>) -> V
     if schema.is_some_and(|schema| !is_in_schema_order(arguments, schema)) {
         lines.extend(distinct(&spellings, in_schema_order));
     }
-    if members(arguments).nth(1).is_some() {
-        for member in members(arguments) {
-            lines.extend(distinct(&spellings, |spelling| {
-                Line::of_call(tool, std::iter::once(member), None, spelling)
-            }));
-        }
-    }
     lines
+}
+
+fn argument_lines<'a>(tool: &str, arguments: &'a Value) -> Vec<Line<'a>> {
+    let (spellings, several) = (spellings_of(arguments), members(arguments).nth(1).is_some());
+    let alone = |member| {
+        distinct(&spellings, |spelling| Line::of_call(tool, std::iter::once(member), None, spelling))
+    };
+    members(arguments).filter(|_| several).flat_map(alone).collect()
 }
 
 /// A structured result is also seen one string at a time, so that `^` means the start of a value.
@@ -86,7 +116,7 @@ pub(super) fn text_lines(text: &Value) -> Vec<Line<'_>> {
     if !text.is_string() {
         spellings.retain(|spelling| !spelling.adds_escapes());
         each_leaf(text, &mut |leaf| {
-            if let crate::render::Leaf::Value(string @ Value::String(_)) = leaf {
+            if let Leaf::Value(string @ Value::String(_)) = leaf {
                 lines.extend(distinct(&spellings, |spelling| Line::of_text(string, spelling)));
             }
         });
@@ -98,9 +128,12 @@ fn spellings_of(value: &Value) -> Vec<Spelling> {
     let mut needed = [false; Spelling::ALL.len()];
     needed[0] = true;
     each_leaf(value, &mut |leaf| {
-        let text = leaf.text();
+        let (Leaf::Key(text) | Leaf::Value(Value::String(text))) = leaf else { return };
+        if Spelling::has_only_one(text) {
+            return;
+        }
         for (needed, spelling) in needed.iter_mut().zip(Spelling::ALL) {
-            *needed = *needed || spelling.matters_for(&text);
+            *needed = *needed || spelling.matters_for(text);
         }
     });
     Spelling::ALL

@@ -164,18 +164,15 @@ impl Verdict {
                 let action = strictest.rule.action;
                 // An approver must know of every rule that holds the call.
                 let shown = if action == Action::RequireApproval { usize::MAX } else { 1 };
-                let reasons: Vec<_> = matches
+                let reasons = matches
                     .iter()
                     .take_while(|found| found.rule.action == action)
                     .take(shown)
-                    .map(Match::reason)
-                    .collect();
+                    .map(Match::reason);
                 let unknown = is_doubtful.then_some(fallback_reason).filter(|_| action == fallback);
-                Verdict {
-                    action,
-                    reason: reasons.into_iter().chain(unknown).collect::<Vec<_>>().join(" And "),
-                    matches,
-                }
+                let reason =
+                    reasons.chain(unknown).reduce(|first, next| first + " And " + &next).unwrap_or_default();
+                Verdict { action, reason, matches }
             }
             _ => Verdict { action: fallback, reason: fallback_reason, matches },
         }

@@ -78,15 +78,17 @@ pub(crate) struct Line<'a> {
     pub(crate) text: String,
     pub(crate) spelling: Spelling,
     pub(crate) leaves: Vec<(Range<usize>, Leaf<'a>)>,
+    /// Where each argument of a call starts, but for the first.
+    pub(crate) later_arguments: Vec<usize>,
     /// Calls have a space after `,` and `:`, as Python writes JSON; results are compact.
     gap: &'static str,
 }
 
 impl<'a> Line<'a> {
     fn new(start: &str, spelling: Spelling, gap: &'static str) -> Self {
-        let mut text = String::with_capacity(start.len() + 120);
+        let mut text = String::with_capacity(start.len() + 200);
         text.push_str(start);
-        Self { text, spelling, leaves: Vec::new(), gap }
+        Self { text, spelling, leaves: Vec::with_capacity(8), later_arguments: Vec::new(), gap }
     }
 
     /// With a `schema`, members at every depth take its order.
@@ -98,6 +100,7 @@ impl<'a> Line<'a> {
     ) -> Self {
         let mut line = Self::new(tool, spelling, " ");
         for (key, value, schema) in in_schema_order(arguments, schema) {
+            line.later_arguments.extend(Some(line.text.len()).filter(|at| *at > tool.len()));
             line.text.push(' ');
             if is_plain_key(key) {
                 line.text.push_str(key);
@@ -161,7 +164,10 @@ impl<'a> Line<'a> {
 
     fn push_leaf(&mut self, leaf: Leaf<'a>) {
         let start = self.text.len();
-        self.spelling.write(&leaf.text(), &mut |_, piece| self.text.push_str(piece));
+        match leaf {
+            Leaf::Value(Value::Number(number)) => _ = write!(self.text, "{number}"),
+            _ => self.spelling.write(&leaf.text(), &mut |_, piece| self.text.push_str(piece)),
+        }
         self.leaves.push((start..self.text.len(), leaf));
     }
 }

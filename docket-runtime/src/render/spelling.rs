@@ -30,6 +30,11 @@ impl Spelling {
         matches!(self, Self::Escaped | Self::Ascii)
     }
 
+    /// Whether `text` is the same in every spelling, as most is.
+    pub(crate) fn has_only_one(text: &str) -> bool {
+        text.bytes().fold(true, |so_far, b| so_far & (is_simple(b) | (b == b' '))) && !text.contains("  ")
+    }
+
     /// Whether this spelling of `text` may differ from all that come before it in [`Self::ALL`].
     pub(crate) fn matters_for(self, text: &str) -> bool {
         let has = |test: fn(u8) -> bool| text.bytes().any(test);
