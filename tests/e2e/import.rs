@@ -25,7 +25,7 @@ fn claude_codes_lists_allow_no_more_than_they_did() {
             "Edit(/src/**)", "Write(docs/**)", "Read(//opt/shared/*)", "WebFetch(domain:example.com)", "mcp__crm", "mcp__*", "Agent(Explore)",
         ],
         "ask": ["Bash(git push origin main:*)", "Edit(*.lock)"],
-        "deny": ["Bash(git push * --force)", "Bash(eval:*)", "Read(./secrets/**)", "WebFetch(domain:*.example.org)", "mcp__crm__delete", "Other(x)"],
+        "deny": ["Bash(git push * --force)", "Bash(git push origin @{-1})", "Bash(eval:*)", "Read(./secrets/**)", "WebFetch(domain:*.example.org)", "mcp__crm__delete", "Other(x)"],
         "defaultMode": "acceptEdits",
     }});
     let (scratch, ran) = import("settings.json", &format!("\u{feff}{settings:#}").replace('\n', "\r\n"));
@@ -65,6 +65,9 @@ fn claude_codes_lists_allow_no_more_than_they_did() {
             (HELD, fetch("https://example.com@evil.test/")),
             (HELD, json!(["mcp__crmx__find", {}])),
             ("block", json!("git push origin topic --force")),
+            ("block", json!("timeout 5 git push origin a b --force")),
+            ("block", json!("if true; then X=1 git push origin @{-1}; fi")),
+            ("block", fetch("https://a.ex%61mple.org/")),
             ("block", json!("git status; eval x")),
             ("block", json!("git status < app/secrets/key")),
             ("block", fetch("https://user@a.b.EXAMPLE.org:8443/")),
@@ -159,6 +162,7 @@ fn a_restriction_that_would_be_lost_fails_the_import() {
         ("a.yml", "name: a\nwhen: {matches: '('}\nthen: ask"),
         ("a.yml", "name: a\nlimit: {service: mail, count: 1, per: day}\nthen: block"),
         ("a.json", r#"{"permissions": {"deny": ["Bash(rm"]}}"#),
+        ("a.json", r#"{"permissions": {"denny": ["Bash(rm)"]}}"#),
     ] {
         let (scratch, ran) = import(name, text);
         ran.exits(1).says("LOST");
@@ -194,7 +198,7 @@ fn the_originals_log_verifies_and_a_change_to_it_shows() {
     Ran::wait(scratch.command("python3").args(["-c", WRITE_LOG]).spawn().unwrap()).exits(0);
     let (older, newer) = (scratch.read("audit.log.1"), scratch.read("audit.log"));
     assert!(older.contains("869b22a2155df33c1dd7aab998312c2ac78e7403432efd1755112e731a65f79e"));
-    scratch.run(&["audit", "verify", "audit.log"]).exits(0).says("6 entries").says("2 lines are in no chain");
+    scratch.run(&["audit", "verify", "audit.log"]).exits(0).says("6 entries").says("not checked: 2");
     scratch
         .run_with_input(&["audit", "verify", "-"], format!("\u{feff}{older}\n{newer}").replace('\n', "\r\n"))
         .exits(0);

@@ -83,6 +83,14 @@ async fn a_replay_counts_each_change_and_fails_on_a_denied_call() {
     elsewhere
         .run(&["policies", "replay", candidate.to_str().unwrap(), "--log", export.to_str().unwrap()])
         .exits(1);
+    for broken in [String::new(), elsewhere.read("log.jsonl").replace("approval.denied", "approval.expired")]
+    {
+        scratch.write("broken.jsonl", broken);
+        scratch
+            .run(&["policies", "replay", "candidate", "--log", "broken.jsonl"])
+            .exits(2)
+            .says("broken.jsonl");
+    }
     scratch.run(&["policies", "replay", "candidate", "--since", "2100-01-01"]).exits(0).says("0 calls");
     scratch.run(&["policies", "replay", "no-such-folder"]).exits(1).says("cannot read");
 }
@@ -232,6 +240,9 @@ async fn suggestions_cover_what_was_approved_and_little_else() {
             ("allow", note("ord-77", 2)),
             (HELD, json!("gh pr merge 99 --json title")),
             (HELD, json!("gh pr view 99 --json title --web")),
+            (HELD, json!("gh pr view 9-x --json title")),
+            (HELD, json!("echo 1 | gh pr view 9 --json title")),
+            (HELD, json!("{ gh pr view 9 --json title; } < a.txt")),
             (HELD, json!("git push origin main")),
             (HELD, json!("git push origin feature/a:main")),
             (HELD, json!("git push --force origin feature/new")),
@@ -257,11 +268,16 @@ async fn no_suggestion_covers_a_denied_call_or_an_interpreter() {
             "echo 1 | julia",
             "psql shop < fix.sql",
             "bash -s",
+            "deno repl",
+            "docker exec -i app sh",
+            "sqlite3 app.db",
+            "echo 1 | unheard-of",
             "cat .env",
         ];
         calls.extend(lines.map(|line| shell(line, true)));
         calls.push(shell(&format!("node scripts/s{number}.js"), true));
         calls.push(("run_code", json!({"text": format!("print({number})")}), true));
+        calls.push(("executeSql", json!({"text": format!("select {number}")}), true));
         calls.push(("refund", json!({"amount": number * 10}), true));
         calls.push(("connect", json!({"port": number}), true));
     }
@@ -296,6 +312,7 @@ fn validate_names_the_rules_that_can_never_take_effect() {
         (false, all(amount("gte", 5), amount("lte", 5)), None),
         (false, tool("crm_*"), Some(tool("crm_get"))),
         (false, tool("deploy"), Some(regex("^deploy$"))),
+        (false, regex("^pay\\b"), Some(tool("pay"))),
         (false, amount("gte", 500), Some(amount("gt", 500))),
         (false, command("git push"), Some(command("git push --force"))),
         (false, path("**"), Some(path("secrets/**"))),

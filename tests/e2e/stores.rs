@@ -95,6 +95,9 @@ fn every_released_format_opens_whole() {
             .exits(0);
         scratch.assert_verifies();
         let before = scratch.entries();
+        let replayed = scratch.run(&["policies", "replay", "--json"]).exits(0).lines().pop().unwrap();
+        assert!(replayed["calls"] != 0 && replayed["newly_blocked"] == 0, "{replayed}");
+        scratch.run(&["audit", "backup", "copy"]).exits(0);
         let token = scratch.pending(1).remove(0);
         scratch.run(&["approve", &token]).exits(0);
         let parked = [

@@ -17,7 +17,7 @@ fn serve_group(scratch: &Scratch, api: &BotApi) -> Service {
         .serve(&api.environment(&[("DOCKET_TELEGRAM_CHAT", "-500"), ("DOCKET_TELEGRAM_APPROVERS", "42, 43")]))
 }
 
-fn count(api: &BotApi, word: &str) -> usize {
+pub fn count(api: &BotApi, word: &str) -> usize {
     api.world().messages.iter().filter(|message| message["text"].as_str().unwrap().contains(word)).count()
 }
 
@@ -120,6 +120,13 @@ fn messages_follow_other_channels_and_the_deadline_across_a_restart_without_repe
         scratch.start(&["gate", "--tool", "pay", "--timeout", "6s", "--args", r#"{"note": "unheard"}"#]);
     Ran::wait(gate).exits(1).says("approval_timeout");
     api.message_with(&["Expired", "unheard"]);
+    // Killed between an edit and its note of it, docket would rightly make the edit again.
+    let notes = || {
+        scratch
+            .database()
+            .query_row("SELECT count(*) FROM records WHERE kind = 'telegram'", [], |row| row.get(0))
+    };
+    eventually("the edit is noted", || (notes() == Ok(2)).then_some(()));
     drop(service);
 
     scratch.run(&["deny", &answered, "--reason", "not today"]).exits(0);

@@ -56,6 +56,7 @@ async fn archives_and_the_store_are_one_chain(scratch: Scratch) {
     scratch.run(&["audit", "verify"]).exits(1).says(&first).says("--live");
     scratch.run(&["audit", "export"]).exits(2).says(&first);
     scratch.run(&["audit", "verify", "--live"]).exits(0).says("were not checked");
+    scratch.run(&["audit", "backup", "partial"]).exits(0).says("only in part");
     for change in ["sed s/Old/New/", "sed '$d'", "sed '$s/find1/other/'"] {
         shell(&scratch, &format!("gzip -dc kept.gz | {change} | gzip > {first}"));
         scratch.run(&["audit", "verify"]).exits(1);
@@ -65,6 +66,8 @@ async fn archives_and_the_store_are_one_chain(scratch: Scratch) {
     scratch.assert_verifies();
     scratch.tamper("UPDATE tasks SET stage = 'done'");
     scratch.run(&["audit", "verify"]).exits(1).says("board");
+    scratch.tamper(r#"UPDATE records SET body = replace(body, '"until":"20', '"until":"19')"#);
+    scratch.run(&["audit", "verify"]).exits(1).says("no entry says");
 }
 
 #[test]
@@ -191,7 +194,7 @@ fn each_witness_gets_an_anchor_on_its_own_schedule() {
         eventually("the webhook gets checkpoints", || (posts.lock().unwrap().len() >= wanted).then_some(()));
     }
     let message = api.message_with(&["Checkpoint"]).1;
-    assert_eq!(api.world().messages.len(), 1);
+    assert_eq!(crate::telegram::count(&api, "Checkpoint"), 1);
     assert_eq!(api.world().violations, [""; 0]);
     let posted = posts.lock().unwrap().pop().unwrap()["checkpoint"].to_string();
     for anchor in [message["text"].as_str().unwrap().lines().last().unwrap(), &posted] {

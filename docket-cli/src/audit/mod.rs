@@ -106,13 +106,10 @@ impl Audit {
                 output.write(|_| written);
             }
             Some(Command::Backup { folder }) => {
-                let entries = home.back_up(&folder)?;
-                output.result(&json!({"folder": folder, "entries": entries}), || {
-                    format!(
-                        "{} holds {}, and verifies. It also holds the keys, so keep it private.",
-                        plain(folder.display()),
-                        count(entries, "entry", "entries")
-                    )
+                let Verification { entries, notes, .. } = home.back_up(&folder)?;
+                output.result(&json!({"folder": folder, "entries": entries, "notes": notes}), || {
+                    let state = if notes.is_empty() { "and it verifies".into() } else { format!("but only in part, as in this home: {}", notes.join("; ")) };
+                    format!("{} holds the log up to entry {entries}, {state}. It also holds the keys, so keep it private.", plain(folder.display()))
                 });
             }
             Some(Command::Archive { before }) => return crate::block_on(archive(home, before, output)),

@@ -151,8 +151,10 @@ fn validate(loaded: Result<PolicySet, Problems>, output: &mut Output) -> Exit {
             let (number, version) = (policies.rules().len(), policies.version());
             let idle = policies.idle_rules();
             for rule in &idle {
-                let warning =
-                    format!("'{}' in {} can never take effect: {}", rule.id, rule.file, rule.reason);
+                let warning = format!(
+                    "'{}' in {} can never take effect as written: {}",
+                    rule.id, rule.file, rule.reason
+                );
                 output.text(format_args!("{} {}", Paint(HELD, "warning:"), plain(warning)));
             }
             let text = || {

@@ -60,6 +60,11 @@ impl Replay {
         let mut fields = json!(summary);
         fields["ok"] = is_ok.into();
         output.result(&fields, || sum_up(&summary));
+        if summary.calls == 0 {
+            crate::output::note(
+                "docket: no recorded call was found, so this shows nothing; check DOCKET_HOME and --since",
+            );
+        }
         Ok(Exit::done_if(is_ok))
     }
 }

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar, cast, overload
 
 from ._call import Call, wait, wait_async
-from ._errors import DocketError
+from ._errors import DocketError, Refused
 from ._native import Checkpoint
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -176,10 +176,12 @@ def _arguments(
     for position, (name, value) in enumerate(bound.arguments.items()):
         if name in left_out or (position == 0 and name in ("self", "cls")):
             continue
-        if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD and not value.keys() & arguments:
-            arguments |= value
-        else:
+        if signature.parameters[name].kind is not inspect.Parameter.VAR_KEYWORD:
             arguments[name] = value
+        elif twice := value.keys() & arguments:
+            raise Refused("invalid_call", f"two arguments are named {min(twice)!r}; leave the keyword out")
+        else:
+            arguments |= value
     return arguments
 
 
@@ -205,7 +207,7 @@ def _running(call: Call) -> Iterator[list[Any]]:
     outcome: list[Any] = []
     try:
         yield outcome
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001  # `release` raises it, once it is screened.
         call.report(error, failed=True)
     except BaseException as interruption:
         call.give_up(f"it was interrupted by {type(interruption).__name__}")

@@ -42,9 +42,10 @@ def exactly(value: Any) -> str:
     return json.dumps(value, default=_known, allow_nan=False, ensure_ascii=False).encode().decode()
 
 
-def roughly(value: Any) -> str:
-    """For a result, which must be screened whatever it is."""
+def screenable(value: Any) -> Any:
+    """The value, or its text if it has no JSON form. Rules could not see what else it holds."""
     try:
-        return exactly(value)
+        exactly(value)
     except UNFIT:
-        return exactly(str(value).encode(errors="replace").decode())
+        return str(value).encode(errors="replace").decode()
+    return value

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import decimal
 import inspect
+import io
 import json
 import os
 import signal
@@ -81,6 +82,8 @@ def test_rules_see_defaults_and_every_digit_and_the_function_keeps_its_face() ->
     for unfit in [object(), float("nan"), "\ud800", {1: 1, "1": 2}]:
         with pytest.raises(Refused, match="invalid_call"):
             Till().pay(context, 1, unfit)
+    with pytest.raises(Refused, match="two arguments are named 'args'"):
+        docket.gate(name="any")(lambda *args, **more: None)(args=1, amount=900)
     with docket.acting_as(role="intern"), pytest.raises(Refused, match="gate_denied"):
         Till().pay(context, 1, 5)
 
@@ -157,6 +160,8 @@ def test_results_and_errors_are_screened() -> None:
         OSError(f"bad {KEY}"),
     ]
 
+    outcomes.append(io.StringIO(KEY))
+
     @Docket().gate(read_only=True)
     def look(number: int) -> Any:
         if isinstance(outcomes[number], Exception):
@@ -165,7 +170,8 @@ def test_results_and_errors_are_screened() -> None:
 
     assert look(0) is outcomes[0]
     assert look(1) == {"text": "[REDACTED:api_key]"}
-    assert KEY not in str(look(2))
+    assert look(2) == "b'[REDACTED:api_key]'"
+    assert look(6).startswith("<_io.StringIO object")
     for number, exception in [(3, Withheld), (4, KeyError), (5, ToolFailed)]:
         with pytest.raises(exception) as raised:
             look(number)

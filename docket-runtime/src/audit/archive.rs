@@ -27,7 +27,7 @@ const ARCHIVES: &str = "archive";
 const MOST_BYTES: usize = 32 << 20;
 
 /// One file of entries.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Archive {
     /// The number of its first entry.
@@ -90,6 +90,13 @@ impl Archive {
         }
     }
 
+    /// Checks this file alone, given the entry before it.
+    pub(super) fn check(&self, home: &Home, before: Link) -> Result<()> {
+        let mut chain = Chain::default();
+        chain.last = before;
+        self.follow(home, &mut chain).map_err(|fault| Error::Tampered(fault.reason))
+    }
+
     /// Writes the store's oldest entries, if they are from before `before` and come before entry `end`.
     fn write(store: &Store, home: &Home, before: Timestamp, end: u64) -> Result<Option<Self>> {
         let start = Self::all(store)?.last().map(|archive| archive.last).unwrap_or_default();
@@ -117,9 +124,7 @@ impl Archive {
         )?;
         crate::platform::make_read_only(&path).map_err(Error::io("seal", &path))?;
         // The rows go only once the file is known to give them back.
-        let mut chain = Chain::default();
-        chain.last = start;
-        archive.follow(home, &mut chain).map_err(|fault| Error::Tampered(fault.reason))?;
+        archive.check(home, start)?;
         Ok(Some(archive))
     }
 }
@@ -153,7 +158,7 @@ impl Journal {
         mut done: impl FnMut(&Archive),
     ) -> Result<()> {
         let home = self.home().ok_or_else(|| Error::Setup("a store in memory has no archives".into()))?;
-        let end = AuditLog::of_journal(self).require_whole()?;
+        let end = AuditLog::of_journal(self).require_whole()?.entries;
         while let Some(archive) =
             self.read(|store| store.snapshot(|store| Archive::write(store, home, before, end)))?
         {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::head::{Copy, Head};
 use super::log::Opened;
-use super::{AuditLog, tail};
+use super::{AuditLog, Verification, tail};
 use crate::error::{Error, Result};
 use crate::home::{Home, write_whole_from};
 use crate::store::{HEAD, Store};
@@ -16,8 +16,8 @@ const KEPT: &[&str] = &["config.toml", "policies", "policy.schema.json", "workfl
 
 impl Home {
     /// Copies this home, as it is at one moment, to a new folder, and verifies the copy. The copy is a home of
-    /// its own, on SQLite, and holds the keys. Returns the number of entries.
-    pub fn back_up(&self, to: &Path) -> Result<u64> {
+    /// its own, on SQLite, and holds the keys. The notes name the archives that this home lacks.
+    pub fn back_up(&self, to: &Path) -> Result<Verification> {
         let (to, patience) = (Self::at(to), self.config()?.limits.store_timeout);
         let is_inside = crate::shell::within(
             &crate::survey::real_path(to.path()),
@@ -53,9 +53,9 @@ impl Home {
         copied
             .ok_or_else(|| Error::Setup("this home has no log yet, so there is nothing to back up".into()))?;
         KEPT.iter().try_for_each(|name| copy_tree(&self.path().join(name), &draft.path().join(name), 0))?;
-        let entries = AuditLog::of(&draft).require_whole()?;
+        let verified = AuditLog::of(&draft).require_whole()?;
         let rename = std::fs::rename(draft.path(), to.path()).and_then(|()| File::open(parent)?.sync_all());
-        rename.map(|()| entries).map_err(Error::io("write", to.path()))
+        rename.map(|()| verified).map_err(Error::io("write", to.path()))
     }
 }
 

@@ -18,8 +18,8 @@ pub(super) struct Chain {
     pub(super) ledger: Ledger,
     /// The names of the hosts that share the store, by their keys.
     pub(super) hosts: BTreeMap<String, String>,
-    /// The last entry that each `log.archived` seals.
-    pub(super) seals: Vec<Link>,
+    /// What each `log.archived` says.
+    pub(super) seals: Vec<super::Archive>,
     /// Entries that must be as these witnesses say.
     anchors: Vec<(Link, &'static str)>,
 }
@@ -78,7 +78,7 @@ impl Chain {
                 if part == b"host" {
                     self.hosts.insert(text("key"), text("name"));
                 } else if action == super::archive::ARCHIVED {
-                    self.seals.extend(Link::deserialize(&detail["last"]));
+                    self.seals.extend(super::Archive::deserialize(&detail));
                 } else if self.breaks.len() < MOST_BREAKS_LISTED {
                     self.breaks.push(Break { seq, ts, action, reason: text("reason") });
                 }

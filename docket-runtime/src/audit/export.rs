@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 const LONGEST_LINE: u64 = 16 << 20;
 
 /// A byte order mark, blank lines and line endings are no part of any entry.
-pub(crate) fn each_line(
+pub(super) fn each_line(
     mut file: impl BufRead,
     visit: &mut dyn FnMut(&[u8]) -> ControlFlow<()>,
 ) -> io::Result<ControlFlow<()>> {
@@ -28,6 +28,29 @@ pub(crate) fn each_line(
         line.clear();
     }
     Ok(ControlFlow::Continue(()))
+}
+
+/// Reads an export, and fails at the first entry that is not linked to the one before.
+pub(crate) fn each_exported(path: &Path, visit: &mut dyn FnMut(&[u8]) -> ControlFlow<()>) -> Result<()> {
+    let (mut chain, mut fault) = (Chain::default(), None);
+    let mut follow = |entry: &[u8]| {
+        fault = match chain.last.seq {
+            0 if Original::wrote(entry) => {
+                Some("it is the original docket's log, which does not record calls".to_owned())
+            }
+            _ => chain.push(entry).err().map(|fault| fault.reason),
+        };
+        if fault.is_some() { ControlFlow::Break(()) } else { visit(entry) }
+    };
+    _ = std::fs::File::open(path)
+        .and_then(|file| each_line(io::BufReader::new(file), &mut follow))
+        .map_err(Error::io("read", path))?;
+    fault.or_else(|| (chain.last.seq == 0).then(|| "it holds no entries".into())).map_or(Ok(()), |why| {
+        Err(Error::Setup(format!(
+            "{} cannot be used: {why}; give the unchanged output of `docket audit export`, without --csv",
+            path.display()
+        )))
+    })
 }
 
 impl AuditLog {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::entry::hash_of;
-use super::head::Link;
+use super::head::{Head, Link};
 use super::{Fault, Verification, each_line};
 use crate::json::{self, Sorted};
 
@@ -16,6 +16,7 @@ pub(super) struct Original {
     path: Option<PathBuf>,
     /// What `audit.head` says.
     head: Option<Link>,
+    has_broken_head: bool,
     last: Option<Link>,
     entries: u64,
     unchained: u64,
@@ -29,14 +30,19 @@ impl Original {
     }
 
     pub(super) fn at(path: Option<&Path>) -> Self {
-        let read_head = |log: &Path| {
-            let head: Value =
-                serde_json::from_slice(&std::fs::read(log.with_file_name("audit.head")).ok()?).ok()?;
-            // This docket's own file has the same name.
-            serde::Deserialize::deserialize(head.get("signature").is_none().then_some(&head)?).ok()
-        };
-        let head = path.filter(|path| path.ends_with("audit.log")).and_then(read_head);
-        Self { path: path.map(Path::to_owned), head, ..Self::default() }
+        let beside = path
+            .filter(|path| path.ends_with("audit.log"))
+            .and_then(|log| std::fs::read_to_string(log.with_file_name("audit.head")).ok());
+        // This docket's own file has the same name.
+        let head = beside
+            .filter(|text| Head::parse(text).is_err())
+            .map(|text| serde_json::from_str(text.trim_start_matches('\u{feff}')).ok());
+        Self {
+            path: path.map(Path::to_owned),
+            head: head.flatten(),
+            has_broken_head: head == Some(None),
+            ..Self::default()
+        }
     }
 
     pub(super) fn push(&mut self, line: &[u8]) -> Result<(), Fault> {
@@ -110,6 +116,9 @@ impl Original {
             (Some(last), Some(head)) if head.seq > last.seq => {
                 Err(Fault::cut(last.seq, head.seq, "audit.head"))
             }
+            _ if self.has_broken_head => {
+                Err(Fault::general("the audit.head beside it cannot be read; restore it, or move it away"))
+            }
             _ => Ok(()),
         };
         let end = if self.head.is_some() {
@@ -122,7 +131,7 @@ impl Original {
         ));
         self.notes.extend(
             (self.unchained > 0)
-                .then(|| format!("{} lines are in no chain, and were not checked", self.unchained)),
+                .then(|| format!("lines in no chain, which were not checked: {}", self.unchained)),
         );
         Verification {
             entries: self.entries,

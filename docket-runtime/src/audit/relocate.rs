@@ -40,7 +40,7 @@ impl Home {
 fn copy_and_retire(home: &Home, url: &str, patience: Duration) -> Result<u64> {
     let lock = home.writers_lock()?;
     let _locked = lock.acquire(patience)?;
-    let entries = AuditLog::of(home).require_whole()?;
+    let entries = AuditLog::of(home).require_whole()?.entries;
     let mut target = Store::open_postgres(url, patience)?;
     Store::open(home, patience)?.copy_to(&mut target, patience)?;
     for ending in ["", "-wal", "-shm"] {

@@ -116,13 +116,26 @@ impl AuditLog {
         self.verify_from(false, anchor, progress)
     }
 
-    /// Checks as much as this machine has. Returns the number of entries.
-    pub(super) fn require_whole(&self) -> Result<u64> {
-        let is_here = |archive: &Archive| self.home().is_some_and(|home| archive.path(home).exists());
-        let has_all =
-            self.with_store(|Opened { store, .. }| Archive::all(store))?.iter().flatten().all(is_here);
-        let found = self.verify_from(has_all, None, &mut |_, _| {})?;
-        found.fault.map_or(Ok(found.entries), |fault| Err(Error::Tampered(fault.reason)))
+    /// Checks as much as this machine has, and notes each archive that it lacks. A fault is an error.
+    pub(super) fn require_whole(&self) -> Result<Verification> {
+        let archives = self.with_store(|Opened { store, .. }| Archive::all(store))?.unwrap_or_default();
+        let placed = || archives.iter().zip(self.home().into_iter().cycle());
+        let missing: Vec<_> = placed()
+            .filter(|(archive, home)| !archive.path(home).exists())
+            .map(|(archive, _)| archive)
+            .collect();
+        let mut found = self.verify_from(missing.is_empty(), None, &mut |_, _| {})?;
+        let starts = std::iter::once(Link::default()).chain(archives.iter().map(|archive| archive.last));
+        for ((archive, home), before) in placed().zip(starts).filter(|_| !missing.is_empty()) {
+            missing.contains(&archive).then_some(()).map_or_else(|| archive.check(home, before), Ok)?;
+        }
+        found.notes = missing
+            .iter()
+            .map(|archive| {
+                format!("the archive of entries {} to {} is missing", archive.first, archive.last.seq)
+            })
+            .collect();
+        found.fault.take().map_or(Ok(found), |fault| Err(Error::Tampered(fault.reason)))
     }
 
     fn verify_from(
@@ -147,10 +160,11 @@ impl AuditLog {
             if linked.is_err() {
                 return Ok(linked);
             }
+            let relied_on = &archives[if the_start { 0 } else { archives.len().saturating_sub(1) }..];
+            if let Some(archive) = relied_on.iter().find(|archive| !chain.seals.contains(archive)) {
+                return Ok(Err(Fault::general(format!("no entry says that entries {} to {} were archived as the store has it", archive.first, archive.last.seq))));
+            }
             if let Some(seal) = skipped {
-                if !chain.seals.contains(&seal) {
-                    return Ok(Err(Fault::general(format!("the first {} entries are gone, and no entry says that they were archived", seal.seq))));
-                }
                 notes.push(format!("the first {} entries are in archives; they, and so the board and the other hosts, were not checked", seal.seq));
             }
             check_end(&mut chain, opened, skipped.is_none(), &mut notes)

@@ -12,6 +12,8 @@ pub(super) struct Commands {
     pub(super) patterns: Vec<CommandPattern>,
     /// Options and words with any of which a command does not match.
     pub(super) except: Vec<Glob>,
+    /// Whether a command must, or must not, be fed input.
+    pub(super) input: Option<bool>,
 }
 
 #[derive(Debug)]
@@ -266,6 +268,7 @@ impl Commands {
     /// Whether it is plain to see that `other` matches whatever these do.
     pub(super) fn are_within(&self, other: &Self) -> bool {
         other.except.is_empty()
+            && other.input.is_none_or(|input| self.input == Some(input))
             && self.patterns.iter().all(|ours| other.patterns.iter().any(|theirs| theirs.contains(ours)))
     }
 
@@ -276,7 +279,7 @@ impl Commands {
         surroundings: &Surroundings,
         stance: Stance,
     ) -> Option<&str> {
-        if command.program.is_empty() {
+        if command.program.is_empty() || self.input == Some(!command.is_fed) {
             return None;
         }
         let known_as = if stance == Stance::Broad { command.name() } else { &command.program };

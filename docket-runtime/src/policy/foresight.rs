@@ -13,7 +13,7 @@ use super::matcher::{Argument, Covers, Matcher, Stance};
 use super::{Action, Hook, PolicySet, Rule, SHELL_TOOL};
 use crate::redact::is_hidden;
 
-/// A rule that can never change a verdict.
+/// A rule that can never do what it says.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct IdleRule {
@@ -60,7 +60,14 @@ impl Rule {
     fn why_idle(&self) -> Option<&'static str> {
         let is_allow = self.action == Action::Allow;
         let only_shell = Matcher::Tool(Glob::new(SHELL_TOOL).into_iter().collect());
-        if self.matcher.is_impossible() {
+        if self.matcher.is_impossible()
+            && !is_allow
+            && self.matcher.contains(|leaf| !matches!(leaf, Matcher::Tool(_)))
+        {
+            Some(
+                "its conditions contradict each other, so it can apply only where a value is missing or in doubt",
+            )
+        } else if self.matcher.is_impossible() {
             Some("its conditions contradict each other")
         } else if self.after.as_ref().is_some_and(|after| after.matcher.is_impossible()) {
             Some("the conditions of its \"after\" contradict each other")

@@ -94,11 +94,11 @@ impl Pattern {
         let HirKind::Concat(parts) = syntax.kind() else { return None };
         let kinds: Vec<_> = parts.iter().map(|part| part.kind()).collect();
         let [HirKind::Look(Look::Start), HirKind::Literal(text), rest @ ..] = &kinds[..] else { return None };
-        let ends = matches!(rest.first(), Some(HirKind::Look(Look::End | Look::WordUnicode)));
+        let ends = matches!(rest.first(), Some(HirKind::Look(Look::End)));
         Some(str::from_utf8(&text.0).ok()?.to_lowercase() + if ends { " " } else { "" })
     }
 
-    /// The one tool that it is written for, as `^refund\b` is.
+    /// The one tool that it is written for, as `^refund amount=` is.
     pub(super) fn only_tool(&self) -> Option<String> {
         Some(self.start()?.split_once(' ')?.0.to_owned())
     }

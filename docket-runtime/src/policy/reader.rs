@@ -212,7 +212,7 @@ fn read_argument(node: &Node) -> Result<Argument, Problem> {
 }
 
 fn read_commands(node: &Node) -> Result<Commands, Problem> {
-    node.only(&["type", "commands", "except", "exact", "literal"])?;
+    node.only(&["type", "commands", "except", "exact", "literal", "input"])?;
     let literal = node.optional("literal", Node::switch)?.unwrap_or(false);
     let exact = node.optional("exact", Node::switch)?.unwrap_or(false);
     let patterns = node
@@ -221,6 +221,7 @@ fn read_commands(node: &Node) -> Result<Commands, Problem> {
     Ok(Commands {
         patterns: patterns.into_iter().flatten().collect(),
         except: node.optional("except", read_globs)?.unwrap_or_default(),
+        input: node.optional("input", Node::switch)?,
     })
 }
 

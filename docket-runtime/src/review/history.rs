@@ -145,22 +145,18 @@ impl History {
             match serde_json::from_slice::<Entry<D>>(bytes) {
                 Ok(entry) if !is_wanted(entry.action.as_bytes()) || Some(entry.ts) < self.since => {}
                 Ok(entry) => visit(entry),
-                Err(error) => fault = Some(error),
+                Err(_) => fault = Some(String::from_utf8_lossy(&bytes[..bytes.len().min(40)]).into_owned()),
             }
             if fault.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         match &self.source {
             Source::Log(log) => log.each_since(self.since, &mut read)?,
-            Source::Export(path) => {
-                let file = std::fs::File::open(path).map_err(Error::io("read", path))?;
-                audit::each_line(std::io::BufReader::new(file), &mut read)
-                    .map_err(Error::io("read", path))
-                    .map(drop)?
-            }
+            Source::Export(path) => audit::each_exported(path, &mut read)?,
         }
-        fault.map_or(Ok(()), |error| {
-            Err(Error::Setup(format!(
-                "an entry cannot be read ({error}); check the log, or the export, with `docket audit verify`"
+        fault.map_or(Ok(()), |start| {
+            Err(Error::Tampered(format!(
+                "the entry that starts {} is not well-formed",
+                crate::visible(&start)
             )))
         })
     }

@@ -12,14 +12,20 @@ use crate::shell::{Access, Command, File, has_marks, within};
 
 /// With fewer different values than this in one place, a rule lists them.
 const VARIES: usize = 3;
+const DIGITS: &str = "[0-9]*";
 /// Arguments that people read. Free text under any other name may be code or a query.
 const PROSE: &[&str] =
     &["title", "subject", "summary", "description", "comment", "note", "reason", "message", "body", "text"];
-/// A tool with one of these words in its name may run even an argument that is called `text`.
-const RUNS_TEXT: &[&str] = &[
-    "run", "exec", "execute", "eval", "evaluate", "sql", "query", "shell", "script", "terminal", "keys",
-    "request",
+/// Only a tool with one of these in its name is taken to pass prose on to people. Any other might run it.
+const FOR_PEOPLE: &[&str] = &[
+    "note", "comment", "message", "ticket", "issue", "mail", "reply", "notif", "slack", "chat", "sms",
+    "todo", "event",
 ];
+/// They run whatever they are given, so a rule for one must name a script or a module.
+const INTERPRETERS: &str = "sh bash dash zsh fish ksh pwsh powershell cmd python pypy ipython node deno tsx ts-node ruby irb perl php lua luajit r \
+    rscript julia ghci erl iex jshell groovy scala clj racket tclsh osascript gdb lldb psql mysql mariadb sqlite duckdb mongo mongosh redis-cli ssh \
+    nc socat eval repl shell console dbshell -";
+const SCRIPT_ENDINGS: &[&str] = &["sh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "r", "jl"];
 
 /// One thing that a call needs a rule for, as its kind and its values.
 pub(super) struct Need {
@@ -35,6 +41,7 @@ pub(super) enum Shape {
     Command {
         program: String,
         arguments: Vec<Slot>,
+        may_be_fed: bool,
         access: String,
     },
     File {
@@ -68,24 +75,20 @@ fn is_plain(word: &str) -> bool {
 
 impl Need {
     /// `None` if a rule for it could let code through that nobody saw. With `may_vary`, numbers and names in one folder can.
-    pub(super) fn of_command(command: &Command, line: &str, workspace: &str, may_vary: bool) -> Option<Self> {
+    pub(super) fn of_command(command: &Command, workspace: &str, may_vary: bool) -> Option<Self> {
         let program = command.program_from(workspace);
-        let is_script = command.program.contains('/');
-        let is_fed = command.source.contains('<')
-            || line
-                .match_indices(&*command.source)
-                .any(|(at, _)| line[..at].trim_end_matches([' ', '&', '\n', '\\']).ends_with('|'));
-        // A program that nobody has described may be an interpreter, which runs what it is fed.
-        let may_interpret = !command.described && (is_fed || (command.arguments.is_empty() && !is_script));
         let words = std::iter::once(&program).chain(&command.arguments);
-        if may_interpret || !words.clone().all(|word| is_plain(word)) {
+        // A program that nobody has described may run what it is fed.
+        let may_be_fed = command.described && !command.runs_code;
+        if (command.is_fed && !may_be_fed)
+            || has_bare_interpreter(command)
+            || !words.clone().all(|word| is_plain(word))
+        {
             return None;
         }
         let slot = |word: &String| match word.rsplit_once('/') {
             _ if !may_vary || command.words.first() == Some(word) => fixed(&json!(word)),
-            None if !word.is_empty() && word.bytes().all(|b| b.is_ascii_digit()) => {
-                Slot::Like("[0-9]*".into())
-            }
+            None if !word.is_empty() && word.bytes().all(|b| b.is_ascii_digit()) => Slot::Like(DIGITS.into()),
             Some((folder, _)) if command.described && !command.runs_code && is_simple_name(word) => {
                 Slot::Like(format!("{folder}/*"))
             }
@@ -97,6 +100,7 @@ impl Need {
             shape: Shape::Command {
                 arguments: command.arguments.iter().map(slot).collect(),
                 program,
+                may_be_fed: command.is_fed,
                 access,
             },
             values: command.arguments.iter().map(|word| json!(word)).collect(),
@@ -121,12 +125,13 @@ impl Need {
 
     pub(super) fn of_call(tool: &str, arguments: &Value, may_vary: bool) -> Option<Self> {
         let members = arguments.as_object()?;
-        let runs_text =
-            tool.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| RUNS_TEXT.contains(&word));
+        let is_for_people = FOR_PEOPLE
+            .iter()
+            .any(|word| tool.rsplit("__").next().unwrap_or(tool).to_lowercase().contains(word));
         let slot = |name: &str, value: &Value| match value {
             _ if !may_vary => fixed(value),
             Value::Number(_) => Slot::Number,
-            Value::String(_) if PROSE.contains(&name) && !runs_text => Slot::Prose,
+            Value::String(_) if PROSE.contains(&name) && is_for_people => Slot::Prose,
             Value::String(text) => pattern_for(text).map_or_else(|| fixed(value), Slot::Like),
             _ => fixed(value),
         };
@@ -144,6 +149,27 @@ impl Need {
     }
 }
 
+/// Also behind another program, as in `docker exec app sh`.
+fn has_bare_interpreter(command: &Command) -> bool {
+    let words: Vec<_> =
+        std::iter::once(&command.program).chain(&command.arguments).map(|word| word.to_lowercase()).collect();
+    let is_interpreter = |word: &String| {
+        let name = word
+            .rsplit('/')
+            .next()
+            .unwrap_or(word)
+            .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        INTERPRETERS.split_whitespace().any(|known| known == name)
+    };
+    let names_code = |word: &String| {
+        word == "-m"
+            || word
+                .rsplit_once('.')
+                .is_some_and(|(_, ending)| SCRIPT_ENDINGS.contains(&ending) && !word.contains(' '))
+    };
+    words.iter().rposition(is_interpreter).is_some_and(|at| !words[at + 1..].iter().any(names_code))
+}
+
 /// Such as `feature/login`, but no option, address or path from the root.
 fn is_simple_name(word: &str) -> bool {
     word.starts_with(char::is_alphanumeric)
@@ -151,14 +177,26 @@ fn is_simple_name(word: &str) -> bool {
         && word.chars().all(|c| c.is_alphanumeric() || "/_-.".contains(c))
 }
 
-/// For an address at one site, a mailbox at one domain, or an id such as `ord-1042`.
+/// For an address in one folder of a site, a mailbox at one domain, or an id such as `ord-1042`.
 fn pattern_for(text: &str) -> Option<String> {
     let is_name = |name: &str| {
         !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._+-".contains(&b))
     };
     let stem = text.trim_end_matches(|c: char| c.is_ascii_digit());
-    if let Some((site, _)) = text.strip_prefix("https://").and_then(|rest| rest.split_once('/')) {
-        is_name(site).then(|| format!(r"^https://{}/\S*$", regex::escape(site)))
+    if let Some(address) = text.strip_prefix("https://") {
+        let (folder, last) = address.rsplit_once('/')?;
+        let is_number = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
+        let parts: Vec<_> = folder
+            .split('/')
+            .map(|part| if is_number(part) { "[0-9]+".into() } else { regex::escape(part) })
+            .collect();
+        // After a number comes a verb, as in `pulls/7/merge`.
+        let last = match last {
+            _ if folder.split('/').any(is_number) && !is_number(last) => regex::escape(last),
+            _ if is_number(last) => "[0-9]+".into(),
+            _ => "[a-z0-9][a-z0-9._-]*".into(),
+        };
+        address.split('/').all(is_name).then(|| format!("^https://{}/{last}$", parts.join("/")))
     } else if let Some((mailbox, domain)) = text.split_once('@') {
         (is_name(mailbox) && is_name(domain)).then(|| format!("^[a-z0-9._+-]+@{}$", regex::escape(domain)))
     } else {
@@ -202,7 +240,7 @@ impl Shape {
             |place: usize, slot: &Slot| !matches!(slot, Slot::Fixed(_)) && seen(place).len() >= VARIES;
         let tool_is = |tool: &str| json!({"type": "tool", "names": [tool]});
         match self {
-            Self::Command { program, arguments, access } => {
+            Self::Command { program, arguments, may_be_fed, access } => {
                 let open: Vec<_> =
                     arguments.iter().enumerate().map(|(place, slot)| is_open(place, slot)).collect();
                 let line = |row: &&[Value]| {
@@ -220,15 +258,20 @@ impl Shape {
                 };
                 let commands: BTreeSet<_> = rows.iter().map(line).collect();
                 let mut rule = json!({"match": {"type": "command", "commands": commands, "literal": true}});
-                if open.contains(&true) {
-                    // A wildcard must not lead out of its folder, or name a second place as in `a:main`.
-                    let stands = |mark: &&str| commands.iter().any(|line| line.contains(mark));
-                    let marks: Vec<_> = ["..", ":"]
-                        .iter()
-                        .filter(|mark| !stands(mark))
-                        .map(|mark| format!("*{mark}*"))
-                        .collect();
-                    (!marks.is_empty()).then(|| rule["match"]["except"] = json!(marks));
+                if !may_be_fed {
+                    rule["match"]["input"] = false.into();
+                }
+                // A wildcard must not lead out of its folder, name a second place as in `a:main`, or be more than a number.
+                let stands = |text: &str| commands.iter().any(|line| line.contains(text));
+                let limits = [
+                    ("*..*", stands("/*") && !stands("..")),
+                    ("*:*", stands("/*") && !stands(":")),
+                    ("[0-9]*[!0-9]*", stands(DIGITS)),
+                ];
+                let except: Vec<_> =
+                    limits.into_iter().filter_map(|(glob, is_needed)| is_needed.then_some(glob)).collect();
+                if !except.is_empty() {
+                    rule["match"]["except"] = json!(except);
                 }
                 serde_json::from_str(access)
                     .into_iter()

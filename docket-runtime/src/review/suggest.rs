@@ -113,15 +113,11 @@ impl Rehearsal {
         let mut needs = Vec::new();
         if let Some(survey) = &survey {
             let (coverage, workspace) = (&judgement.coverage, &survey.workspace);
-            let line = spec
-                .shell_line
-                .as_ref()
-                .and_then(|line| arguments.pointer(line)?.as_str())
-                .unwrap_or_default();
+
             needs.extend(
                 coverage
                     .bare_commands(&survey.effects)
-                    .map(|command| Need::of_command(command, line, workspace, may_vary)),
+                    .map(|command| Need::of_command(command, workspace, may_vary)),
             );
             let files = coverage.bare_files(&survey.effects, workspace, self.defaults());
             needs.extend(files.map(|(_, file, _)| Need::of_file(&spec.name, file, workspace, may_vary)));
@@ -176,6 +172,7 @@ impl Rehearsal {
         let for_all = |candidate: &Candidate| {
             let mut policy = candidate.suggestion.policy.clone();
             policy["applies_to"] = json!(["*"]);
+            policy["match"].as_object_mut().map(|fields| fields.remove("input"));
             policy
         };
         let trial = self.with_policies(&candidates.iter().map(for_all).collect::<Vec<_>>())?;

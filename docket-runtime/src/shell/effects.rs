@@ -49,6 +49,8 @@ pub struct Command {
     /// Whether an argument that is not known could be any option.
     pub(crate) open_ended: bool,
     pub(crate) described: bool,
+    /// Whether the line pipes or redirects something into it.
+    pub(crate) is_fed: bool,
     /// False for what only wraps another command, or changes only the shell's own state.
     pub(crate) needs_rule: bool,
     /// Files whose content decides what it does. A grant is void once they change.

@@ -21,7 +21,8 @@ impl Walk<'_> {
     pub(super) fn program(&mut self, arguments: &[Argument], folders: &Folders, needs_rule: bool) -> Stream {
         let (name, rest) = (&arguments[0].text, &arguments[1..]);
         self.spend(arguments.iter().map(|argument| argument.text.len() + 8).sum());
-        self.current.needs_rule = needs_rule;
+        (self.current.needs_rule, self.current.is_fed) =
+            (needs_rule, !matches!(self.input, Stream::Inherited));
         self.current.arguments = rest.iter().map(|argument| argument.text.clone()).collect();
         self.current.program = shown(name).into_owned();
         if has_marks(name) {
@@ -509,6 +510,7 @@ impl Walk<'_> {
             Some(Prints::Names) if files.is_empty() => Stream::Lines(Rc::new(vec![marks::STAR.into()])),
             Some(Prints::Input)
                 if files.is_empty()
+                    && !matches!(self.input, Stream::Inherited)
                     && (matches!(self.input, Stream::Lines(_))
                         || (about.prints_with.trim().is_empty() && sorted.options.is_empty())) =>
             {

@@ -92,6 +92,8 @@ pub(super) fn is_number(text: &str) -> bool {
 pub(super) enum Stream {
     #[default]
     Unknown,
+    /// The input of the whole line, which the line does not choose.
+    Inherited,
     /// This text, which may hold marks.
     Text(Rc<str>),
     /// Any number of lines, each of which is one of these.

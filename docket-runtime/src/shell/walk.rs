@@ -42,7 +42,7 @@ impl<'a> Walk<'a> {
             surroundings,
             commands: Vec::new(),
             current: Command::default(),
-            input: Stream::Unknown,
+            input: Stream::Inherited,
             jumped: None,
             locals: Vec::new(),
             removes_files: false,

@@ -24,19 +24,32 @@ const TOOLS: &[(&str, &[&str], Option<&str>)] = &[
 /// docket sees each of these as a wider tool, so they can only be restricted.
 const PARTS_OF_TOOLS: &[(&str, &str)] = &[("MultiEdit", "edit"), ("NotebookEdit", "edit"), ("LS", "glob")];
 
+const STAYS: &str = "it is no rule, and stays in force only in Claude Code itself";
+
 /// A match, and how it differs from its source.
 type Converted = Result<(Value, Option<&'static str>), String>;
 
 impl Import {
-    pub(super) fn add_permissions(
-        &mut self,
-        permissions: &Value,
-        folder: Option<&str>,
-    ) -> Result<(), String> {
+    pub(super) fn add_settings(&mut self, settings: &Value, folder: Option<&str>) -> Result<(), String> {
+        let permissions = &settings["permissions"];
+        ["hooks", "sandbox"]
+            .into_iter()
+            .filter(|name| settings.get(name).is_some())
+            .for_each(|name| self.remark(name, Fate::Skipped, STAYS));
         for (name, value) in permissions.as_object().ok_or("\"permissions\" is not an object")? {
             let Some((list, action)) = LISTS.into_iter().find(|(list, _)| list.eq_ignore_ascii_case(name))
             else {
-                self.remark(name, Fate::Skipped, "it is a setting of Claude Code, not a rule");
+                match value.is_array() && name != "additionalDirectories" {
+                    true => self.remark(
+                        name,
+                        Fate::Lost,
+                        format!(
+                            "no such list is known; {}",
+                            crate::nearest::instead_of(name, &LISTS.map(|(list, _)| list))
+                        ),
+                    ),
+                    false => self.remark(name, Fate::Skipped, STAYS),
+                }
                 continue;
             };
             for written in value.as_array().ok_or_else(|| format!("\"{name}\" is not a list"))? {
@@ -135,9 +148,9 @@ fn split_prefix(pattern: &str) -> (&str, bool) {
 
 /// `None` unless it is one command whose words need no expanding.
 fn plain_words(stem: &str) -> Option<Vec<String>> {
-    let is_plain = !stem.contains([
-        '|', '&', ';', '<', '>', '(', ')', '`', '$', '\n', '\\', '{', '}', '[', ']', '?', '#', '~',
-    ]);
+    let is_plain = !stem
+        .contains(['|', '&', ';', '<', '>', '(', ')', '`', '$', '\n', '\\', '{', '}', '[', ']', '?', '#'])
+        && !stem.split([' ', '=']).any(|word| word.starts_with('~'));
     shlex::split(stem).filter(|words| is_plain && words.first().is_some_and(|program| !program.contains('=')))
 }
 
@@ -154,7 +167,9 @@ fn as_command(words: &[String]) -> String {
 
 fn allowed_command(pattern: &str) -> Converted {
     let (stem, is_prefix) = split_prefix(pattern);
-    let words = plain_words(stem).ok_or("it is not one plain command; allow each command by itself")?;
+    let words = plain_words(stem).ok_or(
+        "it has an operator, a variable or something else that the shell expands; write a policy for it",
+    )?;
     if words[0].contains('*') && words[0].contains('/') {
         return Err("a wildcard in a program's path cannot be carried over".into());
     }
@@ -172,19 +187,19 @@ fn restricted_command(pattern: &str) -> Value {
     let (stem, is_prefix) = split_prefix(pattern);
     let text = stem.split_whitespace().map(|word| with_stars(word, ".*")).collect::<Vec<_>>().join(r"\s+");
     let end = if is_prefix { r"(\s|[;&|)<>]|$)" } else { r"\s*([;&|)<>\n]|[0-9]>|$)" };
-    let in_text = argument_like("command", &format!(r"(?s)(^|[;&|(`\n])\s*{text}{end}"));
-    let as_rule = |words: Vec<String>| {
-        let is_exact = !is_prefix && !stem.contains('*');
-        json!({"type": "command", "commands": [as_command(&words)], "exact": is_exact})
-    };
-    joined(
-        "any",
-        plain_words(stem)
-            .filter(|words| !words[0].starts_with('*'))
-            .map(as_rule)
-            .into_iter()
-            .chain([in_text]),
-    )
+    let words = plain_words(stem).filter(|words| !words[0].starts_with('*'));
+    let as_rule = |words: &Vec<String>| json!({"type": "command", "commands": [as_command(words)], "exact": !is_prefix && !stem.contains('*')});
+    let at_a_start = argument_like("command", &format!(r"(?s)(^|[;&|(`\n])\s*{text}{end}"));
+    // Behind a wrapper or a keyword, text that no command rule can say may stand anywhere in a line that runs its program.
+    let anywhere = argument_like("command", &format!(r#"(?s)(^|[\s;&|(`'"/]){text}(['"`]|{end})"#));
+    let runs = stem
+        .split_whitespace()
+        .next()
+        .and_then(plain_words)
+        .map(|program| json!({"type": "command", "commands": [as_command(&program)]}));
+    let wrapped =
+        (words.is_none() || stem.contains('*')).then(|| joined("all", runs.into_iter().chain([anywhere])));
+    joined("any", words.iter().map(as_rule).chain([at_a_start]).chain(wrapped))
 }
 
 /// The pattern is in the style of `.gitignore`, in which braces are plain.
@@ -219,6 +234,9 @@ fn domain(name: &str, allows: bool) -> Result<Value, String> {
     let host = with_stars(name, if allows { "[a-z0-9-]+" } else { "[a-z0-9.-]*" });
     Ok(match allows {
         true => argument_like("url", &format!("^https?://{host}(:[0-9]+)?([/?#]|$)")),
-        false => json!({"type": "regex", "pattern": format!(r#"[/@."\\]{host}\.?([^a-z0-9.-]|$)"#)}),
+        // A host that is written with escapes could be any host.
+        false => {
+            json!({"type": "regex", "pattern": format!(r#"[/@."\\]{host}\.?([^a-z0-9.-]|$)|https?:/*[^/?#\s"]*[%。]"#)})
+        }
     })
 }

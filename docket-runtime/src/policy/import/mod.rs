@@ -52,7 +52,7 @@ impl Import {
         let has = |names: &[&str]| names.iter().any(|name| document.get(name).is_some());
         match document {
             Value::Array(documents) => documents.iter().try_for_each(|document| self.add(document, folder)),
-            _ if has(&["permissions"]) => self.add_permissions(&document["permissions"], folder),
+            _ if has(&["permissions"]) => self.add_settings(document, folder),
             _ if has(&["kind", "then", "when", "action"]) => {
                 self.add_original(document);
                 Ok(())
