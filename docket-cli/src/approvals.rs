@@ -73,6 +73,10 @@ async fn answer(desk: &Desk, token: &str, answer: Answer, output: &mut Output) -
     let Request { token, state, rendered, .. } = &answered.request;
     let fields = json!({"token": token, "state": state, "repeated": answered.repeated, "rendered": rendered});
     output.result(&fields, || format!("{}\n  {}", describe_answer(&answered), plain(rendered)));
+    if *state == State::Changed {
+        let changes = answered.request.changes.clone().into();
+        output.text(format_args!("  {}", plain(docket_runtime::render_call("but with", &changes))));
+    }
     Ok(Exit::Done)
 }
 
@@ -155,7 +159,10 @@ pub fn describe_answer(Answered { request, repeated, .. }: &Answered) -> String 
         ),
         (State::Granted, _) => format!("{} {token}.", Paint(GOOD, "Approved")),
         (State::Changed, _) => {
-            format!("{} {token}. The changed call is judged again.", Paint(GOOD, "Changed"))
+            format!(
+                "{} {token}. The changed call is judged again; a caller that cannot apply changes is refused, and told of them.",
+                Paint(GOOD, "Changed")
+            )
         }
         _ => format!("{} {token}.", Paint(BAD, "Denied")),
     }

@@ -9,15 +9,16 @@ use serde_json::json;
 
 use crate::desk::Desk;
 use crate::failure::{Exit, Failure};
-use crate::gate::refuse;
-use crate::input::{ApprovalOptions, CallerOptions, unless_interrupted};
+use crate::gate::{Answer, refuse};
+use crate::interrupt::unless_interrupted;
+use crate::options::{ApprovalOptions, CallerOptions};
 use crate::output::{Output, note};
 use crate::toolbox::Job;
 
 /// As a shell says "found, but not run".
 const NOT_RUN: Exit = Exit::Of(126);
 
-/// Gate a shell command, then run it in the sandbox; its own status, or 126 if it is refused
+/// Gate a shell command, then run it in the sandbox; its own status, or 126 if it is refused or its output withheld
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("what").args(["line", "program"]).required(true)), after_help = "\
 Examples:
@@ -30,7 +31,7 @@ pub struct Exec {
     /// A program and its arguments, taken as they are
     #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
     program: Vec<String>,
-    /// End the command after this long [default: `command_timeout`, 10m]
+    /// End the command after this long [default and most: `command_timeout`, 10m]
     #[arg(long, value_name = "DURATION", value_parser = docket_runtime::parse_duration)]
     time_limit: Option<std::time::Duration>,
     /// From a hook that has gated this line already. It starts in the current folder
@@ -105,7 +106,9 @@ impl Exec {
             (Some(value), _) => serde_json::from_value(value)
                 .map_err(|_| Failure::trouble("the command ran, but a rule has masked its status"))?,
             (None, Some(refusal)) => {
-                refuse(&refusal, output);
+                // The text also says whether the command ran, and only its output is withheld.
+                output.data(&Answer::no_because(&refusal, ended.text.clone()));
+                note(ended.text);
                 return Ok(NOT_RUN);
             }
             (None, None) => return Err(Failure { exit: NOT_RUN, message: ended.text }),

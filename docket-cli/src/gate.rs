@@ -8,7 +8,9 @@ use serde_json::json;
 use crate::desk::ServerOption;
 
 use crate::failure::{Exit, Failure};
-use crate::input::{self, ApprovalOptions, CallerOptions, unless_interrupted};
+use crate::input;
+use crate::interrupt::unless_interrupted;
+use crate::options::{ApprovalOptions, CallerOptions};
 use crate::output::{Output, note};
 
 /// Decide on a call, wait for approval if it needs one, and record it; status 0 means go ahead
@@ -145,7 +147,12 @@ impl<T> Answer<T> {
     where
         T: ToString,
     {
-        Self { allowed: false, message: Some(refusal.to_string()), fields: refusal }
+        let message = refusal.to_string();
+        Self::no_because(refusal, message)
+    }
+
+    pub fn no_because(refusal: T, message: String) -> Self {
+        Self { allowed: false, message: Some(message), fields: refusal }
     }
 }
 

@@ -1,104 +1,15 @@
-//! Options and inputs that several commands share.
+//! The files that commands read and write.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use std::time::Duration;
-
-use docket_runtime::{ApprovalMode, Caller, Home, Limits, Runtime, parse_duration};
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use tokio::signal::unix::{SignalKind, signal};
+use docket_runtime::{Home, Limits, Runtime};
 
 use crate::failure::Failure;
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Caller")]
-pub struct CallerOptions {
-    /// The caller's name in the log
-    #[arg(long, value_name = "NAME", default_value = "agent")]
-    pub agent: String,
-    /// The caller's role, which policies' applies_to is matched against
-    #[arg(long, default_value = "default")]
-    pub role: String,
-    /// The caller's working folder [default: the current folder]
-    #[arg(long, value_name = "FOLDER")]
-    workspace: Option<PathBuf>,
-    /// The run that the call belongs to, for rules with an "after" [default: the agent's last day]
-    #[arg(long, value_name = "ID")]
-    run: Option<String>,
-    /// The lease that the call belongs to; it names the agent and the role
-    #[arg(long, env = "DOCKET_LEASE", hide_env_values = true)]
-    pub lease: Option<String>,
-}
-
-impl CallerOptions {
-    pub fn caller(self) -> Caller {
-        let caller = self.run.into_iter().fold(Caller::new(self.agent).role(self.role), Caller::run);
-        let caller = self.lease.into_iter().filter(|lease| !lease.is_empty()).fold(caller, Caller::lease);
-        self.workspace.into_iter().fold(caller, Caller::workspace)
-    }
-}
-
 pub fn runtime(home: &Home) -> docket_runtime::Result<Runtime> {
     Runtime::builder().home(home.clone()).build()
-}
-
-/// How a request for approval is handled.
-#[derive(clap::Args, Default, serde::Serialize, serde::Deserialize)]
-#[command(next_help_heading = "Approval")]
-#[serde(default)]
-pub struct ApprovalOptions {
-    /// How long a request stays open, such as 30s or 15m [default: 120s, or 12h if parked]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    timeout: Option<Duration>,
-    /// Do not wait: leave the request open, and run this again later to pick up the answer
-    #[arg(long)]
-    park: bool,
-    /// Nobody is there to ask: refuse what needs a person
-    #[arg(long, conflicts_with = "park")]
-    unattended: bool,
-}
-
-impl ApprovalOptions {
-    pub fn apply(&self, caller: Caller) -> Caller {
-        let caller = match (self.park, self.unattended) {
-            (true, _) => caller.approval(ApprovalMode::Park),
-            (_, true) => caller.approval(ApprovalMode::Refuse),
-            _ => caller,
-        };
-        self.timeout.into_iter().fold(caller, Caller::timeout)
-    }
-}
-
-/// Ends at SIGINT or SIGTERM, which from now on no longer end the process by themselves.
-pub fn interrupted() -> io::Result<impl Future<Output = ()> + Send + 'static> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-/// A signal drops the future, which withdraws its request and ends its command.
-pub async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
-    tokio::select! {
-        () = interrupted()? => Err(Failure::no("REFUSED [run_cancelled]: interrupted, so the call is withdrawn")),
-        done = work => Ok(done),
-    }
-}
-
-pub fn parse_time(text: &str) -> Result<Timestamp, String> {
-    let ago = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
-    let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(in_utc)
-        .or_else(ago)
-        .ok_or_else(|| "write a time such as 2026-01-05, 2026-01-05T10:00Z, or 2h for two hours ago".into())
 }
 
 /// `-` is standard input.

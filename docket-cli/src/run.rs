@@ -8,7 +8,8 @@ use docket_runtime::agent::{Agent, Anthropic, Conversation, Event, Model, OpenAi
 use docket_runtime::{Home, Runtime, builtin, visible};
 
 use crate::failure::{Exit, Failure};
-use crate::input::{ApprovalOptions, CallerOptions, unless_interrupted};
+use crate::interrupt::unless_interrupted;
+use crate::options::{ApprovalOptions, CallerOptions};
 use crate::output::{Output, note, plain};
 
 const INSTRUCTIONS: &str = "You work in a project's folder, with the tools given. A call may be refused: read why, and \

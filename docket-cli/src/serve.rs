@@ -5,7 +5,6 @@ use docket_runtime::{Home, Runtime};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
-use crate::input;
 use crate::output::{Output, note};
 
 /// Serve the HTTP API and the web inbox, and run Telegram and the webhook if they are set up
@@ -23,7 +22,7 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        let interrupted = input::interrupted()?;
+        let interrupted = crate::interrupt::interrupted()?;
         let runtime = Runtime::builder().home(home.clone()).on_request(|_| {}).build()?;
         let (telegram, webhook) = (Telegram::from_env(&runtime)?, Webhook::from_env(&runtime)?);
         let mut server = Server::bind(&runtime, &self.listen).await?;

@@ -7,7 +7,8 @@ use docket_runtime::{Home, Runtime};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
-use crate::input::{self, unless_interrupted};
+use crate::input;
+use crate::interrupt::unless_interrupted;
 use crate::output::{Output, plain};
 
 #[derive(clap::Subcommand)]

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::desk::{Desk, answer_of};
 use crate::failure::Failure;
-use crate::input::ApprovalOptions;
+use crate::options::ApprovalOptions;
 
 /// A call of a built-in tool.
 #[derive(Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::policy::Problems;
+use crate::problem::Problems;
 
 /// The result of an operation that docket may be unable to carry out.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,6 +38,12 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn locked() -> Self {
+        Self::Store(
+            "the store is locked by another process; end that process, or raise `store_timeout` in config.toml".into(),
+        )
+    }
+
     /// For `map_err`: `doing` is a verb such as "read".
     pub(crate) fn io(doing: &str, path: &Path) -> impl FnOnce(std::io::Error) -> Self {
         move |error| {

@@ -147,7 +147,7 @@ impl WritersLock {
                 return Ok(locked);
             }
             if start.elapsed() >= patience {
-                return Err(crate::store::locked());
+                return Err(Error::locked());
             }
             std::thread::sleep(Duration::from_micros(250));
         }

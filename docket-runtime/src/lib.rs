@@ -51,6 +51,7 @@ mod nearest;
 mod platform;
 pub mod policy;
 mod policy_files;
+mod problem;
 mod redact;
 mod render;
 pub mod review;
@@ -61,13 +62,14 @@ mod shipped;
 #[cfg(test)]
 mod simulation;
 mod store;
-
 mod survey;
 mod task_id;
 pub mod telemetry;
 mod tool;
 mod upkeep;
 pub mod usage;
+#[cfg(any(feature = "agent", feature = "client", feature = "telegram", feature = "webhook"))]
+mod web;
 mod words;
 
 pub use approval::{
@@ -76,7 +78,7 @@ pub use approval::{
 };
 pub use checkpoint::{
     ApprovalMode, CallError, Caller, Clearance, ExampleResult, Refusal, RefusalKind, Rehearsal, Rehearsed,
-    Sample, Screened, Status, ToolResult, Unreported,
+    Screened, Status, ToolResult, Unreported,
 };
 pub use clock::{Clock, format_duration, parse_duration, until};
 pub use config::{
@@ -90,7 +92,7 @@ pub use render::{render_call, shell_word, visible};
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use shell::{Access, Command, Effects, File, Reach, SandboxAccess};
 pub use shipped::{Installed, ShippedPolicy};
-pub use tool::{Arguments, Effect, Tool, ToolCall, ToolError, ToolSpec};
+pub use tool::{Arguments, Effect, Sample, Tool, ToolCall, ToolError, ToolSpec};
 
 /// The same cases on every run.
 #[cfg(test)]

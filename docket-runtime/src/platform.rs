@@ -1,4 +1,4 @@
-//! Everything that differs between Linux and macOS, or needs a Unix call.
+//! The Unix calls for the home's files, and the names of this host and user.
 
 use std::fs::{DirBuilder, File, Metadata, OpenOptions};
 use std::io;
@@ -112,4 +112,13 @@ pub(crate) fn make_read_only(path: &Path) -> io::Result<()> {
 /// Whether this process can make no file in the folder.
 pub(crate) fn is_read_only(folder: &Path) -> bool {
     nix::unistd::access(folder, nix::unistd::AccessFlags::W_OK).is_err()
+}
+
+pub(crate) fn real_path(path: impl AsRef<Path>) -> String {
+    let path = path.as_ref();
+    let real = path
+        .ancestors()
+        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
+    let text = real.as_deref().unwrap_or(path).to_string_lossy();
+    if text.len() > 1 { text.trim_end_matches('/').to_owned() } else { text.into_owned() }
 }

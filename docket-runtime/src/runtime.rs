@@ -272,8 +272,9 @@ fn print_notice(home: Option<Home>) -> OnRequest {
     Box::new(move |request| {
         let Some(docket) = home.as_ref().map(Home::command) else { return };
         let Request { token, requested_at, expires_at, .. } = request;
+        let state = if request.parked { "asking" } else { "waiting" };
         let notice = format!(
-            "docket: waiting for approval: {}\n  {}\n  To answer within {}, run in another terminal:\n    {docket} approve {token}\n    {docket} deny {token}\n",
+            "docket: {state} for approval: {}\n  {}\n  To answer within {}, run in another terminal:\n    {docket} approve {token}\n    {docket} deny {token}\n",
             visible(&request.rendered.excerpt(400)),
             visible(&request.reason),
             format_duration(until(*requested_at, *expires_at)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::platform::real_path;
 use crate::shell::{self, Access, Command, Effects, Files, Programs, Reach, Surroundings, has_marks};
 use crate::tool::ToolSpec;
 
@@ -41,15 +42,6 @@ pub(crate) struct Places {
     pub(crate) home: String,
     tmpdir: Option<String>,
     pub(crate) temporary: Vec<String>,
-}
-
-pub(crate) fn real_path(path: impl AsRef<Path>) -> String {
-    let path = path.as_ref();
-    let real = path
-        .ancestors()
-        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
-    let text = real.as_deref().unwrap_or(path).to_string_lossy();
-    if text.len() > 1 { text.trim_end_matches('/').to_owned() } else { text.into_owned() }
 }
 
 impl Places {

@@ -14,7 +14,7 @@ const REMEMBERED: Duration = Duration::from_secs(30 * 24 * 3600);
 
 impl Runtime {
     /// Moves the entries from before `before` into sealed files in the home, and tells `done` of each file.
-    /// What else the store keeps about archived calls and requests goes too, once it is 30 days old.
+    /// The archived calls' requests, permits and idempotency keys go too, once they are 30 days old.
     pub async fn archive(&self, before: Timestamp, done: impl FnMut(&Archive)) -> Result<()> {
         self.core.journal.archive(before, done).await?;
         let forget = |transaction: &mut Transaction| {

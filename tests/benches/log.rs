@@ -74,7 +74,7 @@ impl App {
 }
 
 /// SQLite in WAL mode with full syncs, on the same disk, and rows of an entry's size.
-pub struct Bare(rusqlite::Connection, String);
+struct Bare(rusqlite::Connection, String);
 
 impl Bare {
     pub fn new(scratch: &Scratch) -> Self {
@@ -162,7 +162,7 @@ pub fn verifying() {
     let read_and_hash = || {
         let mut select = database.prepare("SELECT entry FROM audit ORDER BY seq").unwrap();
         let hashes = select.query_map([], |row| Ok(Sha256::digest(row.get_ref(0)?.as_bytes()?))).unwrap();
-        assert_eq!(hashes.map(|hash| std::hint::black_box(hash.unwrap())).count() as i64, ENTRIES);
+        assert_eq!(hashes.filter(|hash| std::hint::black_box(hash).is_ok()).count() as i64, ENTRIES);
     };
     let mut peak = 0.0f64;
     let mut verify = || {

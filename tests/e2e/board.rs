@@ -164,6 +164,17 @@ async fn a_lost_lease_fences_results_calls_and_requests(scratch: Scratch) {
     assert!(!json!(swarm.scratch.entries()).to_string().contains(fresh.0["lease"].as_str().unwrap()));
 }
 
+#[tokio::test]
+async fn text_under_a_lease_is_judged_in_the_leases_role() {
+    let rule = json!({"id": "quiet", "applies_to": ["implementer"], "hook": "pre_output", "match": {"type": "regex", "pattern": "price"}, "action": "block"});
+    let swarm = Swarm::new(Scratch::default(), "");
+    swarm.scratch.write("home/policies/quiet.json", rule.to_string());
+    swarm.add(json!({})).await;
+    let caller = swarm.claim("a", "implementer").await.caller();
+    let refusal = swarm.runtime.screen_output(&caller, "the price").await.unwrap_err();
+    assert_eq!(refusal.rules, ["quiet"]);
+}
+
 async fn a_waiting_call_ends_with_its_lease(scratch: Scratch) {
     let swarm = Swarm::new(scratch, "[approval]\ntimeout = '1h'");
     swarm.add(json!({})).await;

@@ -151,4 +151,8 @@ async fn fetch_judges_each_redirect_and_each_address() {
         let text = crate::tools::call(&runtime, "fetch", json!({"url": url})).await.text();
         assert!(text.contains(expected), "{url}: {text}");
     }
+    // A caller's own prompt never sees the redirect, so it cannot stand in for a request.
+    let call = docket_runtime::ToolCall::new("fetch", json!({"url": via_wiki("unlisted.test")}));
+    let result = runtime.dispatch_tool(&docket_runtime::Caller::new("agent").with_own_prompt(), call).await;
+    assert!(result.text().contains("was not followed: REFUSED [approval_denied]"), "{result:?}");
 }

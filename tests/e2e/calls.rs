@@ -34,6 +34,8 @@ async fn calls_and_results_take_each_providers_shape() {
     );
     assert_eq!(anthropic["input_schema"]["required"], json!(["order", "amount"]));
     assert_eq!(openai["function"]["parameters"], anthropic["input_schema"]);
+    let flat = &runtime.openai_responses_tools()[0];
+    assert_eq!((&flat["name"], &flat["parameters"]), (&anthropic["name"], &anthropic["input_schema"]));
 
     let caller = Caller::new("agent");
     let item = json!({"id": "c1", "type": "function", "function": {"name": "billing_refund", "arguments": r#"{"order":"o1","amount":5}"#}});
@@ -238,6 +240,12 @@ async fn results_pass_the_post_tool_call_rules() {
         );
         assert!(!result.text().contains(text));
     }
+
+    let unattended = Caller::new("agent").approval(docket_runtime::ApprovalMode::Refuse);
+    let spec = docket_runtime::ToolSpec::new("look", Effect::Reads);
+    let cleared = runtime.gate(&unattended, &spec, json!({})).await.unwrap();
+    let reported = runtime.report(&cleared.call, Ok("salary, mine".into())).await.unwrap();
+    assert!(reported.text().starts_with("REFUSED [approval_unavailable]"), "{reported:?}");
 }
 
 #[tokio::test]

@@ -95,6 +95,10 @@ fn exec_passes_on_input_output_and_status() {
         let ran = project.build("echo out; echo err >&2; exit 7").exits(7);
         assert!(ran.stdout == "out\n" && ran.stderr.starts_with("err\n"), "{ran:?}");
         project.exec("git push").exits(126).says("REFUSED [approval_unavailable]");
+        let withhold = r#"{"id": "w", "hook": "post_tool_call", "match": {"type": "regex", "pattern": "classified"}, "action": "block"}"#;
+        let policy = project.scratch.write("home/policies/withhold.json", withhold);
+        project.exec("echo classified").exits(126).says("The tool did run");
+        std::fs::remove_file(policy).unwrap();
         let literal = Ran::wait(project.docket(&["--", "echo", "$(id); a'b"]).spawn().unwrap());
         assert_eq!(literal.exits(0).stdout, "$(id); a'b\n");
         let binary = project.scratch.write("binary", [0, 255, b'\n', 128]);

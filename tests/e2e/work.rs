@@ -302,7 +302,7 @@ fn sigterm_drains_and_a_second_gives_the_task_back() {
         let mut notices = std::io::BufRead::lines(std::io::BufReader::new(service.stderr.take().unwrap()));
         for _ in 0..signals {
             signal(&service, Signal::SIGTERM);
-            notices.next().unwrap().unwrap();
+            assert!(notices.any(|notice| notice.unwrap().contains("the running tasks")));
         }
         if signals == 1 {
             let worktrees = git(&scratch, "worktree list --porcelain");

@@ -129,14 +129,13 @@ impl Scratch {
 
     pub fn command(&self, name: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(name);
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"DOCKET_")) {
+            command.env_remove(name);
+        }
         command.current_dir(self.folder.path()).env("DOCKET_HOME", self.home.path());
         command
-            .env_remove("DOCKET_DATABASE_URL")
-            .env_remove("DOCKET_SERVER")
             .env_remove("CLICOLOR_FORCE")
             .env_remove("NO_COLOR")
-            .env_remove("DOCKET_LEASE")
-            .env_remove("DOCKET_DOOR")
             .envs(self.database_url.iter().map(|url| ("DOCKET_DATABASE_URL", url)));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

@@ -12,7 +12,8 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
-use crate::input::{self, parse_time};
+use crate::input;
+use crate::options::parse_time;
 use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, count, plain, shorten};
 
 /// Show the last entries of the log; or verify, export, back up or archive it
@@ -160,7 +161,7 @@ async fn archive(home: &Home, before: Timestamp, output: &mut Output) -> Result<
     };
     input::runtime(home)?.archive(before, tell).await?;
     if is_empty {
-        output.text("The store has no entries that old, but for its last one.");
+        output.text("Nothing to archive. The newest entry always stays in the store.");
     }
     Ok(Exit::Done)
 }
@@ -220,6 +221,9 @@ fn verify(
             found.ts,
             plain(&found.reason)
         ));
+        if !found.note.is_empty() {
+            output.text(format_args!("  The reason given: {}", plain(&found.note)));
+        }
     }
     notes.iter().for_each(|note| output.text(format_args!("Note: {note}.")));
     Ok(Exit::done_if(fault.is_none()))

@@ -62,10 +62,13 @@ impl Command {
         if entry.is_some() && host == Host::Codex {
             note("Codex runs a hook only once you trust it: start Codex, and use /hooks.");
         }
-        if entry.is_some() && !std::fs::read_dir(home.policies()).is_ok_and(|mut all| all.next().is_some()) {
+        if entry.is_some() && place.project {
             note(
-                "There are no policies yet, so every command will be held. `docket init` writes the allowlist.",
+                "That file now holds this machine's paths, and denies every call where they are missing; do not commit it.",
             );
+        }
+        if entry.is_some() {
+            crate::policies::note_if_none(home);
         }
         Ok(Exit::Done)
     }

@@ -1,4 +1,4 @@
-//! `docket mcp`: docket's tools, or its requests, for an MCP client.
+//! `docket mcp`: docket's tools, board or requests for an MCP client, and the proxy for another server.
 
 mod accept;
 mod approver;
@@ -13,7 +13,8 @@ use rmcp::model::{
 use rmcp::{ServerHandler, ServiceExt};
 
 use crate::failure::{Exit, Failure};
-use crate::input::{CallerOptions, unless_interrupted};
+use crate::interrupt::unless_interrupted;
+use crate::options::CallerOptions;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use super::board;
 use crate::desk::Desk;
 use crate::failure::Failure;
-use crate::input::CallerOptions;
+use crate::options::CallerOptions;
 use crate::toolbox::{self, Job};
 
 const PROGRESS: Duration = Duration::from_secs(5);

@@ -77,6 +77,14 @@ impl Command {
     }
 }
 
+pub fn note_if_none(home: &Home) {
+    if !std::fs::read_dir(home.policies()).is_ok_and(|mut all| all.next().is_some()) {
+        output::note(
+            "There are no policies yet, so every command will be held. `docket init` writes the allowlist.",
+        );
+    }
+}
+
 /// The given files, or else the home's.
 fn load(home: &Home, files: &[PathBuf]) -> Result<PolicySet, Problems> {
     if files.is_empty() { home.load_policies() } else { PolicySet::load(files) }

@@ -8,7 +8,8 @@ use docket_runtime::{Caller, Home, Rehearsal, Rehearsed, Sample, ToolSpec};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
-use crate::input::{self, CallerOptions};
+use crate::input;
+use crate::options::CallerOptions;
 use crate::output::{self, BAD, FAINT, Output, Paint, count, plain, shorten};
 
 /// Give the verdict on a call or a text; with neither, run every policy's examples

@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
-use crate::input;
 use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, STRONG, count, plain, shorten};
 
 /// Of each kind of change, for people. JSON has them all.
@@ -22,7 +21,7 @@ struct Record {
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
     /// Only calls from this time on: 30d (ago), or 2026-01-05
-    #[arg(long, value_name = "TIME", value_parser = input::parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = crate::options::parse_time)]
     since: Option<Timestamp>,
 }
 
@@ -105,7 +104,7 @@ fn sum_up(summary: &Summary) -> String {
     );
     for (number, what) in [
         (summary.denied_unjudged, "cannot be judged; check by eye"),
-        (summary.denied_now_allowed, "would now be allowed"),
+        (summary.denied_now_allowed, "would now be allowed, among the newly allowed"),
     ] {
         text.extend((number > 0).then(|| {
             format!(
@@ -162,8 +161,8 @@ impl Suggest {
 
 fn describe(rule: &Suggestion) -> String {
     let later = match rule.saved_later {
-        0 => "none of them later than those, so it is untested".to_owned(),
-        later => format!("{later} of them later than those"),
+        0 => "none of them in the later history, which therefore does not confirm it".to_owned(),
+        later => format!("{later} of them in later history that it did not learn from"),
     };
     let saved = count(rule.prompts_saved, "prompt", "prompts");
     let mut lines = vec![

@@ -9,8 +9,9 @@ use docket_runtime::sandbox::ProcessGroup;
 use docket_runtime::usage::Meter;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-use super::attempt::{Attempt, Ending};
+use super::attempt::Attempt;
 use super::door::Door;
+use super::ending::Ending;
 use super::presets::{self, Setup};
 use super::shell::{Tail, misconfigured};
 
@@ -55,8 +56,7 @@ impl Attempt<'_> {
                     program.into()
                 });
                 confined.apply(command.args(arguments)).map_err(misconfigured("the sandbox"))?;
-                command
-                    .env("DOCKET_PROMPT", &prompt[..prompt.floor_char_boundary(100_000)].replace('\0', ""));
+                command.env("DOCKET_PROMPT", prompt[..prompt.floor_char_boundary(100_000)].replace('\0', ""));
                 (command, port)
             }
             (None, None) => {

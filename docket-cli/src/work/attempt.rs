@@ -2,21 +2,17 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use docket_runtime::board::{
-    Code, Execution, Outcome, Reply, Run, Stage, StageKind, Status, Task, TaskId, Verb, Workflow,
+    Code, Execution, Outcome, Reply, Run, Stage, StageKind, Status, Task, Verb, Workflow,
 };
 use docket_runtime::usage::Usage;
 use docket_runtime::{Caller, Redactor, format_duration};
 
+use super::ending::{Ending, Report};
 use super::git::{Landing, Repository, Target};
 use super::{Mood, Worker};
 use crate::failure::Failure;
-use crate::output::{plain, shorten};
-
-/// How soon a cancel, a lost lease or a parked call is noticed.
-const WATCH: Duration = Duration::from_millis(400);
 
 pub(super) struct Attempt<'w> {
     pub(super) worker: &'w Worker,
@@ -28,65 +24,11 @@ pub(super) struct Attempt<'w> {
     pub(super) usage: RefCell<Usage>,
     /// Knows the lease, and the secrets that the agent is given.
     pub(super) redactor: Redactor,
-    branch: OnceCell<String>,
-}
-
-/// How a run should end.
-#[derive(Clone)]
-pub(super) enum Ending {
-    Advance {
-        to: Option<String>,
-        commit: Option<String>,
-        note: Option<String>,
-    },
-    Reject {
-        reason: String,
-        no_fault: bool,
-    },
-    Fail(String),
-    Block(String),
-    Park,
-    /// The worker is stopping, or another has got in its way.
-    GiveBack,
-    /// The git remote is out of reach, which is not the task's fault.
-    Outage(String),
-    Lost,
-    /// No task could succeed with this worker.
-    Misconfigured(String),
-}
-
-/// Trouble with git or a file fails this attempt.
-impl From<Failure> for Ending {
-    fn from(failure: Failure) -> Self {
-        Self::Fail(failure.message)
-    }
+    pub(super) branch: OnceCell<String>,
 }
 
 fn outage(failure: Failure) -> Ending {
     Ending::Outage(failure.message)
-}
-
-#[derive(serde::Serialize)]
-pub(super) struct Report {
-    id: TaskId,
-    role: String,
-    code: Code,
-    outcome: &'static str,
-    reason: Option<String>,
-    stage: Option<String>,
-    usage: Usage,
-    #[serde(skip)]
-    pub(super) has_failed: bool,
-    #[serde(skip)]
-    pub(super) outage: Option<String>,
-}
-
-impl std::fmt::Display for Report {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} as {}: {}", self.id, plain(&self.role), self.outcome)?;
-        self.stage.iter().try_for_each(|stage| write!(f, ", now at {}", plain(stage)))?;
-        self.reason.iter().try_for_each(|reason| write!(f, " ({})", plain(shorten(reason, 300))))
-    }
 }
 
 /// Whether the attempt that began with this run is at work, or parked and yet to be taken up.
@@ -152,67 +94,16 @@ impl<'w> Attempt<'w> {
             () = self.worker.until(Mood::Stopping) => Ending::GiveBack,
         };
         let report = self.report(ending.clone()).await;
-        if let Some(repository) = &self.worker.repository {
-            if let (Code::Ok, Ending::Advance { commit, .. }) = (report.code, &ending) {
-                repository.name_work(self.task.id, commit.as_deref(), self.stage().kind).await;
-            }
+        if let (Some(repository), Code::Ok, Ending::Advance { commit, .. }) =
+            (&self.worker.repository, report.code, &ending)
+        {
+            repository.name_work(self.task.id, commit.as_deref(), self.stage().kind).await;
         }
         self.worker.remove_leftovers().await;
         match ending {
             Ending::Misconfigured(why) => Err(Failure::trouble(why)),
             _ => Ok(report),
         }
-    }
-
-    fn lease_length(&self) -> Duration {
-        Duration::from_millis(self.run.lease_ms)
-    }
-
-    /// Tries again while the store is away, for as long as the lease could last.
-    async fn tell(&self, verb: Verb) -> Reply {
-        let start = Instant::now();
-        loop {
-            match self.worker.desk.act(&self.worker.actor, verb.clone()).await {
-                Ok(reply) => return reply,
-                Err(failure)
-                    if start.elapsed() > self.lease_length()
-                        || *self.worker.mood.borrow() == Mood::Stopping =>
-                {
-                    return Reply::no(Code::LeaseLost, failure.message);
-                }
-                Err(_) => tokio::time::sleep(WATCH).await,
-            }
-        }
-    }
-
-    async fn hold_lease(&self) -> Ending {
-        let (task, length, mut renewed) = (self.task.id, self.lease_length(), Instant::now());
-        loop {
-            tokio::time::sleep(WATCH.min(length / 6)).await;
-            let (asked_at, lease) = (Instant::now(), self.lease.clone());
-            let is_due = renewed.elapsed() >= length / 3;
-            let verb = if is_due { Verb::Heartbeat { task, lease } } else { Verb::Check { task, lease } };
-            let asked = self.worker.desk.act(&self.worker.actor, verb);
-            match tokio::time::timeout(length.saturating_sub(renewed.elapsed()).max(WATCH), asked).await {
-                Ok(Ok(reply)) if reply.code != Code::Ok => return Ending::Lost,
-                Ok(Ok(reply)) if reply.request.is_some() => return Ending::Park,
-                Ok(Ok(_)) if is_due => renewed = asked_at,
-                Ok(Ok(_)) => {}
-                _ if renewed.elapsed() >= length => return Ending::Lost,
-                _ => {}
-            }
-        }
-    }
-
-    /// Records what is about to be done, before it is.
-    async fn enter(&self, execution: Execution, note: Option<String>) -> Result<(), Ending> {
-        let verb = Verb::Progress {
-            task: self.task.id,
-            lease: self.lease.clone(),
-            note,
-            execution: Some(execution),
-        };
-        if self.tell(verb).await.code == Code::Ok { Ok(()) } else { Err(Ending::Lost) }
     }
 
     async fn work(&self) -> Result<Ending, Ending> {
@@ -389,69 +280,5 @@ impl<'w> Attempt<'w> {
             "it outlasted the time limit of {}",
             format_duration(self.worker.runtime.config().swarm.time_limit)
         )
-    }
-
-    async fn report(&self, ending: Ending) -> Report {
-        let (task, lease, usage) = (self.task.id, self.lease.clone(), *self.usage.borrow());
-        if usage != Usage::default() {
-            self.tell(Verb::Spend { task, lease: lease.clone(), usage }).await;
-        }
-        let masked = |text: String| self.redactor.text(&text).to_string();
-        let release = |reason, no_fault| Verb::Release {
-            task,
-            lease: lease.clone(),
-            reason: Some(masked(reason)),
-            no_fault,
-        };
-        let (has_failed, lease) = (matches!(ending, Ending::Fail(_) | Ending::Outage(_)), lease.clone());
-        let outage = if let Ending::Outage(why) = &ending { Some(why.clone()) } else { None };
-        let (outcome, verb) = match ending {
-            Ending::Advance { to, commit, note } => (
-                "advanced",
-                Verb::Advance {
-                    task,
-                    lease,
-                    to,
-                    commit,
-                    branch: self.branch.get().cloned(),
-                    note: note.map(masked),
-                },
-            ),
-            Ending::Reject { reason, no_fault } => {
-                ("rejected", Verb::Reject { task, lease, reason: masked(reason), no_fault })
-            }
-            Ending::Fail(reason) => ("failed", release(reason, false)),
-            Ending::Block(reason) => {
-                ("blocked", Verb::Block { task, lease: Some(lease), reason: masked(reason) })
-            }
-            Ending::Park => ("parked", Verb::Park { task, lease }),
-            Ending::GiveBack | Ending::Lost => ("released", release("its worker gave it back".into(), true)),
-            Ending::Misconfigured(reason) | Ending::Outage(reason) => ("released", release(reason, true)),
-        };
-        let mut reply = self.tell(verb).await;
-        let is_illegal = reply.code == Code::IllegalTransition;
-        if is_illegal {
-            reply = self.tell(release(reply.reason.unwrap_or_default(), false)).await;
-        }
-        let reason = reply.task.as_ref().and_then(|task| {
-            task.reason.as_ref().or(task.rejection.as_ref().filter(|_| outcome == "rejected"))
-        });
-        Report {
-            id: task,
-            role: self.run.role.clone(),
-            code: reply.code,
-            outcome: if reply.code != Code::Ok {
-                "lost"
-            } else if is_illegal {
-                "failed"
-            } else {
-                outcome
-            },
-            reason: reason.map(ToString::to_string).or(reply.reason),
-            stage: reply.task.map(|task| task.stage),
-            usage,
-            has_failed,
-            outage,
-        }
     }
 }

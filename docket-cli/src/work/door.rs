@@ -16,13 +16,15 @@ use docket_runtime::board::{Actor, Code, Reply, Stage, TaskId, Verb};
 use docket_runtime::channel::read_call;
 use docket_runtime::policy::Action;
 use docket_runtime::{
-    Answer, ApprovalMode, Caller, Clearance, Home, Redactor, Refusal, Runtime, Sample, ToolSpec, builtin,
+    Answer, ApprovalMode, CallError, Caller, Clearance, Home, Redactor, Refusal, Runtime, Sample, ToolSpec,
+    builtin,
 };
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
-use super::attempt::{Attempt, Ending};
+use super::attempt::Attempt;
+use super::ending::Ending;
 use crate::desk::Desk;
 use crate::failure::{Exit, Failure};
 use crate::gate::Answer as Verdict;
@@ -267,7 +269,10 @@ async fn run(inside: Shared, body: String) -> Result<Json<Ended>, Failure> {
             ..ended
         },
         Ok(Err(text)) => Ended { text, ..ended },
-        Err(refusal) => Ended::refused(refusal),
+        Err(refusal) if ended.refusal.is_some() => Ended::refused(refusal),
+        Err(refusal) => {
+            Ended { text: CallError::Withheld(refusal.clone()).to_string(), ..Ended::refused(refusal) }
+        }
     }))
 }
 
@@ -288,14 +293,14 @@ async fn act(inside: Shared, Path(name): Path<String>, body: String) -> Result<J
             .contains(&&*name)
             .then(|| ("lease".into(), json!(inside.lease))),
     );
-    let ending = match Verb::parse(&name, fields.into()).map_err(Failure::no)? {
+    let ending = match Verb::parse(&name, fields.into()).and_then(Verb::tidied).map_err(Failure::no)? {
         verb @ (Verb::Add(_)
         | Verb::Heartbeat { .. }
         | Verb::Progress { execution: None, .. }
         | Verb::Spend { .. }) => {
             return inside.desk.act(&inside.actor, verb).await.map(Json);
         }
-        Verb::Advance { to: Some(to), .. } if !inside.stage.next.contains(&to.to_lowercase()) => {
+        Verb::Advance { to: Some(to), .. } if !inside.stage.next.contains(&to) => {
             return no(
                 Code::IllegalTransition,
                 &format!("from here, a task may go to: {}", inside.stage.next.join(", ")),
@@ -303,9 +308,6 @@ async fn act(inside: Shared, Path(name): Path<String>, body: String) -> Result<J
         }
         Verb::Reject { .. } if inside.stage.reject.is_none() => {
             return no(Code::IllegalTransition, "this stage has nowhere to send a task back to");
-        }
-        Verb::Reject { reason, .. } | Verb::Block { reason, .. } if reason.trim().is_empty() => {
-            return Err(Failure::no("give a reason"));
         }
         Verb::Advance { to, note, .. } => Ending::Advance { to, commit: None, note },
         Verb::Reject { reason, .. } => Ending::Reject { reason, no_fault: false },

@@ -3,32 +3,34 @@
 mod agent;
 mod attempt;
 mod door;
+mod ending;
 mod git;
+mod lease;
 mod presets;
 mod prompt;
 mod shell;
+mod worker;
 
 use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use docket_runtime::board::{Actor, Claim, Code, Family, Preset, Verb};
+use docket_runtime::board::{Actor, Claim, Preset};
 use docket_runtime::usage::Dialect;
-use docket_runtime::{Home, Runtime, builtin, host_name, parse_duration};
+use docket_runtime::{Home, builtin, host_name, parse_duration};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
 use crate::desk::{Desk, ServerOption};
 use crate::failure::{Exit, Failure};
-use crate::input::interrupted;
+use crate::interrupt::interrupted;
 use crate::output::{Output, note};
-use attempt::Attempt;
 use git::Repository;
+use worker::{Mood, Worker};
 
 const IN_SANDBOX: &str = "sandbox only";
 const UNCONFINED: &str = "unconfined";
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// Whether the fleet view points out this way of gating: docket sees only the calls that such a program chooses to bring.
 pub fn is_marked(gated_by: &str) -> bool {
@@ -90,29 +92,6 @@ pub struct Work {
     /// The agent's command line
     #[arg(value_name = "AGENT", last = true)]
     agent: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Mood {
-    Working,
-    Draining,
-    Stopping,
-}
-
-struct Worker {
-    actor: Actor,
-    family: Family,
-    home: Home,
-    desk: Arc<Desk>,
-    /// This machine's policies and sandbox. With a server, it stores nothing.
-    runtime: Runtime,
-    /// Where the work is done if there is no repository.
-    folder: PathBuf,
-    repository: Option<Repository>,
-    mood: watch::Sender<Mood>,
-    /// How many of its jobs have a task.
-    busy: Cell<u32>,
-    last_finished: Cell<Instant>,
 }
 
 impl Work {
@@ -204,7 +183,8 @@ impl Work {
 
         let given = self.workspace.clone().unwrap_or_else(|| ".".into());
         let folder = given.canonicalize().map_err(crate::input::unreadable(&given))?;
-        let board = self.server.server.clone().unwrap_or_else(|| home.path().display().to_string());
+        let server = self.server.server.clone().filter(|url| !url.is_empty());
+        let board = server.unwrap_or_else(|| home.path().display().to_string());
         let repository = Repository::around(&folder, self.worktrees.as_deref(), &board).await?;
         if repository.is_none() {
             if self.jobs > 1 {
@@ -221,10 +201,19 @@ impl Work {
             .worker
             .clone()
             .unwrap_or_else(|| format!("{}/{}@{}", self.family, roles.join("+").to_lowercase(), host_name()));
+        note(format_args!(
+            "docket: {name} takes the board's tasks for {}, and works on them in {}",
+            roles.join(", "),
+            folder.display()
+        ));
+        if family.preset.is_some() {
+            crate::policies::note_if_none(home);
+        }
         let worker = Worker {
             actor: Actor::Worker(name),
             family,
             home: home.clone(),
+            board,
             desk: Arc::new(desk),
             runtime,
             folder,
@@ -234,131 +223,5 @@ impl Work {
             last_finished: Cell::new(Instant::now()),
         };
         Ok((worker, claims))
-    }
-}
-
-impl Worker {
-    fn drain(&self) {
-        self.mood.send_if_modified(|mood| {
-            *mood == Mood::Working && std::mem::replace(mood, Mood::Draining) == Mood::Working
-        });
-    }
-
-    async fn until(&self, mood: Mood) {
-        let _ = self.mood.subscribe().wait_for(|now| *now >= mood).await;
-    }
-
-    /// One job's loop. An error means that this worker is set up wrongly, and would fail every task.
-    async fn work(
-        &self,
-        slot: u32,
-        claims: &[Claim],
-        options: &Work,
-        output: &std::cell::RefCell<&mut Output>,
-    ) -> Result<(), Failure> {
-        let (mut failures, mut told, mut has_connected) = (0u32, String::new(), false);
-        while *self.mood.borrow() == Mood::Working {
-            let (asked_at, was_quiet) = (Instant::now(), self.busy.get() == 0);
-            let claimed = self.claim(slot, claims).await;
-            has_connected |= claimed.is_ok();
-            let (is_empty, why) = match claimed {
-                Ok(Ok(attempt)) => {
-                    self.busy.update(|busy| busy + 1);
-                    let report = attempt.run().await;
-                    self.busy.update(|busy| busy - 1);
-                    self.last_finished.set(Instant::now());
-                    let report = report?;
-                    output.borrow_mut().result(&report, || &report);
-                    output.borrow_mut().flush();
-                    if let Some(why) = report.outage.filter(|_| options.until_empty) {
-                        return Err(Failure::trouble(why));
-                    }
-                    // An agent whose model is down would otherwise use up every task's attempts in minutes.
-                    failures = if report.has_failed { failures + 1 } else { 0 };
-                    let pause =
-                        Duration::from_secs((1 << failures.saturating_sub(3).min(10)) - 1).min(LONGEST_PAUSE);
-                    let _ = tokio::time::timeout(pause, self.until(Mood::Draining)).await;
-                    continue;
-                }
-                Ok(Err(why)) => (true, why),
-                Err(failure) if !has_connected => return Err(failure),
-                Err(failure) => (false, failure.message),
-            };
-            if why != std::mem::replace(&mut told, why.clone()) && !why.is_empty() && slot == 0 {
-                note(format_args!("docket: {why}"));
-            }
-            // Another job's result may have made a task ready since this one asked.
-            let is_idle =
-                was_quiet && self.busy.get() == 0 && asked_at >= self.last_finished.get() + options.linger;
-            if is_empty && is_idle && options.until_empty {
-                break;
-            }
-            tokio::select! { () = self.desk.wait_for_work() => {}, () = self.until(Mood::Draining) => {} }
-        }
-        Ok(())
-    }
-
-    /// If there is no task, says why this worker was turned away, if it was.
-    async fn claim(&self, slot: u32, claims: &[Claim]) -> Result<Result<Attempt<'_>, String>, Failure> {
-        // Several processes may share a name, so each has slots of its own.
-        let mut objections = Vec::new();
-        for claim in claims {
-            let reply = self
-                .desk
-                .act(
-                    &self.actor,
-                    Verb::Claim(Claim { slot: (std::process::id() << 8) | slot, ..claim.clone() }),
-                )
-                .await?;
-            match reply.code {
-                Code::Empty => {}
-                Code::Ok => return Attempt::new(self, reply).map(Ok),
-                // Either the answer to a claim was lost, or the report of a run was.
-                Code::AlreadyHolding => {
-                    match Attempt::new(self, reply.clone()).ok().filter(Attempt::is_untouched) {
-                        Some(attempt) => return Ok(Ok(attempt)),
-                        None => {
-                            return Ok(Err(format!(
-                                "{}, or wait for its lease to run out",
-                                reply.reason.unwrap_or_default()
-                            )));
-                        }
-                    }
-                }
-                _ => objections.extend(reply.reason),
-            }
-        }
-        Ok(Err(objections.join("; ")))
-    }
-
-    /// Where the presets' settings are kept while they run.
-    fn settings_folder(&self) -> PathBuf {
-        self.home.path().join("work")
-    }
-
-    /// Removes the worktrees and settings of attempts that have ended, such as those of a worker that crashed.
-    async fn remove_leftovers(&self) {
-        let settings = self.settings_folder();
-        let folders = self.repository.iter().map(Repository::worktrees).chain([&*settings]);
-        for entry in folders.flat_map(std::fs::read_dir).flatten().flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let mut parts = name.split('.');
-            let (Some(Ok(id)), Some(Ok(attempt))) =
-                (parts.next().map(str::parse), parts.next().map(str::parse))
-            else {
-                continue;
-            };
-            if self
-                .desk
-                .task(id)
-                .await
-                .is_ok_and(|found| !found.is_some_and(|found| attempt::goes_on(&found.task, attempt)))
-            {
-                match self.repository.as_ref().filter(|_| !entry.path().starts_with(&settings)) {
-                    Some(repository) => repository.remove_worktree(id, attempt).await,
-                    None => drop(std::fs::remove_dir_all(entry.path())),
-                }
-            }
-        }
     }
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::attempt::Attempt;
 use super::door::Door;
+use crate::hook::Host;
 use crate::input::save_json;
 
 /// Longer than any command may run, or any call wait.
@@ -67,14 +68,16 @@ impl Setup {
     }
 
     /// The hook also runs when the session starts, which shows that it is in place before any tool is used.
-    fn hooks(&self, host: &str, events: &[&str], timeout: u64) -> Value {
+    fn hooks(&self, host: Host, timeout: u64) -> Value {
         let docket = shell_word(&self.docket.to_string_lossy()).into_owned();
         let command = format!(
             "sh {docket} hook {host} --host-timeout {HOST_TIMEOUT_SECONDS}s || {{ echo 'docket: the hook could not run' >&2; exit 2; }}"
         );
         let handlers = json!([{"type": "command", "command": command, "timeout": timeout}]);
-        let on_tool =
-            events.iter().map(|event| (event.to_string(), json!([{"matcher": ".*", "hooks": handlers}])));
+        let on_tool = host
+            .events()
+            .iter()
+            .map(|event| (event.to_string(), json!([{"matcher": ".*", "hooks": handlers}])));
         Value::Object(on_tool.chain([("SessionStart".into(), json!([{"hooks": handlers}]))]).collect())
     }
 
@@ -116,11 +119,7 @@ impl Setup {
         match preset {
             // Without a hook's yes it denies whatever writes. No other settings are read, since their hooks would run outside the sandbox.
             Preset::ClaudeCode => {
-                let hooks = self.hooks(
-                    "claude-code",
-                    &["PreToolUse", "PostToolUse", "PostToolUseFailure"],
-                    HOST_TIMEOUT_SECONDS,
-                );
+                let hooks = self.hooks(Host::ClaudeCode, HOST_TIMEOUT_SECONDS);
                 let settings = self.folder.path().join("settings.json");
                 save_json(
                     &settings,
@@ -144,13 +143,13 @@ impl Setup {
                     "--dangerously-bypass-approvals-and-sandbox",
                     "--dangerously-bypass-hook-trust",
                 ]);
-                let hooks = self.hooks("codex", &["PreToolUse", "PostToolUse"], HOST_TIMEOUT_SECONDS);
+                let hooks = self.hooks(Host::Codex, HOST_TIMEOUT_SECONDS);
                 hooks.as_object().into_iter().flatten().fold(&mut command, |command, (event, groups)| {
                     command.arg("-c").arg(format!("hooks.{event}={}", as_toml(groups)))
                 })
             }
             Preset::Gemini => {
-                let hooks = self.hooks("gemini", &["BeforeTool", "AfterTool"], HOST_TIMEOUT_SECONDS * 1000);
+                let hooks = self.hooks(Host::Gemini, HOST_TIMEOUT_SECONDS * 1000);
                 self.mirror_gemini_home(hooks)?;
                 command.env("GEMINI_CLI_HOME", self.folder.path()).env("GEMINI_CLI_TRUST_WORKSPACE", "true");
                 command.args(["--output-format", "stream-json", "--yolo"])

@@ -2,7 +2,8 @@
 
 use docket_runtime::board::StageKind;
 
-use super::attempt::{Attempt, Ending};
+use super::attempt::Attempt;
+use super::ending::Ending;
 
 pub(super) fn write(attempt: &Attempt, base: Option<&str>, conflicts: &[String]) -> String {
     let (task, stage) = (&attempt.task, attempt.stage());
@@ -64,7 +65,7 @@ pub(super) fn verdict_in(answer: &str) -> Ending {
         };
     }
     match verdicts.last() {
-        Some((at, verdict)) if at + 1 == lines.len() && verdict.eq_ignore_ascii_case("accept") => {
+        Some((at, verdict)) if verdicts.len() == 1 && at + 1 == lines.len() && verdict.eq_ignore_ascii_case("accept") => {
             Ending::Advance { to: None, commit: None, note: Some(answer.to_owned()) }
         }
         _ => Ending::Fail("the reviewer stated no verdict; its last line must be `VERDICT: accept` or `VERDICT: reject: REASON`".into()),
@@ -84,6 +85,7 @@ mod tests {
             ("It is slow.\nVERDICT: rejected", "It is slow.\nVERDICT: rejected"),
             ("VERDICT: accept\nbut on reflection, no", "none"),
             ("VERDICT: accept, if the tests pass", "none"),
+            ("VERDICT: needs more work\nVERDICT: accept", "none"),
             ("> VERDICT: accept", "none"),
             ("Looks good to me. éééé", "none"),
             ("", "none"),

@@ -7,13 +7,14 @@ use docket_runtime::SandboxAccess;
 use docket_runtime::sandbox::{Confinement, ProcessGroup};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::attempt::{Attempt, Ending};
+use super::attempt::Attempt;
+use super::ending::Ending;
 
 /// Enough that a secret at the edge of what is shown is still whole when it is masked.
 const KEPT_BYTES: usize = 32 << 10;
 const SHOWN_BYTES: usize = 4000;
 /// How long a process that has left its group may keep the pipes open.
-pub(super) const LINGER: std::time::Duration = std::time::Duration::from_millis(500);
+const LINGER: std::time::Duration = std::time::Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Tail(VecDeque<u8>);

@@ -72,6 +72,7 @@ class Docket:
     @overload
     def gate(
         self,
+        /,
         *,
         name: str | None = None,
         read_only: bool = False,

@@ -23,9 +23,7 @@ impl Endpoint {
     /// `headers` may hold `key`, which no error then shows.
     pub(super) fn new(base: &str, path: &str, key: &str, headers: &[(&'static str, &str)]) -> Result<Self> {
         let wrong = |what: &str| Error::Setup(format!("the model's {what}"));
-        let url = Url::parse(&format!("{}/{path}", base.trim().trim_end_matches('/'))).ok();
-        let url = url
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
+        let url = crate::web::address(&format!("{}/{path}", base.trim().trim_end_matches('/')))
             .ok_or_else(|| wrong("address is not an http or https URL"))?;
         let mut all = HeaderMap::new();
         for (name, value) in headers {
@@ -34,13 +32,8 @@ impl Endpoint {
                 HeaderValue::from_str(value).map_err(|_| wrong("key has characters that no key has"))?,
             );
         }
-        let builder = reqwest::Client::builder()
-            .default_headers(all)
-            .timeout(TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none());
-        // Only TLS goes through a proxy, which would otherwise see the key.
         let builder =
-            if url.scheme() == "http" { builder.no_proxy().tls_built_in_root_certs(false) } else { builder };
+            crate::web::confine(reqwest::Client::builder(), &url).default_headers(all).timeout(TIMEOUT);
         Ok(Self { http: builder.build().map_err(|_| wrong("client cannot be made"))?, url, key: key.into() })
     }
 

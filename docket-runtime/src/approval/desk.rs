@@ -12,6 +12,8 @@ use crate::store::{Durability, Store};
 const LONGEST_REASON: usize = 2000;
 const LONGEST_CHANGE: usize = 64 << 10;
 
+type EndLeases = Arc<dyn Fn(&mut Transaction) -> Result<()> + Send + Sync>;
+
 /// The requests of every process that shares the store.
 #[derive(Clone)]
 pub struct Approvals {
@@ -20,7 +22,7 @@ pub struct Approvals {
     pub(crate) redactor: Redactor,
     pub(crate) clock: Clock,
     /// Ends the leases that have run out, and with them their requests.
-    pub(crate) end_leases: Arc<dyn Fn(&mut Transaction) -> Result<()> + Send + Sync>,
+    pub(crate) end_leases: EndLeases,
 }
 
 /// A person's answer. The channel that takes it vouches for who they are.
@@ -221,10 +223,8 @@ impl Approvals {
         };
         self.journal.write(Durability::Synced, work).await
     }
-}
 
-impl Approvals {
-    /// Saves a pending request's [`always`](super::Briefing::always) policy, records that, and grants the request.
+    /// Grants a pending request, then records and saves its [`always`](super::Briefing::always) policy.
     /// Returns the new file too.
     pub async fn allow_always(
         &self,

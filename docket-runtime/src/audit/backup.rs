@@ -20,8 +20,8 @@ impl Home {
     pub fn back_up(&self, to: &Path) -> Result<Verification> {
         let (to, patience) = (Self::at(to), self.config()?.limits.store_timeout);
         let is_inside = crate::shell::within(
-            &crate::survey::real_path(to.path()),
-            &crate::survey::real_path(self.path()),
+            &crate::platform::real_path(to.path()),
+            &crate::platform::real_path(self.path()),
         )
         .is_some();
         if is_inside

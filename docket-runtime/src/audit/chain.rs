@@ -80,7 +80,7 @@ impl Chain {
                 } else if action == super::archive::ARCHIVED {
                     self.seals.extend(super::Archive::deserialize(&detail));
                 } else if self.breaks.len() < MOST_BREAKS_LISTED {
-                    self.breaks.push(Break { seq, ts, action, reason: text("reason") });
+                    self.breaks.push(Break { seq, ts, action, reason: text("reason"), note: text("note") });
                 }
             }
             _ => {}

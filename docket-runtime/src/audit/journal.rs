@@ -15,7 +15,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::keys::Keys;
-use crate::store::{self, Durability, Store};
+use crate::store::{Durability, Store};
 
 /// While commits are this quick, a lone caller makes its own: waking a thread and being woken by it
 /// would add much to the wait, and no other task is held up for long.
@@ -185,7 +185,7 @@ impl Journal {
 
     fn commit_patiently(&self, writer: MutexGuard<(Writer, Duration)>, jobs: Vec<Box<dyn Job>>) {
         for job in commit(writer, jobs, self.patience) {
-            job.finish(Err(store::locked()));
+            job.finish(Err(Error::locked()));
         }
     }
 

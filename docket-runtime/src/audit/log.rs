@@ -155,8 +155,10 @@ impl AuditLog {
                     break;
                 }
                 let mut entries = Vec::new();
-                _ = archive
-                    .each_entry(home, &mut |entry| ControlFlow::Continue(entries.push(entry.to_vec())))?;
+                _ = archive.each_entry(home, &mut |entry| {
+                    entries.push(entry.to_vec());
+                    ControlFlow::Continue(())
+                })?;
                 flow = entries
                     .iter()
                     .rev()

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::keys::Keys;
 use crate::redact::Redacted;
-use crate::store::{Durability, HEAD, Store, locked};
+use crate::store::{Durability, HEAD, Store};
 
 /// Appends a `log.break` entry and whatever `also` writes, and signs the result. Returns what was
 /// found wrong, or `None`, with nothing done, if the log's end is sound and `even_if_sound` is false.
@@ -42,7 +42,7 @@ pub(crate) fn recover(
     };
     let mut store = Store::open(home, patience)?;
     if !store.begin(Durability::Synced, patience)? {
-        return Err(locked());
+        return Err(Error::locked());
     }
     let last = tail::link_at(&store, store.last_seq()?)?.unwrap_or_default();
     let mut transaction = Transaction::new(&store, store.time().unwrap_or_else(Timestamp::now), last);

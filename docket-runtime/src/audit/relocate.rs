@@ -9,7 +9,7 @@ use super::{AuditLog, DOCKET};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::home::Home;
-use crate::store::{Durability, Store, locked};
+use crate::store::{Durability, Store};
 
 impl Home {
     /// Copies the whole SQLite store into the empty PostgreSQL database at `url`, and goes on with the same
@@ -31,7 +31,7 @@ impl Home {
             patience,
             &mut note,
         )? {
-            return Err(locked());
+            return Err(Error::locked());
         }
         AuditLog::of(&shared).require_whole().map(|_| entries)
     }

@@ -102,6 +102,9 @@ pub struct Break {
     pub action: String,
     /// What was found.
     pub reason: String,
+    /// What the person who recovered the log said of it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub note: String,
 }
 
 impl AuditLog {

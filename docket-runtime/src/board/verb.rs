@@ -235,7 +235,7 @@ impl Verb {
     }
 
     /// Checks what needs no store, and puts names in lower case.
-    pub(super) fn tidied(mut self) -> Result<Self, String> {
+    pub fn tidied(mut self) -> Result<Self, String> {
         let tidy = |what: &str, name: &mut String| {
             *name = name.trim().to_lowercase();
             check_name(what, name)

@@ -66,7 +66,8 @@ async fn follow(
             return page(url, response, &context).await;
         };
         url = url.join(location.to_str()?)?;
-        let gated = context.runtime.gate(&context.caller, &spec(), json!({"url": url.as_str()})).await;
+        let caller = context.caller.for_further_call();
+        let gated = context.runtime.gate(&caller, &spec(), json!({"url": url.as_str()})).await;
         let clearance =
             gated.map_err(|refusal| format!("the redirect to {url} was not followed: {refusal}"))?;
         let next = get(&url, &clearance.rules, &context, &resolver).await;

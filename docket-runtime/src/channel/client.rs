@@ -39,16 +39,11 @@ pub struct Client {
 impl Client {
     /// `url` is the server's address, such as `http://127.0.0.1:7331`.
     pub fn new(url: &str, token: &str) -> crate::Result<Self> {
-        let base = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or_else(|| {
+        let base = crate::web::address(url).ok_or_else(|| {
             Error::Setup("write the server's address as a URL, such as http://127.0.0.1:7331".into())
         })?;
-        // Only TLS goes through a proxy, which would otherwise see the token. Loading the system's certificates is slow.
-        let builder = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(10));
         let builder =
-            if base.scheme() == "http" { builder.no_proxy().tls_built_in_root_certs(false) } else { builder };
+            crate::web::confine(reqwest::Client::builder(), &base).connect_timeout(Duration::from_secs(10));
         Ok(Self {
             http: builder.build().map_err(|error| Error::Setup(error.to_string()))?,
             base,
@@ -57,6 +52,7 @@ impl Client {
     }
 
     /// Like [`Runtime::gate`](crate::Runtime::gate). The token, not `caller`, names the agent and its role.
+    /// With [`ApprovalMode::WaitThenPark`], the request ends with the wait.
     pub async fn gate(&self, caller: &Caller, call: Sample) -> Result<Clearance, Failed> {
         let (mode, timeout) = match caller.mode {
             ApprovalMode::Wait => ("wait", caller.timeout),

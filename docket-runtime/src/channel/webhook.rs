@@ -54,18 +54,13 @@ impl Webhook {
     /// The key is the base64 after `whsec_` in `secret`, or else `secret` itself.
     pub fn new(runtime: &Runtime, url: &str, secret: &str) -> Result<Self> {
         let wrong = |what: &str| Error::Setup(format!("the webhook's {what}"));
-        let url = Url::parse(url)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or_else(|| wrong("address is not an http or https URL"))?;
+        let url = crate::web::address(url).ok_or_else(|| wrong("address is not an http or https URL"))?;
         let key = secret
             .strip_prefix("whsec_")
             .map_or(Ok(secret.into()), |encoded| STANDARD.decode(encoded))
             .map_err(|_| wrong("secret is not base64 after `whsec_`"))?;
-        let http = reqwest::Client::builder()
-            .timeout(Duration::from_secs(15))
-            .redirect(reqwest::redirect::Policy::none())
-            .build();
+        let http =
+            crate::web::confine(reqwest::Client::builder(), &url).timeout(Duration::from_secs(15)).build();
         Ok(Self {
             runtime: runtime.clone(),
             http: http.map_err(|_| wrong("client cannot be made"))?,

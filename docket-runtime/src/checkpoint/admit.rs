@@ -124,6 +124,7 @@ impl Runtime {
             Runner::Caller => Kept {
                 arguments: record.arguments.clone().filter(|kept| **kept == *arguments),
                 had_secrets: *assessed.shown != *arguments,
+                is_unattended: caller.mode == super::ApprovalMode::Refuse,
             },
             _ => Kept::default(),
         };

@@ -41,7 +41,7 @@ pub struct Caller {
 }
 
 fn resolved(folder: &Path) -> PathBuf {
-    crate::survey::real_path(std::path::absolute(folder).as_deref().unwrap_or(folder)).into()
+    crate::platform::real_path(std::path::absolute(folder).as_deref().unwrap_or(folder)).into()
 }
 
 impl Caller {
@@ -65,6 +65,15 @@ impl Caller {
             lease: None,
             holding: None,
         }
+    }
+
+    /// For a call that docket makes on this caller's behalf, to which the caller's own promises do not extend.
+    #[cfg(feature = "fetch")]
+    pub(crate) fn for_further_call(&self) -> Self {
+        let mut caller = self.clone();
+        (caller.has_own_prompt, caller.accepts_changes) = (false, false);
+        (caller.idempotency_key, caller.reference, caller.permit) = (None, None, None);
+        caller
     }
 
     /// Sets the role that policies' `applies_to` is matched against.

@@ -4,9 +4,10 @@ use std::sync::OnceLock;
 
 use super::assess::Call;
 use crate::home::Home;
+use crate::platform::real_path;
 use crate::redact::each_leaf;
 use crate::shell::{Access, Command, File, Reach, as_glob, has_marks, shown, within};
-use crate::survey::{Survey, real_path};
+use crate::survey::Survey;
 
 /// What a home holds. Other files in it are not docket's.
 const HOME_ENTRIES: &[&str] = &[
@@ -23,6 +24,8 @@ const HOME_ENTRIES: &[&str] = &[
     "docket.db-shm",
     "docket.db-journal",
     "docket.db.moved",
+    "docket.db.moved-wal",
+    "docket.db.moved-shm",
 ];
 /// The subcommands with which an agent can change nothing and learn nothing of the home.
 const HARMLESS: &[&str] = &["help", "gate", "outcome", "exec", "task"];

@@ -19,6 +19,7 @@ mod context;
 mod course;
 mod guard;
 mod handover;
+mod hold;
 mod leased;
 mod memory;
 mod outcome;
@@ -26,6 +27,8 @@ mod reach;
 mod refusal;
 mod rehearsal;
 mod result;
+mod screen;
+mod shared;
 
 use serde_json::Value;
 
@@ -40,14 +43,15 @@ pub use caller::{ApprovalMode, Caller};
 use case::Runner;
 #[cfg(feature = "agent")]
 pub(crate) use clear::WAITERS;
-pub(crate) use commit::{Permit, Receipt, Shared};
+pub(crate) use commit::{Permit, Receipt};
 pub(crate) use context::Context;
 pub(crate) use memory::UNNAMED_RUN;
 pub(crate) use outcome::forget_calls_before;
 pub use outcome::{Status, Unreported};
 pub use refusal::{Refusal, RefusalKind};
-pub use rehearsal::{ExampleResult, Rehearsal, Rehearsed, Sample};
+pub use rehearsal::{ExampleResult, Rehearsal, Rehearsed};
 pub use result::{CallError, Clearance, Screened, ToolResult};
+pub(crate) use shared::Shared;
 
 impl Runtime {
     /// Takes a model's call through the checkpoint and, if it passes, runs the tool.

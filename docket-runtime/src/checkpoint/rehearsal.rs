@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Caller;
@@ -15,61 +14,7 @@ use crate::policy::{
 use crate::redact::{Redacted, Redactor};
 use crate::render::parse_call;
 use crate::survey::Survey;
-use crate::tool::{Arguments, Effect, ToolSpec};
-
-/// A call with all that is known about its tool.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Sample {
-    /// The tool.
-    pub tool: ToolSpec,
-    /// The arguments.
-    pub arguments: Arguments,
-}
-
-impl Sample {
-    /// A call to a tool.
-    pub fn new(tool: ToolSpec, arguments: impl Into<Arguments>) -> Self {
-        Self { tool, arguments: arguments.into() }
-    }
-
-    /// A call to the `bash` tool.
-    pub fn command(line: &str) -> Self {
-        Self::new(ToolSpec::new(SHELL_TOOL, Effect::Writes), json!({"command": line}))
-    }
-
-    /// Reads `{"command": …}`, or `{"tool": …, "arguments": …, "read_only": …}`. Other fields are ignored.
-    pub fn parse(line: &str) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Row<'a> {
-            command: Option<String>,
-            tool: Option<Value>,
-            // Left as text, so that a repeated key is still there to be refused.
-            #[serde(borrow)]
-            arguments: Option<&'a RawValue>,
-            read_only: Option<bool>,
-        }
-        const FORM: &str = r#"write {"tool": NAME, "arguments": {…}} or {"command": LINE} on one line"#;
-        let line = line.trim_start_matches('\u{feff}').trim();
-        if !line.starts_with('{') {
-            return Err(format!("not a JSON object; {FORM}"));
-        }
-        let row: Row = serde_json::from_str(line).map_err(|error| format!("not a call ({error}); {FORM}"))?;
-        let Some(tool) = row.tool else {
-            return row.command.as_deref().map(Self::command).ok_or_else(|| format!("not a call; {FORM}"));
-        };
-        let name = tool
-            .as_str()
-            .or_else(|| tool["name"].as_str())
-            .ok_or_else(|| format!("the tool has no name; {FORM}"))?;
-        let mut spec = ToolSpec::named(name, row.read_only == Some(true));
-        if let Some(schema) = tool.get("parameters").filter(|schema| !schema.is_null()) {
-            spec = spec.schema(schema.clone());
-        }
-        let written = row.arguments.map_or("", RawValue::get);
-        Ok(Self::new(spec, serde_json::from_str::<String>(written).unwrap_or_else(|_| written.to_owned())))
-    }
-}
+use crate::tool::{Sample, ToolSpec};
 
 /// A verdict, with its subject as an approver would see it.
 #[derive(Debug, Clone)]

@@ -9,7 +9,8 @@ use super::coverage::Coverage;
 use super::index::Index;
 use super::matcher::{Covers, Reading};
 use super::{
-    Action, Defaults, Hook, Judgement, Match, Problem, Problems, Rule, Subject, Topic, Undecided, reader,
+    Action, Defaults, Hook, Judgement, Match, Problem, Problems, Rule, Source, Subject, Topic, Undecided,
+    reader,
 };
 use crate::redact::{Kind, Masks};
 use crate::shell::{Access, Command, Effects, File, Programs, Reach, Surroundings};
@@ -23,15 +24,6 @@ pub(crate) enum Nature {
     Reads,
     Writes,
     Shell,
-}
-
-/// The text of one policy file.
-#[derive(Debug, Clone)]
-pub struct Source {
-    /// What errors call it; usually its path.
-    pub name: String,
-    /// One policy, or an array of them, as JSON.
-    pub text: String,
 }
 
 /// Rules that are known to be valid, in the order of their files.

@@ -7,9 +7,9 @@ use super::git::{self, Repository};
 use super::{Support, environment, shields};
 use crate::checkpoint::Context;
 use crate::platform::FileId;
+use crate::platform::real_path;
 use crate::policy::SHELL_TOOL;
 use crate::shell::{Access, File, Reach};
-use crate::survey::real_path;
 
 /// Under the user's home. None of them holds a `bin` folder or a setting.
 const CACHES: &[&str] = &[

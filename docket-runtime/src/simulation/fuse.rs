@@ -29,6 +29,10 @@ pub(crate) fn burn(database: &Path) -> Result<()> {
             *has_blown = true;
             Err(Error::Store("a simulated crash".into()))
         }
-        fuse => Ok(fuse.into_iter().for_each(|(left, _)| *left -= 1)),
+        Some((left, _)) => {
+            *left -= 1;
+            Ok(())
+        }
+        None => Ok(()),
     }
 }

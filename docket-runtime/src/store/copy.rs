@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::sql::{Cell, Row};
-use super::{Durability, Store, locked};
+use super::{Durability, Store};
 use crate::error::{Error, Result};
 
 /// How to read a table, how to write it, and whether each column is a number or a text.
@@ -34,7 +34,7 @@ impl Store {
     /// All or nothing. A target that holds this very log already is left as it is, so a move that was cut short can go on.
     pub(crate) fn copy_to(&self, target: &mut Self, patience: Duration) -> Result<()> {
         if !target.begin(Durability::Synced, patience)? {
-            return Err(locked());
+            return Err(Error::locked());
         }
         match target.end_of_log()?.head {
             None => {}

@@ -188,10 +188,3 @@ impl Store {
         self.execute(sql, cells![name, value])
     }
 }
-
-pub(crate) fn locked() -> Error {
-    Error::Store(
-        "the store is locked by another process; end that process, or raise `store_timeout` in config.toml"
-            .into(),
-    )
-}

@@ -76,7 +76,10 @@ impl Store {
         read: impl Fn(&dyn Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut found = Vec::new();
-        self.each(sql, cells, &mut |row| read(row).map(|value| ControlFlow::Continue(found.push(value))))?;
+        self.each(sql, cells, &mut |row| {
+            found.push(read(row)?);
+            Ok(ControlFlow::Continue(()))
+        })?;
         Ok(found)
     }
 

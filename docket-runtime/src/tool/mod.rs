@@ -7,6 +7,7 @@ mod call;
 mod outline;
 mod registry;
 mod run;
+mod sample;
 mod spec;
 
 use std::fmt::Display;
@@ -27,6 +28,7 @@ pub(crate) use registry::Registry;
 pub(crate) use run::Ending;
 #[cfg(feature = "builtin")]
 pub(crate) use run::on_own_thread;
+pub use sample::Sample;
 pub use spec::{Effect, ToolSpec};
 
 /// The error of a tool. Any error converts to it with `?`, and text with `.into()`.

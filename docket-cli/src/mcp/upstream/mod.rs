@@ -1,4 +1,4 @@
-//! The MCP server behind the proxy, as JSON-RPC messages. Nothing here depends on the protocol's revision.
+//! The MCP server behind the proxy, as JSON-RPC messages over a child's pipes or HTTP.
 
 mod http;
 

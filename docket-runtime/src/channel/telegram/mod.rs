@@ -55,16 +55,12 @@ impl Telegram {
                 "the Telegram token has characters that none has; copy it again from @BotFather".into(),
             ));
         }
-        let client = teloxide::net::default_reqwest_settings()
-            .build()
-            .map_err(|error| Error::Setup(error.to_string()))?;
-        let mut bot = Bot::with_client(token, client);
-        if let Some(url) = api_url {
-            let url = reqwest::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            bot = bot.set_api_url(url.ok_or_else(|| {
-                Error::Setup("the Bot API server's address must be an http or https URL".into())
-            })?);
-        }
+        let url = crate::web::address(api_url.unwrap_or("https://api.telegram.org")).ok_or_else(|| {
+            Error::Setup("the Bot API server's address must be an http or https URL".into())
+        })?;
+        let client = crate::web::confine(teloxide::net::default_reqwest_settings(), &url).build();
+        let bot = Bot::with_client(token, client.map_err(|error| Error::Setup(error.to_string()))?)
+            .set_api_url(url);
         Ok(Self {
             runtime: runtime.clone(),
             bot,

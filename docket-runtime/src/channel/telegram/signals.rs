@@ -31,7 +31,10 @@ impl Telegram {
         let mut trouble = Trouble::new(CHANNEL);
         loop {
             let pause = match self.send_signals().await {
-                Ok(None) => GAP,
+                Ok(None) => {
+                    trouble.clear();
+                    GAP
+                }
                 Ok(Some(teloxide::RequestError::RetryAfter(wait))) => wait.duration(),
                 Ok(Some(error)) => trouble.tell(&self.explain(&error)),
                 Err(error) => trouble.tell(&error.to_string()),

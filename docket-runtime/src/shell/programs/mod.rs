@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::SandboxAccess;
 use super::marks::has_marks;
-use crate::policy::{Problem, Source};
+use crate::problem::{Problem, Source};
 
 const SHIPPED: &[&str] = &[
     include_str!("system.toml"),

@@ -15,9 +15,9 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
 
+use super::Durability;
 use super::entries::End;
 use super::sql::{Cell, Row, Visit};
-use super::{Durability, locked};
 use crate::error::{Error, Result};
 use address::Address;
 pub(crate) use address::password_in;
@@ -341,7 +341,7 @@ fn cause(error: &tokio_postgres::Error) -> String {
 impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         let fix = match error.code() {
-            Some(&SqlState::LOCK_NOT_AVAILABLE) => return locked(),
+            Some(&SqlState::LOCK_NOT_AVAILABLE) => return Error::locked(),
             Some(&SqlState::DISK_FULL) => "free some space on the server",
             _ if cause(&error).contains("TLS") => {
                 "give DOCKET_DATABASE_URL the server's authority as sslrootcert=FILE, or on a trusted network sslmode=disable"

@@ -7,7 +7,7 @@ use rusqlite::types::{Assign, FromSql};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
 
 use super::sql::{Cell, Row, Visit};
-use super::{Durability, FORMAT, locked};
+use super::{Durability, FORMAT};
 use crate::error::{Error, Result};
 use crate::platform::{self, FileId};
 
@@ -178,7 +178,7 @@ impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         use ErrorCode::*;
         match error.sqlite_error_code() {
-            Some(DatabaseBusy | DatabaseLocked) => locked(),
+            Some(DatabaseBusy | DatabaseLocked) => Error::locked(),
             Some(DiskFull) => {
                 Self::Store("the disk that holds docket's home is full; free some space".into())
             }

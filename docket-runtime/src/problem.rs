@@ -1,8 +1,17 @@
-//! What is wrong with a policy file, and where.
+//! A policy file's text, and what is wrong with it where.
 
 use std::fmt;
 
 use serde::Serialize;
+
+/// The text of one policy file.
+#[derive(Debug, Clone)]
+pub struct Source {
+    /// What errors call it; usually its path.
+    pub name: String,
+    /// One policy, or an array of them, as JSON.
+    pub text: String,
+}
 
 /// One fault in one file. The message says how to fix it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

@@ -1,0 +1,161 @@
+//! Takes a host's event to the checkpoint, and words the reply.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use docket_runtime::policy::SHELL_TOOL;
+use docket_runtime::{ApprovalMode, ApprovalTimes, Caller, Home, Sample, ToolSpec, builtin};
+use serde_json::{Value, json};
+
+use super::event::{Event, Phase};
+use super::host::Host;
+use super::reply::Decision;
+use super::{Answer, Options, WITHHELD, own_command, tools};
+use crate::desk::Desk;
+use crate::failure::Failure;
+use crate::interrupt::unless_interrupted;
+use crate::toolbox::Job;
+
+const LARGEST_EVENT: u64 = 64 << 20;
+
+pub(super) struct Gate {
+    pub(super) host: Host,
+    pub(super) home: Home,
+    pub(super) options: Options,
+    /// The longest wait for a person.
+    pub(super) patience: Duration,
+    pub(super) answer: Arc<Answer>,
+}
+
+impl Gate {
+    pub(super) async fn reply(&self) -> Result<Option<Value>, Failure> {
+        let mut text = String::new();
+        std::io::stdin().take(LARGEST_EVENT).read_to_string(&mut text)?;
+        if let Some(door) = Desk::door() {
+            // On any event at all, since this is how `docket work` knows that the hook is in place.
+            door?.person().await?;
+        }
+        let Some(event) = Event::parse(self.host, &text).map_err(Failure::trouble)? else { return Ok(None) };
+        let Some(call) = tools::translate(self.host, &event) else {
+            return Ok(self.host.decision(Decision::Abstain, None).filter(|_| event.phase == Phase::Before));
+        };
+        match &event.phase {
+            Phase::Before => unless_interrupted(self.before(&event, call)).await?,
+            Phase::After(result) => self.after(&event, result).await,
+        }
+    }
+
+    fn agent(&self) -> String {
+        self.options.agent.clone().unwrap_or_else(|| self.host.to_string())
+    }
+
+    async fn before(&self, event: &Event, call: tools::Call) -> Result<Option<Value>, Failure> {
+        let desk = match self.options.server.open(&self.home)? {
+            Desk::Local(runtime) => Desk::Local(runtime.with_tools([builtin::bash()])?),
+            other => other,
+        };
+        let (workspace, folder) =
+            (self.options.workspace.as_ref().unwrap_or(&event.project), event.folder.join(&call.folder));
+        let is_door = matches!(desk, Desk::Door(_));
+
+        let usual = if let Desk::Local(runtime) = &desk {
+            runtime.config().approval.timeout
+        } else {
+            ApprovalTimes::default().timeout
+        };
+        let caller = Caller::new(self.agent())
+            .role(&self.options.role)
+            .workspace(workspace)
+            .folder(&folder)
+            .reference(event.reference())
+            .run(&event.session)
+            .timeout(self.options.timeout.unwrap_or(usual).min(self.patience));
+        let caller = std::env::var("DOCKET_LEASE")
+            .into_iter()
+            .filter(|lease| !lease.is_empty())
+            .fold(caller, Caller::lease);
+        let caller = match self.options.ask.as_str() {
+            "nobody" => caller.approval(ApprovalMode::Refuse),
+            "host" if event.can_prompt => caller.with_own_prompt(),
+            "auto" if event.can_prompt && self.host.is_interactive() => caller.with_own_prompt(),
+            _ => caller,
+        };
+        let is_confinable = |line: &&str| call.tool == SHELL_TOOL && !is_lone_cd(line);
+        let line = call.arguments["command"].as_str().filter(is_confinable).map(str::to_owned);
+        let gated = match line.as_ref().filter(|_| self.is_sandboxed(&desk, event)) {
+            Some(line) => {
+                desk.reserve(
+                    &caller,
+                    Job { folder: Some(folder), ..Job::new(SHELL_TOOL, json!({"command": line})) },
+                )
+                .await?
+            }
+            None => {
+                desk.gate(&caller, Sample::new(ToolSpec::named(&call.tool, call.read_only), call.arguments))
+                    .await?
+            }
+        };
+        let clearance = match gated {
+            Ok(clearance) => clearance,
+            Err(refusal) => return Ok(self.host.decision(Decision::Deny(refusal.to_string()), None)),
+        };
+        let mut input = None;
+        if let Some((permit, line)) = clearance.permit.zip(line) {
+            let (agent, workspace) = (self.agent(), std::path::absolute(workspace)?);
+            let words =
+                ["exec", "-c", &line, "--permit", &permit, "--agent", &agent, "--role", &self.options.role];
+            let command = own_command(
+                &self.home,
+                words.into_iter().chain([
+                    "--run",
+                    &event.session,
+                    "--workspace",
+                    &workspace.to_string_lossy(),
+                ]),
+            )?;
+            input.insert(event.input.clone())["command"] = command.into();
+        }
+        let reason = format!("docket: {}", clearance.reason);
+        // Behind a door the host has nobody to ask, and its commands go to the sandbox.
+        let decision = match (clearance.must_ask, clearance.vouched || is_door) {
+            (true, _) => Decision::Ask(reason),
+            (_, true) => Decision::Allow(reason),
+            _ => Decision::Abstain,
+        };
+        Ok(self.host.decision(decision, input))
+    }
+
+    /// Whether docket's sandbox takes the host's commands.
+    fn is_sandboxed(&self, desk: &Desk, event: &Event) -> bool {
+        let is_wanted =
+            self.options.sandbox == "on" || (self.options.sandbox == "auto" && !self.host.has_own_sandbox());
+        match desk {
+            Desk::Local(runtime) => is_wanted && event.can_rewrite && runtime.has_sandbox(),
+            Desk::Door(_) => event.can_rewrite,
+            Desk::Remote(_) => false,
+        }
+    }
+
+    async fn after(&self, event: &Event, result: &Result<Value, String>) -> Result<Option<Value>, Failure> {
+        result.iter().for_each(|result| _ = self.answer.result.set(result.clone()));
+        let desk = self.options.server.open(&self.home)?;
+        let reported = desk.report_by_reference(&self.agent(), &event.reference(), result.clone()).await?;
+        Ok(match (result, reported) {
+            (Ok(original), Some(Ok(Ok(screened)))) if screened != *original => {
+                Some(self.host.replacement(original, Ok(screened)))
+            }
+            (Ok(original), Some(Err(refusal))) => {
+                Some(self.host.replacement(original, Err(format!("{refusal}. {WITHHELD}"))))
+            }
+            // A command in the sandbox has screened its own outcome, and no host lets a hook replace an error.
+            _ => None,
+        })
+    }
+}
+
+/// It runs nothing, and lasts only in the host's own shell.
+fn is_lone_cd(line: &str) -> bool {
+    let is_plain = |c: char| c.is_alphanumeric() || " _-./~@+'\"".contains(c);
+    line.trim().strip_prefix("cd ").is_some_and(|folder| folder.chars().all(is_plain))
+}
