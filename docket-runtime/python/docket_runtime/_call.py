@@ -82,9 +82,9 @@ class Call:
         wait(self.pending)
 
     def report(self, outcome: Any, *, failed: bool) -> None:
-        outcome = outcome if failed else _json.screenable(outcome)
-        text = _json.exactly(_json.screenable(f"{type(outcome).__name__}: {outcome}") if failed else outcome)
-        self._outcome, self._failed, self._reported = outcome, failed, json.loads(text)
+        passed_on, text = _json.screenable(f"{type(outcome).__name__}: {outcome}" if failed else outcome)
+        self._outcome = outcome if failed else passed_on
+        self._failed, self._reported = failed, json.loads(text)
         try:
             self.pending = self._checkpoint.report(self._id, f'{{"{"Err" if failed else "Ok"}": {text}}}')
         except (RuntimeError, OSError) as error:

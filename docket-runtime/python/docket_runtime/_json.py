@@ -7,7 +7,7 @@ import enum
 import json
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 UNFIT = (TypeError, ValueError, RecursionError)
@@ -37,15 +37,19 @@ def _known(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 
-def exactly(value: Any) -> str:
+def exactly(value: Any, convert: Callable[[Any], Any] = _known) -> str:
     """Raises one of UNFIT for what cannot be shown as it is."""
-    return json.dumps(value, default=_known, allow_nan=False, ensure_ascii=False).encode().decode()
+    return json.dumps(value, default=convert, allow_nan=False, ensure_ascii=False).encode().decode()
 
 
-def screenable(value: Any) -> Any:
-    """The value, or its text if it has no JSON form. Rules could not see what else it holds."""
+def _readable(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else _known(value)
+
+
+def screenable(result: Any) -> tuple[Any, str]:
+    """What to pass on, and its JSON. Without a JSON form that is its text, as rules see no more of it."""
     try:
-        exactly(value)
+        return result, exactly(result, _readable)
     except UNFIT:
-        return str(value).encode(errors="replace").decode()
-    return value
+        text = str(result).encode(errors="replace").decode()
+        return text, exactly(text)

@@ -68,10 +68,10 @@ def test_rules_see_defaults_and_every_digit_and_the_function_keeps_its_face() ->
         @docket.gate(ignore=["context"])
         def pay(self, context: object, order: int, amount: Any = 900, **more: str) -> object:
             """Pays."""
-            return context
+            return context is unjudged
 
-    context = object()
-    assert Till().pay(context, 2**70, decimal.Decimal("49.99"), note="é") is context
+    context = unjudged = object()
+    assert Till().pay(context, 2**70, decimal.Decimal("49.99"), note="é") is True
     logged = cli("audit", "--action", "call.allowed")[0]
     assert logged["detail"]["arguments"] == {"order": 2**70, "amount": 49.99, "note": "é"}
     assert (logged["actor"], logged["outcome"]) == ("clerk", "ok")
@@ -160,7 +160,7 @@ def test_results_and_errors_are_screened() -> None:
         OSError(f"bad {KEY}"),
     ]
 
-    outcomes.append(io.StringIO(KEY))
+    outcomes += [io.StringIO(KEY), {"image": b"\x89PNG\x00\xff"}]
 
     @Docket().gate(read_only=True)
     def look(number: int) -> Any:
@@ -170,7 +170,8 @@ def test_results_and_errors_are_screened() -> None:
 
     assert look(0) is outcomes[0]
     assert look(1) == {"text": "[REDACTED:api_key]"}
-    assert look(2) == "b'[REDACTED:api_key]'"
+    assert look(2) == "[REDACTED:api_key]"
+    assert look(7) is outcomes[7]
     assert look(6).startswith("<_io.StringIO object")
     for number, exception in [(3, Withheld), (4, KeyError), (5, ToolFailed)]:
         with pytest.raises(exception) as raised:
