@@ -126,6 +126,11 @@ impl Runtime {
     pub fn config(&self) -> &Config {
         &self.core.config
     }
+
+    /// The policies in force, as their files are now.
+    pub fn policies(&self) -> Result<Arc<PolicySet>> {
+        Ok(self.core.shared.policies.current()?)
+    }
 }
 
 /// Collects what a [`Runtime`] is made of.

@@ -198,7 +198,7 @@ impl Matcher {
                 matched.then(|| "the pattern matches".to_owned())
             }
             Self::Tool(names) => Self::naming(names, subject.topic.tool, stance)
-                .map(|name| format!("the tool matches {}", name.as_str())),
+                .map(|name| ["the tool matches ", name.as_str()].concat()),
             Self::Keys(only) => {
                 let is_listed = |key: &String| {
                     only.iter()

@@ -142,10 +142,12 @@ impl Pattern {
     pub(super) fn is_match(&self, text: &str) -> Result<bool, String> {
         if self.is_plain && text.len() <= SHORT_LINE && text.is_ascii() {
             let wanted = self.source.as_bytes();
-            return Ok(text
-                .as_bytes()
-                .windows(wanted.len())
-                .any(|part| part[0].eq_ignore_ascii_case(&wanted[0]) && part.eq_ignore_ascii_case(wanted)));
+            let (text, first) = (text.as_bytes(), wanted[0]);
+            let is_here = |at: usize| {
+                text.get(at..at + wanted.len()).is_some_and(|part| part.eq_ignore_ascii_case(wanted))
+            };
+            return Ok(memchr::memchr2_iter(first.to_ascii_lowercase(), first.to_ascii_uppercase(), text)
+                .any(is_here));
         }
         match self.engine()? {
             Engine::Linear(regex) => Ok(regex.is_match(text)),

@@ -50,7 +50,7 @@ impl Match {
             }
             (None, None) => self.why.clone(),
         };
-        format!("policy '{id}': {said}")
+        ["policy '", id, "': ", &said].concat()
     }
 }
 
