@@ -139,7 +139,9 @@ fn track_records(fleet: &Fleet) -> Vec<String> {
     let row = |record: &TrackRecord| {
         let TrackRecord { runs, delivered, dropped, accepted, rejected, .. } = record;
         let tokens = total(record.tokens, |tokens| tokens.to_string());
-        let cost = total(record.micro_usd, |micro| format!("${:.2}", micro as f64 / 1e6));
+        let cost = total(record.micro_usd, |micro| {
+            format!("${:.*}", if (1..5000).contains(&micro) { 6 } else { 2 }, micro as f64 / 1e6)
+        });
         let lost = match record.revoked {
             Some(Revocation::Until(end)) => format!("  revoked until {end:.0}"),
             Some(Revocation::ForGood) => "  revoked for good".into(),

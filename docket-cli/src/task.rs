@@ -195,11 +195,15 @@ impl Tasks {
             Command::Release { held: Held { id, lease }, reason, no_fault } => {
                 Verb::Release { task: id, lease, reason, no_fault }
             }
-            Command::Spend { held: Held { id, lease }, dialect, file } => Verb::Spend {
-                task: id,
-                lease,
-                usage: Usage::parse(dialect, input::open(&file)?).map_err(input::unreadable(&file))?,
-            },
+            Command::Spend { held: Held { id, lease }, dialect, file } => {
+                let usage = Usage::parse(dialect, input::open(&file)?).map_err(input::unreadable(&file))?;
+                if usage == Usage::default() {
+                    note(format_args!(
+                        "docket: that holds no usage in the dialect {dialect}, so it measures nothing"
+                    ));
+                }
+                Verb::Spend { task: id, lease, usage }
+            }
             Command::Block { id, lease, reason } => Verb::Block { task: id, lease, reason },
             Command::Unblock { id } => Verb::Unblock { task: id },
             Command::Cancel { id, reason } => Verb::Cancel { task: id, reason },
@@ -239,7 +243,13 @@ async fn list(desk: &Desk, mut listing: Listing, output: &mut Output) -> Result<
         match page.last() {
             Some(last) => listing.after = Some(last.id),
             None if listing.after.is_none() => {
-                return Ok((output.text("No tasks. `docket task add TITLE` adds one."), Exit::Done).1);
+                let is_filtered = listing.status.is_some() || listing.stage.is_some();
+                output.text(if is_filtered {
+                    "No task matches."
+                } else {
+                    "No tasks. `docket task add TITLE` adds one."
+                });
+                break;
             }
             None => break,
         }

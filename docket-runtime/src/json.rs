@@ -33,6 +33,14 @@ pub(crate) fn parse(text: &str, max_depth: usize) -> Result<Value, Unreadable> {
     Err(serde_json::from_str::<UniqueKeys>(text).err().map_or(Unreadable::ReservedKey, Unreadable::Syntax))
 }
 
+/// For `deserialize_with`: reads a name that is written in lower case, however it was typed.
+pub(crate) fn in_any_case<'de, D: serde::Deserializer<'de>, T: serde::de::DeserializeOwned>(
+    from: D,
+) -> Result<T, D::Error> {
+    let name = <String as serde::Deserialize>::deserialize(from)?;
+    serde_json::from_value(name.trim().to_lowercase().into()).map_err(serde::de::Error::custom)
+}
+
 fn count_members(value: &Value) -> usize {
     match value {
         Value::Array(items) => items.iter().map(count_members).sum(),

@@ -372,6 +372,13 @@ async fn a_board_that_is_changed_behind_the_log_does_not_verify(scratch: Scratch
         swarm.scratch.run(&["audit", "verify"]).exits(1).says(fault);
         swarm.scratch.tamper("DELETE FROM tasks; DELETE FROM board; INSERT INTO tasks SELECT * FROM good_tasks; INSERT INTO board SELECT * FROM good_board");
     }
+    swarm.scratch.assert_verifies();
+    swarm.scratch.tamper("CREATE TABLE good_timeline AS SELECT * FROM timeline");
+    for change in ["UPDATE timeline SET task = 2 WHERE task = 1", "DELETE FROM timeline"] {
+        swarm.scratch.tamper(change);
+        swarm.scratch.run(&["audit", "verify"]).exits(1).says("timeline");
+    }
+    swarm.scratch.tamper("INSERT INTO timeline SELECT * FROM good_timeline");
 }
 
 #[test]

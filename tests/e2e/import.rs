@@ -18,6 +18,28 @@ fn import(name: &str, text: &str) -> (Scratch, Ran) {
 }
 
 #[test]
+fn a_restriction_is_never_dropped_in_silence() {
+    for (name, text, why) in [
+        ("a.json", r#"{"permissions": {"deny": ["Bash(git push:*)"], "deny": ["Bash(rm:*)"]}}"#, "deny"),
+        ("a.json", r#"{"permissions": {}, "deny": ["Bash(rm:*)"]}"#, "outside"),
+        ("a.yaml", "name: a\nwhen: {tool: pay}\nthen: allow\naction: block", "keep one"),
+        (
+            "a.yaml",
+            "name: a\nwhen: {tool: pay}\nmatch: {type: regex, pattern: small}\nthen: allow",
+            "keep one",
+        ),
+        ("a.yaml", "name: a\nwhen: {matches: 1.10}\nthen: block", "in quotes"),
+    ] {
+        import(name, text).1.exits(1).says(why);
+    }
+    let (scratch, _) =
+        import("a.yaml", "name: a\nwhen: {command: {program: chmod, args: [0777]}}\nthen: block");
+    assert_verdicts(&scratch, &[("block", json!("chmod 0777 f"))]);
+    let (scratch, _) = import("a.json", r#"{"permissions": {"deny": ["MCP__gh"]}}"#);
+    assert_verdicts(&scratch, &[("block", json!(["mcp__gh__list", {}]))]);
+}
+
+#[test]
 fn claude_codes_lists_allow_no_more_than_they_did() {
     let settings = json!({"model": "any", "permissions": {
         "allow": [

@@ -95,6 +95,22 @@ async fn a_replay_counts_each_change_and_fails_on_a_denied_call() {
     scratch.run(&["policies", "replay", "no-such-folder"]).exits(1).says("cannot read");
 }
 
+#[tokio::test]
+async fn neither_a_time_limit_nor_tampering_hides_a_denial() {
+    let scratch = Scratch::default();
+    let purge = |grants| ("purge", json!({"x": 1}), grants);
+    live(&scratch, &[purge(false)]).await;
+    std::thread::sleep(std::time::Duration::from_millis(2));
+    live(&scratch, &[purge(true), purge(true), purge(true)]).await;
+    let requested =
+        scratch.entries().into_iter().filter(|entry| entry["action"] == "approval.requested").nth(1).unwrap();
+    let suggested = scratch.run(&["policies", "suggest", "--since", requested["ts"].as_str().unwrap()]);
+    suggested.exits(0).says("0 rules, from 3 approvals");
+    scratch.tamper("UPDATE audit SET entry = replace(entry, 'approval.denied', 'approval.granted')");
+    replay(&scratch, rule("allow", tool("purge"))).exits(1).says("cannot be trusted");
+    scratch.run(&["policies", "suggest"]).exits(1).says("cannot be trusted");
+}
+
 #[test]
 fn a_parked_call_counts_once_and_its_denial_counts_though_it_never_came_back() {
     let scratch = Scratch::default();
@@ -264,6 +280,8 @@ async fn no_suggestion_covers_a_denied_call_or_an_interpreter() {
         let lines = [
             "make release",
             "python3",
+            "python3.12-dbg",
+            "nodejs",
             "python3 -c 'print(1)'",
             "echo 1 | julia",
             "psql shop < fix.sql",
@@ -277,6 +295,9 @@ async fn no_suggestion_covers_a_denied_call_or_an_interpreter() {
         calls.extend(lines.map(|line| shell(line, true)));
         calls.push(shell(&format!("node scripts/s{number}.js"), true));
         calls.push(("run_code", json!({"text": format!("print({number})")}), true));
+        for tool in ["prevent_outage", "runEventScript", "notebook_edit"] {
+            calls.push((tool, json!({"body": format!("step {number}")}), true));
+        }
         calls.push(("executeSql", json!({"text": format!("select {number}")}), true));
         calls.push(("refund", json!({"amount": number * 10}), true));
         calls.push(("connect", json!({"port": number}), true));

@@ -136,6 +136,10 @@ fn no_slip_of_a_reviewer_accepts() {
         |script| outcomes(Ran::wait(start(&scratch, &["--until-empty", "--role", "reviewer"], script)));
     assert_eq!(both("echo bad >notes.txt"), ["advanced"]);
     assert!(both(ACCEPT).is_empty(), "started again, it is the same worker");
+    let reordered =
+        ["work", "--family", "implementer", "--role", "reviewer,implementer", "--until-empty", "--json"];
+    let reordered = scratch.run(&[&reordered[..], &["--workspace", "ws", "--", "true"]].concat());
+    assert!(outcomes(reordered).is_empty(), "so it is with its roles in another order");
     std::fs::create_dir(scratch.path("elsewhere")).unwrap();
     scratch
         .run(&["work", "--family", "r", "--role", "reviewer", "--workspace", "elsewhere", "--", "true"])
@@ -147,6 +151,50 @@ fn no_slip_of_a_reviewer_accepts() {
         work(&scratch, "reviewer", "docket task advance $DOCKET_TASK; echo 'VERDICT: reject: on reflection'"),
         ["rejected"]
     );
+}
+
+#[test]
+fn an_objection_counts_wherever_it_stands() {
+    let scratch = project(&with_merging("true"));
+    add(&scratch, "Doubt");
+    work(&scratch, "implementer", "echo two >>notes.txt");
+    let reviewer = format!(
+        r#"case "$DOCKET_PROMPT" in *"no verdict"*) echo 'VERDICT: reject: early'; seq 20000; {ACCEPT} ;;
+           *) docket task advance $DOCKET_TASK; echo 'VERDICT: needs more work' ;; esac"#
+    );
+    assert_eq!(work(&scratch, "reviewer", &reviewer), ["failed", "rejected"]);
+    assert!(task(&scratch, "1")["rejection"].as_str().unwrap().starts_with("early"));
+}
+
+#[test]
+fn work_that_git_would_lose_is_not_delivered() {
+    let scratch = project(&with_merging("true"));
+    add(&scratch, "Vendor");
+    let agent = r#"mkdir -p lib && echo precious >lib/x
+        case "$DOCKET_PROMPT" in *"of its own"*) ;; *) cd lib && git init -q && git add . && git -c user.name=a -c user.email=a@example.com commit -qm x ;; esac"#;
+    assert_eq!(work(&scratch, "implementer", agent), ["failed", "advanced"]);
+    assert_eq!(git(&scratch, "show docket/task-1:lib/x"), "precious");
+}
+
+#[test]
+fn a_conflict_without_markers_must_be_settled_and_a_rebase_is_spared() {
+    let scratch = project(&with_merging("true"));
+    add(&scratch, "Edit");
+    work(&scratch, "implementer", "echo two >>notes.txt; echo new >other.txt");
+    work(&scratch, "reviewer", ACCEPT);
+    git(&scratch, "rm -q notes.txt && git -c user.name=t -c user.email=t@example.com commit -q -m remove");
+    assert_eq!(work(&scratch, "integrator", ""), ["rejected"]);
+    let settle = r#"case "$DOCKET_PROMPT" in *"still in conflict"*) rm notes.txt ;; esac"#;
+    assert_eq!(work(&scratch, "implementer", settle), ["failed", "advanced"]);
+    work(&scratch, "reviewer", ACCEPT);
+
+    git(&scratch, "-c sequence.editor='sed -i s/^pick/edit/' rebase -q -i HEAD~1");
+    assert_eq!(work(&scratch, "integrator", ""), ["blocked"]);
+    git(&scratch, "rebase --abort");
+    scratch.run(&["task", "unblock", "1"]).exits(0);
+    assert_eq!(work(&scratch, "integrator", ""), ["advanced"]);
+    assert_eq!(git(&scratch, "ls-files"), "other.txt");
+    scratch.run(&["fleet", "revoke", "implementer", "implmenter"]).exits(1).says("no workflow has that role");
 }
 
 #[test]

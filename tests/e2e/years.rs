@@ -56,6 +56,9 @@ async fn archives_and_the_store_are_one_chain(scratch: Scratch) {
     scratch.run(&["audit", "verify"]).exits(1).says(&first).says("--live");
     scratch.run(&["audit", "export"]).exits(2).says(&first);
     scratch.run(&["audit", "verify", "--live"]).exits(0).says("were not checked");
+    scratch.run(&["audit", "verify", "kept.gz"]).exits(1).says("unpack it");
+    scratch.run(&["audit", "--tool", "find1", "export"]).exits(2).says("whole log");
+    scratch.run(&["--json", "audit", "export", "--csv"]).exits(2).says("either");
     scratch.run(&["audit", "backup", "partial"]).exits(0).says("only in part");
     for change in ["sed s/Old/New/", "sed '$d'", "sed '$s/find1/other/'"] {
         shell(&scratch, &format!("gzip -dc kept.gz | {change} | gzip > {first}"));

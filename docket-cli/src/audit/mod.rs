@@ -63,7 +63,7 @@ enum Command {
     /// Print every entry, exactly as stored
     Export {
         /// As a table that is safe to open in a spreadsheet
-        #[arg(long, conflicts_with = "json")]
+        #[arg(long)]
         csv: bool,
     },
     /// Copy the whole home, keys included, to a new folder and verify the copy; work can go on meanwhile
@@ -95,10 +95,22 @@ enum Command {
 impl Audit {
     pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let log = AuditLog::of(home);
+        let is_filtered = self.since.or(self.until).is_some()
+            || [&self.actor, &self.tool, &self.call, &self.task, &self.action]
+                .iter()
+                .any(|filter| filter.is_some());
+        if is_filtered && self.command.is_some() {
+            return Err(Failure::trouble(
+                "that command takes the whole log; for a part, use `docket audit N --json` with the filters",
+            ));
+        }
         match self.command {
             None => self.show(&log, output)?,
             Some(Command::Verify { file, anchor, live }) => {
                 return verify(&log, file.as_deref(), anchor.as_deref(), live, output);
+            }
+            Some(Command::Export { csv: true }) if output.json => {
+                return Err(Failure::trouble("give either --csv or --json"));
             }
             Some(Command::Export { csv }) => {
                 let (to, progress) = (output.stream(), &mut progress_bar(None));

@@ -74,12 +74,16 @@ fn documents(file: &Path, text: &str) -> Result<Vec<Value>, String> {
     }
     let text = text.trim_start_matches('\u{feff}');
     let documents = if file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
-        vec![serde_json::from_str(text).map_err(|error| format!("it is not plain JSON ({error})"))?]
+        let source = policy::Source { name: String::new(), text: text.into() };
+        let unfit =
+            |at: policy::Problem| format!("it is not plain JSON, at line {}: {}", at.line, at.message);
+        vec![policy::Import::read_json(&source).map_err(unfit)?]
     } else {
-        // In the original, `on` is a key and `no` is a word.
-        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-        serde_saphyr::from_multiple_with_options(text, options)
-            .map_err(|error| format!("it is not YAML ({error})"))?
+        // In the original, `on` is a key and `no` is a word. `0777` is meant as it is written.
+        let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true, with_snippet: false };
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+            format!("it is not YAML ({})", error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+        })?
     };
     if documents.is_empty() { Err("it is empty".into()) } else { Ok(documents) }
 }

@@ -20,7 +20,7 @@ struct Record {
     /// Read this file from `docket audit export` in place of the home's log
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
-    /// Only calls from this time on: 30d (ago), or 2026-01-05
+    /// Only calls from this time on: 30d (ago), or 2026-01-05. `suggest` still heeds every denial
     #[arg(long, value_name = "TIME", value_parser = crate::options::parse_time)]
     since: Option<Timestamp>,
 }

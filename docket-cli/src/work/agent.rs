@@ -13,6 +13,7 @@ use super::attempt::Attempt;
 use super::door::Door;
 use super::ending::Ending;
 use super::presets::{self, Setup};
+use super::prompt;
 use super::shell::{Tail, misconfigured};
 
 const LONGEST_LINE: u64 = 16 << 20;
@@ -85,6 +86,8 @@ impl Attempt<'_> {
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (mut printed, mut complaints, acted_ungated) =
             (Tail::default(), Tail::default(), tokio::sync::Notify::new());
+        // Only the end of the output is kept, and this must count wherever it stands.
+        let (is_review, mut objection) = (self.stage().kind == StageKind::Review, None);
         let feed = async {
             let Some(mut stdin) = stdin else { return };
             let _ = stdin.write_all(prompt.as_bytes()).await;
@@ -94,6 +97,9 @@ impl Attempt<'_> {
             while let Ok(1..) = (&mut stdout).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
                 printed.push(&line);
                 let text = String::from_utf8_lossy(&line);
+                if is_review && objection.is_none() && prompt::objects(&text) {
+                    objection = Some(self.redactor.text(text.trim()).to_string());
+                }
                 if !door.has_been_reached()
                     && must_knock.is_some_and(|preset| presets::shows_work(preset, &text))
                 {
@@ -129,12 +135,20 @@ impl Attempt<'_> {
         // A verdict must be the model's own words, and never something that a tool printed.
         let answer = match meter.as_ref().map(Meter::answer) {
             Some(answer) if !answer.is_empty() || family.preset.is_some() => answer.to_owned(),
-            _ => printed.text(self),
+            _ => match (objection, printed.text(self)) {
+                (Some(objection), end) if !end.lines().any(|line| line.trim() == objection) => {
+                    format!("{objection}\n{end}")
+                }
+                (_, end) => end,
+            },
         };
-        let verdict = (self.stage().kind == StageKind::Review).then(|| super::prompt::verdict_in(&answer));
-        let rejection =
-            verdict.clone().filter(|verdict| matches!(verdict, Ending::Reject { .. }) && status.is_ok());
-        Ok(match (rejection.or(door.stated_ending()), status) {
+        let (verdict, stated) = (is_review.then(|| prompt::verdict_in(&answer)), door.stated_ending());
+        let contradicts =
+            matches!(stated, Some(Ending::Advance { .. })) && answer.lines().any(prompt::objects);
+        let overruling = verdict
+            .clone()
+            .filter(|verdict| status.is_ok() && (contradicts || matches!(verdict, Ending::Reject { .. })));
+        Ok(match (overruling.or(stated), status) {
             (Some(stated), status) if status.is_ok() || !matches!(stated, Ending::Advance { .. }) => stated,
             (_, Err(why)) => Ending::Fail(format!(
                 "the agent failed ({why}): {}",

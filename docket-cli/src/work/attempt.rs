@@ -213,7 +213,17 @@ impl<'w> Attempt<'w> {
         const SCRIPT: &str = r#"set -e
             git() { command git -c core.hooksPath=/dev/null -c commit.gpgSign=false -c gc.auto=0 -c maintenance.auto=false "$@"; }
             if [ $# -gt 2 ] && grep -s -l '^<<<<<<< ' -- "${@:3}"; then echo 'these still hold conflict markers'; exit 1; fi
+            git diff --name-only --diff-filter=U -z | while read -r -d '' path; do
+                if [ -e "$path" ] && [ ! "$path" -nt "$(git rev-parse --git-path MERGE_HEAD)" ]; then
+                    echo "$path is still in conflict; change it, delete it, or keep it with git add"; exit 1
+                fi
+            done
             git add --all
+            git ls-files --stage -z | grep -z '^160000 ' | while IFS=$'\t' read -r -d '' _ path; do
+                if [ -e "$path/.git" ] && ! git config -f .gitmodules --get-regexp '\.path$' | cut -d' ' -f2- | grep -qxF -- "$path"; then
+                    echo "$path is a repository of its own, so its files would be lost; leave no .git in it"; exit 1
+                fi
+            done
             if ! git diff --cached --quiet HEAD || git rev-parse -q --verify MERGE_HEAD; then
                 git -c user.name="$1" -c user.email=docket@localhost commit --quiet --message "$2"
             fi
@@ -237,7 +247,10 @@ impl<'w> Attempt<'w> {
         let is_reviewed = self.workflow.stages.iter().all(|stage| stage.kind != StageKind::Review)
             || self.task.reviewed == self.task.commit;
         let Some(commit) = self.task.commit.as_ref().filter(|_| is_reviewed) else {
-            return Ok(Ending::Block("it has no reviewed commit to merge".into()));
+            return Ok(Ending::Block(
+                "its latest work was not reviewed; a workflow needs a review after its last stage of work"
+                    .into(),
+            ));
         };
         let (target, base) = self.base(repository).await?;
         // After a crash it may be there already.

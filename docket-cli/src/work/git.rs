@@ -253,7 +253,18 @@ impl Repository {
                 )
                 .await
             }
-            (None, None) => git(&self.top, &["update-ref", &branch, merged, base]).await,
+            // Unlike `update-ref`, this leaves a branch alone that is being rebased or bisected.
+            (None, None) => {
+                let options = [
+                    "fetch",
+                    "--quiet",
+                    "--no-tags",
+                    "--no-recurse-submodules",
+                    "--no-write-fetch-head",
+                    ".",
+                ];
+                git(&self.top, &[&options[..], &[&format!("{merged}:{branch}")]].concat()).await
+            }
         };
         let tip = async || match &target.remote {
             Some(remote) => git(&self.top, &["ls-remote", remote, &branch]).await,

@@ -12,6 +12,7 @@ mod shell;
 mod worker;
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -197,10 +198,11 @@ impl Work {
                 folder.display()
             ));
         }
-        let name = self
-            .worker
-            .clone()
-            .unwrap_or_else(|| format!("{}/{}@{}", self.family, roles.join("+").to_lowercase(), host_name()));
+        let name = self.worker.clone().unwrap_or_else(|| {
+            // However they are listed, it is the same worker, which may not review its own work.
+            let roles: BTreeSet<_> = roles.iter().map(|role| role.trim().to_lowercase()).collect();
+            format!("{}/{}@{}", self.family.trim(), Vec::from_iter(roles).join("+"), host_name())
+        });
         note(format_args!(
             "docket: {name} takes the board's tasks for {}, and works on them in {}",
             roles.join(", "),

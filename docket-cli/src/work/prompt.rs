@@ -16,7 +16,7 @@ pub(super) fn write(attempt: &Attempt, base: Option<&str>, conflicts: &[String])
                 None => String::new(),
             };
             format!(
-                "Review the work that was done for this task.{diff} Any change that you make is discarded. The last line of your final answer must be \
+                "Review the work that was done for this task.{diff} Change no file. The last line of your final answer must be \
                  either `VERDICT: accept` or `VERDICT: reject: ` and the reason, which the next attempt is given."
             )
         }
@@ -36,17 +36,23 @@ pub(super) fn write(attempt: &Attempt, base: Option<&str>, conflicts: &[String])
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
 }
 
-/// An accept counts only as the very last line, and only if nothing else is called a verdict.
+fn bare(line: &str) -> &str {
+    line.trim_matches(|c: char| c.is_whitespace() || "*_`#.".contains(c))
+}
+
+fn after<'l>(line: &'l str, word: &str) -> Option<&'l str> {
+    let rest = line.get(word.len()..).filter(|_| line[..word.len()].eq_ignore_ascii_case(word))?;
+    Some(rest.trim_start_matches(|c: char| c.is_whitespace() || "*_:-—".contains(c)))
+}
+
+/// Whether the line is a verdict, but no plain accept.
+pub(super) fn objects(line: &str) -> bool {
+    after(bare(line), "verdict:").is_some_and(|verdict| !verdict.eq_ignore_ascii_case("accept"))
+}
+
+/// An accept counts only as the very last line, and only if no other line objects.
 pub(super) fn verdict_in(answer: &str) -> Ending {
-    let lines: Vec<_> = answer
-        .lines()
-        .map(|line| line.trim_matches(|c: char| c.is_whitespace() || "*_`#.".contains(c)))
-        .filter(|line| !line.is_empty())
-        .collect();
-    let after = |line: &'_ str, word: &str| -> Option<String> {
-        let rest = line.get(word.len()..).filter(|_| line[..word.len()].eq_ignore_ascii_case(word))?;
-        Some(rest.trim_start_matches(|c: char| c.is_whitespace() || "*_:-—".contains(c)).to_owned())
-    };
+    let lines: Vec<_> = answer.lines().map(bare).filter(|line| !line.is_empty()).collect();
     let verdicts: Vec<_> =
         lines.iter().enumerate().filter_map(|(at, line)| Some((at, after(line, "verdict:")?))).collect();
     if let Some((at, reason)) = verdicts
@@ -54,18 +60,14 @@ pub(super) fn verdict_in(answer: &str) -> Ending {
         .rev()
         .find_map(|(at, verdict)| Some((at, after(verdict, "rejected").or(after(verdict, "reject"))?)))
     {
-        let reason = [reason]
-            .into_iter()
-            .chain(lines[at + 1..].iter().map(|line| line.to_string()))
-            .collect::<Vec<_>>()
-            .join("\n");
+        let reason = [&[reason], &lines[at + 1..]].concat().join("\n");
         return Ending::Reject {
             reason: if reason.trim().is_empty() { answer.to_owned() } else { reason },
             no_fault: false,
         };
     }
     match verdicts.last() {
-        Some((at, verdict)) if verdicts.len() == 1 && at + 1 == lines.len() && verdict.eq_ignore_ascii_case("accept") => {
+        Some((at, _)) if at + 1 == lines.len() && !answer.lines().any(objects) => {
             Ending::Advance { to: None, commit: None, note: Some(answer.to_owned()) }
         }
         _ => Ending::Fail("the reviewer stated no verdict; its last line must be `VERDICT: accept` or `VERDICT: reject: REASON`".into()),

@@ -18,12 +18,11 @@ impl Home {
     /// Copies this home, as it is at one moment, to a new folder, and verifies the copy. The copy is a home of
     /// its own, on SQLite, and holds the keys. The notes name the archives that this home lacks.
     pub fn back_up(&self, to: &Path) -> Result<Verification> {
+        let to = crate::platform::real_path(std::path::absolute(to).map_err(Error::io("write in", to))?);
         let (to, patience) = (Self::at(to), self.config()?.limits.store_timeout);
-        let is_inside = crate::shell::within(
-            &crate::platform::real_path(to.path()),
-            &crate::platform::real_path(self.path()),
-        )
-        .is_some();
+        let is_inside =
+            crate::shell::within(&to.path().to_string_lossy(), &crate::platform::real_path(self.path()))
+                .is_some();
         if is_inside
             || (to.path().exists()
                 && to.path().read_dir().map_or(true, |mut entries| entries.next().is_some()))

@@ -68,6 +68,7 @@ impl Chain {
 
     /// Reads the few entries whose content matters to a verification.
     fn note(&mut self, entry: &[u8]) {
+        self.ledger.follow_timelines(entry);
         match action_of(entry).and_then(|action| action.split(|byte| *byte == b'.').next()) {
             Some(b"task" | b"family" | b"signal") => self.ledger.push(entry),
             Some(part @ (b"log" | b"host")) => {

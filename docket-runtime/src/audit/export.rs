@@ -91,6 +91,9 @@ impl AuditLog {
             }
             read += entry.len() as u64 + 1;
             linked = original.as_mut().map_or_else(|| chain.push(entry), |original| original.push(entry));
+            if linked.is_err() && first.is_none() && str::from_utf8(entry).is_err() {
+                linked = Err(Fault::at(1, "the file is not UTF-8 text; save it as UTF-8, or unpack it"));
+            }
             first.get_or_insert(chain.last);
             if chain.last.seq.is_multiple_of(4096) {
                 progress(read, None);

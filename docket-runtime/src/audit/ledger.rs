@@ -3,16 +3,38 @@
 //! Each such entry lists the rows that it changed in `rows`, with each row's new seal.
 
 use std::collections::{BTreeMap, HashMap};
+use std::num::Wrapping;
 use std::ops::ControlFlow;
+use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
 use serde::Deserialize;
 
 use super::{Entry, Fault};
 use crate::error::Result;
-use crate::store::{Seal, Store};
+use crate::store::{Seal, Store, seal_of};
+use crate::task_id::TaskId;
+
+static NAMES_A_TASK: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""task":""#));
 
 #[derive(Default)]
-pub(super) struct Ledger(HashMap<String, (Seal, u64)>);
+pub(super) struct Ledger {
+    rows: HashMap<String, (Seal, u64)>,
+    /// The sum of a hash of each place on a timeline, which takes no memory for each.
+    timelines: Wrapping<u128>,
+    /// Timelines hold only what is in the store.
+    archived: u64,
+}
+
+#[derive(Deserialize)]
+struct About {
+    task: TaskId,
+}
+
+fn place(task: u64, seq: u64) -> u128 {
+    let seal = seal_of([task.to_be_bytes(), seq.to_be_bytes()].as_flattened());
+    u128::from_be_bytes(seal)
+}
 
 #[derive(Deserialize)]
 struct Changed {
@@ -27,9 +49,23 @@ impl Ledger {
         };
         for (key, seal) in rows {
             match seal.and_then(|seal| hex::decode_to_array(seal).ok()) {
-                Some(seal) => self.0.insert(key, (seal, seq)),
-                None => self.0.remove(&key),
+                Some(seal) => self.rows.insert(key, (seal, seq)),
+                None => self.rows.remove(&key),
             };
+        }
+    }
+
+    pub(super) fn start_timelines_after(&mut self, archived: u64) {
+        (self.timelines, self.archived) = (Wrapping(0), archived);
+    }
+
+    pub(super) fn follow_timelines(&mut self, entry: &[u8]) {
+        if NAMES_A_TASK.find(entry).is_some()
+            && let Ok(Entry { seq, action, detail: About { task }, .. }) =
+                serde_json::from_slice::<Entry<About>>(entry)
+            && action != super::TASK_HEARTBEAT
+        {
+            self.timelines += place(task.0, seq);
         }
     }
 
@@ -37,19 +73,22 @@ impl Ledger {
         let mut difference = None;
         if store.format()? >= 2 {
             store.each_seal(|key, seal| {
-                match self.0.remove(&key) {
+                match self.rows.remove(&key) {
                     Some((logged, _)) if logged == seal => return ControlFlow::Continue(()),
                     Some((_, seq)) => difference = Some(format!("{key} is not as entry {seq} left it")),
                     None => difference = Some(format!("{key} is on it, but in no entry")),
                 }
                 ControlFlow::Break(())
             })?;
+            store.each_on_a_timeline(self.archived, |task, seq| self.timelines -= place(task, seq))?;
         }
         let missing = || {
-            let (key, (_, seq)) = self.0.iter().min_by_key(|(_, (_, seq))| seq)?;
+            let (key, (_, seq)) = self.rows.iter().min_by_key(|(_, (_, seq))| seq)?;
             Some(format!("{key}, from entry {seq}, is missing"))
         };
         let fault = |what| Fault::general(format!("the board is not what the log adds up to: {what}"));
-        Ok(difference.or_else(missing).map(fault).map_or(Ok(()), Err))
+        let timelines =
+            || (self.timelines.0 != 0).then(|| "a task's timeline has lost or gained an entry".into());
+        Ok(difference.or_else(missing).or_else(timelines).map(fault).map_or(Ok(()), Err))
     }
 }

@@ -39,3 +39,5 @@ pub(crate) const CALL_REFUSED: &str = "call.refused";
 pub(crate) const CALL_DELEGATED: &str = "call.delegated";
 pub(crate) const CALL_ALLOWED: &str = "call.allowed";
 pub(crate) const CALL_FINISHED: &str = "call.finished";
+/// The one action about a task that stays off its timeline.
+pub(crate) const TASK_HEARTBEAT: &str = "task.heartbeat";

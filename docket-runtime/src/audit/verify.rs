@@ -120,7 +120,7 @@ impl AuditLog {
     }
 
     /// Checks as much as this machine has, and notes each archive that it lacks. A fault is an error.
-    pub(super) fn require_whole(&self) -> Result<Verification> {
+    pub(crate) fn require_whole(&self) -> Result<Verification> {
         let archives = self.with_store(|Opened { store, .. }| Archive::all(store))?.unwrap_or_default();
         let placed = || archives.iter().zip(self.home().into_iter().cycle());
         let missing: Vec<_> = placed()
@@ -197,6 +197,7 @@ impl AuditLog {
             }
             progress(chain.last.seq);
         }
+        chain.ledger.start_timelines_after(chain.last.seq);
         let mut linked = Ok(());
         store.each_entry(Direction::OldestFirst, |row, entry| {
             linked = chain.push(entry);

@@ -97,6 +97,11 @@ impl<'c, 't> Change<'c, 't> {
     ) -> Result<()> {
         (detail["task"], detail["rows"]) = (json!(task), json!(std::mem::take(&mut self.rows)));
         detail.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
-        self.transaction.append_about(task.filter(|_| action != "task.heartbeat"), actor, action, detail)
+        self.transaction.append_about(
+            task.filter(|_| action != crate::audit::TASK_HEARTBEAT),
+            actor,
+            action,
+            detail,
+        )
     }
 }

@@ -86,6 +86,10 @@ impl Board {
     pub async fn act(&self, actor: &Actor, verb: Verb) -> Result<Reply> {
         let mut verb = verb.tidied().map_err(Error::Setup)?;
         verb::check_name("a worker", actor.name()).map_err(Error::Setup)?;
+        let actor = match actor {
+            Actor::Worker(name) => Actor::Worker(name.trim().into()),
+            Actor::Person(name) => Actor::Person(name.trim().into()),
+        };
         let journal = &self.approvals.journal;
         let mut workflow = None;
         match &mut verb {
@@ -104,12 +108,18 @@ impl Board {
                     Err(unknown) => return Ok(Reply::no(Code::NotFound, unknown)),
                 }
             }
+            Verb::Revoke { family, role: Some(role) } if !self.knows_role(family, role)? => {
+                return Ok(Reply::no(
+                    Code::NotFound,
+                    "no workflow has that role; `docket task workflows` lists them",
+                ));
+            }
             _ => {}
         }
         // A heartbeat that a power cut takes only shortens a lease.
         let durability =
             if matches!(verb, Verb::Heartbeat { .. }) { Durability::Unsynced } else { Durability::Synced };
-        let (rules, actor) = (self.rules.clone(), actor.clone());
+        let rules = self.rules.clone();
         journal
             .write(durability, move |transaction| {
                 rules.act(&mut Change::new(transaction), &actor, verb, workflow)

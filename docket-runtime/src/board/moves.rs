@@ -69,7 +69,11 @@ impl Rules {
                 format!("a run cannot go from {} to {next}", run.execution),
             ));
         }
-        let action = if note.is_some() || execution.is_some() { "task.progress" } else { "task.heartbeat" };
+        let action = if note.is_some() || execution.is_some() {
+            "task.progress"
+        } else {
+            crate::audit::TASK_HEARTBEAT
+        };
         run.until = after(change.now(), Duration::from_millis(run.lease_ms));
         let detail = json!({"run": run.number, "execution": execution, "note": note, "until": format!("{:.3}", run.until)});
         (run.execution, run.note) = (execution.unwrap_or(run.execution), note.or(run.note.take()));

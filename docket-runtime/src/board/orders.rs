@@ -8,6 +8,23 @@ use super::{Code, Execution, Outcome, Reply, Rules, Run, Signal, SignalAction, S
 use crate::error::Result;
 use crate::redact::Redacted;
 
+impl super::Board {
+    /// A misspelt role would be revoked to no effect. In doubt, a role is known, so that nothing keeps a person from revoking.
+    pub(super) fn knows_role(&self, family: &str, role: &str) -> Result<bool> {
+        let journal = &self.approvals.journal;
+        let Some(Ok(workflows)) = journal.home().map(crate::Home::workflows) else { return Ok(true) };
+        let (standing, held) =
+            journal.read(|store| Ok((store.board_row(&Standing::key(family))?, store.held_tasks()?)))?;
+        let standing: Option<Standing> = standing.as_deref().map(serde_json::from_str).transpose()?;
+        Ok(workflows
+            .iter()
+            .flat_map(|workflow| &workflow.stages)
+            .any(|stage| stage.role.as_deref() == Some(role))
+            || standing.is_some_and(|standing| standing.roles.contains_key(role))
+            || parse_all::<Task>(held)?.iter().filter_map(Task::holder).any(|run| run.role == role))
+    }
+}
+
 impl Rules {
     /// Blocks or cancels a task, and ends any lease on it.
     pub(super) fn stop(

@@ -76,6 +76,10 @@ impl Board {
         self.approvals.end_due_leases().await?;
         let [status, stage] = [&listing.status, &listing.stage]
             .map(|name| name.as_deref().unwrap_or_default().trim().to_lowercase());
+        if !["", "open"].contains(&status.as_str()) {
+            serde_json::from_value::<super::Status>(status.as_str().into())
+                .map_err(|error| crate::Error::Setup(format!("that is no status ({error})")))?;
+        }
         let (after, count) =
             (listing.after.map_or(0, |task| task.0), listing.limit.unwrap_or(MOST_SHOWN).min(1000));
         parse_all(self.approvals.journal.read(|store| store.tasks(&status, &stage, after, count))?)

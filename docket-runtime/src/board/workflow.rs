@@ -47,7 +47,7 @@ pub struct Stage {
     /// Who works it. A stage without one is an end.
     pub role: Option<String>,
     /// What the work is.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::json::in_any_case")]
     pub kind: StageKind,
     /// Whether only a person may claim it.
     #[serde(default)]

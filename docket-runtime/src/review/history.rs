@@ -17,7 +17,7 @@ use crate::tool::{Outline, ToolSpec};
 /// The recorded calls of a log, or of an export of one.
 pub struct History {
     source: Source,
-    since: Option<Timestamp>,
+    pub(super) since: Option<Timestamp>,
 }
 
 enum Source {
@@ -89,17 +89,21 @@ impl History {
         Self { source: Source::Export(file.into()), since: None }
     }
 
-    /// Leaves out the calls before this time.
+    /// Leaves out the calls before this time. A suggestion still heeds every denial.
     #[must_use]
     pub fn since(self, time: Timestamp) -> Self {
         Self { since: Some(time), ..self }
     }
 
     /// Oldest first. The log is read twice, since a parked call's answer comes after its entry.
-    pub(super) fn each_call(&self, mut visit: impl FnMut(Recorded)) -> Result<()> {
-        let mut answers = self.answers()?;
+    pub(super) fn each_call(&self, since: Option<Timestamp>, mut visit: impl FnMut(Recorded)) -> Result<()> {
+        if let Source::Log(log) = &self.source {
+            log.require_whole()?;
+        }
+        let mut answers = self.answers(since)?;
         let mut requests = HashSet::new();
         self.each(
+            since,
             &[CALL_ALLOWED, CALL_REFUSED, CALL_DELEGATED],
             |Entry::<Decision> { seq, ts, detail, .. }| {
                 let is_repeat = detail.approval.as_ref().is_some_and(|token| !requests.insert(token.clone()));
@@ -113,11 +117,11 @@ impl History {
     }
 
     /// By the request's token, or by the call's id if a host asked.
-    fn answers(&self) -> Result<HashMap<String, Said>> {
+    fn answers(&self, since: Option<Timestamp>) -> Result<HashMap<String, Said>> {
         const GRANTED: &str = "approval.granted";
         let mut answers = HashMap::new();
         let actions = [GRANTED, "approval.denied", "approval.changed", CALL_DELEGATED, CALL_FINISHED];
-        self.each(&actions, |Entry::<Mention> { action, detail, .. }| {
+        self.each(since, &actions, |Entry::<Mention> { action, detail, .. }| {
             match (action.as_str(), detail.approval) {
                 (CALL_DELEGATED, _) => drop(answers.insert(detail.call, Said::Unknown)),
                 (CALL_FINISHED, _) if detail.status == "cancelled" => {}
@@ -133,6 +137,7 @@ impl History {
 
     fn each<D: serde::de::DeserializeOwned>(
         &self,
+        since: Option<Timestamp>,
         actions: &[&str],
         mut visit: impl FnMut(Entry<D>),
     ) -> Result<()> {
@@ -143,14 +148,14 @@ impl History {
                 return ControlFlow::Continue(());
             }
             match serde_json::from_slice::<Entry<D>>(bytes) {
-                Ok(entry) if !is_wanted(entry.action.as_bytes()) || Some(entry.ts) < self.since => {}
+                Ok(entry) if !is_wanted(entry.action.as_bytes()) || Some(entry.ts) < since => {}
                 Ok(entry) => visit(entry),
                 Err(_) => fault = Some(String::from_utf8_lossy(&bytes[..bytes.len().min(40)]).into_owned()),
             }
             if fault.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         match &self.source {
-            Source::Log(log) => log.each_since(self.since, &mut read)?,
+            Source::Log(log) => log.each_since(since, &mut read)?,
             Source::Export(path) => audit::each_exported(path, &mut read)?,
         }
         fault.map_or(Ok(()), |start| {

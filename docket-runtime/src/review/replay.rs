@@ -105,7 +105,7 @@ impl Rehearsal {
     /// each that does not stand as it did. Paths are resolved against the disk as it is now.
     pub fn replay(&self, history: &History, mut changed: impl FnMut(Replayed)) -> Result<Summary> {
         let (mut summary, mut past) = (Summary::default(), Past::default());
-        history.each_call(|call| {
+        history.each_call(history.since, |call| {
             let (was, now) = (Standing::from(call.decision.verdict), self.judge_again(&call, &mut past));
             let Some(change) = summary.count(was, now.as_ref().ok().map(|now| now.action.into()), call.said)
             else {

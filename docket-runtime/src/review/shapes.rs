@@ -17,12 +17,13 @@ const DIGITS: &str = "[0-9]*";
 const PROSE: &[&str] =
     &["title", "subject", "summary", "description", "comment", "note", "reason", "message", "body", "text"];
 /// Only a tool with one of these in its name is taken to pass prose on to people. Any other might run it.
-const FOR_PEOPLE: &[&str] = &[
-    "note", "comment", "message", "ticket", "issue", "mail", "reply", "notif", "slack", "chat", "sms",
-    "todo", "event",
-];
+const FOR_PEOPLE: &str =
+    "note comment message ticket issue mail email gmail reply notify notification slack chat sms todo event";
+/// Nor is one with any of these.
+const FOR_MACHINES: &str = "run exec execute eval script code sql query command shell";
 /// They run whatever they are given, so a rule for one must name a script or a module.
-const INTERPRETERS: &str = "sh bash dash zsh fish ksh pwsh powershell cmd python pypy ipython node deno tsx ts-node ruby irb perl php lua luajit r \
+const INTERPRETERS: &str = "sh ash bash dash zsh fish ksh csh tcsh nu xonsh pwsh powershell cmd py python pythonw pypy ipython \
+    node nodejs bun deno tsx ts-node ruby jruby irb perl php lua luajit guile ocaml expect r \
     rscript julia ghci erl iex jshell groovy scala clj racket tclsh osascript gdb lldb psql mysql mariadb sqlite duckdb mongo mongosh redis-cli ssh \
     nc socat eval repl shell console dbshell -";
 const SCRIPT_ENDINGS: &[&str] = &["sh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "r", "jl"];
@@ -125,9 +126,7 @@ impl Need {
 
     pub(super) fn of_call(tool: &str, arguments: &Value, may_vary: bool) -> Option<Self> {
         let members = arguments.as_object()?;
-        let is_for_people = FOR_PEOPLE
-            .iter()
-            .any(|word| tool.rsplit("__").next().unwrap_or(tool).to_lowercase().contains(word));
+        let is_for_people = has_word(tool, FOR_PEOPLE) && !has_word(tool, FOR_MACHINES);
         let slot = |name: &str, value: &Value| match value {
             _ if !may_vary => fixed(value),
             Value::Number(_) => Slot::Number,
@@ -149,16 +148,26 @@ impl Need {
     }
 }
 
+/// Whether a tool's own name, in snake or camel case, has one of these words or its plural.
+fn has_word(tool: &str, words: &str) -> bool {
+    let name = tool.rsplit("__").next().unwrap_or(tool).as_bytes();
+    let is_one_word = |a: &u8, b: &u8| {
+        a.is_ascii_alphabetic()
+            && (b.is_ascii_lowercase() || (a.is_ascii_uppercase() && b.is_ascii_uppercase()))
+    };
+    name.chunk_by(is_one_word).map(<[u8]>::to_ascii_lowercase).any(|part| {
+        words.split(' ').any(|word| matches!(part.strip_prefix(word.as_bytes()), Some(b"" | b"s")))
+    })
+}
+
 /// Also behind another program, as in `docker exec app sh`.
 fn has_bare_interpreter(command: &Command) -> bool {
     let words: Vec<_> =
         std::iter::once(&command.program).chain(&command.arguments).map(|word| word.to_lowercase()).collect();
     let is_interpreter = |word: &String| {
-        let name = word
-            .rsplit('/')
-            .next()
-            .unwrap_or(word)
-            .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        // A version, and whatever follows it, as in `python3.12-dbg`.
+        let file = word.rsplit('/').next().unwrap_or(word);
+        let name = file.split(|c: char| c.is_ascii_digit()).next().unwrap_or(file).trim_end_matches('.');
         INTERPRETERS.split_whitespace().any(|known| known == name)
     };
     let names_code = |word: &String| {

@@ -66,8 +66,8 @@ impl Rehearsal {
     /// least `least` times. Each is made from the earlier approvals of its kind, and tried on the later ones.
     pub fn suggest(&self, history: &History, least: usize) -> Result<Suggestions> {
         let (mut approved, mut denied) = (VecDeque::new(), Vec::new());
-        history.each_call(|call| match call.said {
-            Some(Said::Granted) if self.needs(&call, false).is_some() => {
+        history.each_call(None, |call| match call.said {
+            Some(Said::Granted) if Some(call.ts) >= history.since && self.needs(&call, false).is_some() => {
                 approved.push_back(call);
                 approved.drain(..approved.len().saturating_sub(MOST_APPROVALS));
             }

@@ -216,6 +216,21 @@ impl Store {
         self.texts(sql, cells![task, count])
     }
 
+    /// The task and the number of each entry after `seq` that is on a timeline.
+    pub(crate) fn each_on_a_timeline(&self, seq: u64, mut visit: impl FnMut(u64, u64)) -> Result<()> {
+        let sql = "SELECT task, seq FROM timeline WHERE (task, seq) > (?1, ?2) AND seq > ?3 ORDER BY task, seq LIMIT 4096";
+        let mut last = [i64::MIN; 2];
+        loop {
+            let read = |row: &dyn Row| Ok([0, 1].map(|column| row.number(column).unwrap_or(i64::MAX)));
+            let page = self.all(sql, cells![last[0], last[1], seq], read)?;
+            page.iter().for_each(|[task, seq]| visit(task.cast_unsigned(), seq.cast_unsigned()));
+            match page.last() {
+                Some(end) if *end > last => last = *end,
+                _ => return Ok(()),
+            }
+        }
+    }
+
     pub(crate) fn delete_timelines_up_to(&self, seq: u64) -> Result<()> {
         self.execute("DELETE FROM timeline WHERE seq <= ?1", cells![seq])
     }

@@ -57,7 +57,10 @@ pub(super) async fn tasks(
     _: Bearer,
     listing: Result<Query<Listing>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
-    Ok(Json(json!({"tasks": state.runtime.board().tasks(&listing.map_err(bad_request)?.0).await?})))
+    match state.runtime.board().tasks(&listing.map_err(bad_request)?.0).await {
+        Err(Error::Setup(fault)) => Err(bad_request(fault)),
+        tasks => Ok(Json(json!({"tasks": tasks?}))),
+    }
 }
 
 pub(super) async fn task(

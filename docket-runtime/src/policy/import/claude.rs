@@ -36,6 +36,11 @@ impl Import {
             .into_iter()
             .filter(|name| settings.get(name).is_some())
             .for_each(|name| self.remark(name, Fate::Skipped, STAYS));
+        let is_a_list = |name: &&String| LISTS.iter().any(|(list, _)| list.eq_ignore_ascii_case(name));
+        for name in settings.as_object().into_iter().flat_map(|all| all.keys()).filter(is_a_list) {
+            let fate = if name.eq_ignore_ascii_case("allow") { Fate::Skipped } else { Fate::Lost };
+            self.remark(name, fate, "it is outside \"permissions\"; move it in there");
+        }
         for (name, value) in permissions.as_object().ok_or("\"permissions\" is not an object")? {
             let Some((list, action)) = LISTS.into_iter().find(|(list, _)| list.eq_ignore_ascii_case(name))
             else {
@@ -90,8 +95,11 @@ fn convert(rule: &str, allows: bool, folder: Option<&str>) -> Converted {
     let is_named = |known: &str| known == name || (!allows && known.eq_ignore_ascii_case(name));
     let known = TOOLS.iter().find(|(known, ..)| is_named(known));
     let part = PARTS_OF_TOOLS.iter().find(|(known, _)| is_named(known));
-    let server =
-        name.strip_prefix("mcp__").map(|rest| rest.split_once("__").map_or(rest, |(server, _)| server));
+    let server = name
+        .get(..5)
+        .filter(|start| if allows { *start == "mcp__" } else { start.eq_ignore_ascii_case("mcp__") })
+        .map(|_| &name[5..])
+        .map(|rest| rest.split_once("__").map_or(rest, |(server, _)| server));
     let names: Vec<String> = match (known, part, server) {
         (Some((_, names, _)), ..) => names.iter().map(|name| (*name).into()).collect(),
         (_, Some(_), _) if allows => return Err("docket cannot tell this tool from others like it".into()),

@@ -46,6 +46,11 @@ pub enum Fate {
 }
 
 impl Import {
+    /// Reads JSON for [`Self::add`] as strictly as a policy file: a repeated key, which would hide a list, is an error.
+    pub fn read_json(source: &Source) -> Result<Value, super::Problem> {
+        super::node::File::new(source).parse()
+    }
+
     /// Adds Claude Code's settings, or one policy of the original docket or a list of them. `folder` is where
     /// Claude Code's paths with one leading slash start, if that is not the workspace.
     pub fn add(&mut self, document: &Value, folder: Option<&str>) -> Result<(), String> {

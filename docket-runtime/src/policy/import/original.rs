@@ -24,6 +24,10 @@ const FIELDS: &[&str] = &[
     "$schema",
 ];
 
+/// The short and the long name of each field that decides what a policy does.
+const BOTH_FORMS: &[(&str, &str)] =
+    &[("appliesTo", "applies_to"), ("on", "hook"), ("then", "action"), ("when", "match")];
+
 enum Condition {
     Always,
     Never,
@@ -64,6 +68,16 @@ impl Import {
             .filter_map(|(field, value)| Some((field, value?)))
             .for_each(|(field, value)| converted[field] = value.clone());
         (converted["hook"], converted["action"]) = (hook.into(), action.into());
+        let twice = BOTH_FORMS
+            .iter()
+            .find(|(short, long)| policy.get(short).zip(policy.get(long)).is_some_and(|(a, b)| a != b));
+        if let Some((short, long)) = twice {
+            return self.keep(
+                &name,
+                true,
+                Err(format!("its `{short}` and its `{long}` differ; keep one of them")),
+            );
+        }
         let finished = reader.finish(policy, &mut converted).map(|()| (converted, reader.differences));
         self.keep(&name, !allows, finished);
     }
@@ -244,6 +258,11 @@ fn texts(value: &Value) -> Result<Vec<String>, String> {
     let is_plain = |item: &Value| !(item.is_null() || item.is_array() || item.is_object());
     if items.is_empty() || !items.iter().all(is_plain) {
         return Err(format!("{value} is neither a text nor a list of texts"));
+    }
+    if let Some(number) = items.iter().find(|item| item.is_f64()) {
+        return Err(format!(
+            "{number} is read as a number, which may not be how it is written; put it in quotes"
+        ));
     }
     Ok(items.iter().map(text).collect())
 }

@@ -122,7 +122,7 @@ function recordRow(record, suspended) {
     const orders = [order("Restore", () => act("restore", { family, role })), order("Make permanent", () => act("revoke", { family, role }))];
     standing.append(`revoked until ${new Date(revoked.until).toLocaleString()} `, ...orders);
   }
-  const cost = [total(record.tokens, (tokens) => tokens.toLocaleString("en")), total(record.micro_usd, (micro) => `$${(micro / 1e6).toFixed(2)}`)];
+  const cost = [total(record.tokens, (tokens) => tokens.toLocaleString("en")), total(record.micro_usd, (micro) => `$${(micro / 1e6).toFixed(micro > 0 && micro < 5000 ? 6 : 2)}`)];
   return [element("div", "", name, element("div", "", standing)), role, record.runs, record.delivered, record.dropped, record.accepted, record.rejected, ...cost, record.tokens.unmeasured];
 }
 
