@@ -55,6 +55,11 @@ pub fn run(home: &Home, output: &mut Output) -> Exit {
 
 fn folder(home: &Home) -> Checked {
     let path = home.path().display();
+    if home.is_read_only() {
+        return Err(format!(
+            "{path} cannot be written, so every call is refused; check its owner, permissions and disk"
+        ));
+    }
     Ok(match home.is_private() {
         None => (Health::Warning, format!("{path} does not exist yet; `docket init` makes it")),
         Some(true) => (Health::Ok, path.to_string()),

@@ -21,7 +21,7 @@ pub struct ShowFleet {
 
 #[derive(clap::Subcommand)]
 enum Order {
-    /// Give a family a role back; without one, all its roles, and end a suspension
+    /// Give a family a role back; without one, end its suspension, or else give back all its roles
     Restore { family: String, role: Option<String> },
     /// Take a role from a family for good
     Revoke { family: String, role: String },

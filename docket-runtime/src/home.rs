@@ -69,6 +69,11 @@ impl Home {
         self.0.metadata().ok().as_ref().map(platform::is_private)
     }
 
+    /// Whether it exists, and this process cannot write in it.
+    pub fn is_read_only(&self) -> bool {
+        self.0.exists() && platform::is_read_only(&self.0)
+    }
+
     /// The folder of policy files.
     pub fn policies(&self) -> PathBuf {
         self.0.join("policies")

@@ -345,6 +345,44 @@ async fn three_rejections_running_revoke_a_role_for_doubling_times(scratch: Scra
     assert_eq!(swarm.order("revoke", json!({"family": "typo"})).await.code, NotFound);
 }
 
+#[tokio::test]
+async fn a_rejection_at_a_later_review_counts_towards_revocation() {
+    let swarm = Swarm::new(Scratch::default(), "");
+    let review = |name| json!({"name": name, "role": name, "kind": "review", "reject": "todo"});
+    let stages = json!({"stages": [{"name": "todo", "role": "implementer"}, review("first"), review("second"), {"name": "done"}]});
+    swarm.scratch.write("home/workflows/default.json", stages.to_string());
+    swarm.add(json!({})).await;
+    for _ in 0..3 {
+        for (worker, role, verb) in
+            [("f.1", "implementer", "advance"), ("r", "first", "advance"), ("r", "second", "reject")]
+        {
+            swarm.ok(&swarm.claim(worker, role).await, verb).await;
+        }
+    }
+    swarm.order("revoke", json!({"family": "f"})).await;
+    // The first ends the suspension, and the second the revocation.
+    for then in [NotEligible, Empty] {
+        swarm.order("restore", json!({"family": "f"})).await;
+        assert_eq!(swarm.try_claim("f.1", "implementer").await.code, then);
+    }
+}
+
+#[tokio::test]
+async fn no_task_waits_for_a_family_that_cannot_come() {
+    let swarm =
+        Swarm::new(Scratch::default(), "[families.cheap]\ncapabilities = ['db']\n[families.big]\ntier = 1");
+    let id = swarm.add(json!({})).await;
+    swarm.order("revoke", json!({"family": "big", "role": "implementer"})).await;
+    for _ in 0..3 {
+        swarm.ok(&swarm.claim("cheap", "implementer").await, "release").await;
+    }
+    assert_eq!(swarm.task(&id).await.status.to_string(), "blocked");
+    swarm.add(json!({"workflow": "git", "needs": ["db"]})).await;
+    for (worker, role) in [("cheap.1", "implementer"), ("cheap.2", "reviewer"), ("git", "integrator")] {
+        swarm.ok(&swarm.claim(worker, role).await, "advance").await;
+    }
+}
+
 async fn a_board_that_is_changed_behind_the_log_does_not_verify(scratch: Scratch) {
     let swarm = Swarm::new(scratch, "");
     let first = swarm.add(json!({})).await;

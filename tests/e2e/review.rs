@@ -111,6 +111,45 @@ async fn neither_a_time_limit_nor_tampering_hides_a_denial() {
     scratch.run(&["policies", "suggest"]).exits(1).says("cannot be trusted");
 }
 
+#[tokio::test]
+async fn a_verdict_that_hangs_on_a_cut_call_is_not_guessed() {
+    let scratch = Scratch::initialised();
+    let runs = |program: &str| json!({"type": "command", "commands": [program]});
+    let mut rules = [rule("require_approval", tool("find_send")), rule("block", runs("echo"))];
+    (rules[0]["after"], rules[1]["limit"]) = (runs("cat"), json!({"count": 2, "per": "day"}));
+    scratch.write("home/policies/history.json", json!(rules).to_string());
+    let cut = format!("cat a.txt; echo '{}'", "a ".repeat(10_000));
+    live(
+        &scratch,
+        &[shell(&cut, true), ("find_send", json!({}), false), shell("echo 2", true), shell("echo 3", true)],
+    )
+    .await;
+    assert_counts(
+        scratch.run(&["policies", "replay", "--json"]).exits(0),
+        json!({"unchanged": 1, "unjudged": 3, "denied_unjudged": 1}),
+    );
+}
+
+#[tokio::test]
+async fn a_place_is_opened_only_to_the_program_that_wrote_there() {
+    let scratch = Scratch::initialised();
+    live(
+        &scratch,
+        &["a", "b", "c", "d"].map(|name| shell(&format!("git -C /srv/other add {name}.go"), true)),
+    )
+    .await;
+    apply_suggestions(&scratch);
+    assert_verdicts(
+        &scratch,
+        &[
+            ("allow", json!("git -C /srv/other add a.go")),
+            (HELD, json!("git -C /srv/other reset --hard")),
+            (HELD, json!("cd /srv/other && make")),
+            (HELD, json!("mv /srv/other ./x")),
+        ],
+    );
+}
+
 #[test]
 fn a_parked_call_counts_once_and_its_denial_counts_though_it_never_came_back() {
     let scratch = Scratch::default();

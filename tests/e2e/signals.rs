@@ -118,7 +118,12 @@ async fn a_person_takes_a_task_back_or_suspends_its_family(scratch: Scratch) {
     swarm
         .order("answer", json!({"signal": swarm.board.signals().unwrap()[0].id, "action": "take_back"}))
         .await;
-    swarm.ok(&successor, "advance").await;
+    swarm.say(&successor, "release", json!({"no_fault": true})).await;
+    assert_eq!(
+        swarm.try_claim("f.2", "implementer").await.code,
+        Code::Empty,
+        "but the spinner is kept from it"
+    );
 }
 
 async fn spend_far_above_one_peer_is_a_signal_and_no_ban(scratch: Scratch) {
@@ -149,5 +154,12 @@ async fn spend_with_no_delivery_is_a_signal(scratch: Scratch) {
     let found: Vec<_> =
         swarm.board.signals().unwrap().into_iter().map(|signal| (signal.kind, signal.family)).collect();
     assert_eq!(found, [(SignalKind::NoDelivery, "slow".into()), (SignalKind::NoDelivery, "huge".into())]);
-    work(&swarm, "huge", 1, "advance").await;
+    let id = swarm.add(json!({})).await;
+    let fruitless = swarm.claim("late", "implementer").await;
+    swarm.ok(&fruitless, "release").await;
+    swarm.order("cancel", json!({"task": id})).await;
+    swarm.wait(1);
+    work(&swarm, "late", 1, "advance").await;
+    swarm.say(&fruitless, "spend", json!({"usage": {"input": 2_000_000, "output": 0}})).await;
+    assert_eq!(swarm.board.signals().unwrap().len(), 2, "it has delivered since that run");
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use docket_runtime::board::{Actor, Reply};
+use docket_runtime::board::{Actor, Reply, TaskId};
 use docket_runtime::{ApprovalMode, Caller, Home, Runtime, builtin};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams,
@@ -63,6 +63,10 @@ impl Tools {
     }
 
     async fn act(&self, verb: &str, mut fields: Map<String, Value>) -> Result<Reply, String> {
+        let id = |task: &Value| task.as_str().unwrap_or(&task.to_string()).parse::<TaskId>();
+        if fields.get("task").is_some_and(|named| id(named) != id(&self.held.borrow()["task"])) {
+            return Err("these tools act only on the task that you hold, so name none".into());
+        }
         fields.retain(|name, _| !NOT_THE_MODELS.contains(&name.as_str()));
         let fixed = match verb {
             "add" => json!({}),

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import selectors
 from collections.abc import Callable
 from typing import Any
 
@@ -14,19 +13,34 @@ from ._native import Checkpoint, Pending
 _log = logging.getLogger("docket")
 
 
+_LONGEST_PAUSE = 0.05
+
+
 def wait(pending: Pending) -> None:
-    with selectors.DefaultSelector() as selector:
-        selector.register(pending.fileno(), selectors.EVENT_READ)
-        selector.select()
+    # In steps, since Python handles Ctrl-C only between them.
+    while not pending.wait(int(_LONGEST_PAUSE * 1000)):
+        pass
 
 
 async def wait_async(pending: Pending) -> None:
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(pending.fileno(), ended.set)
-    try:
-        await ended.wait()
-    finally:
-        loop.remove_reader(pending.fileno())
+    pause = 0.0005
+    while not pending.wait(0):
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+
+def _messages(error: BaseException) -> str:
+    """All that its traceback would quote: its own message, and those of its causes, members and notes."""
+    found = [error]
+    for one in found:
+        cause = one.__cause__ if one.__suppress_context__ else one.__context__
+        members = getattr(one, "exceptions", ())
+        for other in [cause, *(members if isinstance(members, tuple) else ())]:
+            if isinstance(other, BaseException) and all(other is not known for known in found):
+                found.append(other)
+    return "\n".join(
+        line for one in found for line in [f"{type(one).__name__}: {one}", *getattr(one, "__notes__", ())]
+    )
 
 
 def _answer(pending: Pending, refusal: type[Refused | Withheld]) -> dict[str, Any]:
@@ -61,6 +75,10 @@ class Call:
         except (RuntimeError, OSError) as error:
             raise Refused("gate_failed", str(error)) from None
 
+    def close(self) -> None:
+        """A traceback may keep this object, which must not keep the store open."""
+        del self._checkpoint
+
     def clear(self) -> None:
         self._id = _answer(self.pending, Refused)["call"]
         try:
@@ -82,7 +100,7 @@ class Call:
         wait(self.pending)
 
     def report(self, outcome: Any, *, failed: bool) -> None:
-        passed_on, text = _json.screenable(f"{type(outcome).__name__}: {outcome}" if failed else outcome)
+        passed_on, text = _json.screenable(_messages(outcome) if failed else outcome)
         self._outcome = outcome if failed else passed_on
         self._failed, self._reported = failed, json.loads(text)
         try:

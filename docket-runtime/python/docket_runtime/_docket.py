@@ -5,8 +5,10 @@ import contextvars
 import functools
 import inspect
 import json
+import math
 import os
 import threading
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar, cast, overload
 
@@ -15,6 +17,23 @@ from ._errors import DocketError, Refused
 from ._native import Checkpoint
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+_all: "weakref.WeakSet[Docket]" = weakref.WeakSet()
+
+
+def _close_all() -> None:
+    """An open store must not cross a fork. Each closes once its calls have ended, and opens at the next."""
+    for docket in list(_all):
+        docket._opened = None
+
+
+def _unlock_all() -> None:
+    for docket in list(_all):
+        docket._opening = threading.Lock()
+
+
+os.register_at_fork(before=_close_all, after_in_child=_unlock_all)
 
 
 class Docket:
@@ -39,6 +58,8 @@ class Docket:
     ) -> None:
         if approval not in ("wait", "park", "refuse"):
             raise ValueError('`approval` is "wait", "park" or "refuse"')
+        if timeout is not None and not 0 <= timeout < math.inf:
+            raise ValueError("`timeout` is a number of seconds, since silence must deny in the end")
         self._home = None if home is None else os.path.abspath(os.path.expanduser(home))
         self._secrets = [secrets] if isinstance(secrets, str) else list(secrets)
         self._raises = raises
@@ -53,6 +74,7 @@ class Docket:
             "timeout": timeout,
         }
         self._caller = contextvars.ContextVar[dict[str, Any]]("docket caller")
+        _all.add(self)
 
     @contextlib.contextmanager
     def acting_as(
@@ -97,12 +119,13 @@ class Docket:
         `paths` and `shell_line` name the parameters that `path` and `command` rules should see. `ignore`
         names those that are not the model's, such as a framework's context.
         """
-        left_out = {ignore} if isinstance(ignore, str) else set(ignore)
+        ignored = {ignore} if isinstance(ignore, str) else set(ignore)
 
         def decorate(function: Function) -> Function:
             if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
                 raise TypeError("a generator's output cannot be screened; return a list")
             signature = inspect.signature(function)
+            left_out = ignored | _receiver(function, signature)
             declared = {*(paths or {}), *filter(None, [shell_line])}
             if wrong := (left_out | declared) - set(signature.parameters) | (left_out & declared):
                 raise TypeError(f"{function.__name__} has no parameter to judge by the name {min(wrong)!r}")
@@ -128,8 +151,8 @@ class Docket:
 
     def _checkpoint(self) -> Checkpoint:
         with self._opening:
-            self._opened = self._opened or Checkpoint(self._home, self._secrets)
-            return self._opened
+            opened = self._opened = self._opened or Checkpoint(self._home, self._secrets)
+            return opened
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
@@ -142,8 +165,7 @@ class Docket:
 
     def _blocking(self, function: Callable[..., Any], start: Callable[..., Call]) -> Callable[..., Any]:
         def gated(*args: Any, **kwargs: Any) -> Any:
-            with self._translated():
-                call = start(*args, **kwargs)
+            with self._translated(), contextlib.closing(start(*args, **kwargs)) as call:
                 with _withdrawing(call):
                     wait(call.pending)
                 with _running(call) as outcome:
@@ -155,8 +177,7 @@ class Docket:
 
     def _awaiting(self, function: Callable[..., Any], start: Callable[..., Call]) -> Callable[..., Any]:
         async def gated(*args: Any, **kwargs: Any) -> Any:
-            with self._translated():
-                call = start(*args, **kwargs)
+            with self._translated(), contextlib.closing(start(*args, **kwargs)) as call:
                 with _withdrawing(call):
                     await wait_async(call.pending)
                 with _running(call) as outcome:
@@ -167,6 +188,13 @@ class Docket:
         return gated
 
 
+def _receiver(function: Callable[..., Any], signature: inspect.Signature) -> set[str]:
+    """A method's `self` or `cls`. Elsewhere, a parameter of that name is the model's like any other."""
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    is_method = bool(owner) and not owner.endswith("<locals>") and not inspect.ismethod(function)
+    return set(list(signature.parameters)[:1]) & {"self", "cls"} if is_method else set()
+
+
 def _arguments(
     signature: inspect.Signature, left_out: set[str], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> dict[str, Any]:
@@ -174,8 +202,8 @@ def _arguments(
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
     arguments: dict[str, Any] = {}
-    for position, (name, value) in enumerate(bound.arguments.items()):
-        if name in left_out or (position == 0 and name in ("self", "cls")):
+    for name, value in bound.arguments.items():
+        if name in left_out:
             continue
         if signature.parameters[name].kind is not inspect.Parameter.VAR_KEYWORD:
             arguments[name] = value

@@ -43,6 +43,9 @@ def exactly(value: Any, convert: Callable[[Any], Any] = _known) -> str:
 
 
 def _readable(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        # A field that the model excludes must stay out of a masked result too.
+        return value.model_dump()
     return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else _known(value)
 
 

@@ -1,10 +1,10 @@
-//! The checkpoint for Python. JSON goes in and out, and no thread here ever calls Python: it waits on a pipe.
+//! The checkpoint for Python. JSON goes in and out, and no thread here ever calls Python.
 
 use std::collections::BTreeMap;
-use std::io::{PipeReader, Read};
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use docket_runtime::{Access, ApprovalMode, CallError, Caller, Effect, Home, Refusal, Runtime, ToolSpec};
@@ -60,23 +60,55 @@ impl Call {
     }
 }
 
+/// How many stores are open, and in which process. The interpreter's lock orders all changes.
+static OPEN: AtomicU32 = AtomicU32::new(0);
+static OPENER: AtomicU32 = AtomicU32::new(0);
+
+/// Counts one open store. A child that inherits one has SQLite's record of its locks but not the locks, and would lose entries.
+struct Open;
+
+impl Open {
+    fn new() -> PyResult<Self> {
+        Self::check()?;
+        OPENER.store(std::process::id(), Relaxed);
+        OPEN.fetch_add(1, Relaxed);
+        Ok(Self)
+    }
+
+    fn check() -> PyResult<()> {
+        let is_inherited = OPEN.load(Relaxed) > 0 && OPENER.load(Relaxed) != std::process::id();
+        if is_inherited {
+            return Err(failure(
+                "this process was forked during a gated call, so it cannot use the store; start it with \"spawn\"",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(1, Relaxed);
+    }
+}
+
 #[pyclass(frozen)]
 struct Checkpoint {
     /// Only `None` while it is dropped.
-    parts: Option<(tokio::runtime::Runtime, Runtime)>,
-    process: u32,
+    parts: Option<(tokio::runtime::Runtime, Runtime, Open)>,
 }
 
 #[pymethods]
 impl Checkpoint {
     #[new]
     fn new(py: Python, home: Option<PathBuf>, secrets: Vec<String>) -> PyResult<Self> {
+        let open = Open::new()?;
         let builder =
             home.map(Home::at).into_iter().fold(Runtime::builder(), |builder, home| builder.home(home));
         let runtime =
             py.detach(|| secrets.into_iter().fold(builder, |builder, secret| builder.secret(secret)).build());
         let threads = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-        Ok(Self { parts: Some((threads, runtime.map_err(failure)?)), process: std::process::id() })
+        Ok(Self { parts: Some((threads, runtime.map_err(failure)?, open)) })
     }
 
     fn gate(&self, call: &str, arguments: String) -> PyResult<Pending> {
@@ -111,56 +143,58 @@ impl Checkpoint {
         &self,
         work: impl FnOnce(Runtime) -> F,
     ) -> PyResult<Pending> {
-        let forked =
-            || failure("this Docket was used before the process forked; make a new one in each process");
-        let (threads, runtime) =
-            self.parts.as_ref().filter(|_| self.process == std::process::id()).ok_or_else(forked)?;
-        let ((ended, ending), answer, work) =
-            (std::io::pipe()?, Arc::<OnceLock<String>>::default(), work(runtime.clone()));
-        let (slot, ending) = (answer.clone(), Ending(ending));
+        Open::check()?;
+        let (threads, runtime, _) = self.parts.as_ref().ok_or_else(|| failure("it is closed"))?;
+        let ((sender, answers), work) = (mpsc::channel(), work(runtime.clone()));
         let task = threads.spawn(async move {
-            let _ending = ending;
-            _ = slot.set(work.await.to_string());
+            // Dropped last, so that the channel closes only once a request has been withdrawn.
+            let sender = sender;
+            let answer = work.await.to_string();
+            _ = sender.send(answer);
         });
-        Ok(Pending { task, ended, answer })
+        Ok(Pending { task, answers: Mutex::new(answers), answer: OnceLock::new() })
     }
 }
 
 /// Threads do not survive a fork, so a child must not wait for them.
 impl Drop for Checkpoint {
     fn drop(&mut self) {
-        self.parts.take_if(|_| self.process != std::process::id()).into_iter().for_each(std::mem::forget);
+        self.parts.take_if(|_| Open::check().is_err()).into_iter().for_each(std::mem::forget);
     }
 }
 
-/// Writes a byte however its task ends. Closing would not do, since a forked child may hold the pipe too.
-struct Ending(std::io::PipeWriter);
-
-impl Drop for Ending {
-    fn drop(&mut self) {
-        _ = std::io::Write::write(&mut self.0, b".");
-    }
-}
-
+/// It takes no file descriptor, so any number of calls can be under way.
 #[pyclass(frozen)]
 struct Pending {
     task: tokio::task::JoinHandle<()>,
-    ended: PipeReader,
-    answer: Arc<OnceLock<String>>,
+    answers: Mutex<Receiver<String>>,
+    answer: OnceLock<Option<String>>,
 }
 
 #[pymethods]
 impl Pending {
-    /// Readable once the work has ended.
-    fn fileno(&self) -> i32 {
-        self.ended.as_raw_fd()
+    /// Whether the work has ended, or does within this time.
+    fn wait(&self, py: Python, milliseconds: u64) -> bool {
+        let receive = || {
+            self.answers
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .recv_timeout(Duration::from_millis(milliseconds))
+        };
+        if self.answer.get().is_none() {
+            match py.detach(receive) {
+                Err(RecvTimeoutError::Timeout) => return false,
+                ended => _ = self.answer.set(ended.ok()),
+            }
+        }
+        true
     }
 
     /// Ends the work, which withdraws its request. Returns its answer, if it had come to one.
     fn end(&self, py: Python) -> Option<String> {
         self.task.abort();
-        py.detach(|| _ = (&self.ended).read_exact(&mut [0]));
-        self.answer.get().cloned()
+        while Open::check().is_ok() && !self.wait(py, 1000) {}
+        self.answer.get().cloned().flatten()
     }
 }
 

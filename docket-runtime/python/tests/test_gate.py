@@ -12,11 +12,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import pydantic
 import pytest
 
 from docket_runtime import Docket, Refused, ToolFailed, Withheld
@@ -160,7 +161,13 @@ def test_results_and_errors_are_screened() -> None:
         OSError(f"bad {KEY}"),
     ]
 
-    outcomes += [io.StringIO(KEY), {"image": b"\x89PNG\x00\xff"}]
+    class Card(pydantic.BaseModel):
+        token: str = KEY
+        pin: str = pydantic.Field("4711", exclude=True)
+
+    caused = ValueError("it failed")
+    caused.__cause__ = OSError(KEY)
+    outcomes += [io.StringIO(KEY), {"image": b"\x89PNG\x00\xff"}, Card(), caused]
 
     @Docket().gate(read_only=True)
     def look(number: int) -> Any:
@@ -173,7 +180,8 @@ def test_results_and_errors_are_screened() -> None:
     assert look(2) == "[REDACTED:api_key]"
     assert look(7) is outcomes[7]
     assert look(6).startswith("<_io.StringIO object")
-    for number, exception in [(3, Withheld), (4, KeyError), (5, ToolFailed)]:
+    assert look(8) == {"token": "[REDACTED:api_key]"}
+    for number, exception in [(3, Withheld), (4, KeyError), (5, ToolFailed), (9, ToolFailed)]:
         with pytest.raises(exception) as raised:
             look(number)
         assert KEY not in f"{raised.value} {raised.value.__context__}"
@@ -199,16 +207,61 @@ def test_paths_and_shell_lines_meet_the_same_rules_as_everywhere(tmp_path: Path)
         docket.gate(paths={"wher": "read"})(show)
 
 
-def test_nothing_runs_under_a_broken_home_or_after_a_fork(home: Path) -> None:
-    look = Docket().gate(name="look", read_only=True)(lambda: "ran")
-    assert look() == "ran"
+def in_a_child(work: Callable[[], object]) -> str:
+    reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         try:
-            look()
+            os.write(writing, str(work()).encode())
         except Refused as refusal:
-            os._exit(int("forked" not in refusal.reason))
-        os._exit(1)
-    assert os.waitpid(child, 0)[1] == 0
+            os.write(writing, refusal.reason.encode())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    os.waitpid(child, 0)
+    with open(reading) as said:
+        return said.read()
+
+
+def test_a_child_that_outlives_its_parent_loses_no_entry() -> None:
+    script = """if True:
+        import os, signal, time
+        from docket_runtime import Docket
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        look, parent = Docket().gate(name="look", read_only=True)(lambda: None), os.getpid()
+        look()
+        if os.fork() == 0:
+            look()
+            os.kill(parent, signal.SIGUSR1)
+            while os.getppid() == parent:
+                time.sleep(0.01)
+            look()
+            os._exit(0)
+        signal.sigwait([signal.SIGUSR1])
+    """
+    subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, timeout=60)
+    assert len(cli("audit", "--action", "call.finished")) == 3
+
+
+def test_a_fork_during_a_call_is_refused_and_many_calls_take_no_files() -> None:
+    docket = Docket()
+    look = docket.gate(name="look", read_only=True)(lambda cls: cls)
+    assert "spawn" in docket.gate(name="fork", read_only=True)(lambda: in_a_child(lambda: look("x")))()
+
+    @docket.gate(read_only=True)
+    async def count_files() -> int:
+        return len(os.listdir("/dev/fd"))
+
+    async def many() -> list[int]:
+        return await asyncio.gather(*(count_files() for _ in range(300)))
+
+    assert max(asyncio.run(many())) < 100
+    look("economy")
+    assert cli("audit", "1", "--action", "call.allowed")[0]["detail"]["arguments"] == {"cls": "economy"}
+
+
+def test_nothing_runs_under_a_broken_home(home: Path) -> None:
+    look = Docket().gate(name="look", read_only=True)(lambda: "ran")
+    assert look() == "ran"
     (home / "policies/test.json").write_text("{")
     with pytest.raises(Refused, match="policy_invalid"):
         look()

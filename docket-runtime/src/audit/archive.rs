@@ -158,6 +158,12 @@ impl Journal {
         mut done: impl FnMut(&Archive),
     ) -> Result<()> {
         let home = self.home().ok_or_else(|| Error::Setup("a store in memory has no archives".into()))?;
+        // Or the archives would be spread over the hosts, and none of them could verify the whole log.
+        if home.is_shared()
+            && self.read(Archive::all)?.last().is_some_and(|latest| !latest.path(home).exists())
+        {
+            return Err(Error::Setup("this log's archives are on another host; archive there, or copy its archive folder here first".into()));
+        }
         let end = AuditLog::of_journal(self).require_whole()?.entries;
         while let Some(archive) =
             self.read(|store| store.snapshot(|store| Archive::write(store, home, before, end)))?

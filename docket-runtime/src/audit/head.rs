@@ -67,8 +67,9 @@ impl Head {
 
     /// Reads what `docket audit checkpoint` printed, and checks that it was signed by the key that it names.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let head: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| format!("is not a signed head ({error})"))?;
+        let head: Self = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+            format!("is not a signed head ({error}); save just the checkpoint's own JSON")
+        })?;
         let signed = VerifyingKey::from_bytes(&head.key).and_then(|key| {
             key.verify_strict(head.statement().as_bytes(), &Signature::from_bytes(&head.signature))
         });

@@ -40,7 +40,12 @@ impl Home {
 fn copy_and_retire(home: &Home, url: &str, patience: Duration) -> Result<u64> {
     let lock = home.writers_lock()?;
     let _locked = lock.acquire(patience)?;
-    let entries = AuditLog::of(home).require_whole()?.entries;
+    let super::Verification { entries, notes, .. } = AuditLog::of(home).require_whole()?;
+    if let Some(missing) = notes.first() {
+        return Err(Error::Setup(format!(
+            "{missing}, so the log cannot be verified; put it back in the home's archive folder"
+        )));
+    }
     let mut target = Store::open_postgres(url, patience)?;
     Store::open(home, patience)?.copy_to(&mut target, patience)?;
     for ending in ["", "-wal", "-shm"] {

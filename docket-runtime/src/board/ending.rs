@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::change::{Change, load, parse_all};
+use super::record::Standing;
 use super::trail::Trail;
 use super::{Outcome, Rules, Run, Status, Task, TaskId, Workflow};
 use crate::approval::{State, Ticket};
@@ -101,7 +102,7 @@ impl Rules {
         task.reason.clone_from(&reason);
         task.offer(&workflow, change.now());
         if is_failure {
-            self.count_failure(task, &workflow, run.tier, change.now());
+            self.count_failure(change, task, &workflow, run.tier)?;
         }
         self.hold_if_unknown(task, &unknown);
         let detail =
@@ -122,13 +123,19 @@ impl Rules {
     /// Opens the task to the next tier. Once a tier has used up its attempts only higher ones may try; if there is none, a person must look.
     pub(super) fn count_failure(
         &self,
+        change: &Change,
         task: &mut Task,
         workflow: &Workflow,
         tier: Option<u32>,
-        now: jiff::Timestamp,
-    ) {
-        let highest =
-            task.terms.able_tiers(task.role.as_deref().unwrap_or_default(), &self.families).pop_last();
+    ) -> Result<()> {
+        let (role, mut highest) = (task.role.as_deref().unwrap_or_default(), None);
+        for (name, family) in
+            task.terms.able_families(role, &self.families).filter(|(_, family)| Some(family.tier) > tier)
+        {
+            if !Standing::load(change, name)?.is_stopped(role) {
+                highest = highest.max(Some(family.tier));
+            }
+        }
         let tries = task.tries.entry(task.stage.clone()).or_default();
         tries.failed.push(tier);
         tries.dropped_by = tries.dropped_by.max(tier);
@@ -139,7 +146,7 @@ impl Rules {
         if moves_up {
             tries.closed_to = tries.closed_to.max(tier);
         }
-        task.offer(workflow, now);
+        task.offer(workflow, change.now());
         if is_spent && !moves_up {
             let last =
                 task.reason.as_ref().or(task.rejection.as_ref()).map(|why| format!("; the last: {why}"));
@@ -150,6 +157,7 @@ impl Rules {
             ));
             task.status = Status::Blocked;
         }
+        Ok(())
     }
 
     /// Tells the tasks that wait for one that has ended.

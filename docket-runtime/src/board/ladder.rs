@@ -48,14 +48,13 @@ impl Terms {
         match claimant.family {
             None => Ok(0),
             Some(_) if self.people => Err("only a person may claim it at this stage".into()),
-            Some(family) if !family.has_all(&self.needs) => {
-                Err(format!("it needs {}", self.needs.join(", ")))
-            }
+            Some(family) if !self.are_met_by(family) => Err(format!("it needs {}", self.needs.join(", "))),
             Some(family) if Some(family.tier) <= self.closed_to => {
                 Err("this tier has used up its attempts".into())
             }
             Some(family) => {
-                let tiers = self.able_tiers(claimant.role, families);
+                let tiers: BTreeSet<_> =
+                    self.able_families(claimant.role, families).map(|(_, family)| family.tier).collect();
                 Ok(tiers
                     .into_iter()
                     .filter(|tier| Some(*tier) > self.dropped_by && *tier < family.tier)
@@ -74,8 +73,16 @@ impl Terms {
         self.turns_before(claimant, families).map(|turns| turn.saturating_mul(turns))
     }
 
-    pub(super) fn able_tiers(&self, role: &str, families: &Families) -> BTreeSet<u32> {
-        let able = families.0.values().filter(|family| family.may_take(role) && family.has_all(&self.needs));
-        able.map(|family| family.tier).collect()
+    /// Merging takes no agent, and so no capability.
+    fn are_met_by(&self, family: &Family) -> bool {
+        self.alone_in.is_some() || family.has_all(&self.needs)
+    }
+
+    pub(super) fn able_families<'f>(
+        &self,
+        role: &str,
+        families: &'f Families,
+    ) -> impl Iterator<Item = (&'f String, &'f Family)> {
+        families.0.iter().filter(move |(_, family)| family.may_take(role) && self.are_met_by(family))
     }
 }

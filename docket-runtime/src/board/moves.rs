@@ -113,7 +113,7 @@ impl Rules {
             StageKind::Review => {
                 (task.reviewed, task.rejection) = (task.commit.clone(), None);
                 if let Some(judged) = stage.reject.as_deref().and_then(|stage| task.delivery_at(stage)) {
-                    super::record::count_verdict(change, judged, true)?;
+                    super::record::count_verdict(change, id, judged, true)?;
                 }
             }
             StageKind::Shape => {
@@ -155,7 +155,7 @@ impl Rules {
         };
         let judged = task.delivery_at(back).cloned();
         if let Some(judged) = judged.as_ref().filter(|_| !no_fault) {
-            super::record::count_verdict(change, judged, false)?;
+            super::record::count_verdict(change, id, judged, false)?;
         }
         self.end_attempt(change, id, &mut trail)?;
         let Some(run) = self.end_run(change, &mut task, Outcome::Rejected, reason.clone())? else {
@@ -164,11 +164,11 @@ impl Rules {
         (task.stage, task.rejection, task.reason, task.reviewed) = (back.clone(), reason, None, None);
         task.offer(&workflow, change.now());
         self.count_failure(
+            change,
             &mut task,
             &workflow,
             judged.and_then(|judged| judged.tier).filter(|_| !no_fault),
-            change.now(),
-        );
+        )?;
         let detail = json!({"run": run.number, "from": run.stage, "commit": task.commit, "reason": task.rejection, "no_fault": no_fault});
         change.record(&task, &run.worker, "task.rejected", detail).map(|()| Reply::ok(task))
     }

@@ -106,6 +106,29 @@ impl Rules {
         Ok(())
     }
 
+    /// For a worker that has let the task go by itself, and could otherwise claim it again.
+    fn keep_away(
+        &self,
+        change: &mut Change,
+        by: &str,
+        id: TaskId,
+        is_theirs: impl Fn(&Run) -> bool,
+    ) -> Result<()> {
+        let Some((mut task, _)) = load(change.store(), id)?.filter(|(task, _)| !task.has_ended()) else {
+            return Ok(());
+        };
+        let Some(Run { stage, worker, .. }) = task.runs.iter().rfind(|run| is_theirs(run)).cloned() else {
+            return Ok(());
+        };
+        if !task.tries.entry(stage).or_default().taken_from.insert(worker.to_lowercase()) {
+            return Ok(());
+        }
+        if task.status == Status::Ready {
+            task.offer(&*self.workflow_of(change, &task)?, task.since);
+        }
+        change.record(&task, by, "task.barred", json!({"worker": worker}))
+    }
+
     pub(super) fn answer(
         &self,
         change: &mut Change,
@@ -138,13 +161,16 @@ impl Rules {
                     |task: &Task| task.id == signal.task && task.holder().is_some_and(is_theirs);
                 match action {
                     SignalAction::Dismiss => {}
-                    SignalAction::TakeBack => self.take_back(
-                        change,
-                        by,
-                        is_signalled,
-                        &format!("it was taken back: {}", signal.summary),
-                        true,
-                    )?,
+                    SignalAction::TakeBack => {
+                        self.take_back(
+                            change,
+                            by,
+                            is_signalled,
+                            &format!("it was taken back: {}", signal.summary),
+                            true,
+                        )?;
+                        self.keep_away(change, by, signal.task, is_theirs)?;
+                    }
                     SignalAction::Suspend => drop(self.revoke(change, by, &signal.family, None)?),
                 }
             }

@@ -134,6 +134,9 @@ pub(super) struct Standing {
     pub(super) suspended: bool,
     pub(super) roles: BTreeMap<String, TrackRecord>,
     pub(super) spending: BTreeMap<String, Watchlist>,
+    /// By role: the delivery that was last accepted, and the rejections running that it ended.
+    #[serde(default)]
+    last_accepted: BTreeMap<String, ((super::TaskId, u32), u32)>,
 }
 
 impl Standing {
@@ -159,6 +162,12 @@ impl Standing {
         self.roles.entry(role.to_owned()).or_insert_with(new)
     }
 
+    /// Whether only a person can let it take this role again.
+    pub(super) fn is_stopped(&self, role: &str) -> bool {
+        self.suspended
+            || self.roles.get(role).is_some_and(|record| record.revoked == Some(Revocation::ForGood))
+    }
+
     /// Why it may not claim in this role.
     pub(super) fn objection(&self, role: &str, now: Timestamp) -> Option<String> {
         let why = match self.roles.get(role).and_then(|record| record.revocation_at(now)) {
@@ -174,14 +183,27 @@ impl Standing {
 }
 
 /// Counts a review's verdict on the run that delivered the work.
-pub(super) fn count_verdict(change: &mut Change, judged: &Run, is_accepted: bool) -> Result<()> {
+pub(super) fn count_verdict(
+    change: &mut Change,
+    task: super::TaskId,
+    judged: &Run,
+    is_accepted: bool,
+) -> Result<()> {
     let Some(family) = &judged.family else { return Ok(()) };
     let mut standing = Standing::load(change, family)?;
+    // A later review can overturn an accept, which then has ended no series of rejections.
+    let (delivery, running) = ((task, judged.number), standing.in_role(&judged.role).rejected_in_a_row);
+    let ended = standing
+        .last_accepted
+        .remove(&judged.role)
+        .filter(|(last, _)| *last == delivery)
+        .map_or(0, |(_, ended)| ended);
+    standing.last_accepted.extend(is_accepted.then(|| (judged.role.clone(), (delivery, running + ended))));
     let record = standing.in_role(&judged.role);
     *if is_accepted { &mut record.accepted } else { &mut record.rejected } += 1;
     // Work from before a revocation does not count towards the next.
     let counts = !is_accepted && record.revocation_at(change.now()).is_none();
-    record.rejected_in_a_row = if counts { record.rejected_in_a_row + 1 } else { 0 };
+    record.rejected_in_a_row = if counts { running + ended + 1 } else { 0 };
     if record.rejected_in_a_row < REJECTIONS_IN_A_ROW {
         return standing.save(change);
     }
@@ -206,8 +228,20 @@ pub(super) fn restore(change: &mut Change, by: &str, family: &str, role: Option<
             "no family of that name has a record; `docket fleet` lists them",
         ));
     };
-    let mut has_changed = role.is_none() && std::mem::take(&mut standing.suspended);
-    for record in standing.roles.values_mut().filter(|record| role.is_none_or(|role| role == record.role)) {
+    if role.is_some_and(|role| !standing.roles.contains_key(role)) {
+        return Ok(Reply::no(
+            Code::NotFound,
+            "that family has no record in that role; `docket fleet` lists them",
+        ));
+    }
+    // Ending a suspension gives back no role that was taken apart from it.
+    let was_suspended = role.is_none() && std::mem::take(&mut standing.suspended);
+    let mut has_changed = was_suspended;
+    for record in standing
+        .roles
+        .values_mut()
+        .filter(|record| !was_suspended && role.is_none_or(|role| role == record.role))
+    {
         has_changed |= record.revoked.take().is_some();
         (record.rejected_in_a_row, record.revocations) = (0, 0);
     }

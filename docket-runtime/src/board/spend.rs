@@ -22,6 +22,7 @@ pub(super) struct Watchlist {
     delivered: Vec<Sample>,
     /// Since it last delivered.
     fruitless: Vec<Sample>,
+    last_delivery: Option<jiff::Timestamp>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -54,7 +55,15 @@ impl Rules {
         task.runs[at].usage = Some(usage);
         let run = task.runs[at].clone();
         if let Some(family) = run.family.as_deref().filter(|_| run.outcome.is_some()) {
-            self.count_usage(change, Standing::load(change, family)?, &task, &run)?;
+            let mut standing = Standing::load(change, family)?;
+            let last_delivery = standing.spending.get(&run.role).and_then(|watched| watched.last_delivery);
+            if !run.has_delivered() && last_delivery > Some(run.started_at) {
+                // It was fruitless, but the family has delivered since.
+                standing.in_role(&run.role).add_usage(usage);
+                standing.save(change)?;
+            } else {
+                self.count_usage(change, standing, &task, &run)?;
+            }
         }
         let detail = json!({"run": run.number, "attempt": run.attempt, "role": run.role, "family": run.family, "usage": usage});
         change.record(&task, &run.worker, "task.spent", detail).map(|()| Reply::ok(task))
@@ -65,7 +74,9 @@ impl Rules {
         let Some(family) = &run.family else { return Ok(()) };
         let mut standing = Standing::load(change, family)?;
         standing.in_role(&run.role).add_run(run);
-        if let Some(watched) = standing.spending.get_mut(&run.role).filter(|_| run.has_delivered()) {
+        if run.has_delivered() {
+            let watched = standing.spending.entry(run.role.clone()).or_default();
+            watched.last_delivery = Some(change.now());
             watched.fruitless.clear();
         }
         self.count_usage(change, standing, task, run)

@@ -125,7 +125,7 @@ pub enum Verb {
     Answer { signal: String, action: SignalAction },
     /// For a person: takes a role from a family for good. Without a role, suspends the family.
     Revoke { family: String, role: Option<String> },
-    /// For a person: gives a family a role back. Without a role, all of them, and ends a suspension.
+    /// For a person: gives a family a role back. Without a role, ends its suspension, or if it has none gives back all roles.
     Restore { family: String, role: Option<String> },
 }
 

@@ -57,6 +57,15 @@ impl PolicySet {
 }
 
 impl Rule {
+    /// Whether it could match through what is hidden of a call: a part of its arguments, or all that it does.
+    pub(crate) fn may_match_unseen(&self, tool: &str, arguments: &Value, hides_effects: bool) -> bool {
+        match self.matcher.sight(tool, arguments) {
+            Sight::Elsewhere => false,
+            Sight::Clear => hides_effects,
+            Sight::Blind => hides_effects || is_hidden(arguments),
+        }
+    }
+
     fn why_idle(&self) -> Option<&'static str> {
         let is_allow = self.action == Action::Allow;
         let only_shell = Matcher::Tool(Glob::new(SHELL_TOOL).into_iter().collect());

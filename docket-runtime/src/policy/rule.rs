@@ -112,7 +112,7 @@ pub struct Rule {
     pub(super) roles: Vec<Glob>,
     pub(super) matcher: Matcher,
     /// Matches the calls that arm this rule for the rest of their run.
-    pub(super) after: Option<Box<Rule>>,
+    pub(crate) after: Option<Box<Rule>>,
 }
 
 impl Rule {

@@ -104,7 +104,7 @@ impl Rehearsal {
     /// Judges each recorded call by these policies, with their limits and memories, and tells `changed` of
     /// each that does not stand as it did. Paths are resolved against the disk as it is now.
     pub fn replay(&self, history: &History, mut changed: impl FnMut(Replayed)) -> Result<Summary> {
-        let (mut summary, mut past) = (Summary::default(), Past::default());
+        let (mut summary, mut past) = (Summary::default(), Pasts::default());
         history.each_call(history.since, |call| {
             let (was, now) = (Standing::from(call.decision.verdict), self.judge_again(&call, &mut past));
             let Some(change) = summary.count(was, now.as_ref().ok().map(|now| now.action.into()), call.said)
@@ -128,36 +128,66 @@ impl Rehearsal {
         Ok(summary)
     }
 
-    fn judge_again(&self, call: &Recorded, past: &mut Past) -> Result<Verdict, &'static str> {
+    fn judge_again(&self, call: &Recorded, past: &mut Pasts) -> Result<Verdict, &'static str> {
+        let (decision, specs) = (&call.decision, call.decision.specs(self.defaults()));
+        let hides_effects = specs.iter().any(|spec| decision.hides_effects(spec));
+        let judge = |spec| Ok(self.judgement(&decision.caller(), spec, &decision.arguments)?.0);
+        let judgements: Vec<_> = match specs.iter().filter(|_| !hides_effects).map(judge).collect() {
+            Ok(judgements) => judgements,
+            Err(why) => return Ok(Verdict::blocked(why)),
+        };
+        let verdict = self.verdict_again(call, &judgements, past);
+        let passes = |verdict: &Verdict| match verdict.action.into() {
+            Standing::Allowed => true,
+            Standing::Held => call.said.is_none_or(|said| said == Said::Granted),
+            Standing::Blocked => false,
+        };
+        let counting = || judgements.iter().take(1).flat_map(Judgement::limits).map(|(rule, _)| rule);
+        let arms = || judgements.iter().take(1).flat_map(|judgement| &judgement.arms);
+        if verdict.as_ref().is_ok_and(passes) {
+            past.known.pass(call, counting(), arms());
+        }
+        if verdict.as_ref().map_or(true, passes) {
+            let is_unseen =
+                |rule: &&Rule| rule.may_match_unseen(&decision.tool, &decision.arguments, hides_effects);
+            let is_in_doubt = hides_effects || is_hidden(&decision.arguments);
+            let rules = || self.policies().rules().iter().take_while(|_| is_in_doubt).map(|rule| &**rule);
+            let may_count =
+                rules().filter(|rule| rule.limit.is_some() && counting().all(|seen| seen.id != rule.id));
+            let may_arm =
+                rules().filter_map(|rule| rule.after.as_deref()).filter(is_unseen).map(|rule| &rule.id);
+            past.possible.pass(call, counting().chain(may_count.filter(is_unseen)), arms().chain(may_arm));
+        }
+        verdict
+    }
+
+    fn verdict_again(
+        &self,
+        call: &Recorded,
+        judgements: &[Judgement],
+        past: &Pasts,
+    ) -> Result<Verdict, &'static str> {
         let mut verdicts = Vec::new();
-        for spec in call.decision.specs(self.defaults()) {
-            let decision = &call.decision;
-            if decision.hides_effects(&spec) {
-                return Err(HIDDEN);
-            }
-            let judgement = match self.judgement(&decision.caller(), &spec, &decision.arguments) {
-                Ok((judgement, _)) => judgement,
-                Err(why) => return Ok(Verdict::blocked(why)),
-            };
-            if decision.spec.is_none() && judgement.matches().iter().any(|found| found.rule.remembers()) {
+        for judgement in judgements {
+            if call.decision.spec.is_none() && judgement.matches().iter().any(|found| found.rule.remembers())
+            {
                 return Err("the entry does not say which run the call belonged to");
             }
-            let verdict = judgement.verdict(|rule| past.has_reached(rule, call));
-            if !self.is_certain(decision, &judgement, &verdict) {
+            let [verdict, at_most] = [&past.known, &past.possible]
+                .map(|past| judgement.verdict(|rule| past.has_reached(rule, call)));
+            if Standing::from(verdict.action) != Standing::from(at_most.action) {
+                return Err("it depends on an earlier call, of which a part was masked or cut");
+            }
+            if !self.is_certain(&call.decision, judgement, &verdict) {
                 return Err(HIDDEN);
             }
-            verdicts.push((verdict, judgement));
+            verdicts.push(verdict);
         }
-        verdicts.dedup_by_key(|(verdict, _)| Standing::from(verdict.action));
-        let [(verdict, judgement)] =
-            <[_; 1]>::try_from(verdicts).map_err(|_| "the entry does not say whether the tool writes")?;
-        let was_let_through = call.said.is_none_or(|said| said == Said::Granted);
-        match verdict.action.into() {
-            Standing::Allowed => past.pass(&judgement, call),
-            Standing::Held if was_let_through => past.pass(&judgement, call),
-            Standing::Held | Standing::Blocked => {}
+        verdicts.dedup_by_key(|verdict| Standing::from(verdict.action));
+        if verdicts.len() > 1 {
+            return Err("the entry does not say whether the tool writes");
         }
-        Ok(verdict)
+        verdicts.pop().ok_or(HIDDEN)
     }
 
     /// Whether the call stands the same whatever its hidden parts were.
@@ -210,6 +240,13 @@ impl Summary {
     }
 }
 
+/// A call that is partly hidden may or may not have counted.
+#[derive(Default)]
+struct Pasts {
+    known: Past,
+    possible: Past,
+}
+
 /// What the store would hold by now for rules with a `limit` or an `after`.
 #[derive(Default)]
 struct Past {
@@ -239,12 +276,17 @@ impl Past {
             && rule.limit.is_none_or(is_over)
     }
 
-    fn pass(&mut self, judgement: &Judgement, call: &Recorded) {
-        for (rule, limit) in judgement.limits() {
+    fn pass<'r>(
+        &mut self,
+        call: &Recorded,
+        counting: impl Iterator<Item = &'r Rule>,
+        arms: impl Iterator<Item = &'r String>,
+    ) {
+        for (rule, limit) in counting.filter_map(|rule| Some((rule, rule.limit?))) {
             let passes = self.passes.entry(call.caller_under(&rule.id)).or_default();
             passes.push_back(call.ts);
             passes.drain(..passes.len().saturating_sub(limit.count as usize));
         }
-        self.armed.extend(judgement.arms.iter().map(|rule| (call.run_under(rule), call.ts)));
+        self.armed.extend(arms.map(|rule| (call.run_under(rule), call.ts)));
     }
 }

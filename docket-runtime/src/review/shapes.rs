@@ -49,6 +49,8 @@ pub(super) enum Shape {
         tool: String,
         access: Access,
         path: Slot,
+        /// The program that writes it, in a shell line.
+        writer: Option<String>,
     },
     Call {
         tool: String,
@@ -110,7 +112,12 @@ impl Need {
     }
 
     /// Only reading may vary outside the workspace, and never directly in a folder as high as a home.
-    pub(super) fn of_file(tool: &str, file: &File, workspace: &str, may_vary: bool) -> Option<Self> {
+    pub(super) fn of_file(
+        tool: &str,
+        (command, file): (&Command, &File),
+        workspace: &str,
+        may_vary: bool,
+    ) -> Option<Self> {
         let inside = within(&file.path, workspace).filter(|path| !path.is_empty());
         let path = inside.map_or_else(|| file.path.clone(), |path| format!("./{path}"));
         let depth = Path::new(&path).components().count();
@@ -120,8 +127,11 @@ impl Need {
             Some((folder, _)) if varies => Slot::Like(format!("{folder}/*")),
             _ => fixed(&json!(path)),
         };
-        let shape = Shape::File { tool: tool.into(), access: file.access, path: slot };
-        is_plain(&path).then(|| Self { shape, values: vec![path.into()], example: None })
+        let writer = (file.access == Access::Write && !command.program.is_empty())
+            .then(|| command.program_from(workspace));
+        let is_usable = is_plain(&path) && writer.as_deref().is_none_or(is_plain);
+        let shape = Shape::File { tool: tool.into(), access: file.access, path: slot, writer };
+        is_usable.then(|| Self { shape, values: vec![path.into()], example: None })
     }
 
     pub(super) fn of_call(tool: &str, arguments: &Value, may_vary: bool) -> Option<Self> {
@@ -288,12 +298,18 @@ impl Shape {
                     .for_each(|access| rule["sandbox"] = access);
                 rule
             }
-            Self::File { tool, access, path } => {
+            Self::File { tool, access, path, writer } => {
                 let globs = match path {
                     Slot::Like(glob) if is_open(0, path) => vec![json!(glob)],
                     _ => seen(0),
                 };
-                json!({"match": {"type": "all", "of": [tool_is(tool), {"type": "path", "globs": globs, "access": access}]}})
+                // Under `not`, a command is only a condition. Bare, it would itself be allowed, with any options.
+                let not = |inner: Value| json!({"type": "not", "match": inner});
+                let by = writer
+                    .iter()
+                    .map(|program| not(not(json!({"type": "command", "commands": [shell_word(program)]}))));
+                let parts = [tool_is(tool), json!({"type": "path", "globs": globs, "access": access})];
+                json!({"match": {"type": "all", "of": parts.into_iter().chain(by).collect::<Vec<_>>()}})
             }
             Self::Call { tool, arguments } => {
                 let test = |(place, (name, slot)): (usize, &(String, Slot))| {

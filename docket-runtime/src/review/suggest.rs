@@ -120,7 +120,11 @@ impl Rehearsal {
                     .map(|command| Need::of_command(command, workspace, may_vary)),
             );
             let files = coverage.bare_files(&survey.effects, workspace, self.defaults());
-            needs.extend(files.map(|(_, file, _)| Need::of_file(&spec.name, file, workspace, may_vary)));
+            needs.extend(
+                files.map(|(command, file, _)| {
+                    Need::of_file(&spec.name, (command, file), workspace, may_vary)
+                }),
+            );
         }
         if needs.is_empty() && spec.nature() != Nature::Shell {
             needs.push(Need::of_call(&spec.name, arguments, may_vary));

@@ -35,7 +35,7 @@ impl Address {
     pub(super) fn parse(url: &str, patience: Duration) -> Result<Self> {
         let wrong = |why: &dyn std::fmt::Display| Error::Setup(format!("DOCKET_DATABASE_URL {why}"));
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-            return Err(wrong(&"must look like postgres://USER:PASSWORD@HOST/DATABASE"));
+            return Err(wrong(&"must look like postgres://USER@HOST/DATABASE"));
         }
         // The driver knows neither the modes that verify nor `sslrootcert`.
         let (start, query) = url.split_once('?').unwrap_or((url, ""));
