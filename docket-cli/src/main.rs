@@ -36,10 +36,6 @@ use tokio::runtime::Builder;
 use failure::{Exit, Failure};
 use output::Output;
 
-/// Each hook process reads every policy, and a third of that work is allocation.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// One checkpoint for an AI agent's tool calls: policies, approval by a person, and a tamper-evident log.
 #[derive(Parser)]
 #[command(

@@ -17,14 +17,15 @@ fn main() {
         ("size", decisions::large_arguments),
         ("call", log::one_caller),
         ("concurrent", log::many_callers),
-        ("growth", log::growth),
-        ("verify", log::verifying),
         ("waiting", approvals::waiting),
         ("backlog", approvals::backlog),
         ("command", commands::judging),
         ("hook", hook::process),
-        ("claim", board::claims),
         ("queue", board::queue),
+        // These write gigabytes, which slows the syncs of whatever follows.
+        ("growth", log::growth),
+        ("claim", board::claims),
+        ("verify", log::verifying),
     ];
     for (name, run) in benchmarks {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
