@@ -140,6 +140,8 @@ def test_silence_denies_a_parked_call_resumes_and_ctrl_c_withdraws() -> None:
         Docket(approval="park").gate(ship)()
     cli("approve", str(parked.value.token))
     assert Docket(approval="park").gate(ship)() == "shipped"
+    # A background job starts with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     main = threading.get_ident()
     threading.Thread(target=lambda: pending() and signal.pthread_kill(main, signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
