@@ -94,7 +94,7 @@ impl Archive {
     pub(super) fn check(&self, home: &Home, before: Link) -> Result<()> {
         let mut chain = Chain::default();
         chain.last = before;
-        self.follow(home, &mut chain).map_err(|fault| Error::Tampered(fault.reason))
+        Ok(self.follow(home, &mut chain)?)
     }
 
     /// Writes the store's oldest entries, if they are from before `before` and come before entry `end`.

@@ -39,8 +39,7 @@ impl Home {
         let draft = Self::at(folder.path());
         draft.create()?;
         let copied = AuditLog::of(self).with_store(|Opened { store, keys, copy }| {
-            let last =
-                tail::check(store, &keys.signing, copy)?.map_err(|fault| Error::Tampered(fault.reason))?.last;
+            let last = tail::check(store, &keys.signing, copy)??.last;
             let mut target = Store::open(&draft, patience)?;
             store.copy_to(&mut target, patience)?;
             // Signed afresh, since in PostgreSQL the last writer may have been another host.

@@ -68,23 +68,19 @@ impl Chain {
 
     /// Reads the few entries whose content matters to a verification.
     fn note(&mut self, entry: &[u8]) {
-        self.ledger.follow_timelines(entry);
-        match action_of(entry).and_then(|action| action.split(|byte| *byte == b'.').next()) {
-            Some(b"task" | b"family" | b"signal") => self.ledger.push(entry),
-            Some(part @ (b"log" | b"host")) => {
-                let Ok(Entry { seq, ts, action, detail, .. }) = serde_json::from_slice::<Entry>(entry) else {
-                    return;
-                };
-                let text = |field: &str| detail[field].as_str().unwrap_or_default().to_owned();
-                if part == b"host" {
-                    self.hosts.insert(text("key"), text("name"));
-                } else if action == super::archive::ARCHIVED {
-                    self.seals.extend(super::Archive::deserialize(&detail));
-                } else if self.breaks.len() < MOST_BREAKS_LISTED {
-                    self.breaks.push(Break { seq, ts, action, reason: text("reason"), note: text("note") });
-                }
-            }
-            _ => {}
+        let part = action_of(entry).and_then(|action| action.split(|byte| *byte == b'.').next());
+        self.ledger.push(entry, matches!(part, Some(b"task" | b"family" | b"signal")));
+        let Some(part @ (b"log" | b"host")) = part else { return };
+        let Ok(Entry { seq, ts, action, detail, .. }) = serde_json::from_slice::<Entry>(entry) else {
+            return;
+        };
+        let text = |field: &str| detail[field].as_str().unwrap_or_default().to_owned();
+        if part == b"host" {
+            self.hosts.insert(text("key"), text("name"));
+        } else if action == super::archive::ARCHIVED {
+            self.seals.extend(super::Archive::deserialize(&detail));
+        } else if self.breaks.len() < MOST_BREAKS_LISTED {
+            self.breaks.push(Break { seq, ts, action, reason: text("reason"), note: text("note") });
         }
     }
 }

@@ -26,28 +26,32 @@ pub(super) struct Ledger {
     archived: u64,
 }
 
-#[derive(Deserialize)]
-struct About {
-    task: TaskId,
-}
-
 fn place(task: u64, seq: u64) -> u128 {
-    let seal = seal_of([task.to_be_bytes(), seq.to_be_bytes()].as_flattened());
-    u128::from_be_bytes(seal)
+    u128::from_be_bytes(seal_of([task.to_be_bytes(), seq.to_be_bytes()].as_flattened()))
 }
 
 #[derive(Deserialize)]
 struct Changed {
+    #[serde(default)]
     rows: BTreeMap<String, Option<String>>,
+    task: Option<TaskId>,
 }
 
 impl Ledger {
-    pub(super) fn push(&mut self, entry: &[u8]) {
-        let Ok(Entry { seq, detail: Changed { rows }, .. }) = serde_json::from_slice::<Entry<Changed>>(entry)
+    /// Only the board's own entries change its rows. Any entry can be on a timeline.
+    pub(super) fn push(&mut self, entry: &[u8], is_the_boards: bool) {
+        if !is_the_boards && NAMES_A_TASK.find(entry).is_none() {
+            return;
+        }
+        let Ok(Entry { seq, action, detail: Changed { rows, task }, .. }) =
+            serde_json::from_slice::<Entry<Changed>>(entry)
         else {
             return;
         };
-        for (key, seal) in rows {
+        if let Some(task) = task.filter(|_| action != super::TASK_HEARTBEAT) {
+            self.timelines += place(task.0, seq);
+        }
+        for (key, seal) in rows.into_iter().filter(|_| is_the_boards) {
             match seal.and_then(|seal| hex::decode_to_array(seal).ok()) {
                 Some(seal) => self.rows.insert(key, (seal, seq)),
                 None => self.rows.remove(&key),
@@ -57,16 +61,6 @@ impl Ledger {
 
     pub(super) fn start_timelines_after(&mut self, archived: u64) {
         (self.timelines, self.archived) = (Wrapping(0), archived);
-    }
-
-    pub(super) fn follow_timelines(&mut self, entry: &[u8]) {
-        if NAMES_A_TASK.find(entry).is_some()
-            && let Ok(Entry { seq, action, detail: About { task }, .. }) =
-                serde_json::from_slice::<Entry<About>>(entry)
-            && action != super::TASK_HEARTBEAT
-        {
-            self.timelines += place(task.0, seq);
-        }
     }
 
     pub(super) fn compare(&mut self, store: &Store) -> Result<Result<(), Fault>> {

@@ -102,9 +102,8 @@ impl AuditLog {
 
     /// The signed head, to keep somewhere else as an anchor. `None` while the log is empty.
     pub fn checkpoint(&self) -> Result<Option<Head>> {
-        let head = self.with_store(|Opened { store, keys, copy }| {
-            Ok(tail::check(store, &keys.signing, copy)?.map_err(|fault| Error::Tampered(fault.reason))?.head)
-        });
+        let head = self
+            .with_store(|Opened { store, keys, copy }| Ok(tail::check(store, &keys.signing, copy)??.head));
         Ok(head?.flatten())
     }
 

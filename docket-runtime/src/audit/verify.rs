@@ -46,6 +46,12 @@ pub struct Fault {
     pub reason: String,
 }
 
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::Tampered(fault.reason)
+    }
+}
+
 impl Fault {
     pub(super) fn at(seq: u64, reason: impl Into<String>) -> Self {
         Self { seq: Some(seq), reason: reason.into() }
@@ -138,7 +144,7 @@ impl AuditLog {
                 format!("the archive of entries {} to {} is missing", archive.first, archive.last.seq)
             })
             .collect();
-        found.fault.take().map_or(Ok(found), |fault| Err(Error::Tampered(fault.reason)))
+        found.fault.take().map_or(Ok(found), |fault| Err(fault.into()))
     }
 
     fn verify_from(

@@ -143,8 +143,7 @@ impl Writer {
             }
             self.store.format()?;
         }
-        let tail = tail::check(&self.store, &self.keys.signing, outside)?
-            .map_err(|fault| Error::Tampered(fault.reason))?;
+        let tail = tail::check(&self.store, &self.keys.signing, outside)??;
         Ok(Known { tail, foreign_changes })
     }
 

@@ -202,7 +202,15 @@ macro_rules! display_as_serialised {
         }
     )*};
 }
-display_as_serialised!(Status, Execution, Outcome, super::Code, super::SignalKind, super::SignalAction);
+display_as_serialised!(
+    Status,
+    Execution,
+    Outcome,
+    super::Code,
+    super::Preset,
+    super::SignalKind,
+    super::SignalAction
+);
 
 impl Task {
     /// The run that has its lease.

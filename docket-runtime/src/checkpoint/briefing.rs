@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::assess::{Assessment, Call, Judge};
 use crate::approval::{Briefing, Part};
-use crate::policy::{Action, Judgement, Nature};
+use crate::policy::{Action, Judgement, LONGEST_RULE, Nature, is_plain_role};
 use crate::redact::{Redacted, Redactor};
 use crate::render::{render_call, shell_word};
 use crate::shell::{Access, Command, File, has_marks, shown, within};
@@ -15,8 +15,6 @@ use crate::survey::Survey;
 
 const MOST_PARTS: usize = 200;
 const LARGEST_DIFFED_FILE: u64 = 8 << 20;
-/// A longer rule is not one that a person reads before saving it.
-const LONGEST_RULE: usize = 4000;
 
 impl Call<'_> {
     pub(super) fn briefing(&self, judge: &Judge, assessed: &Assessment) -> Briefing {
@@ -118,8 +116,7 @@ impl Call<'_> {
                 .for_each(|fields| fields.extend(rule.as_object().cloned().unwrap_or_default()));
             format!("  {policy}")
         };
-        let role_is_plain = !self.caller.role.contains(['*', '?', '[', '{', '}', '\\']);
-        (role_is_plain && !rules.is_empty()).then(|| {
+        (is_plain_role(&self.caller.role) && !rules.is_empty()).then(|| {
             format!("[\n{}\n]\n", rules.iter().enumerate().map(complete).collect::<Vec<_>>().join(",\n"))
         })
     }

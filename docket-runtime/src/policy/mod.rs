@@ -34,5 +34,13 @@ pub(crate) use verdict::{Judgement, Undecided};
 /// The JSON Schema of a policy file, for editors.
 pub const SCHEMA: &str = include_str!("../../policy.schema.json");
 
+/// For a rule that docket writes: a longer one is not one that a person reads before saving it.
+pub(crate) const LONGEST_RULE: usize = 4000;
+
+/// Whether `applies_to` would read this as the one role, and not as a glob.
+pub(crate) fn is_plain_role(role: &str) -> bool {
+    !role.contains(['*', '?', '[', '{', '}', '\\'])
+}
+
 /// The tool whose calls are shell lines.
 pub const SHELL_TOOL: &str = "bash";

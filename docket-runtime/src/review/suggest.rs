@@ -9,14 +9,12 @@ use super::history::{History, Recorded, Said};
 use super::shapes::{Need, Shape};
 use crate::checkpoint::Rehearsal;
 use crate::error::Result;
-use crate::policy::{Action, Nature, Source};
+use crate::policy::{Action, LONGEST_RULE, Nature, Source, is_plain_role};
 use crate::redact::is_hidden;
 
 /// The latest so many approvals are learnt from. Every denial counts.
 const MOST_APPROVALS: usize = 50_000;
 const MOST_EXAMPLES: usize = 3;
-/// A longer rule is not one that a person reads before saving it.
-const LONGEST_RULE: usize = 4000;
 
 /// A rule that would have saved prompts.
 #[derive(Debug, Clone, Serialize)]
@@ -134,9 +132,7 @@ impl Rehearsal {
 
     fn candidates(&self, approved: &VecDeque<Recorded>, least: usize, may_vary: bool) -> Vec<Candidate> {
         let mut groups = BTreeMap::<(&str, Shape), Vec<(u64, Need)>>::new();
-        for call in
-            approved.iter().filter(|call| !call.decision.role.contains(['*', '?', '[', '{', '}', '\\']))
-        {
+        for call in approved.iter().filter(|call| is_plain_role(&call.decision.role)) {
             for need in self.needs(call, may_vary).unwrap_or_default() {
                 let group = groups.entry((&call.decision.role, need.shape.clone())).or_default();
                 group

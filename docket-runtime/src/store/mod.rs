@@ -55,6 +55,7 @@ macro_rules! either {
         }
     };
 }
+use either;
 
 impl Store {
     pub(crate) fn in_memory() -> Result<Self> {

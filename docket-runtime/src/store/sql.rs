@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use super::{Backend, Store};
+use super::{Backend, Store, either};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy)]
@@ -54,19 +54,11 @@ pub(super) type Visit<'v> = &'v mut dyn FnMut(&dyn Row) -> Result<ControlFlow<()
 impl Store {
     /// On PostgreSQL it travels with the next read or the commit, which reports its failure.
     pub(super) fn execute(&self, sql: &'static str, cells: &[Cell]) -> Result<()> {
-        match &self.0 {
-            Backend::Sqlite(sqlite) => sqlite.execute(sql, cells),
-            #[cfg(feature = "postgres")]
-            Backend::Postgres(postgres) => postgres.execute(sql, cells),
-        }
+        either!(&self.0, execute(sql, cells))
     }
 
     pub(super) fn each(&self, sql: &'static str, cells: &[Cell], visit: Visit) -> Result<()> {
-        match &self.0 {
-            Backend::Sqlite(sqlite) => sqlite.each(sql, cells, visit),
-            #[cfg(feature = "postgres")]
-            Backend::Postgres(postgres) => postgres.each(sql, cells, visit),
-        }
+        either!(&self.0, each(sql, cells, visit))
     }
 
     pub(super) fn all<T>(

@@ -46,10 +46,12 @@ pub(super) async fn act(
         (_, Scope::Agent) => Actor::Worker(token.name),
         _ => Actor::Person(state.runtime.config().approvers.name_of(&token.name).to_owned()),
     };
-    match state.runtime.board().act(&actor, verb).await {
-        Err(Error::Setup(fault)) => Err(bad_request(fault)),
-        reply => Ok(answer(reply?)),
-    }
+    state.runtime.board().act(&actor, verb).await.map(answer).map_err(problem_of)
+}
+
+/// The board calls a malformed verb or listing a fault of setup.
+fn problem_of(error: Error) -> Problem {
+    if let Error::Setup(fault) = error { bad_request(fault) } else { error.into() }
 }
 
 pub(super) async fn tasks(
@@ -57,10 +59,8 @@ pub(super) async fn tasks(
     _: Bearer,
     listing: Result<Query<Listing>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
-    match state.runtime.board().tasks(&listing.map_err(bad_request)?.0).await {
-        Err(Error::Setup(fault)) => Err(bad_request(fault)),
-        tasks => Ok(Json(json!({"tasks": tasks?}))),
-    }
+    let tasks = state.runtime.board().tasks(&listing.map_err(bad_request)?.0).await.map_err(problem_of)?;
+    Ok(Json(json!({"tasks": tasks})))
 }
 
 pub(super) async fn task(
