@@ -1,5 +1,6 @@
 //! `docket hook`: a coding agent's tool calls, in its host's own protocol.
 
+mod before;
 mod event;
 mod gate;
 mod host;
