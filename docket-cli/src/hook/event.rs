@@ -23,8 +23,14 @@ pub struct Event {
     pub can_prompt: bool,
     pub can_rewrite: bool,
     pub session: String,
-    id: Value,
+    /// The host's permission mode, if it tells its hooks.
+    #[allow(dead_code)]
+    pub mode: Option<String>,
+    /// The event as the host sent it, without the tool's result.
+    pub raw: Value,
 }
+
+const RESULT_FIELDS: &[&str] = &["tool_response", "tool_output", "toolResult", "tool_result"];
 
 impl Event {
     /// `None` for an event that is not about a tool.
@@ -47,14 +53,13 @@ impl Event {
         let unreadable = |why: &dyn std::fmt::Display| {
             format!("this is not a tool event of {host} ({why}); check the hook's host")
         };
-        let raw: Value =
+        let mut raw: Value =
             serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(&error))?;
+        let result =
+            RESULT_FIELDS.iter().find_map(|name| raw.get_mut(name).map(Value::take)).unwrap_or_default();
         let field = |names: &[&str]| names.iter().find_map(|name| raw.get(name)).cloned().unwrap_or_default();
         let text = |name: &str| raw[name].as_str().filter(|text| !text.is_empty());
-        let (result, error) = (
-            field(&["tool_response", "tool_output", "toolResult", "tool_result"]),
-            field(&["error", "error_message"]),
-        );
+        let error = field(&["error", "error_message"]);
         let name = text("hook_event_name").unwrap_or_default().to_lowercase();
         let (tool, input) = match name.as_str() {
             "beforeshellexecution" => ("Shell".into(), json!({"command": raw["command"]})),
@@ -127,13 +132,15 @@ impl Event {
                 .as_str()
                 .unwrap_or_default()
                 .into(),
-            id: field(&["tool_use_id"]),
+            mode: text("permission_mode").or(text("permissionMode")).map(str::to_owned),
+            raw,
         }))
     }
 
     /// The same before and after one call.
     pub fn reference(&self) -> String {
-        let mut call = if self.id.is_null() { self.input.clone() } else { self.id.clone() };
+        let id = &self.raw["tool_use_id"];
+        let mut call = if id.is_null() { self.input.clone() } else { id.clone() };
         call.sort_all_objects();
         hex::encode(Sha256::digest(json!([self.session, self.tool, call]).to_string()))
     }
