@@ -112,6 +112,8 @@ fn main() -> ExitCode {
 
 fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
     let home = &Home::from_env()?;
+    // Nobody watches a service start, so a new home with no rules would go unnoticed.
+    let existing = &home.clone().existing();
     match command {
         Command::Init => policies::Command::Init.run(home, output),
         Command::Policies(command) => command.run(home, output),
@@ -124,13 +126,13 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Serve(serve) => run_on(Builder::new_multi_thread(), serve.run(home, output)),
         Command::Token(command) => block_on(command.run(home, output)),
         Command::Telegram(command) => block_on(command.run(home, output)),
-        Command::Mcp(command) => block_on(command.run(home, output)),
+        Command::Mcp(command) => block_on(command.run(existing, output)),
         Command::Approvals(server) => block_on(approvals::list(&server, home, output)),
         Command::Approve(approve) => block_on(approve.run(home, output)),
         Command::Deny(deny) => block_on(deny.run(home, output)),
         Command::Audit(audit) => audit.run(home, output),
         Command::Task(tasks) => block_on(tasks.run(home, output)),
-        Command::Work(work) => block_on(work.run(home, output)),
+        Command::Work(work) => block_on(work.run(existing, output)),
         Command::Fleet(fleet) => block_on(fleet.run(home, output)),
         Command::Signals(signals) => block_on(signals.run(home, output)),
         Command::Usage(command) => command.run(output),

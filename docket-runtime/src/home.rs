@@ -12,12 +12,19 @@ use crate::platform;
 
 /// The folder that holds policies, settings, keys and the store.
 #[derive(Clone)]
-pub struct Home(PathBuf, Option<Arc<str>>);
+pub struct Home {
+    folder: PathBuf,
+    database_url: Option<Arc<str>>,
+    must_exist: bool,
+}
+
+/// A folder that holds none of these has never been a home.
+const PARTS: &[&str] = &["policies", "keys", "docket.db", "audit.head", "config.toml", "policy.schema.json"];
 
 /// The database's address may hold a password.
 impl std::fmt::Debug for Home {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Home").field(&self.0).finish()
+        f.debug_tuple("Home").field(&self.folder).finish()
     }
 }
 
@@ -26,7 +33,8 @@ impl Home {
     pub fn at(path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
         // Absolute, so that a later change of the current folder does not move it.
-        Self(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), None)
+        let folder = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        Self { folder, database_url: None, must_exist: false }
     }
 
     /// `DOCKET_HOME`, or else `~/.docket`; with the database in `DOCKET_DATABASE_URL`, if that is set.
@@ -43,16 +51,56 @@ impl Home {
     /// Keeps the store in PostgreSQL, at `postgres://…`, in place of `docket.db`. It needs the `postgres` feature.
     #[must_use]
     pub fn with_database(self, url: &str) -> Self {
-        Self(self.0, Some(url.trim().into()))
+        Self { database_url: Some(url.trim().into()), ..self }
+    }
+
+    /// Never creates this home: opening it is an error if it is not there. For hooks and services,
+    /// where a moved home or a mistyped path would otherwise give a new home with no rules.
+    #[must_use]
+    pub fn existing(self) -> Self {
+        Self { must_exist: true, ..self }
+    }
+
+    /// Whether its folder has been set up or used as a home.
+    pub fn exists(&self) -> bool {
+        PARTS.iter().any(|part| self.folder.join(part).symlink_metadata().is_ok())
+    }
+
+    /// Makes a home with no policies, unless there is one already, so that a hook or a service can open it.
+    pub fn set_up(&self) -> Result<()> {
+        if self.exists() {
+            return Ok(());
+        }
+        self.create()?;
+        platform::create_private_folder(&self.policies()).map_err(Error::io("create", &self.policies()))
+    }
+
+    /// Fails if this home [must exist](Self::existing) and does not.
+    pub fn check_exists(&self) -> Result<()> {
+        if !self.must_exist || self.exists() {
+            return Ok(());
+        }
+        if let Err(error) = std::fs::read_dir(&self.folder)
+            && error.kind() != std::io::ErrorKind::NotFound
+        {
+            return Err(Error::io("open docket's home", &self.folder)(error));
+        }
+        Err(Error::Setup(format!(
+            "docket's home {} is missing, and its policies with it. If it was moved or DOCKET_HOME is \
+             mistyped, put it back or correct DOCKET_HOME (for a hook, run `docket hook install` again). \
+             To make a new home there, run `{} init`",
+            self.folder.display(),
+            self.command()
+        )))
     }
 
     pub(crate) fn database_url(&self) -> Option<&str> {
-        self.1.as_deref()
+        self.database_url.as_deref()
     }
 
     /// Whether other machines may write to its store.
     pub(crate) fn is_shared(&self) -> bool {
-        self.1.is_some()
+        self.database_url.is_some()
     }
 
     pub(crate) fn usual() -> Option<Self> {
@@ -61,69 +109,70 @@ impl Home {
 
     /// The folder itself.
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.folder
     }
 
     /// Whether only its owner can look into it; `None` if it does not exist.
     pub fn is_private(&self) -> Option<bool> {
-        self.0.metadata().ok().as_ref().map(platform::is_private)
+        self.folder.metadata().ok().as_ref().map(platform::is_private)
     }
 
     /// Whether it exists, and this process cannot write in it.
     pub fn is_read_only(&self) -> bool {
-        self.0.exists() && platform::is_read_only(&self.0)
+        self.folder.exists() && platform::is_read_only(&self.folder)
     }
 
     /// The folder of policy files.
     pub fn policies(&self) -> PathBuf {
-        self.0.join("policies")
+        self.folder.join("policies")
     }
 
     /// Reads `config.toml`, which is optional.
     pub fn config(&self) -> Result<Config> {
-        Config::load(&self.0.join("config.toml"))
+        Config::load(&self.folder.join("config.toml"))
     }
 
     /// How to start `docket` on this home from another terminal.
     pub fn command(&self) -> String {
-        if Self::usual().is_some_and(|usual| usual.0 == self.0) {
+        if Self::usual().is_some_and(|usual| usual.folder == self.folder) {
             return "docket".into();
         }
-        format!("DOCKET_HOME={} docket", crate::render::shell_word(&self.0.to_string_lossy()))
+        format!("DOCKET_HOME={} docket", crate::render::shell_word(&self.folder.to_string_lossy()))
     }
 
     pub(crate) fn database(&self) -> PathBuf {
-        self.0.join("docket.db")
+        self.folder.join("docket.db")
     }
 
     pub(crate) fn head_copy(&self) -> PathBuf {
-        self.0.join("audit.head")
+        self.folder.join("audit.head")
     }
 
     pub(crate) fn keys(&self) -> PathBuf {
-        self.0.join("keys")
+        self.folder.join("keys")
     }
 
     pub(crate) fn archives(&self) -> PathBuf {
-        self.0.join("archive")
+        self.folder.join("archive")
     }
 
     pub(crate) fn callers(&self) -> PathBuf {
-        self.0.join("callers")
+        self.folder.join("callers")
     }
 
     /// Makes the folder. An empty one that is already there is adopted, and made private too.
     pub(crate) fn create(&self) -> Result<()> {
-        platform::create_private_folder(&self.0).map_err(Error::io("create", &self.0))?;
-        if std::fs::read_dir(&self.0).is_ok_and(|mut entries| entries.next().is_none()) {
+        self.check_exists()?;
+        platform::create_private_folder(&self.folder).map_err(Error::io("create", &self.folder))?;
+        if std::fs::read_dir(&self.folder).is_ok_and(|mut entries| entries.next().is_none()) {
             // A mounted volume may belong to another user. The files in it are private anyway.
-            let _ = platform::make_folder_private(&self.0);
+            let _ = platform::make_folder_private(&self.folder);
         }
         Ok(())
     }
 
     pub(crate) fn writers_lock(&self) -> Result<WritersLock> {
-        File::open(&self.0).map(WritersLock).map_err(Error::io("open", &self.0))
+        File::open(&self.folder).map(WritersLock).map_err(Error::io("open", &self.folder))
     }
 }
 
