@@ -32,6 +32,9 @@ pub struct Request {
     /// For which task, if the call was made under a lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<crate::task_id::TaskId>,
+    /// In which named run. A grant holds only there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Redacted>,
     /// In which folder.
     pub workspace: Redacted,
     /// All of the call or text on one line, with control characters escaped. Cut short once the request has ended.
@@ -77,6 +80,9 @@ pub struct Briefing {
     pub parts: Vec<Part>,
     /// The change that a `write` or an `edit` makes, as a unified diff.
     pub diff: Option<Redacted>,
+    /// In words, if a `write` would replace a file that exists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Redacted>,
     /// What the command will get beyond the sandbox, in words.
     pub access: Option<Redacted>,
     /// The text of the narrowest policy file that would allow this call, if one can.

@@ -194,6 +194,9 @@ impl Runtime {
         bytes.extend(
             caller.folder.iter().flat_map(|folder| [&[0], folder.as_os_str().as_encoded_bytes()]).flatten(),
         );
+        if let Some(run) = super::memory::Run::of(caller).given_name() {
+            bytes.extend(b"\0run\0".iter().chain(run.as_bytes()));
+        }
         self.core.journal.keys.digest(&bytes)
     }
 }

@@ -26,6 +26,7 @@ impl Call<'_> {
         Briefing {
             parts: self.survey.map(|survey| parts(survey, judge, judgement, redactor)).unwrap_or_default(),
             diff: self.diff(redactor),
+            replaces: None,
             access: match judge.has_sandbox() {
                 _ if !self.spec.is_builtin || self.spec.shell_line.is_none() => None,
                 true => (!access.is_empty()).then(|| redactor.text(&access.to_string())),

@@ -34,6 +34,7 @@ pub struct Caller {
     pub(crate) reference: Option<String>,
     pub(crate) permit: Option<String>,
     pub(crate) run: Option<String>,
+    pub(crate) run_owner: Option<String>,
     pub(crate) spares_branches: bool,
     pub(crate) lease: Option<String>,
     /// What the store says of that lease.
@@ -61,6 +62,7 @@ impl Caller {
             reference: None,
             permit: None,
             run: None,
+            run_owner: None,
             spares_branches: false,
             lease: None,
             holding: None,
@@ -97,11 +99,20 @@ impl Caller {
         self
     }
 
-    /// Names the run, such as a conversation, for rules with an `after`. Without it, all that the agent
-    /// has done in the last day counts as one run.
+    /// Names the run, such as a conversation. A grant holds only in the run that asked for it, and rules
+    /// with an `after` remember what any agent did in it. Without a name, all that the agent has done in
+    /// the last day counts as one run.
     #[must_use]
     pub fn run(mut self, id: impl Into<String>) -> Self {
         self.run = Some(id.into());
+        self
+    }
+
+    /// For a caller that chooses its own run's name, such as the holder of a token: what it does in
+    /// that run then counts only for the same owner, so it cannot hold up someone else's run.
+    #[must_use]
+    pub fn run_owner(mut self, owner: impl Into<String>) -> Self {
+        self.run_owner = Some(owner.into());
         self
     }
 

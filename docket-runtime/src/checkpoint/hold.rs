@@ -89,6 +89,7 @@ impl Commit {
             agent,
             role,
             task,
+            run: self.case.run.shown(&self.shared.redactor),
             workspace,
             parked,
             rules: verdict.matches_with(Action::RequireApproval).map(|found| found.rule.id.clone()).collect(),

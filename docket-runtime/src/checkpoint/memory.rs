@@ -1,4 +1,4 @@
-//! Which rules with an `after` a run has armed.
+//! The run that a call belongs to, and which rules with an `after` that run has armed.
 
 use std::time::Duration;
 
@@ -9,41 +9,69 @@ use crate::audit::Transaction;
 use crate::clock::after;
 use crate::error::Result;
 use crate::keys::hashed;
+use crate::redact::{Redacted, Redactor};
 
 const ARMED: &str = "armed";
 /// A run without a name has no known end.
 pub(crate) const UNNAMED_RUN: Duration = Duration::from_secs(24 * 3600);
+const SHOWN_BYTES: usize = 200;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Run {
-    agent: String,
+    /// The agent, or the owner that the app named.
+    owner: String,
     id: Option<String>,
+    /// Whether what this caller does counts for every agent in the run.
+    is_shared: bool,
+    is_attempt: bool,
 }
 
 impl Run {
     pub(super) fn of(caller: &Caller) -> Self {
-        match &caller.holding {
-            Some(_) => Self { agent: String::new(), id: Some(caller.identity().to_string()) },
-            None => Self { agent: caller.agent.clone(), id: caller.run.clone().filter(|id| !id.is_empty()) },
+        if caller.holding.is_some() {
+            return Self { id: Some(caller.identity().to_string()), is_attempt: true, ..Self::default() };
+        }
+        let id = caller.run.clone().filter(|id| !id.is_empty());
+        Self {
+            owner: caller.run_owner.as_ref().unwrap_or(&caller.agent).clone(),
+            is_shared: id.is_some() && caller.run_owner.is_none(),
+            id,
+            is_attempt: false,
         }
     }
 
+    /// The name that its caller gave it. An attempt at a task has none, since it may span several of a host's sessions.
+    pub(super) fn given_name(&self) -> Option<&str> {
+        self.id.as_deref().filter(|_| !self.is_attempt)
+    }
+
+    pub(super) fn shown(&self, redactor: &Redactor) -> Option<Redacted> {
+        self.given_name().map(|name| redactor.text(name).excerpt(SHOWN_BYTES))
+    }
+
     /// A hash, since a session's id may be a secret.
-    fn key(&self, rule: &str) -> String {
-        hashed(&serde_json::json!([self.agent, self.id, rule]).to_string())
+    fn key(&self, is_shared: bool, rule: &str) -> String {
+        hashed(&serde_json::json!([(!is_shared).then_some(&self.owner), self.id, rule]).to_string())
     }
 
     /// Tells a named run from others in the log.
     pub(super) fn name(&self) -> Option<String> {
-        self.id.is_some().then(|| self.key("")[..16].to_owned())
+        self.id.is_some().then(|| self.key(self.is_shared, "")[..16].to_owned())
     }
 
     pub(super) fn arm(&self, transaction: &Transaction, rule: &str) -> Result<()> {
-        transaction.store.put_record(ARMED, &self.key(rule), &transaction.now)
+        transaction.store.put_record(ARMED, &self.key(self.is_shared, rule), &transaction.now)
     }
 
     pub(super) fn has_armed(&self, transaction: &Transaction, rule: &str) -> Result<bool> {
-        let armed_at = transaction.store.record::<Timestamp>(ARMED, &self.key(rule))?;
-        Ok(armed_at.is_some_and(|at| self.id.is_some() || transaction.now < after(at, UNNAMED_RUN)))
+        let armed_at = |is_shared| transaction.store.record::<Timestamp>(ARMED, &self.key(is_shared, rule));
+        if self.id.is_some() {
+            return Ok(armed_at(true)?.is_some() || armed_at(false)?.is_some());
+        }
+        match armed_at(false)? {
+            // The clock was ahead then. The day starts now, so that the rule neither lapses nor stays for years.
+            Some(at) if at > transaction.now => self.arm(transaction, rule).map(|()| true),
+            at => Ok(at.is_some_and(|at| transaction.now < after(at, UNNAMED_RUN))),
+        }
     }
 }
