@@ -38,6 +38,13 @@ export const hosts = {
       ".gemini/settings.json": JSON.stringify({ security: { auth: { selectedType: "gemini-api-key" } }, privacy: { usageStatisticsEnabled: false } }),
     }),
   },
+  copilot: {
+    program: ["copilot", "--allow-all", "-p", "go"],
+    shell: (command) => ["bash", { command, description: "Run it" }],
+    // It unpacks itself into its cache at the first start, which is slow, so the tests share one.
+    env: (url) => ({ COPILOT_PROVIDER_BASE_URL: `${url}/v1`, COPILOT_MODEL: "scripted", COPILOT_OFFLINE: "true", XDG_CACHE_HOME: join(import.meta.dirname, "node_modules/.cache") }),
+    files: () => ({}),
+  },
 };
 
 /**
@@ -57,7 +64,7 @@ export function writeSettings(home, files) {
  * @param {import("node:test").TestContext} test
  * @param {{cwd: string, env: {DOCKET_HOME: string}}} place from `scratch`
  * @param {string} name the host's name for `docket hook install`
- * @param {import("./model.js").Call[]} calls what the model asks for, one a round
+ * @param {import("./model.js").Step[]} calls what the model asks for, one a round
  * @param {Partial<Host>} changes to the host's usual set-up
  */
 export async function startHost(test, { cwd, env: { DOCKET_HOME } }, name, calls, changes = {}) {

@@ -48,7 +48,7 @@ const opencode = {
 };
 const models = { gemini: ["--model", "gemini-2.5-flash"], opencode: ["--model", "anthropic/scripted"] };
 
-for (const [name, host] of Object.entries({ ...hosts, opencode })) {
+for (const [name, host] of Object.entries({ "claude-code": hosts["claude-code"], codex: hosts.codex, gemini: hosts.gemini, opencode })) {
   test(`the preset ${name}: its calls belong to the lease and run in the sandbox, and its usage is read`, async (t) => {
     const { cwd, run, env: { DOCKET_HOME } } = await scratch(t);
     const rules = [["touch blocked", "block"], ["ps", "allow"]].map(([line, action]) => ({ id: action, match: { type: "command", commands: [line] }, action }));
@@ -60,7 +60,7 @@ for (const [name, host] of Object.entries({ ...hosts, opencode })) {
     // opencode's own shell must not be there to call.
     const calls = [...["touch allowed && ps -e -o comm= > processes", "touch blocked"].map(host.shell), ...(name === "opencode" ? [["bash", { command: "touch own" }]] : [])];
     const model = await scriptedModel(t, calls);
-    const env = { PATH: `${join(import.meta."node_modules/.bin")}:${process.env.PATH}`, HOME: join(cwd, "../user"), DOCKET_HOME, ...host.env(model.url) };
+    const env = { PATH: `${join(import.meta.dirname, "node_modules/.bin")}:${process.env.PATH}`, HOME: join(cwd, "../user"), DOCKET_HOME, ...host.env(model.url) };
     writeSettings(env.HOME, host.files(model.url));
 
     const words = ["work", "--family", name, "--preset", name, "--role", "implementer", "--until-empty", ...(models[name] ?? [])];

@@ -1,10 +1,22 @@
-// A scripted model, in the three hosts' APIs. It makes one call a round, and then says "done".
+// A scripted model, in the hosts' APIs. It makes one call a round, and then says "done".
 
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 
-/** @typedef {[string, object] | undefined} Call a tool's name and input */
+/** @typedef {[string, object | string] | undefined} Call a tool's name and input; only Codex takes text as input */
+/** @typedef {Call | ((request: string) => Call)} Step a call, or how to make one from the host's request */
+
+/**
+ * A name such as `clock.sleep` is a tool in a namespace.
+ * @param {NonNullable<Call>} call
+ * @param {string} id
+ */
+function responsesCall([path, input], id) {
+  const [name, namespace] = path.split(".").reverse();
+  const given = typeof input === "string" ? { type: "custom_tool_call", input } : { type: "function_call", arguments: JSON.stringify(input) };
+  return { call_id: id, name, namespace, ...given };
+}
 
 /** @type {Record<string, (call: Call, id: string) => object[]>} */
 const streams = {
@@ -21,10 +33,23 @@ const streams = {
     {
       type: "response.output_item.done",
       item: call
-        ? { type: "function_call", call_id: id, name: call[0], arguments: JSON.stringify(call[1]) }
+        ? responsesCall(call, id)
         : { type: "message", role: "assistant", id, content: [{ type: "output_text", text: "done" }] },
     },
     { type: "response.completed", response: { id, usage: { input_tokens: 1, output_tokens: 1, total_tokens: 2 } } },
+  ],
+  "/chat/completions": (call, id) => [
+    {
+      id,
+      object: "chat.completion.chunk",
+      model: "scripted",
+      choices: [
+        call
+          ? { index: 0, finish_reason: "tool_calls", delta: { role: "assistant", tool_calls: [{ index: 0, id, type: "function", function: { name: call[0], arguments: JSON.stringify(call[1]) } }] } }
+          : { index: 0, finish_reason: "stop", delta: { role: "assistant", content: "done" } },
+      ],
+      usage: { prompt_tokens: 1, completion_tokens: 1, total_tokens: 2 },
+    },
   ],
   ":streamGenerateContent": (call) => [
     { candidates: [{ content: { role: "model", parts: [call ? { functionCall: { name: call[0], args: call[1] } } : { text: "done" }] }, finishReason: "STOP" }], usageMetadata: { promptTokenCount: 1, candidatesTokenCount: 1 } },
@@ -33,7 +58,7 @@ const streams = {
 
 /**
  * @param {import("node:test").TestContext} test
- * @param {Call[]} calls
+ * @param {Step[]} calls
  */
 export async function scriptedModel(test, calls) {
   const model = { url: "", lastRequest: "" };
@@ -46,7 +71,8 @@ export async function scriptedModel(test, calls) {
     const hasTools = JSON.parse(body).tools?.length > 0;
     if (hasTools) model.lastRequest = body;
     response.writeHead(200, { "content-type": "text/event-stream" });
-    for (const event of stream(hasTools ? calls[round++] : undefined, `toolu_${round}`)) {
+    const step = hasTools ? calls[round++] : undefined;
+    for (const event of stream(typeof step === "function" ? step(body) : step, `toolu_${round}`)) {
       response.write(`${"type" in event ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`);
     }
     response.end();
