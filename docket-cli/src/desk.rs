@@ -113,8 +113,11 @@ impl Desk {
     ) -> Result<Option<Reported>, Failure> {
         match self {
             Self::Local(runtime) => match runtime.call_with_reference(agent, reference)? {
-                Some(call) => self.report(&call, result).await.map(Some),
-                None => Ok(None),
+                // A command that ran in docket's sandbox has recorded its own outcome.
+                Some(call) if !matches!(runtime.agent_of(&call), Err(Unreported::NotFound)) => {
+                    self.report(&call, result).await.map(Some)
+                }
+                _ => Ok(None),
             },
             // The server looks it up, and has no sandbox that could have reported already.
             Self::Remote(_) => self.report(reference, result).await.map(Some),

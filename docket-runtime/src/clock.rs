@@ -7,6 +7,9 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::watch;
 
+/// A clock may be corrected by this much without ending anything.
+pub(crate) const SLACK: Duration = Duration::from_secs(5 * 60);
+
 /// The source of time for deadlines, limits and log entries.
 #[derive(Debug, Clone, Default)]
 pub struct Clock {
@@ -61,6 +64,17 @@ impl Clock {
 
 pub(crate) fn after(time: Timestamp, duration: Duration) -> Timestamp {
     time.checked_add(duration).unwrap_or(Timestamp::MAX)
+}
+
+/// Whether `time` was written by a clock that ran ahead, and has been set back since.
+pub(crate) fn is_in_the_future(now: Timestamp, time: Timestamp) -> bool {
+    time > after(now, SLACK)
+}
+
+/// Whether something that lasts for `lifetime` and ends at `deadline` still holds. A deadline that is
+/// further off than that was set by a clock that ran ahead, so it counts as passed.
+pub(crate) fn is_within(now: Timestamp, deadline: Timestamp, lifetime: Duration) -> bool {
+    now < deadline && !is_in_the_future(after(now, lifetime), deadline)
 }
 
 /// The time from `now` to `deadline`, or zero once it has passed.

@@ -12,6 +12,7 @@ use crate::home::{Home, write_whole};
 const SIGNING: &str = "signing.key";
 const DIGEST: &str = "digest.key";
 
+#[derive(Clone)]
 pub(crate) struct Keys {
     pub(crate) signing: SigningKey,
     digest: [u8; 32],

@@ -54,6 +54,7 @@ mod policy_files;
 mod problem;
 mod redact;
 mod render;
+mod restore;
 pub mod review;
 mod runtime;
 pub mod sandbox;
@@ -73,8 +74,8 @@ mod web;
 mod words;
 
 pub use approval::{
-    Answer, Answered, Approvals, Briefing, Changes, Follower, Part, People, Person, Rejected, Request,
-    Requirement, State,
+    Answer, Answered, Approvals, Briefing, ChangedCall, Changes, Follower, Part, People, Person, Rejected,
+    Request, Requirement, State,
 };
 pub use checkpoint::{
     ApprovalMode, CallError, Caller, Clearance, ExampleResult, Refusal, RefusalKind, Rehearsal, Rehearsed,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::approval::{Answer, Approvals, Presence, Request, State, Ticket, Watch};
-use crate::audit::{self, AuditLog, Journal};
+use crate::approval::{Answer, Approvals, Presence, Request, Watch};
+use crate::audit::{AuditLog, Journal};
 use crate::board::{Board, Rules};
 use crate::checkpoint::{Judge, Shared};
 use crate::clock::{Clock, format_duration, until};
@@ -286,26 +286,4 @@ fn print_notice(home: Option<Home>) -> OnRequest {
         );
         let _ = std::io::stderr().write_all(notice.as_bytes());
     })
-}
-
-impl Home {
-    /// After a restore from backup, records the break in the log and signs the log as it now stands.
-    /// Open requests are cancelled, since a grant among them may have been used after the backup.
-    ///
-    /// Returns what was wrong. If the log's end is sound it does nothing, unless `even_if_sound`.
-    pub fn recover(&self, by: &str, note: &str, even_if_sound: bool) -> Result<Option<String>> {
-        let [by, note] = [by, note].map(|text| Redactor::default().text(text).excerpt(2000));
-        audit::recover(
-            self,
-            self.config()?.limits.store_timeout,
-            (&by, &note),
-            even_if_sound,
-            |transaction| {
-                let mut open = Ticket::all_open(transaction.store)?;
-                open.iter_mut().try_for_each(|ticket| {
-                    ticket.end(transaction, State::Cancelled, "the store was restored from a backup")
-                })
-            },
-        )
-    }
 }

@@ -291,3 +291,34 @@ fn the_approver_sees_all_of_a_long_call_with_controls_escaped() {
     let shown = scratch.run(&["approvals"]).says(r"harmless \u001b[2K\u202ethe dangerous end").stdout;
     assert_eq!(shown.matches("harmless").count(), 20_000);
 }
+
+#[tokio::test]
+async fn a_grant_belongs_to_the_run_that_asked() {
+    let desk = Desk::new(json!([]));
+    let pay = |run: &str| desk.pay(parking("agent").run(run), json!({}));
+    let token = pay("A").await.refusal().unwrap().token.clone().unwrap();
+    let granted = desk.runtime.approvals().get(&token).unwrap().unwrap();
+    assert_eq!(granted.run.unwrap().as_str(), "A");
+    desk.runtime.approvals().answer(&token, Answer::grant("ana")).await.unwrap().unwrap();
+    assert_eq!([kind(&pay("B").await), kind(&pay("").await)], [Some(ApprovalParked); 2]);
+    assert_eq!((kind(&pay("A").await), desk.runs.all().len()), (None, 1));
+}
+
+#[tokio::test]
+async fn a_dispatched_call_runs_once_for_its_idempotency_key() {
+    let desk = Desk::new(rule("allow", "pay"));
+    let keyed = |key: &str| Caller::new("agent").idempotency_key(key).reference(key);
+    let (first, second) = tokio::join!(desk.pay(keyed("k"), json!({})), desk.pay(keyed("k"), json!({})));
+    let (ran, repeat) = if first.output.is_ok() { (first, second) } else { (second, first) };
+    assert!(repeat.text().contains("has already run"), "{repeat:?}");
+    assert_eq!(desk.runtime.call_with_reference("agent", "k").unwrap(), Some(ran.call));
+    assert_eq!(kind(&desk.pay(keyed("k"), json!({"other": 1})).await), Some(InvalidCall));
+
+    // A yes that `gate` gave is not also docket's to act on.
+    let spec = docket_runtime::ToolSpec::new("pay", Effect::Writes);
+    desk.runtime.gate(&keyed("gated"), &spec, "{}").await.unwrap();
+    assert_eq!(kind(&desk.pay(keyed("gated"), json!({})).await), Some(InvalidCall));
+    assert_eq!(desk.runs.all().len(), 1);
+    let with_permit = desk.runtime.gate(&Caller::new("agent").permit("p"), &spec, "{}").await;
+    assert!(with_permit.unwrap_err().reason.contains("takes a permit"));
+}

@@ -100,3 +100,20 @@ fn with_any_page_damaged_a_call_is_recorded_or_refused_with_the_cause() {
     assert_eq!(scratch.entries(), before);
     scratch.assert_verifies();
 }
+
+#[test]
+fn a_full_disk_can_still_be_read_and_backed_up() {
+    // The second time, a killed server has left entries in the WAL, and the WAL's index is gone.
+    let killed = r#""$0" serve --listen 127.0.0.1:0 > served & until test -s served; do sleep 0.05; done
+        gate; kill -9 $!; wait; rm disk/home/docket.db-shm"#;
+    for before in ["", killed] {
+        let script = format!(
+            r#"{before}
+            cat /dev/zero > disk/filler 2>/dev/null
+            "$0" audit 1 --json | grep -q "$(tail -1 acknowledged)" && "$0" audit verify && "$0" audit backup copy || exit
+            rm disk/filler"#
+        );
+        let Some((_, ran)) = on_own_disk(&script) else { return };
+        ran.says("The log verifies").says("and it verifies");
+    }
+}

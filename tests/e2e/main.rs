@@ -11,6 +11,7 @@ mod calls;
 mod changes;
 mod cli;
 mod clients;
+mod clock;
 mod commands;
 mod crashes;
 #[cfg(target_os = "linux")]
@@ -29,6 +30,7 @@ mod readme;
 mod review;
 #[cfg(target_os = "linux")]
 mod sandbox;
+mod secret_files;
 mod secrets;
 mod signals;
 mod stores;

@@ -1,5 +1,6 @@
 //! Rules with an `after`.
 
+use docket_runtime::{Caller, Effect, Runtime, ToolSpec};
 use docket_tests::Scratch;
 use serde_json::json;
 
@@ -43,4 +44,25 @@ fn after_cannot_widen_what_is_allowed() {
         json!({"after": {"type": "tool", "names": ["look"]}}),
     ));
     scratch.run(&["policies", "validate"]).exits(1).says("goes with warn");
+}
+
+#[tokio::test]
+async fn a_named_run_is_shared_by_its_agents_but_not_between_owners() {
+    let after = json!({"after": {"type": "tool", "names": ["lookup"]}});
+    let runtime = Runtime::in_memory().policy(with(rule("block", "send"), after)).build().unwrap();
+    let passes = async |caller: Caller, tool: &str| {
+        runtime.gate(&caller, &ToolSpec::new(tool, Effect::Reads), "").await.is_ok()
+    };
+    let local = |agent: &str, run: &str| Caller::new(agent).run(run);
+    let token = |name: &str, run: &str| local(name, run).run_owner(name);
+
+    assert!(passes(local("triage", "one"), "lookup").await);
+    assert!(!passes(local("mailer", "one"), "send").await);
+    assert!(!passes(token("mailer", "one"), "send").await);
+    assert!(passes(local("mailer", "two"), "send").await);
+
+    assert!(passes(token("triage", "two"), "lookup").await);
+    assert!(!passes(token("triage", "two"), "send").await);
+    assert!(passes(token("mailer", "two"), "send").await);
+    assert!(passes(local("mailer", "two"), "send").await);
 }

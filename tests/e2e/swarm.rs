@@ -11,7 +11,7 @@ pub struct Swarm {
     pub scratch: Scratch,
     pub runtime: Runtime,
     pub board: Board,
-    clock: Clock,
+    pub clock: Clock,
 }
 
 /// A task and its lease, as the fields of a verb.

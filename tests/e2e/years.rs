@@ -207,3 +207,48 @@ fn each_witness_gets_an_anchor_on_its_own_schedule() {
         rewritten.run_with_input(&["audit", "verify", "--anchor", "-"], anchor).exits(1);
     }
 }
+
+#[test]
+fn a_restore_revives_no_token_and_no_grant() {
+    let (scratch, copy) = (Scratch::initialised(), Scratch::default());
+    let pay = |home: &Scratch| home.run(&["gate", "--park", "--tool", "pay", "--workspace", "/"]);
+    scratch.run(&["token", "create", "ci", "--scope", "agent"]).exits(0);
+    pay(&scratch).exits(1);
+    scratch.run(&["approve", &scratch.pending(1)[0]]).exits(0);
+    scratch.run(&["audit", "backup", copy.home.path().to_str().unwrap()]).exits(0).says("no tokens");
+    let database = std::fs::read(scratch.path("home/docket.db")).unwrap();
+    pay(&scratch).exits(0);
+    scratch.run(&["token", "revoke", "ci"]).exits(0);
+
+    // The whole home is put back, or only a copy of the database that was made by hand.
+    scratch.write("home/docket.db", database);
+    scratch.run(&["audit", "recover"]).exits(0).says("revoked");
+    for restored in [&copy, &scratch] {
+        assert_eq!(restored.run(&["token", "list", "--json"]).exits(0).stdout, "");
+        pay(restored).exits(1).says("approval_parked");
+        restored.assert_verifies();
+    }
+}
+
+#[test]
+fn a_backup_that_is_killed_leaves_no_key_and_the_next_one_clears_up() {
+    let scratch = Scratch::initialised();
+    find(&scratch, 1);
+    // Enough files that the copy is still going on when it is killed.
+    (0..400).for_each(|n| _ = scratch.write(&format!("home/workflows/{n}.txt"), "x"));
+    let in_backups = || -> Vec<_> {
+        scratch.path("backups").read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+    };
+    let mut backup = scratch.start(&["audit", "backup", "backups/first"]);
+    let draft = docket_tests::eventually("the copy begins", || {
+        in_backups().into_iter().find(|path| path.join("workflows").exists())
+    });
+    backup.kill().and_then(|()| backup.wait()).unwrap();
+    assert!(!draft.join("keys").exists() || draft.ends_with("first"));
+
+    scratch.run(&["audit", "backup", "backups/second"]).exits(0);
+    assert_eq!(
+        in_backups().into_iter().find(|path| !path.ends_with("first") && !path.ends_with("second")),
+        None
+    );
+}

@@ -81,7 +81,7 @@ enum Command {
     Checkpoint,
     /// After a restore from backup: record the break for good, and let work go on
     ///
-    /// Stop every process that uses the home before you restore. Open requests are cancelled.
+    /// Stop every process that uses the home before you restore. Open requests are cancelled, and all tokens and Telegram pairings are revoked.
     Recover {
         /// Why, for the log
         #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
@@ -122,7 +122,7 @@ impl Audit {
                 let Verification { entries, notes, .. } = home.back_up(&folder)?;
                 output.result(&json!({"folder": folder, "entries": entries, "notes": notes}), || {
                     let state = if notes.is_empty() { "and it verifies".into() } else { format!("but only in part, as in this home: {}", notes.join("; ")) };
-                    format!("{} holds the log up to entry {entries}, {state}. It also holds the keys, so keep it private.", plain(folder.display()))
+                    format!("{} holds the log up to entry {entries}, {state}. It also holds the keys, so keep it private. It holds no tokens or Telegram pairings; make those again after a restore.", plain(folder.display()))
                 });
             }
             Some(Command::Archive { before }) => return crate::block_on(archive(home, before, output)),
@@ -135,7 +135,7 @@ impl Audit {
             Some(Command::Recover { reason, force }) => {
                 let found = home.recover(&home.config()?.approvers.at_terminal(), &reason, force)?;
                 output.result(&json!({"recovered": found.is_some(), "found": found}), || match &found {
-                    Some(found) => format!("Work can go on. The log now records this break: {}.", plain(found)),
+                    Some(found) => format!("Work can go on. The log now records this break: {}. Tokens and Telegram pairings are revoked, so make again those that you still need.", plain(found)),
                     None => "The end of the log is sound, so nothing was done. If the whole home was restored, add --force.".into(),
                 });
             }
@@ -184,6 +184,7 @@ pub fn describe(entry: &Entry) -> String {
     let style = match action.rsplit('.').next() {
         Some("allowed" | "granted" | "advanced") => GOOD,
         Some("refused" | "denied" | "break" | "unauthorised") => BAD,
+        Some("finished") if entry.detail["status"] != "ok" => BAD,
         Some("finished" | "loaded") => FAINT,
         _ => HELD,
     };

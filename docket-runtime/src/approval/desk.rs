@@ -116,20 +116,26 @@ pub enum Rejected {
 impl Approvals {
     /// The requests that can be answered now, oldest first. Any that are overdue are ended on the way.
     pub async fn pending(&self) -> Result<Vec<Request>> {
+        self.pending_as(|request| request).await
+    }
+
+    /// The same, keeping only what `keep` takes from each. Requests can be large, so it reads one at a time.
+    pub(crate) async fn pending_as<T>(&self, keep: impl Fn(Request) -> T) -> Result<Vec<T>> {
         self.end_due_leases().await?;
         let now = self.clock.now();
-        let (due, open): (Vec<_>, Vec<_>) = self.journal.read(|store| {
-            let is_due = |ticket: &Ticket| ticket.due_ending(store, now, &self.presence).is_some();
-            Ok(Ticket::all_open(store)?.into_iter().partition(is_due))
-        })?;
-        self.settle(due.into_iter().map(|ticket| ticket.request.token).collect()).await?;
-        let mut pending: Vec<_> = open
-            .into_iter()
-            .map(|ticket| ticket.request)
-            .filter(|request| request.state == State::Pending)
-            .collect();
-        pending.sort_by(|a, b| (a.requested_at, &a.call).cmp(&(b.requested_at, &b.call)));
-        Ok(pending)
+        let (mut due, mut pending) = (Vec::new(), Vec::new());
+        for token in self.journal.read(|store| store.tokens_due_by(i64::MAX))? {
+            let Some(ticket) = self.journal.read(|store| Ticket::load(store, &token))? else { continue };
+            if self.journal.read(|store| Ok(ticket.due_ending(store, now, &self.presence)))?.is_some() {
+                due.push(token);
+            } else if ticket.request.state == State::Pending {
+                let age = (ticket.request.requested_at, ticket.request.call.clone());
+                pending.push((age, keep(ticket.request)));
+            }
+        }
+        self.settle(due).await?;
+        pending.sort_by(|(a, _), (b, _)| a.cmp(b));
+        Ok(pending.into_iter().map(|(_, kept)| kept).collect())
     }
 
     /// How many requests are pending.

@@ -40,22 +40,23 @@ impl Follower {
 
     /// The requests that have changed since the last look, perhaps none.
     pub async fn changes(&mut self) -> Result<Vec<Request>> {
+        let tokens = self.changed_tokens().await?;
+        let load =
+            |token: &String| self.approvals.journal.read(|store| Ticket::load(store, token)).transpose();
+        tokens.iter().filter_map(load).map(|ticket| Ok(ticket?.request)).collect()
+    }
+
+    /// The same, as tokens, for a reader that loads each request only when it can send it.
+    pub(crate) async fn changed_tokens(&mut self) -> Result<Vec<String>> {
         if self.swept.elapsed() >= SWEEP {
             self.swept = Instant::now();
             self.approvals.sweep().await?;
         }
-        let (latest, changed) = self.approvals.journal.read(|store| {
+        let (latest, tokens) = self.approvals.journal.read(|store| {
             let latest = store.last_request_change()?;
-            let tokens = if latest > self.seen { store.tokens_changed_after(self.seen)? } else { Vec::new() };
-            Ok((
-                latest,
-                tokens
-                    .iter()
-                    .filter_map(|token| Ticket::load(store, token).transpose())
-                    .collect::<Result<Vec<_>>>()?,
-            ))
+            Ok((latest, if latest > self.seen { store.tokens_changed_after(self.seen)? } else { Vec::new() }))
         })?;
         self.seen = latest;
-        Ok(changed.into_iter().map(|ticket| ticket.request).collect())
+        Ok(tokens)
     }
 }

@@ -14,6 +14,6 @@ pub use desk::{Answer, Answered, Approvals, Rejected};
 pub use follow::Follower;
 pub use people::{People, Person};
 pub(crate) use presence::Presence;
-pub use request::{Briefing, Changes, Part, Request, Requirement, State};
+pub use request::{Briefing, ChangedCall, Changes, Part, Request, Requirement, State};
 pub(crate) use ticket::Ticket;
 pub(crate) use watch::Watch;

@@ -67,6 +67,22 @@ pub struct Request {
     /// The arguments that they changed.
     #[serde(default, skip_serializing_if = "Changes::is_empty")]
     pub changes: Changes,
+    /// What became of the call with those changes, once it has been judged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_call: Option<ChangedCall>,
+}
+
+/// What became of a call that an approver changed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "verdict", rename_all = "snake_case")]
+pub enum ChangedCall {
+    /// It passed the checkpoint.
+    Allowed,
+    /// It did not run.
+    Refused {
+        /// Why not.
+        reason: Redacted,
+    },
 }
 
 /// New values for some of a call's arguments, by name.
@@ -93,9 +109,9 @@ pub struct Briefing {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Part {
-    /// The program and its arguments, expanded as far as they are known.
+    /// The command with its redirections. Its words are expanded as far as they are known.
     pub command: Redacted,
-    /// Whether the `allow` rules cover it and its files.
+    /// Whether the `allow` rules cover it and its files, and no rule restricts it.
     pub covered: bool,
 }
 
@@ -186,6 +202,18 @@ impl Request {
                 rules.join("' and '")
             ),
         }
+    }
+
+    /// For a request that ended with a change: whether the changed call ran, in a sentence for its approver.
+    pub fn result_of_change(&self) -> Option<String> {
+        (self.state == State::Changed).then(|| match &self.changed_call {
+            Some(ChangedCall::Allowed) => "The changed call was allowed.".into(),
+            Some(ChangedCall::Refused { reason }) => format!("Nothing ran: {reason}"),
+            None if self.parked => {
+                "Nothing has run yet. The rules judge the changed call when its agent returns.".into()
+            }
+            None => "Nothing has run yet. The changed call must pass the rules again.".into(),
+        })
     }
 
     /// How it ended, in words such as `denied by ana: too much`.

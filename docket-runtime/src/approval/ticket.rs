@@ -2,21 +2,19 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Presence, Request, State};
 use crate::audit::{DOCKET, Transaction};
-use crate::clock::after;
+use crate::clock::{after, is_in_the_future, is_within};
 use crate::error::Result;
 use crate::redact::{Redacted, Redactor};
 use crate::store::{RequestRow, Store};
 
 /// How much of a call is kept once nobody has to read all of it.
 const KEPT_BYTES: usize = 8 << 10;
-/// A clock that is this far behind a request's making has been set back, and its deadline means nothing.
-const CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Ticket {
@@ -103,7 +101,9 @@ impl Ticket {
                 State::Expired,
                 if state == State::Pending { NOBODY_ANSWERED } else { "the grant was not used in time" },
             ))
-        } else if now.duration_until(requested_at) > CLOCK_SLACK {
+        } else if is_in_the_future(now, requested_at)
+            || (state != State::Pending && !is_within(now, expires_at, self.grant_lifetime))
+        {
             Some((State::Expired, "the clock was set back"))
         } else {
             self.waiter
@@ -173,6 +173,23 @@ impl Ticket {
         (self.request.answered_by, self.request.changes) = (Some(person.clone()), changes);
         self.request.expires_at = after(transaction.now, self.grant_lifetime);
         self.close(transaction, person, State::Changed, reason)
+    }
+
+    /// Records what became of the changed call. The entry is what wakes the channels that follow requests.
+    pub(crate) fn note_changed_call(
+        &mut self,
+        transaction: &mut Transaction,
+        result: super::ChangedCall,
+    ) -> Result<()> {
+        if self.request.changed_call.as_ref() == Some(&result) {
+            return Ok(());
+        }
+        let (action, reason) = match &result {
+            super::ChangedCall::Allowed => ("approval.change_allowed", None),
+            super::ChangedCall::Refused { reason } => ("approval.change_refused", Some(reason.clone())),
+        };
+        self.request.changed_call = Some(result);
+        self.record(transaction, DOCKET, action, reason.as_ref())
     }
 
     /// Hands the answer to the caller. The decision that follows it is its entry.

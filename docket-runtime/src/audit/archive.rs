@@ -17,6 +17,7 @@ use super::chain::Chain;
 use super::entry::hash_of;
 use super::head::Link;
 use super::{AuditLog, DOCKET, Entry, Fault, Journal, each_line};
+use crate::clock::is_in_the_future;
 use crate::error::{Error, Result};
 use crate::home::{Home, write_whole};
 use crate::store::{Direction, Durability, Store};
@@ -98,20 +99,30 @@ impl Archive {
     }
 
     /// Writes the store's oldest entries, if they are from before `before` and come before entry `end`.
-    fn write(store: &Store, home: &Home, before: Timestamp, end: u64) -> Result<Option<Self>> {
+    /// An entry from the future was dated by a wrong clock, and must not hold up those behind it.
+    fn write(
+        store: &Store,
+        home: &Home,
+        before: Timestamp,
+        now: Timestamp,
+        end: u64,
+    ) -> Result<Option<Self>> {
         let start = Self::all(store)?.last().map(|archive| archive.last).unwrap_or_default();
         let mut archive = Self { first: start.seq + 1, last: start, until: Timestamp::MIN };
         let mut lines = Vec::new();
         store.each_entry(Direction::OldestFirst, |_, entry| {
             let is_due = |found: &Entry<IgnoredAny, IgnoredAny>| {
-                found.ts < before && found.seq < end && lines.len() < MOST_BYTES
+                (found.ts < before || is_in_the_future(now, found.ts))
+                    && found.seq < end
+                    && lines.len() < MOST_BYTES
             };
             let Some(Entry { seq, ts, .. }) = serde_json::from_slice(entry).ok().filter(is_due) else {
                 return ControlFlow::Break(());
             };
             lines.extend_from_slice(entry);
             lines.push(b'\n');
-            (archive.last, archive.until) = (Link { seq, hash: hash_of(entry) }, archive.until.max(ts));
+            (archive.last, archive.until) =
+                (Link { seq, hash: hash_of(entry) }, archive.until.max(ts.min(now)));
             ControlFlow::Continue(())
         })?;
         if lines.is_empty() {
@@ -155,6 +166,7 @@ impl Journal {
     pub(crate) async fn archive(
         self: &Arc<Self>,
         before: Timestamp,
+        now: Timestamp,
         mut done: impl FnMut(&Archive),
     ) -> Result<()> {
         let home = self.home().ok_or_else(|| Error::Setup("a store in memory has no archives".into()))?;
@@ -166,7 +178,7 @@ impl Journal {
         }
         let end = AuditLog::of_journal(self).require_whole()?.entries;
         while let Some(archive) =
-            self.read(|store| store.snapshot(|store| Archive::write(store, home, before, end)))?
+            self.read(|store| store.snapshot(|store| Archive::write(store, home, before, now, end)))?
         {
             let sealed = archive.clone();
             let seal = move |transaction: &mut super::Transaction| {

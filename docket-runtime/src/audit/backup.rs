@@ -4,57 +4,88 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use jiff::Timestamp;
+
 use super::head::{Copy, Head};
 use super::log::Opened;
-use super::{AuditLog, Verification, tail};
+use super::{AuditLog, Transaction, Verification, tail};
 use crate::error::{Error, Result};
 use crate::home::{Home, write_whole_from};
 use crate::store::{HEAD, Store};
 
 /// All of a home that lasts, but for the store, the head and the keys.
-const KEPT: &[&str] = &["config.toml", "policies", "policy.schema.json", "workflows", "archive"];
+const KEPT: &[&str] = &[
+    "config.toml",
+    "policies",
+    "policies.seen",
+    "policies.shipped",
+    "policy.schema.json",
+    "workflows",
+    "archive",
+];
 
-impl Home {
-    /// Copies this home, as it is at one moment, to a new folder, and verifies the copy. The copy is a home of
-    /// its own, on SQLite, and holds the keys. The notes name the archives that this home lacks.
-    pub fn back_up(&self, to: &Path) -> Result<Verification> {
-        let to = crate::platform::real_path(std::path::absolute(to).map_err(Error::io("write in", to))?);
-        let (to, patience) = (Self::at(to), self.config()?.limits.store_timeout);
-        let is_inside =
-            crate::shell::within(&to.path().to_string_lossy(), &crate::platform::real_path(self.path()))
-                .is_some();
-        if is_inside
-            || (to.path().exists()
-                && to.path().read_dir().map_or(true, |mut entries| entries.next().is_some()))
-        {
-            return Err(Error::Setup(format!(
-                "{} is in the home, or is not empty; name a new folder elsewhere",
-                to.path().display()
-            )));
-        }
-        let parent = to.path().parent().unwrap_or(to.path());
-        let folder = std::fs::create_dir_all(parent)
-            .and_then(|()| tempfile::tempdir_in(parent))
-            .map_err(Error::io("write in", parent))?;
-        let draft = Self::at(folder.path());
-        draft.create()?;
-        let copied = AuditLog::of(self).with_store(|Opened { store, keys, copy }| {
-            let last = tail::check(store, &keys.signing, copy)??.last;
-            let mut target = Store::open(&draft, patience)?;
-            store.copy_to(&mut target, patience)?;
-            // Signed afresh, since in PostgreSQL the last writer may have been another host.
-            let head = Head::sign(last, last, &keys.signing);
-            target.set_state(HEAD, &head.to_string())?;
-            keys.save(&draft)?;
-            Copy::create(&draft, &head)
-        })?;
-        copied
-            .ok_or_else(|| Error::Setup("this home has no log yet, so there is nothing to back up".into()))?;
-        KEPT.iter().try_for_each(|name| copy_tree(&self.path().join(name), &draft.path().join(name), 0))?;
-        let verified = AuditLog::of(&draft).require_whole()?;
-        let rename = std::fs::rename(draft.path(), to.path()).and_then(|()| File::open(parent)?.sync_all());
-        rename.map(|()| verified).map_err(Error::io("write", to.path()))
+/// A backup is made under a name that starts so, and renamed once it is whole.
+const DRAFT: &str = ".docket-unfinished-backup-";
+
+/// Copies `home` to a new folder, lets `trim` take out of the store what must not be restored, and verifies the copy.
+pub(crate) fn back_up(
+    home: &Home,
+    to: &Path,
+    trim: impl FnOnce(&Transaction) -> Result<()>,
+) -> Result<Verification> {
+    let to = crate::platform::real_path(std::path::absolute(to).map_err(Error::io("write in", to))?);
+    let is_inside = crate::shell::within(&to, &crate::platform::real_path(home.path())).is_some();
+    let (to, patience) = (Path::new(&to), home.config()?.limits.store_timeout);
+    if is_inside || (to.exists() && to.read_dir().map_or(true, |mut entries| entries.next().is_some())) {
+        return Err(Error::Setup(format!(
+            "{} is in the home, or is not empty; name a new folder elsewhere",
+            to.display()
+        )));
     }
+    let parent = to.parent().unwrap_or(to);
+    let (folder, _in_use) = new_draft(parent).map_err(Error::io("write in", parent))?;
+    let draft = Home::at(folder.path());
+    draft.create()?;
+    let copied = AuditLog::of(home).with_store(|Opened { store, keys, copy }| {
+        let last = tail::check(store, &keys.signing, copy)??.last;
+        let mut target = Store::open(&draft, patience)?;
+        store.copy_to(&mut target, patience)?;
+        trim(&Transaction::new(&target, Timestamp::now(), last))?;
+        // Signed afresh, since in PostgreSQL the last writer may have been another host.
+        let head = Head::sign(last, last, &keys.signing);
+        target.set_state(HEAD, &head.to_string())?;
+        Copy::create(&draft, &head).map(|()| keys.clone())
+    })?;
+    let keys = copied
+        .ok_or_else(|| Error::Setup("this home has no log yet, so there is nothing to back up".into()))?;
+    KEPT.iter().try_for_each(|name| copy_tree(&home.path().join(name), &draft.path().join(name), 0))?;
+    let verified = AuditLog::with_keys(&draft, keys.clone()).require_whole()?;
+    // The keys go in last, so that a backup that is cut short leaves none behind.
+    keys.save(&draft)?;
+    let rename = std::fs::rename(draft.path(), to).and_then(|()| File::open(parent)?.sync_all());
+    rename.map(|()| verified).map_err(Error::io("write", to))
+}
+
+/// Makes a draft's folder, with a lock that shows it to be in use. It first removes the drafts of
+/// backups that were cut short, which have no such lock.
+fn new_draft(parent: &Path) -> io::Result<(tempfile::TempDir, File)> {
+    std::fs::create_dir_all(parent)?;
+    for entry in parent.read_dir()?.flatten() {
+        let path = entry.path();
+        // A draft that is still empty may be about to be locked.
+        let is_left = entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes())
+            && path.read_dir().is_ok_and(|mut inside| inside.next().is_some())
+            && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok());
+        if is_left {
+            // Another user's draft stays, and is no reason to fail.
+            let _ = std::fs::remove_dir_all(&path);
+        }
+    }
+    let folder = tempfile::Builder::new().prefix(DRAFT).tempdir_in(parent)?;
+    let lock = File::open(folder.path())?;
+    // Where the file system has no locks, no draft is ever taken for a left one either.
+    let _ = lock.try_lock();
+    Ok((folder, lock))
 }
 
 /// Follows links, so that the copy stands alone. Like the loader, it passes over names that start with a dot.

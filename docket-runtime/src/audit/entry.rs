@@ -73,10 +73,12 @@ impl Entry {
                 .then(|| format!("entries {} to {}", self.detail["first"], self.detail["last"]["seq"]))
         });
         let unknown = if self.outcome.as_deref() == Some("unknown") { "outcome unknown" } else { "" };
+        let exit_code = self.detail["exit_code"].as_i64().map(|code| format!("exit status {code}"));
         let all = [
             version.as_deref().unwrap_or_default(),
             self.text("stage"),
             self.text("status"),
+            exit_code.as_deref().unwrap_or_default(),
             self.text("execution"),
             self.text("note"),
             self.text("kind"),

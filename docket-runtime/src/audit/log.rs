@@ -18,7 +18,11 @@ use crate::keys::Keys;
 use crate::store::{Direction, Store};
 
 /// The log of one home, or of an in-memory runtime.
-pub struct AuditLog(Place);
+pub struct AuditLog {
+    place: Place,
+    /// For a home that does not hold its keys yet.
+    keys: Option<Arc<Keys>>,
+}
 
 enum Place {
     Disk(Home, Duration),
@@ -34,14 +38,19 @@ pub(super) struct Opened<'a> {
 impl AuditLog {
     /// The log in `home`.
     pub fn of(home: &Home) -> Self {
-        Self(Place::Disk(home.clone(), Limits::default().store_timeout))
+        Self { place: Place::Disk(home.clone(), Limits::default().store_timeout), keys: None }
+    }
+
+    pub(super) fn with_keys(home: &Home, keys: Keys) -> Self {
+        Self { keys: Some(Arc::new(keys)), ..Self::of(home) }
     }
 
     pub(crate) fn of_journal(journal: &Arc<Journal>) -> Self {
-        Self(match &journal.home {
+        let place = match &journal.home {
             Some(home) => Place::Disk(home.clone(), journal.patience),
             None => Place::Memory(journal.clone()),
-        })
+        };
+        Self { place, keys: None }
     }
 
     /// The last `count` entries that pass the filter, oldest first.
@@ -113,7 +122,7 @@ impl AuditLog {
     }
 
     pub(super) fn home(&self) -> Option<&Home> {
-        if let Place::Disk(home, _) = &self.0 { Some(home) } else { None }
+        if let Place::Disk(home, _) = &self.place { Some(home) } else { None }
     }
 
     /// Oldest first. Archives that end before `since` are not opened.
@@ -171,14 +180,14 @@ impl AuditLog {
 
     /// `None` if nothing has been stored yet. It needs no key, so a log in doubt can still be read.
     fn read<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Result<Option<T>> {
-        match &self.0 {
+        match &self.place {
             Place::Memory(journal) => journal.read(read).map(Some),
             Place::Disk(home, patience) => {
                 // The copy comes first: a writer that is just starting makes the database before it moves the copy on.
                 let copy =
                     std::fs::read_to_string(home.head_copy()).ok().and_then(|text| Head::parse(&text).ok());
                 let exists = home.is_shared() || home.database().exists();
-                let store = exists.then(|| Store::open_existing(home, *patience)).transpose()?;
+                let store = exists.then(|| Store::open_briefly(home, *patience)).transpose()?;
                 match store {
                     Some(store) if store.format()? > 0 => store.snapshot(read).map(Some),
                     _ => copy.as_ref().map_or(Ok(()), |copy| refuse_if_deleted(home, copy)).map(|()| None),
@@ -189,14 +198,14 @@ impl AuditLog {
 
     /// Like [`Self::read`], with what is needed to check the log.
     pub(super) fn with_store<T>(&self, read: impl FnOnce(Opened) -> Result<T>) -> Result<Option<T>> {
-        let home = match &self.0 {
+        let home = match &self.place {
             Place::Memory(journal) => {
                 return self.read(|store| read(Opened { store, keys: &journal.keys, copy: None }));
             }
             Place::Disk(home, _) => home,
         };
         let unused = is_unused(home);
-        let keys = match Keys::load(home)? {
+        let keys = match Keys::load(home)?.or_else(|| self.keys.as_deref().cloned()) {
             Some(keys) => keys,
             // A new host has signed nothing, and can still check what the others have.
             None if unused && home.is_shared() => {

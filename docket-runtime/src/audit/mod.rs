@@ -21,6 +21,7 @@ mod verify;
 mod writer;
 
 pub use archive::Archive;
+pub(crate) use backup::back_up;
 pub(crate) use entry::action_of;
 pub use entry::{Entry, Filter};
 pub(crate) use export::each_exported;

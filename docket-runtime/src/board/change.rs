@@ -75,7 +75,8 @@ impl<'c, 't> Change<'c, 't> {
             role: task.role.as_deref().filter(|_| is_ready),
             lane: is_ready.then_some(&lane),
             rank: -i64::from(task.priority),
-            since: task.since.as_millisecond(),
+            // With a deadline, it is when the row was written, which shows if the clock has been set back since.
+            since: if due.is_some() { self.now() } else { task.since }.as_millisecond(),
             holder: holder_key.as_deref(),
             due: due.map(|time| time.as_millisecond()),
             request: task.parked_on.as_ref().map(|(token, _)| token.as_str()),

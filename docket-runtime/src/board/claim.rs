@@ -12,7 +12,7 @@ use super::{
     Actor, Claim, Code, Execution, NewTask, Outcome, Reply, Rules, Run, Status, Task, TaskId, Terms,
     Workflow, lease,
 };
-use crate::clock::{after, format_duration, parse_duration};
+use crate::clock::{SLACK, after, format_duration, parse_duration};
 use crate::error::Result;
 use crate::store::Front;
 
@@ -174,7 +174,14 @@ impl Rules {
     }
 
     /// The latest time, in milliseconds, since which a task on these terms must have been ready.
-    fn ready_by(&self, change: &Change, claimant: &Claimant, terms: &Terms) -> Result<Result<i64, String>> {
+    /// One that is ready `since` a time in the future was offered by a wrong clock, and waits no longer.
+    fn ready_by(
+        &self,
+        change: &Change,
+        claimant: &Claimant,
+        terms: &Terms,
+        since: i64,
+    ) -> Result<Result<i64, String>> {
         if terms.alone_in.is_some() {
             let held: Vec<Task> = parse_all(change.store().held_tasks()?)?;
             if let Some(other) = held.iter().find(|other| other.terms.alone_in == terms.alone_in) {
@@ -182,7 +189,7 @@ impl Rules {
             }
         }
         Ok(terms.wait_for(claimant, &self.families, self.settings.next_tier_after).map(|wait| {
-            match wait.is_zero() {
+            match wait.is_zero() || since > after(change.now(), SLACK).as_millisecond() {
                 true => i64::MAX,
                 false => change.now().as_millisecond().saturating_sub_unsigned(wait.as_millis() as u64),
             }
@@ -192,7 +199,7 @@ impl Rules {
     fn next_task(&self, change: &Change, claimant: &Claimant, fronts: Vec<Front>) -> Result<Option<Task>> {
         let mut open = BTreeSet::new();
         for front in fronts {
-            let latest = self.ready_by(change, claimant, &serde_json::from_str(&front.lane)?)?;
+            let latest = self.ready_by(change, claimant, &serde_json::from_str(&front.lane)?, front.since)?;
             open.extend(latest.ok().map(|latest| (front, latest)));
         }
         while let Some((front, latest)) = open.pop_first() {
@@ -226,7 +233,7 @@ impl Rules {
             Status::Ready => {}
         }
         match self
-            .ready_by(change, claimant, &task.terms)?
+            .ready_by(change, claimant, &task.terms, task.since.as_millisecond())?
             .map(|latest| task.since.as_millisecond().saturating_sub(latest))
         {
             Ok(..=0) => Ok(Ok(task)),

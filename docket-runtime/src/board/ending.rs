@@ -20,9 +20,12 @@ impl Rules {
     /// The task as it stands now: a lease that has run out is ended, and a parked task whose request has ended is woken.
     pub(super) fn settled(&self, change: &mut Change, id: TaskId) -> Result<Option<(Task, Trail)>> {
         let Some((mut task, mut trail)) = load(change.store(), id)? else { return Ok(None) };
-        if task.holder().is_some_and(|run| change.now().as_millisecond() >= run.until.as_millisecond()) {
-            let why = self.masked("its lease ran out".to_owned());
-            self.drop_run(change, &mut task, &mut trail, (DOCKET, Outcome::Expired), why, true)?;
+        if let Some(run) = task.holder().filter(|run| !run.has_time_left(change.now())) {
+            // A clock that was set back is no fault of the worker.
+            let ran_out = change.now().as_millisecond() >= run.until.as_millisecond();
+            let why = if ran_out { "its lease ran out" } else { "the clock was set back" };
+            let why = self.masked(why.to_owned());
+            self.drop_run(change, &mut task, &mut trail, (DOCKET, Outcome::Expired), why, ran_out)?;
         } else if let Some((token, until)) = task.parked_on.clone() {
             let mut ticket = Ticket::load(change.store(), &token)?;
             ticket.iter_mut().try_for_each(|ticket| ticket.settle(change.transaction, &self.presence))?;

@@ -40,7 +40,7 @@ pub(super) fn lost(task: &Task, lease: &str) -> Reply {
 
 pub(super) fn check(store: &Store, id: TaskId, lease: &str, now: Timestamp) -> Result<Reply> {
     let Some((task, trail)) = load(store, id)? else { return Ok(Reply::no_such_task()) };
-    Ok(match task.holder().filter(|run| run.lease_hash == hash_of(lease) && now < run.until) {
+    Ok(match task.holder().filter(|run| run.lease_hash == hash_of(lease) && run.has_time_left(now)) {
         Some(_) => Reply { request: trail.parked_on, ..Reply::of(Code::Ok) },
         None => lost(&task, lease),
     })

@@ -11,13 +11,18 @@ use super::change::Change;
 use super::spend::Watchlist;
 use super::{Code, Outcome, Reply, Run};
 use crate::audit::DOCKET;
-use crate::clock::{after, format_duration};
+use crate::clock::{after, format_duration, is_within};
 use crate::error::Result;
 use crate::usage::Usage;
 
 const REJECTIONS_IN_A_ROW: u32 = 3;
 const FIRST_REVOCATION: Duration = Duration::from_secs(3600);
 const LONGEST_REVOCATION: Duration = Duration::from_secs(24 * 3600);
+
+/// Each revocation lasts twice as long as the one before.
+fn revocation_length(earlier_revocations: u32) -> Duration {
+    (FIRST_REVOCATION * (1 << earlier_revocations.min(5))).min(LONGEST_REVOCATION)
+}
 
 /// How one family has done in one role. Quality and cost are kept apart, and never made one score.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -88,7 +93,9 @@ pub enum Revocation {
 
 impl TrackRecord {
     pub(super) fn revocation_at(&self, now: Timestamp) -> Option<Revocation> {
-        self.revoked.filter(|revoked| !matches!(revoked, Revocation::Until(end) if *end <= now))
+        let length = revocation_length(self.revocations.saturating_sub(1));
+        self.revoked
+            .filter(|revoked| !matches!(revoked, Revocation::Until(end) if !is_within(now, *end, length)))
     }
 
     fn sums(&mut self) -> [&mut Sum; 6] {
@@ -207,7 +214,7 @@ pub(super) fn count_verdict(
     if record.rejected_in_a_row < REJECTIONS_IN_A_ROW {
         return standing.save(change);
     }
-    let length = (FIRST_REVOCATION * (1 << record.revocations.min(5))).min(LONGEST_REVOCATION);
+    let length = revocation_length(record.revocations);
     let until = after(change.now(), length);
     (record.revoked, record.rejected_in_a_row, record.revocations) =
         (Some(Revocation::Until(until)), 0, record.revocations + 1);

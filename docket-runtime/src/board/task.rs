@@ -140,6 +140,14 @@ pub struct Run {
     pub usage: Option<Usage>,
 }
 
+impl Run {
+    /// Whether its lease has time left. One that was dated by a clock that ran ahead has none.
+    pub(super) fn has_time_left(&self, now: Timestamp) -> bool {
+        let until = Timestamp::from_millisecond(self.until.as_millisecond()).unwrap_or(self.until);
+        crate::clock::is_within(now, until, std::time::Duration::from_millis(self.lease_ms))
+    }
+}
+
 /// The fixed states that `docket work` takes a run through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -46,6 +46,9 @@ struct Arguments {
 pub struct Finished {
     /// The command's status; 124 if it ran out of time.
     pub exit_code: i32,
+    /// Whether the time limit ended it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub timed_out: bool,
     /// Its standard output.
     pub stdout: String,
     /// Its standard error.
@@ -144,6 +147,7 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
 
     let mut finished = Finished {
         exit_code: TIMED_OUT,
+        timed_out: status.is_err(),
         stdout: stdout.into_text(),
         stderr: stderr.into_text(),
         notes: Vec::new(),

@@ -30,6 +30,7 @@ pub(super) struct Decided {
     pub(super) policies: Arc<PolicySet>,
     /// Knows the secrets in the arguments, which the result may repeat.
     pub(super) redactor: Redactor,
+    pub(super) secrecy: super::secrets::Secrecy,
     /// Only for a built-in tool.
     pub(super) found: Option<Box<(crate::survey::Survey, crate::policy::Judgement)>>,
 }
@@ -49,6 +50,12 @@ impl Runtime {
     ) -> Result<(&'a T, Admitted<'a>), Refusal> {
         let label = self.label(tool.as_ref().map_or(name, |tool| tool.as_ref().name()), caller)?;
         let is_unknown_tool = tool.is_err();
+        let tool = tool.and_then(|tool| match (&caller.permit, runner) {
+            (Some(_), Runner::Caller | Runner::Later) => {
+                Err("only `dispatch_tool` takes a permit; leave it out".into())
+            }
+            _ => Ok(tool),
+        });
         let (fault, arguments) = match (tool, arguments.read(&self.core.config.limits)) {
             (Ok(tool), Ok(arguments)) => match tool.as_ref().check(&arguments) {
                 Ok(()) => {
@@ -120,10 +127,12 @@ impl Runtime {
             record.waits = is_a_wait(&spec.name) || commands.any(|command| is_a_wait(command.name()));
             record.is_networked = spec.name == "fetch" || call.access(&assessed.judgement, false).network;
         }
+        let secrecy = call.secrecy_of_result();
         let kept = match runner {
             Runner::Caller => Kept {
                 arguments: record.arguments.clone().filter(|kept| **kept == *arguments),
                 had_secrets: *assessed.shown != *arguments,
+                secrecy,
                 is_unattended: caller.mode == super::ApprovalMode::Refuse,
             },
             _ => Kept::default(),
@@ -148,7 +157,7 @@ impl Runtime {
             is_leased: caller.lease.is_some(),
             handover: self.handover(caller, *runner, is_vouched_for),
         };
-        Ok((case, Decided { policies, redactor: assessed.redactor.into_owned(), found }))
+        Ok((case, Decided { policies, redactor: assessed.redactor.into_owned(), secrecy, found }))
     }
 
     pub(super) fn policies_for(&self, label: &Arc<Label>, hook: Hook) -> Result<Arc<PolicySet>, Box<Unfit>> {
@@ -157,7 +166,9 @@ impl Runtime {
         if hook == Hook::PreToolCall { policies.likely() } else { policies.current() }.map_err(|problems| {
             let refusal = Refusal::new(
                 RefusalKind::PolicyInvalid,
-                self.core.redactor.text(&format!("a policy file is broken, so nothing may run: {problems}")),
+                self.core
+                    .redactor
+                    .text(&format!("the policies cannot be used, so nothing may run: {problems}")),
             );
             Box::new(Unfit { record: Record::new(label.clone(), hook, None), refusal })
         })

@@ -93,11 +93,15 @@ impl Judge {
     /// The error says why there is no verdict, which refuses the call.
     pub(super) fn call<'r>(&self, call: &Call, redactor: &'r Redactor) -> Result<Assessment<'r>, String> {
         let Call { policies, caller, spec, survey, .. } = *call;
+        let secrets = fail_closed(|| Ok(call.secrets_bound_for_files(redactor)))?;
         let mut assessed =
-            call.with_topic(|topic| self.assess(policies, redactor, topic, Some(spec.nature())))?;
+            call.with_topic(|topic| self.assess(policies, redactor, topic, Some(spec.nature()), &secrets))?;
         let judgement = &mut assessed.judgement;
         if let Some(why) = fail_closed(|| Ok(self.guard.objection(call, || self.place(caller))))? {
             judgement.require(Action::Block, why);
+        }
+        if let Some((action, why)) = &caller.floor {
+            judgement.require(*action, assessed.redactor.text(why).to_string());
         }
         if let Some(survey) = survey {
             if !call.asked_access().is_empty() {
@@ -143,7 +147,7 @@ impl Judge {
         redactor: &'r Redactor,
         topic: Topic,
     ) -> Result<Assessment<'r>, String> {
-        self.assess(policies, redactor, topic, None)
+        self.assess(policies, redactor, topic, None, &Masks::default())
     }
 
     fn assess<'r>(
@@ -152,6 +156,7 @@ impl Judge {
         redactor: &'r Redactor,
         topic: Topic,
         nature: Option<Nature>,
+        more_secrets: &Masks,
     ) -> Result<Assessment<'r>, String> {
         let assess = || -> Result<_, Undecided> {
             let subject = Subject::new(topic, redactor);
@@ -166,6 +171,7 @@ impl Judge {
             judgement.mask(&subject, &mut passed_on[1])?;
             let mut hidden = subject.secrets().clone();
             hidden.add_kinds(&passed_on[1], &[Kind::Policy]);
+            hidden.add_kinds(more_secrets, &[Kind::Named]);
             let (shown, redactor) = redactor.value_with(subject.content(), hidden);
             Ok(Assessment { judgement, shown, redactor, passed_on })
         };

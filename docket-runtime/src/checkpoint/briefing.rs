@@ -1,20 +1,14 @@
 //! What an approver is shown besides the call: its parts, its diff, its access, and a rule that would allow it.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::assess::{Assessment, Call, Judge};
-use crate::approval::{Briefing, Part};
+use crate::approval::Briefing;
 use crate::policy::{Action, Judgement, LONGEST_RULE, Nature, is_plain_role};
-use crate::redact::{Redacted, Redactor};
 use crate::render::{render_call, shell_word};
-use crate::shell::{Access, Command, File, has_marks, shown, within};
+use crate::shell::{Access, Command, has_marks};
 use crate::survey::Survey;
-
-const MOST_PARTS: usize = 200;
-const LARGEST_DIFFED_FILE: u64 = 8 << 20;
 
 impl Call<'_> {
     pub(super) fn briefing(&self, judge: &Judge, assessed: &Assessment) -> Briefing {
@@ -23,10 +17,11 @@ impl Call<'_> {
         let always = self
             .allowing_policies(judge, judgement)
             .filter(|text| text.len() <= LONGEST_RULE && *assessed.shown == *self.arguments);
+        let change = self.file_change();
         Briefing {
-            parts: self.survey.map(|survey| parts(survey, judge, judgement, redactor)).unwrap_or_default(),
-            diff: self.diff(redactor),
-            replaces: None,
+            parts: self.survey.map(|survey| self.parts(survey, judge, assessed)).unwrap_or_default(),
+            diff: change.as_ref().and_then(|change| change.diff(assessed)),
+            replaces: change.as_ref().and_then(|change| change.replacement(redactor)),
             access: match judge.has_sandbox() {
                 _ if !self.spec.is_builtin || self.spec.shell_line.is_none() => None,
                 true => (!access.is_empty()).then(|| redactor.text(&access.to_string())),
@@ -36,41 +31,6 @@ impl Call<'_> {
             },
             always: always.and_then(|text| Some(redactor.text(&text)).filter(|masked| **masked == text)),
         }
-    }
-
-    fn diff(&self, redactor: &Redactor) -> Option<Redacted> {
-        let survey = self.survey.filter(|_| matches!(self.spec.name.as_str(), "write" | "edit"))?;
-        let file = survey.effects.files().find(|file| file.access == Access::Write)?;
-        let text = |name: &str| self.arguments[name].as_str();
-        // What a secret file holds now must not reach the store or a chat.
-        let read = File { access: Access::Read, ..file.clone() };
-        let may_show = within(&file.path, &survey.workspace).is_some()
-            && !crate::sandbox::shields(
-                self.policies,
-                &self.caller.role,
-                "read",
-                &read,
-                &survey.surroundings(),
-            );
-        let is_small = std::fs::metadata(&file.path)
-            .is_ok_and(|found| found.is_file() && found.len() <= LARGEST_DIFFED_FILE);
-        let current = (may_show && is_small).then(|| std::fs::read_to_string(&file.path).ok()).flatten();
-        let (old, new) = match (text("content"), text("old_string").zip(text("new_string"))) {
-            (Some(content), _) => (current.unwrap_or_default(), content.to_owned()),
-            (None, Some((old, new))) => match current.and_then(|current| {
-                Some((replaced(&current, old, new, self.arguments["replace_all"] == true).ok()?, current))
-            }) {
-                Some((edited, current)) => (current, edited),
-                None => (old.to_owned(), new.to_owned()),
-            },
-            (None, None) => return None,
-        };
-        let [old, new] = [old, new].map(|side| redactor.text(&side));
-        let name = within(&file.path, &survey.workspace).unwrap_or(&file.path);
-        let diff = similar::TextDiff::configure()
-            .timeout(Duration::from_millis(300))
-            .diff_lines(old.as_str(), new.as_str());
-        Some(redactor.text(&diff.unified_diff().header(name, name).to_string()))
     }
 
     /// The narrowest policies that would let this call through, unless a restricting rule or something unknown holds it.
@@ -129,56 +89,4 @@ fn exact_command(command: &Command, survey: &Survey) -> Option<String> {
     Some(
         words.map(|word| (!has_marks(word)).then(|| shell_word(word))).collect::<Option<Vec<_>>>()?.join(" "),
     )
-}
-
-fn parts(survey: &Survey, judge: &Judge, judgement: &Judgement, redactor: &Redactor) -> Vec<Part> {
-    let effects = &survey.effects;
-    let bare_files = judgement
-        .coverage
-        .bare_files(effects, &survey.workspace, judge.defaults)
-        .map(|(command, ..)| command);
-    let bare: std::collections::HashSet<_> =
-        judgement.coverage.bare_commands(effects).chain(bare_files).map(std::ptr::from_ref).collect();
-    let part = |command: &Command| {
-        let words: Vec<_> = std::iter::once(&command.program)
-            .chain(&command.arguments)
-            .map(|word| shell_word(&shown(word)).into_owned())
-            .collect();
-        let text = if command.program.is_empty() { command.source.to_string() } else { words.join(" ") };
-        Part {
-            command: redactor.text(&text).excerpt(1000),
-            covered: command.unknown.is_none() && !bare.contains(&std::ptr::from_ref(command)),
-        }
-    };
-    let mut parts: Vec<_> = effects
-        .commands
-        .iter()
-        .filter(|command| !command.source.is_empty())
-        .take(MOST_PARTS)
-        .map(part)
-        .collect();
-    parts.dedup();
-    parts
-}
-
-/// The text after an edit. The error tells the model how to repair the call.
-pub(crate) fn replaced(text: &str, old: &str, new: &str, all: bool) -> Result<String, String> {
-    // A model writes plain newlines, whatever the file has.
-    let in_crlf = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
-    let (old, new) = if text.contains("\r\n") && text.contains(&in_crlf(old)) {
-        (in_crlf(old), in_crlf(new))
-    } else {
-        (old.to_owned(), new.to_owned())
-    };
-    match text.matches(&old).count() {
-        _ if old.is_empty() => Err("old_string is empty; use the write tool to make a file".into()),
-        0 => Err("old_string is not in the file; read the file, and copy the text exactly".into()),
-        count if count > 1 && !all => {
-            Err(format!("old_string occurs {count} times; add surrounding lines to it, or set replace_all"))
-        }
-        count if count.saturating_mul(new.len()) > 64 << 20 => {
-            Err("the file would grow by more than 64 MiB; make a smaller edit".into())
-        }
-        _ => Ok(text.replace(&old, &new)),
-    }
 }

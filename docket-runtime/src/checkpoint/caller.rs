@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::policy::Action;
+
 /// What a call does when it needs a person.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum ApprovalMode {
@@ -35,6 +37,8 @@ pub struct Caller {
     pub(crate) permit: Option<String>,
     pub(crate) run: Option<String>,
     pub(crate) run_owner: Option<String>,
+    /// The least verdict, and why.
+    pub(crate) floor: Option<(Action, String)>,
     pub(crate) spares_branches: bool,
     pub(crate) lease: Option<String>,
     /// What the store says of that lease.
@@ -63,6 +67,7 @@ impl Caller {
             permit: None,
             run: None,
             run_owner: None,
+            floor: None,
             spares_branches: false,
             lease: None,
             holding: None,
@@ -131,6 +136,13 @@ impl Caller {
         self
     }
 
+    /// Makes the verdict on a call at least `action`, for a reason that lies outside the policies.
+    #[must_use]
+    pub fn at_least(mut self, action: Action, reason: impl Into<String>) -> Self {
+        self.floor = Some((action, reason.into()));
+        self
+    }
+
     /// Sets what happens when a call needs a person.
     #[must_use]
     pub fn approval(mut self, mode: ApprovalMode) -> Self {
@@ -146,8 +158,9 @@ impl Caller {
         self
     }
 
-    /// For [`Runtime::gate`](crate::Runtime::gate): makes it safe to repeat. The same key gives the
-    /// same request, and then the same answer, until the call's outcome is reported.
+    /// Makes a call safe to repeat: the same key gives the same request, and the tool runs at most once.
+    /// [`Runtime::gate`](crate::Runtime::gate) repeats its answer until the call's outcome is reported. After
+    /// that, and once docket has run the tool itself, a repeat is refused.
     #[must_use]
     pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
         self.idempotency_key = Some(key.into());
@@ -155,14 +168,14 @@ impl Caller {
     }
 
     /// For `gate` and `reserve`: promises to ask a person itself whenever a clearance says `must_ask`. A
-    /// rule that names its approvers, or needs several, still gets a request.
+    /// rule that names its approvers, or needs several, still gets a request, and so does a call that docket runs itself.
     #[must_use]
     pub fn with_own_prompt(mut self) -> Self {
         self.has_own_prompt = true;
         self
     }
 
-    /// For `gate`: the caller's own name for the call, by which
+    /// The caller's own name for the call, by which
     /// [`Runtime::call_with_reference`](crate::Runtime::call_with_reference) finds it later.
     #[must_use]
     pub fn reference(mut self, reference: impl Into<String>) -> Self {

@@ -123,11 +123,13 @@ impl Commit {
     }
 
     fn answer(&self, transaction: &mut Transaction) -> Result<Committed> {
-        if let Some(Reserved { label, clearance, .. }) = self.case.redeem(transaction)? {
+        if let Some(Reserved { label, clearance, .. }) =
+            self.case.redeem(transaction, self.shared.times.grant_lifetime)?
+        {
             let on_drop = Some(self.cancellation(transaction, label.clone()));
             return Ok(Committed::Cleared(Permit { clearance, label, on_drop }));
         }
-        match self.case.course.earlier_answer(transaction, &self.case.judgement)? {
+        match self.case.earlier_answer(transaction, self.shared.times.grant_lifetime)? {
             Some(Ok(clearance)) => {
                 return Ok(Committed::Cleared(Permit {
                     clearance,
@@ -218,13 +220,8 @@ impl Commit {
 
     fn verdict(&self, transaction: &Transaction) -> Result<Verdict> {
         let mut reached = Vec::new();
-        let is_over = |rule: &Rule, limit: crate::policy::Limit| -> Result<bool> {
-            let window_start =
-                transaction.now.as_millisecond().saturating_sub_unsigned(limit.per.as_millis() as u64);
-            Ok(transaction
-                .store
-                .time_of_pass(&rule.id, &self.caller_key(), limit.count)?
-                .is_some_and(|at| at > window_start))
+        let is_over = |rule: &Rule, limit: crate::policy::Limit| {
+            transaction.is_over_limit(&rule.id, &self.caller_key(), limit.count, limit.per)
         };
         for rule in self
             .case
@@ -263,9 +260,10 @@ impl Commit {
         let label = record.label.clone();
         if *runner == Runner::Caller {
             GatedCall::new(&label, self.case.kept.clone()).save(transaction)?;
-            self.case.keep_reference(transaction)?;
         }
-        let on_drop = (*runner != Runner::Nobody && !self.case.course.is_repeatable())
+        self.case.keep_reference(transaction)?;
+        let may_be_told_again = *runner == Runner::Caller && self.case.course.is_repeatable();
+        let on_drop = (*runner != Runner::Nobody && !may_be_told_again)
             .then(|| self.cancellation(transaction, label.clone()));
         let warnings = verdict.matches_with(Action::Warn).map(crate::policy::Match::reason).collect();
         let is_held = verdict.action == Action::RequireApproval;

@@ -1,15 +1,18 @@
 //! A call's way through steps 2 to 4 when it is not straight: an approver changes it, or its caller repeats it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::admit::{Admitted, Decided};
-use super::case::Runner;
+use super::case::{Case, Runner};
 use super::outcome::GatedCall;
 use super::{Clearance, Permit, Refusal, RefusalKind};
-use crate::approval::{Changes, Request, State, Ticket};
+use crate::approval::{ChangedCall, Changes, Request, State, Ticket};
 use crate::audit::Transaction;
+use crate::clock::is_within;
 use crate::error::Result;
-use crate::policy::{Action, Hook, Judgement};
+use crate::policy::{Action, Hook};
 use crate::redact::{Redacted, Redactor};
 use crate::runtime::Runtime;
 
@@ -41,15 +44,15 @@ impl Runtime {
     ) -> Result<(Permit, Decided), Refusal> {
         let Admitted { caller, spec, runner, .. } = *admitted;
         admitted.course.applies_changes = runner == Runner::Docket || caller.accepts_changes;
-        admitted.course.repeatable =
-            caller.idempotency_key.as_ref().filter(|_| runner == Runner::Caller).map(|key| {
-                let of_key = self.agents_key(&caller.agent, key);
-                (of_key, self.digest(Hook::PreToolCall, spec.name(), caller, &admitted.arguments, &[]))
-            });
+        admitted.course.repeatable = caller.idempotency_key.as_ref().map(|key| {
+            let of_key = self.agents_key(&caller.agent, key);
+            (of_key, self.digest(Hook::PreToolCall, spec.name(), caller, &admitted.arguments, &[]))
+        });
         loop {
             let request = match self.clear(|| self.decide(admitted)).await {
                 Err(Refusal { changed: Some(request), .. }) if admitted.course.applies_changes => request,
                 other => {
+                    self.tell_who_changed_it(&admitted.course, other.as_ref().err()).await?;
                     return other.map_err(|refusal| admitted.course.explained(refusal, &self.core.redactor));
                 }
             };
@@ -59,9 +62,73 @@ impl Runtime {
             course.changes.extend(request.changes.clone());
             course.changed_in.push(*request);
             let changed = self.admit(caller, spec.name(), Ok(spec), arguments.into(), runner).await;
+            if let Err(refusal) = &changed {
+                self.tell_who_changed_it(&course, Some(refusal)).await?;
+            }
             *admitted = changed.map_err(|refusal| course.explained(refusal, &self.core.redactor))?.1;
             admitted.course = course;
         }
+    }
+
+    /// Stores the call's final answer on each request whose approver changed it, so that channels can show it.
+    async fn tell_who_changed_it(&self, course: &Course, refusal: Option<&Refusal>) -> Result<()> {
+        let refused = |why: &str| ChangedCall::Refused { reason: self.core.redactor.text(why) };
+        let (last, result) = match (refusal, course.changed_in.last()) {
+            (Some(Refusal { changed: Some(request), .. }), _) => (
+                &**request,
+                refused("its caller cannot apply changes, so it was told to call again with them"),
+            ),
+            (_, None) | (Some(Refusal { kind: RefusalKind::ApprovalParked, .. }), _) => return Ok(()),
+            (Some(refusal), Some(last)) => (last, ChangedCall::Refused { reason: refusal.reason.clone() }),
+            (None, Some(last)) => (last, ChangedCall::Allowed),
+        };
+        let earlier = course.changed_in.iter().filter(|request| request.token != last.token);
+        let changed_again = refused(&format!("the call was changed again, in {}", last.token));
+        let mut results: Vec<_> =
+            earlier.map(|request| (request.token.clone(), changed_again.clone())).collect();
+        results.push((last.token.clone(), result));
+        let note = move |transaction: &mut Transaction| {
+            for (token, result) in results {
+                if let Some(mut ticket) = Ticket::load(transaction.store, &token)? {
+                    ticket.note_changed_call(transaction, result)?;
+                }
+            }
+            Ok(())
+        };
+        self.core.journal.write(crate::store::Durability::Unsynced, note).await
+    }
+}
+
+impl Case {
+    /// What the same idempotency key was answered before. Only a caller that runs the tool itself can
+    /// be told yes again, since it knows whether it has acted on the first yes.
+    pub(super) fn earlier_answer(
+        &self,
+        transaction: &mut Transaction,
+        grant_lifetime: Duration,
+    ) -> Result<Option<Result<Clearance, Refusal>>> {
+        let Some((key, call)) = &self.course.repeatable else { return Ok(None) };
+        let Some(kept) = transaction.store.record::<Kept>(ANSWERS, key)? else { return Ok(None) };
+        let why = match kept.answer {
+            _ if kept.call != *call => "this idempotency key was used for another call; use a new key",
+            Ok(clearance)
+                if self.runner != Runner::Caller
+                    || GatedCall::load(transaction.store, &clearance.call)?
+                        .is_none_or(|gated| gated.has_ended()) =>
+            {
+                "the call with this idempotency key has already run; use a new key to run it again"
+            }
+            // A yes holds no longer than a grant does, and not against a rule that has come since.
+            Ok(clearance)
+                if !is_within(transaction.now, kept.lapses_at, grant_lifetime)
+                    || self.judgement.verdict(|_| false).action > clearance.action.max(Action::Redact) =>
+            {
+                return Ok(None);
+            }
+            answer => return Ok(Some(answer)),
+        };
+        let refusal = Refusal::new(RefusalKind::InvalidCall, Redactor::default().text(why));
+        Ok(Some(Err(self.record.refused(transaction, Action::Block, refusal)?)))
     }
 }
 
@@ -105,36 +172,6 @@ impl Course {
         }
     }
 
-    /// What the same key was answered before.
-    pub(super) fn earlier_answer(
-        &self,
-        transaction: &Transaction,
-        judgement: &Judgement,
-    ) -> Result<Option<Result<Clearance, Refusal>>> {
-        let Some((key, call)) = &self.repeatable else { return Ok(None) };
-        let Some(kept) = transaction.store.record::<Kept>(ANSWERS, key)? else { return Ok(None) };
-        let refuse = |why: &str| Err(Refusal::new(RefusalKind::InvalidCall, Redactor::default().text(why)));
-        Ok(Some(match kept.answer {
-            _ if kept.call != *call => {
-                refuse("this idempotency key was used for another call; use a new key")
-            }
-            Ok(clearance)
-                if GatedCall::load(transaction.store, &clearance.call)?
-                    .is_none_or(|gated| gated.has_ended()) =>
-            {
-                refuse("the call with this idempotency key has already run; use a new key to run it again")
-            }
-            // A yes holds no longer than a grant does, and not against a rule that has come since.
-            Ok(clearance)
-                if transaction.now >= kept.lapses_at
-                    || judgement.verdict(|_| false).action > clearance.action.max(Action::Redact) =>
-            {
-                return Ok(None);
-            }
-            answer => answer,
-        }))
-    }
-
     /// With an answer that is final: keeps it, and closes the requests that led to it.
     pub(super) fn conclude(
         &self,
@@ -153,11 +190,12 @@ impl Course {
                 .iter_mut()
                 .try_for_each(|ticket| ticket.collect(transaction))?;
         }
+        let answer = answer.map(|clearance| Clearance { permit: None, ..clearance.clone() });
         match &self.repeatable {
             Some((key, call)) => transaction.store.put_record(
                 ANSWERS,
                 key,
-                &Kept { call: call.clone(), answer: answer.cloned().map_err(Refusal::clone), lapses_at },
+                &Kept { call: call.clone(), answer: answer.map_err(Refusal::clone), lapses_at },
             ),
             None => Ok(()),
         }

@@ -12,6 +12,8 @@ use crate::survey::Survey;
 /// What a home holds. Other files in it are not docket's.
 const HOME_ENTRIES: &[&str] = &[
     "policies",
+    "policies.seen",
+    "policies.shipped",
     "keys",
     "callers",
     "workflows",

@@ -1,6 +1,7 @@
 //! What a call needs when another program's host takes it from here, as with a coding agent's hook.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use crate::policy::Action;
 use crate::runtime::Runtime;
 use crate::tool::ToolCall;
 
-pub(super) const PERMITS: &str = "permit";
+pub(crate) const PERMITS: &str = "permit";
 pub(super) const REFERENCES: &str = "reference";
 
 #[derive(Debug, Clone, Default)]
@@ -48,7 +49,7 @@ impl Runtime {
         Ok(self.decide_and_commit(&mut admitted).await?.0.hand_over())
     }
 
-    /// The id of the last call that this agent gated under a [`Caller::reference`].
+    /// The id of the last call that this agent was allowed under a [`Caller::reference`].
     pub fn call_with_reference(&self, agent: &str, reference: &str) -> Result<Option<String>> {
         self.core.journal.read(|store| store.record(REFERENCES, &self.agents_key(agent, reference)))
     }
@@ -69,7 +70,7 @@ impl Runtime {
             has_own_prompt: caller.has_own_prompt && !is_run_here,
             is_vouched_for,
             reference: caller.reference.as_ref().map(|reference| self.agents_key(&caller.agent, reference)),
-            permit: caller.permit.as_deref().filter(|_| is_run_here).map(hashed),
+            permit: caller.permit.as_deref().map(hashed),
         }
     }
 }
@@ -99,11 +100,17 @@ impl Case {
     }
 
     /// Spends the caller's permit. `None` unless it is for this very call, which is then gated like any other.
-    pub(super) fn redeem(&self, transaction: &mut Transaction) -> Result<Option<Reserved>> {
+    pub(super) fn redeem(
+        &self,
+        transaction: &mut Transaction,
+        lifetime: Duration,
+    ) -> Result<Option<Reserved>> {
         let Some(key) = &self.handover.permit else { return Ok(None) };
         let Some(reserved) = transaction.store.record::<Reserved>(PERMITS, key)? else { return Ok(None) };
         transaction.store.delete_record(PERMITS, key)?;
-        if reserved.terms == self.terms() && transaction.now < reserved.lapses_at {
+        if reserved.terms == self.terms()
+            && crate::clock::is_within(transaction.now, reserved.lapses_at, lifetime)
+        {
             return Ok(Some(reserved));
         }
         Outcome::cancelled().append(transaction, &reserved.label).map(|()| None)

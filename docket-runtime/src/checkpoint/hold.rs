@@ -101,6 +101,7 @@ impl Commit {
             answered_by: None,
             answer_reason: None,
             changes: Default::default(),
+            changed_call: None,
         };
         record.label.tell_board(transaction, || crate::board::Step::Asked { request: &request.token })?;
         let waiter = (!parked).then(|| self.shared.presence.announce()).transpose()?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Caller;
 use crate::audit::Transaction;
-use crate::clock::after;
+use crate::clock::{after, is_in_the_future};
 use crate::error::Result;
 use crate::keys::hashed;
 use crate::redact::{Redacted, Redactor};
@@ -70,7 +70,7 @@ impl Run {
         }
         match armed_at(false)? {
             // The clock was ahead then. The day starts now, so that the rule neither lapses nor stays for years.
-            Some(at) if at > transaction.now => self.arm(transaction, rule).map(|()| true),
+            Some(at) if is_in_the_future(transaction.now, at) => self.arm(transaction, rule).map(|()| true),
             at => Ok(at.is_some_and(|at| transaction.now < after(at, UNNAMED_RUN))),
         }
     }

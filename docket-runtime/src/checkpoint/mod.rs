@@ -17,17 +17,20 @@ mod clear;
 mod commit;
 mod context;
 mod course;
+mod file_change;
 mod guard;
 mod handover;
 mod hold;
 mod leased;
 mod memory;
 mod outcome;
+mod parts;
 mod reach;
 mod refusal;
 mod rehearsal;
 mod result;
 mod screen;
+mod secrets;
 mod shared;
 
 use serde_json::Value;
@@ -37,14 +40,15 @@ use crate::runtime::Runtime;
 use crate::telemetry::Span;
 use crate::tool::{Arguments, Ending, ToolCall, ToolSpec};
 pub(crate) use assess::Judge;
-#[cfg(feature = "builtin")]
-pub(crate) use briefing::replaced;
 pub use caller::{ApprovalMode, Caller};
 use case::Runner;
 #[cfg(feature = "agent")]
 pub(crate) use clear::WAITERS;
 pub(crate) use commit::{Permit, Receipt};
 pub(crate) use context::Context;
+#[cfg(feature = "builtin")]
+pub(crate) use file_change::replaced;
+pub(crate) use handover::PERMITS;
 pub(crate) use memory::UNNAMED_RUN;
 pub(crate) use outcome::forget_calls_before;
 pub use outcome::{Status, Unreported};

@@ -7,9 +7,11 @@ use serde_json::Value;
 
 use super::case::{Label, TEXT_BYTES};
 use super::screen::{About, Judged, ScreenedResult};
+use super::secrets::Secrecy;
 use super::{ApprovalMode, Caller, Receipt, ToolResult};
 use crate::audit::{Abandon, CALL_FINISHED, Transaction};
 use crate::error::{Error, Result};
+use crate::keys::Keys;
 use crate::policy::Action;
 use crate::redact::Redacted;
 use crate::runtime::Runtime;
@@ -51,14 +53,29 @@ pub enum Unreported {
 pub(super) struct Outcome {
     status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
+    exit_code: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     result: Option<Redacted<Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     ms: Option<u64>,
+    /// Whether the result is left out because it may be a secret.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    result_is_secret: bool,
+    /// Tells the board whether two results are the same.
+    #[serde(skip)]
+    result_digest: Option<String>,
 }
 
 impl Outcome {
     pub(super) fn cancelled() -> Self {
-        Self { status: Status::Cancelled, result: None, ms: None }
+        Self {
+            status: Status::Cancelled,
+            exit_code: None,
+            result: None,
+            ms: None,
+            result_is_secret: false,
+            result_digest: None,
+        }
     }
 
     pub(super) fn append(&self, transaction: &mut Transaction, label: &Label) -> Result<()> {
@@ -74,10 +91,7 @@ impl Outcome {
         let detail = Detail { call: &label.call, tool: &label.tool, task: label.task, outcome: self };
         transaction.append_about(label.task, &label.agent, CALL_FINISHED, detail)?;
         label.tell_board(transaction, || crate::board::Step::Finished {
-            result: self
-                .result
-                .as_ref()
-                .map(|result| crate::keys::hashed(&result.to_string())[..16].to_owned()),
+            result: self.result_digest.clone(),
             was_cut_short: self.status == Status::Cancelled,
         })
     }
@@ -98,6 +112,8 @@ pub(super) struct Kept {
     pub(super) arguments: Option<Redacted<Value>>,
     /// Nothing knows these secrets by then, so a result that may repeat them stays out of the log.
     pub(super) had_secrets: bool,
+    #[serde(default, skip_serializing_if = "Secrecy::is_none")]
+    pub(super) secrecy: Secrecy,
     /// Whether its caller would not wait for a person, and so will not for a held result either.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_unattended: bool,
@@ -129,6 +145,11 @@ impl GatedCall {
             caller: Arc::new(caller.approval(mode)),
             arguments: self.kept.arguments.as_deref(),
             policies: None,
+            secrecy: self.kept.secrecy.max(if self.kept.had_secrets {
+                Secrecy::Suspected
+            } else {
+                Secrecy::None
+            }),
             redactor: &runtime.core.redactor,
         }
     }
@@ -152,23 +173,54 @@ pub(crate) fn forget_calls_before(store: &Store, time: jiff::Timestamp) -> Resul
 }
 
 impl ScreenedResult {
-    fn outcome(&self, ms: Option<u64>) -> Outcome {
+    fn outcome(&self, ms: Option<u64>, keys: &Keys) -> Outcome {
         // What a rule keeps from the model stays out of the log too.
         let is_blocked = |judged: &&Judged| judged.case.judgement.verdict(|_| false).action == Action::Block;
-        let result = self
-            .judged
-            .as_ref()
-            .ok()
-            .filter(|judged| !is_blocked(judged))
-            .map(|judged| judged.case.shown.excerpt(TEXT_BYTES));
-        Outcome { status: self.status, result: result.filter(|result| !result.is_null()), ms }
+        let judged = self.judged.as_ref().ok().filter(|judged| !is_blocked(judged));
+        let result =
+            judged.map(|judged| judged.case.shown.excerpt(TEXT_BYTES)).filter(|result| !result.is_null());
+        let is_secret = result.is_some() && !self.secrecy.is_none();
+        let is_leased = judged.is_some_and(|judged| judged.case.record.label.task.is_some());
+        Outcome {
+            status: self.failure.map_or(self.status, |failure| failure.status),
+            exit_code: self.failure.and_then(|failure| failure.exit_code),
+            result_digest: result
+                .as_ref()
+                .filter(|_| is_leased)
+                .map(|result| keys.digest(result.to_string().as_bytes())[..16].to_owned()),
+            result: result.filter(|_| !is_secret),
+            result_is_secret: is_secret,
+            ms,
+        }
+    }
+}
+
+/// A failure that a tool tells of inside its result, as a command does with its exit status.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct ReportedFailure {
+    status: Status,
+    exit_code: Option<i64>,
+}
+
+impl ReportedFailure {
+    pub(super) fn in_result(result: &Value) -> Option<Self> {
+        let exit_code =
+            ["exit_code", "exitCode"].iter().find_map(|name| result[name].as_i64()).filter(|code| *code != 0);
+        let status = match exit_code {
+            Some(_) if result["timed_out"] == true => Status::Timeout,
+            Some(_) => Status::Error,
+            // This is how an MCP server says so.
+            None if result["isError"] == true => Status::Error,
+            None => return None,
+        };
+        Some(Self { status, exit_code })
     }
 }
 
 impl Runtime {
     pub(super) async fn record(&self, receipt: Receipt, screened: ScreenedResult) -> ToolResult {
         let Receipt { label, mut warnings, changes, started, on_drop } = receipt;
-        let outcome = screened.outcome(Some(started.elapsed().as_millis() as u64));
+        let outcome = screened.outcome(Some(started.elapsed().as_millis() as u64), &self.core.journal.keys);
         let of_call = label.clone();
         let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
             on_drop.into_iter().for_each(Abandon::disarm);
@@ -198,8 +250,7 @@ impl Runtime {
         gated: &GatedCall,
         screened: ScreenedResult,
     ) -> Result<ToolResult, Unreported> {
-        let (label, mut outcome) = (gated.label.clone(), screened.outcome(None));
-        outcome.result.take_if(|_| gated.kept.had_secrets);
+        let (label, outcome) = (gated.label.clone(), screened.outcome(None, &self.core.journal.keys));
         let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
             if let Some(earlier) =
                 GatedCall::load(transaction.store, &label.call)?.and_then(|gated| gated.status)

@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::admit::{Admitted, Decided};
 use super::assess::Assessment;
 use super::case::{Case, Label, Record, Runner, TEXT_BYTES, Unfit};
-use super::outcome::{Kept, Status};
+use super::outcome::{Kept, ReportedFailure, Status};
+use super::secrets::{self, Secrecy};
 use super::{ApprovalMode, CallError, Caller, Refusal, RefusalKind, Screened, ToolResult};
 use crate::error::Result;
 use crate::policy::{Action, Hook, PolicySet, Topic};
@@ -24,6 +25,7 @@ pub(super) struct About<'a> {
     /// The set that decided the call, so that a file broken since then cannot cost its result.
     pub(super) policies: Option<Arc<PolicySet>>,
     pub(super) redactor: &'a Redactor,
+    pub(super) secrecy: Secrecy,
 }
 
 impl Decided {
@@ -35,6 +37,7 @@ impl Decided {
             arguments: Some(&admitted.arguments),
             policies: Some(self.policies.clone()),
             redactor: &self.redactor,
+            secrecy: self.secrecy,
         }
     }
 }
@@ -48,6 +51,8 @@ pub(super) struct Judged {
 
 pub(super) struct ScreenedResult {
     pub(super) status: Status,
+    pub(super) failure: Option<ReportedFailure>,
+    pub(super) secrecy: Secrecy,
     pub(super) judged: Result<Judged, Box<Unfit>>,
 }
 
@@ -62,7 +67,12 @@ impl Runtime {
             Status::Ok => ending.content,
             _ => Value::clone(&about.redactor.value(&ending.content)),
         };
-        ScreenedResult { status: ending.status, judged: self.judge_text(Hook::PostToolCall, about, content) }
+        ScreenedResult {
+            status: ending.status,
+            failure: ReportedFailure::in_result(&content),
+            secrecy: about.secrecy,
+            judged: self.judge_text(Hook::PostToolCall, about, content),
+        }
     }
 
     fn judge_text(&self, hook: Hook, about: &About, content: Value) -> Result<Judged, Box<Unfit>> {
@@ -74,6 +84,11 @@ impl Runtime {
         let Assessment { judgement, shown, passed_on: [always, by_rules], .. } =
             self.core.judge.text(&policies, redactor, topic).map_err(|why| self.undecided(&record, &why))?;
         let may_hold = judgement.may_hold();
+        // A held result is stored for its approver.
+        let shown = match about.secrecy {
+            Secrecy::SecretFile if may_hold => secrets::without_values(&content, redactor),
+            _ => shown,
+        };
         if may_hold {
             record.digest = self.digest(hook, &label.tool, caller, &content, &[]);
         }
@@ -184,6 +199,7 @@ impl Runtime {
             arguments: None,
             policies: None,
             redactor: &self.core.redactor,
+            secrecy: Secrecy::None,
         };
         let mut warnings = Vec::new();
         let passed = self.pass_on(self.judge_text(hook, &about, text.into()), &mut warnings).await?;

@@ -243,6 +243,11 @@ impl Redactor {
         Redacted(mask(text, self.find_in_text(text, Field::Other)))
     }
 
+    /// What [`Self::text`] would mask.
+    pub(crate) fn spans(&self, text: &str) -> Vec<Span> {
+        self.find_in_text(text, Field::Other)
+    }
+
     /// Masks the secrets in JSON, at any depth.
     pub fn value(&self, value: &Value) -> Redacted<Value> {
         self.value_with(value, self.find(value)).0

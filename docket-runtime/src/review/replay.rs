@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::history::{Decision, History, Recorded, Said};
 use crate::checkpoint::{Rehearsal, UNNAMED_RUN};
-use crate::clock::after;
+use crate::clock::{after, is_within};
 use crate::error::Result;
 use crate::policy::{Action, Judgement, Rule, Verdict};
 use crate::redact::{hides, is_hidden};
@@ -270,7 +270,8 @@ impl Past {
         let is_over = |limit: crate::policy::Limit| {
             let full =
                 self.passes.get(&call.caller_under(&rule.id)).filter(|all| all.len() >= limit.count as usize);
-            full.and_then(VecDeque::front).is_some_and(|oldest| after(*oldest, limit.per) > call.ts)
+            full.and_then(VecDeque::front)
+                .is_some_and(|oldest| is_within(call.ts, after(*oldest, limit.per), limit.per))
         };
         (!rule.remembers() || self.armed.get(&call.run_under(&rule.id)).is_some_and(is_armed))
             && rule.limit.is_none_or(is_over)

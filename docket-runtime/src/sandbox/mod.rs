@@ -19,7 +19,7 @@ use serde::Serialize;
 
 use crate::config::SandboxSettings;
 use crate::policy::{PolicySet, Source};
-use crate::shell::{File, Surroundings};
+use crate::shell::{Access, File, Surroundings};
 #[cfg(feature = "builtin")]
 pub use confinement::{Confinement, ProcessGroup};
 #[cfg(feature = "builtin")]
@@ -96,16 +96,22 @@ pub(crate) fn shields(
     file: &File,
     surroundings: &Surroundings,
 ) -> bool {
-    static SHIPPED: LazyLock<Option<PolicySet>> = LazyLock::new(|| {
-        let shielding = crate::ShippedPolicy::all()
-            .filter(|policy| matches!(policy.name, "coding-secret-files" | "coding-protected-files"));
-        PolicySet::parse(
-            &shielding
-                .map(|policy| Source { name: policy.name.into(), text: policy.text.into() })
-                .collect::<Vec<_>>(),
-        )
-        .ok()
-    });
+    let shipped = if file.access == Access::Read { &SECRET_FILES } else { &PROTECTED_FILES };
     let restricts = |set: &PolicySet| set.restricts(role, tool, file.clone(), surroundings);
-    restricts(policies) || SHIPPED.as_ref().is_none_or(restricts)
+    restricts(policies)
+        || shipped.as_ref().is_none_or(restricts)
+        || (file.access == Access::Write && is_secret_file(file, surroundings))
+}
+
+/// Whether the shipped rule takes this for a file of keys or passwords.
+pub(crate) fn is_secret_file(file: &File, surroundings: &Surroundings) -> bool {
+    SECRET_FILES.as_ref().is_none_or(|set| set.restricts("default", "read", file.clone(), surroundings))
+}
+
+static SECRET_FILES: LazyLock<Option<PolicySet>> = LazyLock::new(|| shipped("coding-secret-files"));
+static PROTECTED_FILES: LazyLock<Option<PolicySet>> = LazyLock::new(|| shipped("coding-protected-files"));
+
+fn shipped(name: &str) -> Option<PolicySet> {
+    let policy = crate::ShippedPolicy::all().find(|policy| policy.name == name)?;
+    PolicySet::parse(&[Source { name: name.into(), text: policy.text.into() }]).ok()
 }

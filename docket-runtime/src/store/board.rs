@@ -66,12 +66,16 @@ pub(crate) struct Prospect {
     pub(crate) has_due_tasks: bool,
 }
 
+/// Tasks whose deadline has passed, was set by a clock that ran ahead by more than `SLACK`, or whose request has ended.
 macro_rules! due_tasks {
     () => {
         "SELECT id FROM tasks WHERE due <= ?1 UNION ALL
+         SELECT id FROM tasks WHERE due > ?1 + 300000 AND since > ?1 + 300000 UNION ALL
          SELECT id FROM tasks WHERE request IS NOT NULL AND (SELECT pending FROM requests WHERE token = tasks.request) = 0"
     };
 }
+
+const _: () = assert!(crate::clock::SLACK.as_millis() == 300_000);
 
 macro_rules! first_in_lane {
     ($ending:literal) => {

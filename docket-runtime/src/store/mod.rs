@@ -91,6 +91,18 @@ impl Store {
         store.format().map(|_| store)
     }
 
+    /// Opens the store for one reading, which works on a full disk too.
+    pub(crate) fn open_briefly(home: &Home, patience: Duration) -> Result<Self> {
+        Self::open_existing(home, patience).or_else(|error| {
+            if home.is_shared() {
+                return Err(error);
+            }
+            let alone =
+                Sqlite::open_alone(&home.database(), patience).map(|sqlite| Self(Backend::Sqlite(sqlite)));
+            alone.and_then(|store| store.format().map(|_| store)).map_err(|_| error)
+        })
+    }
+
     #[cfg(feature = "postgres")]
     pub(crate) fn open_postgres(url: &str, patience: Duration) -> Result<Self> {
         Self(Backend::Postgres(Box::new(postgres::Postgres::connect(url, patience)?))).migrated()

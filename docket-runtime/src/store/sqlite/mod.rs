@@ -58,6 +58,13 @@ impl Sqlite {
         Ok(Self { connection, file: Some((path.to_owned(), id)), durability: None })
     }
 
+    /// Keeps other processes out while it is open. SQLite then holds the WAL's index in memory, and so needs no room on the disk.
+    pub(super) fn open_alone(path: &Path, patience: Duration) -> Result<Self> {
+        let sqlite = Self::open(path, patience)?;
+        sqlite.connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+        Ok(sqlite)
+    }
+
     pub(super) fn format(&self) -> Result<i64> {
         self.pragma("PRAGMA user_version")
     }
