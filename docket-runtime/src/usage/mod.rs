@@ -1,6 +1,7 @@
 //! What a run of an agent used. It is read from the agent's own output here, so that the record holds only clean numbers.
 
 mod dialects;
+mod tally;
 
 use std::fmt;
 use std::io::{BufRead, Read};
@@ -63,6 +64,12 @@ impl Usage {
         let (ours, theirs) = (self.counts(), other.counts());
         Self::of(std::array::from_fn(|at| ours[at]?.checked_add(theirs[at]?)))
     }
+
+    /// The larger of each count, or the one that is known.
+    fn or_larger(self, other: Self) -> Self {
+        let (ours, theirs) = (self.counts(), other.counts());
+        Self::of(std::array::from_fn(|at| ours[at].max(theirs[at])))
+    }
 }
 
 /// An agent program's way of reporting.
@@ -113,8 +120,8 @@ impl fmt::Display for Dialect {
 #[derive(Debug)]
 pub struct Meter {
     dialect: Dialect,
-    /// Totals that add up, by what each covers. A later one for the same thing replaces the earlier.
-    parts: std::collections::HashMap<String, Usage>,
+    position: dialects::Position,
+    tally: tally::Tally,
     answer: String,
     /// A document that is printed over several lines, until its end.
     document: String,
@@ -123,7 +130,13 @@ pub struct Meter {
 impl Meter {
     /// With nothing known yet.
     pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, parts: Default::default(), answer: String::new(), document: String::new() }
+        Self {
+            dialect,
+            position: Default::default(),
+            tally: Default::default(),
+            answer: String::new(),
+            document: String::new(),
+        }
     }
 
     /// Takes one line. What is not the dialect's is passed over.
@@ -146,9 +159,11 @@ impl Meter {
     }
 
     fn take(&mut self, event: &Value) {
-        for event in event.as_array().map_or(std::slice::from_ref(event), Vec::as_slice) {
-            if let Some((part, usage)) = self.dialect.usage_in(event) {
-                self.parts.insert(part.unwrap_or_else(|| format!("#{}", self.parts.len())), usage);
+        // Gemini CLI may save a chat as one document.
+        let saved_chat = event["messages"].as_array().filter(|_| self.dialect == Dialect::Gemini);
+        for event in event.as_array().or(saved_chat).map_or(std::slice::from_ref(event), Vec::as_slice) {
+            if let Some(report) = self.dialect.report_in(event, &mut self.position) {
+                self.tally.add(&self.position.session, report);
             }
             self.dialect.follow_answer(event, &mut self.answer);
         }
@@ -156,7 +171,7 @@ impl Meter {
 
     /// All that has been used so far.
     pub fn usage(&self) -> Usage {
-        self.parts.values().copied().reduce(Usage::plus).unwrap_or_default().plausible()
+        self.tally.sum().plausible()
     }
 
     /// The model's own last words, which hold nothing that a tool printed.
