@@ -24,6 +24,7 @@ mod log;
 mod memory;
 mod model_api;
 mod policies;
+mod postgres_addresses;
 mod queue;
 mod race;
 mod readme;

@@ -77,10 +77,25 @@ impl OwnServer {
         server
     }
 
+    /// Starts PgBouncer before it, and gives that URL.
+    pub fn pool(&self, mode: &str) -> String {
+        self.script("pool", &[mode])
+    }
+
+    /// One of the files that `tests/postgres` has made.
+    pub fn file(&self, name: &str) -> String {
+        self.folder.path().join(name).to_str().unwrap().to_owned()
+    }
+
     pub fn control(&self, action: &str) -> String {
+        self.script(action, &[])
+    }
+
+    fn script(&self, action: &str, rest: &[&str]) -> String {
         let output = Command::new(repository().join("tests/postgres"))
             .arg(action)
             .arg(self.folder.path())
+            .args(rest)
             .output()
             .unwrap();
         assert!(output.status.success() || action == "stop", "{output:?}");

@@ -47,6 +47,8 @@ const CREDENTIALS: &[&str] = &[
     ".npmrc",
     ".pypirc",
     ".pgpass",
+    ".pg_service.conf",
+    ".postgresql",
     ".git-credentials",
     ".vault-token",
     ".cargo/credentials",

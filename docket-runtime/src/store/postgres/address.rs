@@ -1,20 +1,53 @@
-//! Reads `DOCKET_DATABASE_URL`. No message here quotes it, since it may hold a password.
+//! Turns `DOCKET_DATABASE_URL` into connections. No message here quotes it, since it may hold a password.
 
 use std::time::Duration;
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, Connection, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::errors::cause;
+use super::parameters::Parameters;
+use super::tls;
 use crate::error::{Error, Result};
 
 /// Plans are fixed and use indexes, whatever the statistics say of a table that has just grown. A
 /// writer that is stopped halfway is thrown out, so that it cannot hold up the others.
-const SETTINGS: &str = "-c jit=off -c plan_cache_mode=force_generic_plan -c enable_seqscan=off -c enable_bitmapscan=off \
-    -c enable_hashjoin=off -c enable_mergejoin=off -c enable_sort=off -c idle_in_transaction_session_timeout=2s \
-    -c default_transaction_isolation=read\\ committed";
+const SETTINGS: &[(&str, &str)] = &[
+    ("jit", "off"),
+    ("plan_cache_mode", "force_generic_plan"),
+    ("enable_seqscan", "off"),
+    ("enable_bitmapscan", "off"),
+    ("enable_hashjoin", "off"),
+    ("enable_mergejoin", "off"),
+    ("enable_sort", "off"),
+    ("idle_in_transaction_session_timeout", "2s"),
+    ("default_transaction_isolation", "read committed"),
+];
+/// Fails if another client has used this session, as behind a pooler in transaction mode. Locks and
+/// `LISTEN` would go astray there.
+const CLAIM_SESSION: &str = "PREPARE docket_session AS SELECT 1";
+/// Parameters of other drivers and of hosted services, and ones for features that a server never requires.
+const IGNORED: &[&str] = &[
+    "client_encoding",
+    "connection_limit",
+    "fallback_application_name",
+    "gssdelegation",
+    "gsslib",
+    "krbsrvname",
+    "pgbouncer",
+    "pool_max_conns",
+    "pool_min_conns",
+    "pool_mode",
+    "pool_timeout",
+    "socket_timeout",
+    "sslaccept",
+    "sslcompression",
+    "statement_cache_size",
+    "supa",
+    "uselibpqcompat",
+    "workaround",
+];
 
 type Stream = <MakeRustlsConnect as tokio_postgres::tls::MakeTlsConnect<Socket>>::Stream;
 
@@ -22,83 +55,79 @@ type Stream = <MakeRustlsConnect as tokio_postgres::tls::MakeTlsConnect<Socket>>
 pub(super) struct Address {
     config: Config,
     tls: MakeRustlsConnect,
+    set_up: String,
 }
 
-/// The password in a database's URL.
-pub(crate) fn password_in(url: &str) -> Option<String> {
-    let url = url::Url::parse(url).ok()?;
-    let written = url.password().map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy());
-    written.or_else(|| Some(url.query_pairs().find(|(name, _)| name == "password")?.1)).map(Into::into)
+/// The password for a database, from wherever it is given.
+pub(crate) fn password_in(address: &str) -> Option<String> {
+    Parameters::gather(address).ok()?.get("password").map(str::to_owned)
 }
 
 impl Address {
-    pub(super) fn parse(url: &str, patience: Duration) -> Result<Self> {
-        let wrong = |why: &dyn std::fmt::Display| Error::Setup(format!("DOCKET_DATABASE_URL {why}"));
-        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-            return Err(wrong(&"must look like postgres://USER@HOST/DATABASE"));
-        }
-        // The driver knows neither the modes that verify nor `sslrootcert`.
-        let (start, query) = url.split_once('?').unwrap_or((url, ""));
-        let is_ours = |pair: &&str| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert=");
-        let rest: Vec<_> = query.split('&').filter(|pair| !is_ours(pair)).collect();
-        let given = |wanted: &str| {
-            url::form_urlencoded::parse(query.as_bytes())
-                .find(|(name, _)| name == wanted)
-                .map(|(_, value)| value)
+    pub(super) fn parse(address: &str, patience: Duration) -> Result<Self> {
+        let read = || -> Result<Self, String> {
+            let parameters = Parameters::gather(address)?;
+            let (mut config, mode) = (driver_config(&parameters)?, tls::mode(&parameters)?);
+            config.ssl_mode(mode);
+            let tls = MakeRustlsConnect::new(tls::client(&parameters, mode)?);
+            Ok(Self { config, tls, set_up: set_up(&parameters, patience) })
         };
-        let mut config: Config = format!("{start}?{}", rest.join("&"))
-            .parse()
-            .map_err(|error| wrong(&format_args!("cannot be read: {}", super::cause(&error))))?;
-        let is_local = config.get_hosts().iter().all(|host| match host {
-            Host::Tcp(name) => {
-                name == "localhost" || name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-            }
-            Host::Unix(_) => true,
-        }) && config.get_hostaddrs().iter().all(std::net::IpAddr::is_loopback);
-        let uses_tls = match given("sslmode").as_deref() {
-            Some("disable") => false,
-            None | Some("prefer" | "allow") => !is_local || given("sslrootcert").is_some(),
-            Some("require" | "verify-ca" | "verify-full") => true,
-            Some(_) => return Err(wrong(&"has an unknown sslmode; write verify-full or disable")),
-        };
-        let mut roots = rustls::RootCertStore::empty();
-        match given("sslrootcert").filter(|file| file != "system") {
-            _ if !uses_tls => {}
-            Some(file) => {
-                let certificates =
-                    CertificateDer::pem_file_iter(&*file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-                let unreadable = |error| {
-                    wrong(&format_args!("names the sslrootcert {file}, which cannot be read: {error}"))
-                };
-                roots.add_parsable_certificates(certificates.map_err(unreadable)?);
-            }
-            None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-        }
-        #[allow(
-            deprecated,
-            reason = "the HTTP clients use ring too, and the default provider panics where an app has two"
-        )]
-        let tls =
-            rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-                .with_safe_default_protocol_versions()
-                .map_err(|error| Error::Internal(error.to_string()))?
-                .with_root_certificates(roots)
-                .with_no_client_auth();
-        let own_options = config.get_options().unwrap_or_default();
-        config
-            .options(format!(
-                "{SETTINGS} -c lock_timeout={} {own_options}",
-                patience.as_millis().clamp(1, i32::MAX as u128)
-            ))
-            .ssl_mode(if uses_tls { SslMode::Require } else { SslMode::Disable })
-            .keepalives_idle(Duration::from_secs(30))
-            .application_name("docket");
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+        read().map_err(|why| Error::Setup(format!("DOCKET_DATABASE_URL {why}")))
     }
 
+    /// Once the connection is being polled, the caller runs [`Self::set_up`].
     pub(super) async fn connect(
         &self,
     ) -> Result<(Client, Connection<Socket, Stream>), tokio_postgres::Error> {
         self.config.connect(self.tls.clone()).await
     }
+
+    /// Settings are statements, since a pooler refuses them as parameters of the connection.
+    pub(super) async fn set_up(&self, client: &Client) -> Result<(), tokio_postgres::Error> {
+        client.batch_execute(&self.set_up).await
+    }
+
+    pub(super) fn requires_tls(&self) -> bool {
+        self.config.get_ssl_mode() == SslMode::Require
+    }
+}
+
+/// What the user has set in `options` is left as it is.
+fn set_up(parameters: &Parameters, patience: Duration) -> String {
+    let lock_timeout = patience.as_millis().clamp(1, i32::MAX as u128).to_string();
+    let options = parameters.get("options").unwrap_or_default().replace('-', "_").to_lowercase();
+    let settings = SETTINGS.iter().copied().chain([("lock_timeout", lock_timeout.as_str())]);
+    settings
+        .filter(|(name, _)| !options.contains(&format!("{name}=")))
+        .fold(CLAIM_SESSION.into(), |sql, (name, value)| format!("{sql}; SET {name} = '{value}'"))
+}
+
+/// The driver knows most parameters. It refuses the rest, so that no demand on the server is dropped unseen.
+fn driver_config(parameters: &Parameters) -> Result<Config, String> {
+    let hosts = parameters.hosts().join(",");
+    let mut words = String::from("application_name=docket keepalives_idle=30");
+    for (name, value) in
+        parameters.all().filter(|(name, _)| *name != "host").chain([("host", hosts.as_str())])
+    {
+        let (name, value) = match (name, value) {
+            _ if IGNORED.contains(&name) || tls::PARAMETERS.contains(&name) => continue,
+            ("passfile" | "tcp_user_timeout", _)
+            | ("schema", "public")
+            | ("gssencmode", "disable" | "prefer") => continue,
+            ("keepalives_count", _) => ("keepalives_retries", value),
+            ("target_session_attrs", "primary") => (name, "read-write"),
+            known => known,
+        };
+        words += &format!(" {name}='{}'", value.replace('\\', "\\\\").replace('\'', "\\'"));
+    }
+    let unusable =
+        |why: &str| format!("cannot be used ({why}); correct or remove that, there or in its PG* variable");
+    let mut config: Config = words.parse().map_err(|error| unusable(&cause(&error)))?;
+    // The driver would read these milliseconds as seconds.
+    if let Some(milliseconds) = parameters.get("tcp_user_timeout") {
+        let milliseconds =
+            milliseconds.parse().map_err(|_| unusable("`tcp_user_timeout` is not a number"))?;
+        config.tcp_user_timeout(Duration::from_millis(milliseconds));
+    }
+    Ok(config)
 }

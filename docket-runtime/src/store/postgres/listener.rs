@@ -28,6 +28,7 @@ impl Listener {
             let (client, mut connection) = address.connect().await?;
             let ring = || _ = counted.fetch_add(1, Ordering::Relaxed);
             let set_up = async {
+                address.set_up(&client).await?;
                 client.execute("SELECT pg_advisory_lock(hashtextextended($1, 0))", &[&name]).await?;
                 client.batch_execute("LISTEN docket").await?;
                 // Something may have been missed.
@@ -60,7 +61,7 @@ impl Listener {
         let started = std::thread::Builder::new().name("docket-listen".into()).spawn(run);
         started.map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
         let failed = |_| {
-            Error::Store("cannot open one more connection to PostgreSQL; raise its max_connections".into())
+            Error::Store("cannot open one more connection to PostgreSQL; raise its max_connections, and keep any pooler in session mode".into())
         };
         is_ready.recv_timeout(patience).map_err(failed)?;
         Ok(Self { rings, _stop: stop })

@@ -1,7 +1,11 @@
 //! PostgreSQL, for many machines. Writes are held back and sent with the next read, to save round trips.
 
 mod address;
+mod errors;
 mod listener;
+mod parameters;
+mod tls;
+mod user_files;
 
 use std::cell::{Cell as Flag, RefCell};
 use std::collections::HashMap;
@@ -21,6 +25,7 @@ use super::sql::{Cell, Row, Visit};
 use crate::error::{Error, Result};
 use address::Address;
 pub(crate) use address::password_in;
+use errors::{is_fatal, is_passing};
 pub(crate) use listener::Listener;
 
 const MOST_QUEUED: usize = 512;
@@ -68,6 +73,13 @@ impl Queued {
 }
 
 impl Session {
+    async fn open(address: &Address) -> Result<Self, tokio_postgres::Error> {
+        let (client, connection) = address.connect().await?;
+        tokio::spawn(connection);
+        address.set_up(&client).await?;
+        Ok(Self { client, prepared: HashMap::new() })
+    }
+
     /// Sends all the statements before it reads any answer.
     async fn run(&mut self, batch: &[Queued]) -> Result<Vec<Rows>, tokio_postgres::Error> {
         for Queued(sql, cells) in batch {
@@ -137,11 +149,8 @@ impl Postgres {
             let (session, answers) = self.block_on(async {
                 let mut session = match session {
                     Some(session) => session,
-                    None => match address.connect().await {
-                        Ok((client, connection)) => {
-                            tokio::spawn(connection);
-                            Session { client, prepared: HashMap::new() }
-                        }
+                    None => match Session::open(address).await {
+                        Ok(session) => session,
                         Err(error) => return (None, Err(error)),
                     },
                 };
@@ -265,9 +274,9 @@ impl Postgres {
     }
 
     pub(super) fn check(&self) -> Result<String> {
-        let sql = "SELECT 'PostgreSQL ' || current_setting('server_version') || CASE WHEN ssl THEN ' over TLS' ELSE '' END
-                   FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
-        Ok(self.first_text(sql)?.unwrap_or_default())
+        let version = self.first_text("SELECT current_setting('server_version')")?.unwrap_or_default();
+        // Behind a pooler, the server knows only how the pooler reaches it.
+        Ok(format!("PostgreSQL {version}{}", if self.address.requires_tls() { " over TLS" } else { "" }))
     }
 
     pub(super) fn execute(&self, sql: &'static str, cells: &[Cell]) -> Result<()> {
@@ -313,41 +322,5 @@ impl Row for tokio_postgres::Row {
 
     fn text(&self, column: usize) -> Option<&str> {
         self.try_get(column).ok()
-    }
-}
-
-fn is_fatal(error: &tokio_postgres::Error) -> bool {
-    error.as_db_error().is_none_or(|error| error.severity() != "ERROR")
-}
-
-/// The server is restarting, full or out of reach. A wrong password or certificate does not pass.
-fn is_passing(error: &tokio_postgres::Error) -> bool {
-    let source = std::error::Error::source(error).and_then(|source| source.downcast_ref::<std::io::Error>());
-    error.is_closed()
-        || source.is_some_and(|source| source.kind() != std::io::ErrorKind::InvalidData)
-        || error
-            .code()
-            .is_some_and(|code| code.code().starts_with("57P") || *code == SqlState::TOO_MANY_CONNECTIONS)
-}
-
-fn cause(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), std::error::Error::source(error)) {
-        (Some(error), _) => error.message().into(),
-        (None, Some(source)) => format!("{error}: {source}"),
-        (None, None) => error.to_string(),
-    }
-}
-
-impl From<tokio_postgres::Error> for Error {
-    fn from(error: tokio_postgres::Error) -> Self {
-        let fix = match error.code() {
-            Some(&SqlState::LOCK_NOT_AVAILABLE) => return Error::locked(),
-            Some(&SqlState::DISK_FULL) => "free some space on the server",
-            _ if cause(&error).contains("TLS") => {
-                "give DOCKET_DATABASE_URL the server's authority as sslrootcert=FILE, or on a trusted network sslmode=disable"
-            }
-            _ => "check the server, and DOCKET_DATABASE_URL",
-        };
-        Self::Store(format!("PostgreSQL cannot be used ({}); {fix}", cause(&error)))
     }
 }
