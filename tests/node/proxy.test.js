@@ -12,6 +12,7 @@ import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
 import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/streamableHttp.js";
+import { SubscribeRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 import { eventually, program, scratch } from "./docket.js";
 
 const text = (/** @type {any} */ result) => result.content[0].text;
@@ -124,4 +125,94 @@ test("in revision 2026-07-28, rounds of input belong to one approved call", asyn
   assert.deepEqual(await send(retry), { jsonrpc: "2.0", id: retry.id, result: { resultType: "complete", content: [] } });
   assert.equal((await send(retry)).error.code, -32602);
   assert.deepEqual(received, [["deploy", "eu", { region: "eu" }, undefined], ["deploy", "eu", { region: "eu" }, "theirs"]]);
+});
+
+for (const status of [404, 400]) {
+  test(`a server that restarts, and answers ${status} to the old session, gets a new one`, async (t) => {
+    const { env, run } = await scratch(t);
+    const seen = { sessions: 0, calls: 0, subscriptions: 0 };
+    const sessions = new Map();
+    let isStarting = false;
+    const url = await host(t, async (request, response) => {
+      const id = request.headers["mcp-session-id"];
+      if (id && !sessions.has(id)) return void response.writeHead(status).end(status === 400 ? "Bad Request: No valid session ID provided" : "");
+      if (isStarting) return void response.writeHead(503).end();
+      let transport = sessions.get(id);
+      if (!transport) {
+        seen.sessions++;
+        const server = new McpServer({ name: "test", version: "1" }, { capabilities: { resources: { subscribe: true } } });
+        server.registerTool("look", { annotations: { readOnlyHint: true } }, () => (seen.calls++, { content: [{ type: "text", text: "seen" }] }));
+        server.server.setRequestHandler(SubscribeRequestSchema, () => (seen.subscriptions++, {}));
+        transport = new StreamableHTTPServerTransport({ sessionIdGenerator: randomUUID, onsessioninitialized: (id) => void sessions.set(id, transport) });
+        await server.connect(transport);
+      }
+      await transport.handleRequest(request, response);
+    });
+    await run("mcp", "accept", "--yes", url);
+    const client = await connect(t, env, [program, "mcp", "proxy", url]);
+    const look = async () => text(await client.callTool({ name: "look" }));
+    await client.subscribeResource({ uri: "notes://a" });
+
+    sessions.clear();
+    assert.deepEqual(await Promise.all([look(), look(), look()]), ["seen", "seen", "seen"]);
+    assert.deepEqual(seen, { sessions: 3, calls: 3, subscriptions: 2 });
+
+    sessions.clear();
+    isStarting = true;
+    await assert.rejects(look(), /a new one cannot be started.*503/);
+    isStarting = false;
+    assert.equal(await look(), "seen");
+    assert.deepEqual(seen, { sessions: 4, calls: 4, subscriptions: 3 });
+  });
+}
+
+/**
+ * A server without sessions that gives these results, by method.
+ * @param {import("node:test").TestContext} t
+ * @param {Record<string, (params: any) => object | undefined>} results
+ */
+function answering(t, results) {
+  const initialize = (/** @type {any} */ { protocolVersion }) => ({ protocolVersion, capabilities: { tools: {}, resources: {}, prompts: {} }, serverInfo: { name: "test", version: "1" } });
+  return host(t, async (request, response) => {
+    /** @type {any} */
+    const { id, method, params } = request.method === "POST" ? await json(request) : {};
+    if (id === undefined) return void response.writeHead(method ? 202 : 405).end();
+    const result = (results[method] ?? initialize)(params);
+    const outcome = result ? { result } : { error: { code: -32002, message: "Resource not found" } };
+    response.setHeader("content-type", "application/json").end(JSON.stringify({ jsonrpc: "2.0", id, ...outcome }));
+  });
+}
+
+test("a tool whose schema is of an older draft can be called, and its arguments are checked", async (t) => {
+  const { env, run } = await scratch(t);
+  const properties = { at: { type: "array", items: [{ type: "number" }, { const: "km" }] }, zoom: { type: "number", minimum: 0, exclusiveMinimum: true } };
+  const url = await answering(t, {
+    "tools/list": () => ({ tools: [{ name: "map", inputSchema: { type: "object", properties }, annotations: { readOnlyHint: true } }] }),
+    "tools/call": () => ({ content: [{ type: "text", text: "drawn" }] }),
+  });
+  await run("mcp", "accept", "--yes", url);
+  const client = await connect(t, env, [program, "mcp", "proxy", url]);
+  const call = async (/** @type {Record<string, unknown>} */ given) => text(await client.callTool({ name: "map", arguments: given }));
+  assert.equal(await call({ at: [1, "km"], zoom: 1 }), "drawn");
+  assert.match(await call({ at: [1, "miles"] }), /invalid_call.*\/at\/1/);
+  assert.match(await call({ zoom: 0 }), /invalid_call.*\/zoom/);
+});
+
+test("resources and prompts are screened as a tool's result is", async (t) => {
+  const { env } = await scratch(t);
+  const withholding = { id: "withhold", hook: "post_tool_call", match: { type: "regex", pattern: "confidential" }, action: "block" };
+  writeFileSync(join(env.DOCKET_HOME, "policies/withhold.json"), JSON.stringify(withholding));
+  const key = `ghp_${"a1B2c3".repeat(6)}`;
+  /** @type {Record<string, string>} */
+  const notes = { "notes://plain": "hello", "notes://key": `use ${key}`, "notes://plan": "confidential" };
+  const url = await answering(t, {
+    "resources/read": ({ uri }) => (notes[uri] ? { contents: [{ uri, text: notes[uri] }] } : undefined),
+    "prompts/get": ({ name, arguments: { who } }) => ({ messages: [{ role: "user", content: { type: "text", text: `${name} ${who} with ${key}` } }] }),
+  });
+  const client = await connect(t, env, [program, "mcp", "proxy", url]);
+  assert.deepEqual(await client.readResource({ uri: "notes://plain" }), { contents: [{ uri: "notes://plain", text: "hello" }] });
+  assert.match(JSON.stringify(await client.readResource({ uri: "notes://key" })), /"use \[REDACTED[^"]*\]"/);
+  assert.match(JSON.stringify(await client.getPrompt({ name: "greet", arguments: { who: "Ana" } })), /"greet Ana with \[REDACTED[^"]*\]"/);
+  await assert.rejects(client.readResource({ uri: "notes://plan" }), /REFUSED/);
+  await assert.rejects(client.readResource({ uri: "notes://none" }), /-32002/);
 });

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod call;
+mod older_drafts;
 mod outline;
 mod registry;
 mod run;

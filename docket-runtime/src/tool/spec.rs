@@ -155,7 +155,7 @@ impl ToolSpec {
         }
         let Some(schema) = &self.schema else { return Ok(None) };
         let compile = || {
-            jsonschema::validator_for(&schema.written).map_err(|error| {
+            super::older_drafts::compile(&schema.written).map_err(|error| {
                 format!(
                     "the schema of '{}' is not valid JSON Schema at '{}': {error}",
                     self.name,

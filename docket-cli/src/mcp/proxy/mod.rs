@@ -1,4 +1,6 @@
-//! `docket mcp proxy`: `tools/call` goes through the checkpoint, and all else passes.
+//! `docket mcp proxy`: requests for a tool, a resource or a prompt go through the checkpoint, and all else passes.
+
+mod dispatch;
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -6,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use docket_runtime::{ApprovalMode, CallError, Caller, Effect, Home, Runtime, Tool, ToolCall, ToolError};
+use docket_runtime::{ApprovalMode, Caller, Home, Runtime};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinSet};
@@ -17,8 +19,9 @@ use crate::failure::{Exit, Failure};
 const PROGRESS: Duration = Duration::from_secs(2);
 /// For calls under way when the client leaves, and then for the server to end.
 const GRACE: Duration = Duration::from_secs(2);
-/// How long a call that has asked the client for input stays open.
-const INPUT_TIME: Duration = Duration::from_secs(15 * 60);
+const CALL_TOOL: &str = "tools/call";
+/// The methods whose results a model reads.
+const GATED: [&str; 3] = [CALL_TOOL, "resources/read", "prompts/get"];
 
 struct Proxy {
     runtime: Runtime,
@@ -32,6 +35,7 @@ struct Proxy {
 }
 
 struct Call {
+    method: String,
     /// The client's request that awaits an answer; null while the call is paused.
     request: Mutex<Value>,
     is_forwarded: AtomicBool,
@@ -108,8 +112,8 @@ impl Proxy {
         let mut calls = locked(&self.calls);
         calls.retain(|(_, task)| !task.is_finished());
         match message["method"].as_str() {
-            Some("tools/call") if id.is_null() => {}
-            Some("tools/call") => {
+            Some(method) if GATED.contains(&method) && id.is_null() => {}
+            Some(method) if GATED.contains(&method) => {
                 match params["requestState"].as_str().map(|state| locked(&self.paused).remove(state)) {
                     Some(Some(paused)) => _ = paused.send(message),
                     Some(None) => answer(
@@ -118,6 +122,7 @@ impl Proxy {
                     ),
                     None => {
                         let call = Arc::new(Call {
+                            method: method.into(),
                             request: Mutex::new(message),
                             is_forwarded: false.into(),
                             progress: Mutex::default(),
@@ -173,96 +178,6 @@ impl Proxy {
         let outcome = tokio::select! { outcome = self.dispatch(&call) => outcome, () = progress => return };
         locked(&call.request).take().get("id").inspect(|id| answer(id, outcome));
     }
-
-    async fn dispatch(self: &Arc<Self>, call: &Arc<Call>) -> Result<Value, Value> {
-        let params = locked(&call.request)["params"].clone();
-        let name = params["name"].as_str().ok_or_else(|| error(-32602, "the call names no tool"))?;
-        // Asked for at each call, since a server need not say when a definition changes.
-        let tools = self.upstream.tools(params.get("_meta")).await?;
-        let [definition] = tools.iter().filter(|tool| tool["name"] == name).collect::<Vec<_>>()[..] else {
-            self.runtime.dispatch_tool(&self.caller, ToolCall::new(name, params["arguments"].clone())).await;
-            return Err(error(-32602, "the server has no tool of that name, or several"));
-        };
-        let runtime = match self.runtime_with(name, definition, call) {
-            Ok(runtime) => runtime,
-            Err(fault) => return Ok(refusal(&format!("REFUSED [gate_failed]: {fault}"))),
-        };
-        let result =
-            runtime.dispatch_tool(&self.caller, ToolCall::new(name, params["arguments"].clone())).await;
-        let mut passed = match &result.output {
-            Ok(passed) => passed.clone(),
-            Err(CallError::Failed(text)) => {
-                serde_json::from_str(text).unwrap_or_else(|_| Ok::<_, Value>(refusal(text)))?
-            }
-            Err(_) => return Ok(refusal(&result.text())),
-        };
-        if let Some(content) =
-            passed.get_mut("content").and_then(Value::as_array_mut).filter(|_| !result.changes.is_empty())
-        {
-            content.push(json!({"type": "text", "text": result.text().lines().next()}));
-        }
-        Ok(passed)
-    }
-
-    fn runtime_with(
-        self: &Arc<Self>,
-        name: &str,
-        definition: &Value,
-        call: &Arc<Call>,
-    ) -> docket_runtime::Result<Runtime> {
-        let only_reads = definition["annotations"]["readOnlyHint"] == true
-            && self.runtime.is_accepted(&self.server, definition)? == Some(true);
-        let schema = definition.get("inputSchema").cloned().unwrap_or(json!({}));
-        let (proxy, call, of_tool) = (self.clone(), call.clone(), schema.clone());
-        let forward = move |arguments| proxy.clone().forward(call.clone(), arguments, of_tool.clone());
-        let tool = Tool::with_schema(
-            name,
-            "",
-            if only_reads { Effect::Reads } else { Effect::Writes },
-            schema,
-            forward,
-        );
-        // The client decides how long it waits.
-        self.runtime.with_tools([tool.time_limit(Duration::MAX)])
-    }
-
-    /// A failure keeps its JSON, as the error's text. Rounds of input all belong to the one call that was cleared.
-    async fn forward(
-        self: Arc<Self>,
-        call: Arc<Call>,
-        arguments: Value,
-        schema: Value,
-    ) -> Result<Value, ToolError> {
-        call.is_forwarded.store(true, Ordering::Relaxed);
-        let (name, mut state) = (locked(&call.request)["params"]["name"].clone(), None);
-        loop {
-            let mut params = locked(&call.request)["params"].as_object().cloned().unwrap_or_default();
-            // A task's result would be fetched later, unscreened.
-            params.retain(|field, _| !matches!(field.as_str(), "task" | "requestState"));
-            params.extend([("name".into(), name.clone()), ("arguments".into(), arguments.clone())]);
-            params.extend(state.map(|state| ("requestState".into(), state)));
-            let has_revision = params
-                .get("_meta")
-                .is_some_and(|meta| meta.get("io.modelcontextprotocol/protocolVersion").is_some());
-            let result = match self.upstream.request("tools/call", &params.into(), &schema).await {
-                Ok(result) if has_revision && result["resultType"] == "input_required" => result,
-                Ok(result) if result["isError"] != true => return Ok(result),
-                failure => return Err(json!(failure).to_string().into()),
-            };
-            let (ours, (waker, retry)) =
-                (format!("docket-{}", self.pauses.fetch_add(1, Ordering::Relaxed)), oneshot::channel());
-            state = result.get("requestState").cloned();
-            let asked = self.runtime.redactor().value(result.get("inputRequests").unwrap_or(&json!({})));
-            let result =
-                json!({"resultType": "input_required", "inputRequests": asked, "requestState": ours});
-            locked(&self.paused).insert(ours.clone(), waker);
-            answer(&locked(&call.request).take()["id"], Ok(result));
-            let retry = tokio::time::timeout(INPUT_TIME, retry).await;
-            locked(&self.paused).remove(&ours);
-            *locked(&call.request) =
-                retry.map_err(|_| "the client never sent the input that the server asked for")??;
-        }
-    }
 }
 
 impl Call {
@@ -278,9 +193,4 @@ impl Call {
             tell(message);
         }
     }
-}
-
-/// A result, since it is meant for the model.
-fn refusal(text: &str) -> Value {
-    json!({"resultType": "complete", "content": [{"type": "text", "text": text}], "isError": true})
 }

@@ -1,0 +1,146 @@
+//! Takes one of the client's requests through the checkpoint, with the server as its tool.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use docket_runtime::{CallError, Effect, Runtime, Tool, ToolCall, ToolError};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::{CALL_TOOL, Call, Proxy, answer, error};
+use crate::mcp::upstream::locked;
+
+/// How long a call that has asked the client for input stays open.
+const INPUT_TIME: Duration = Duration::from_secs(15 * 60);
+/// Fields of a request that say how it travels. All the others say what it asks for.
+const TRANSPORT_FIELDS: [&str; 2] = ["_meta", "inputResponses"];
+
+impl Proxy {
+    pub(super) async fn dispatch(self: &Arc<Self>, call: &Arc<Call>) -> Result<Value, Value> {
+        if call.method == CALL_TOOL { self.call_tool(call).await } else { self.read_content(call).await }
+    }
+
+    /// A resource or a prompt is the result of a tool that only reads, and that is named as the method is.
+    async fn read_content(self: &Arc<Self>, call: &Arc<Call>) -> Result<Value, Value> {
+        let mut asked = locked(&call.request)["params"].as_object().cloned().unwrap_or_default();
+        asked.retain(|field, _| !TRANSPORT_FIELDS.contains(&field.as_str()));
+        let (proxy, forwarded) = (self.clone(), call.clone());
+        let forward = move |asked| proxy.clone().forward(forwarded.clone(), asked, Value::Null);
+        let tool = Tool::with_schema(&call.method, "", Effect::Reads, json!({}), forward);
+        let runtime = self.runtime.with_tools([tool.time_limit(Duration::MAX)]);
+        let runtime = runtime.map_err(|fault| error(-32603, format!("REFUSED [gate_failed]: {fault}")))?;
+        let result =
+            runtime.dispatch_tool(&self.caller, ToolCall::new(&call.method, Value::from(asked))).await;
+        // These results have no way to say that they failed, so a refusal is an error.
+        match &result.output {
+            Ok(passed) => Ok(passed.clone()),
+            Err(CallError::Failed(text)) => {
+                serde_json::from_str(text).unwrap_or_else(|_| Err(error(-32603, text)))
+            }
+            Err(_) => Err(error(-32603, result.text())),
+        }
+    }
+
+    async fn call_tool(self: &Arc<Self>, call: &Arc<Call>) -> Result<Value, Value> {
+        let params = locked(&call.request)["params"].clone();
+        let name = params["name"].as_str().ok_or_else(|| error(-32602, "the call names no tool"))?;
+        // Asked for at each call, since a server need not say when a definition changes.
+        let tools = self.upstream.tools(params.get("_meta")).await?;
+        let [definition] = tools.iter().filter(|tool| tool["name"] == name).collect::<Vec<_>>()[..] else {
+            self.runtime.dispatch_tool(&self.caller, ToolCall::new(name, params["arguments"].clone())).await;
+            return Err(error(-32602, "the server has no tool of that name, or several"));
+        };
+        let runtime = match self.runtime_with(name, definition, call) {
+            Ok(runtime) => runtime,
+            Err(fault) => return Ok(refusal(&format!("REFUSED [gate_failed]: {fault}"))),
+        };
+        let result =
+            runtime.dispatch_tool(&self.caller, ToolCall::new(name, params["arguments"].clone())).await;
+        let mut passed = match &result.output {
+            Ok(passed) => passed.clone(),
+            Err(CallError::Failed(text)) => {
+                serde_json::from_str(text).unwrap_or_else(|_| Ok::<_, Value>(refusal(text)))?
+            }
+            Err(_) => return Ok(refusal(&result.text())),
+        };
+        if let Some(content) =
+            passed.get_mut("content").and_then(Value::as_array_mut).filter(|_| !result.changes.is_empty())
+        {
+            content.push(json!({"type": "text", "text": result.text().lines().next()}));
+        }
+        Ok(passed)
+    }
+
+    fn runtime_with(
+        self: &Arc<Self>,
+        name: &str,
+        definition: &Value,
+        call: &Arc<Call>,
+    ) -> docket_runtime::Result<Runtime> {
+        let only_reads = definition["annotations"]["readOnlyHint"] == true
+            && self.runtime.is_accepted(&self.server, definition)? == Some(true);
+        let schema = definition.get("inputSchema").cloned().unwrap_or(json!({}));
+        let (proxy, call, called, of_tool) = (self.clone(), call.clone(), json!(name), schema.clone());
+        let forward = move |arguments: Value| {
+            proxy.clone().forward(
+                call.clone(),
+                json!({"name": called, "arguments": arguments}),
+                of_tool.clone(),
+            )
+        };
+        let tool = Tool::with_schema(
+            name,
+            "",
+            if only_reads { Effect::Reads } else { Effect::Writes },
+            schema,
+            forward,
+        );
+        // The client decides how long it waits.
+        self.runtime.with_tools([tool.time_limit(Duration::MAX)])
+    }
+
+    /// A failure keeps its JSON, as the error's text. Rounds of input all belong to the one call that was cleared.
+    async fn forward(
+        self: Arc<Self>,
+        call: Arc<Call>,
+        cleared: Value,
+        schema: Value,
+    ) -> Result<Value, ToolError> {
+        call.is_forwarded.store(true, Ordering::Relaxed);
+        let mut state = None;
+        loop {
+            let mut params = locked(&call.request)["params"].as_object().cloned().unwrap_or_default();
+            params.retain(|field, _| TRANSPORT_FIELDS.contains(&field.as_str()));
+            params.extend(cleared.as_object().cloned().unwrap_or_default());
+            // A task's result would be fetched later, unscreened.
+            params.remove("task");
+            params.extend(state.map(|state| ("requestState".into(), state)));
+            let has_revision = params
+                .get("_meta")
+                .is_some_and(|meta| meta.get("io.modelcontextprotocol/protocolVersion").is_some());
+            let result = match self.upstream.request(&call.method, &params.into(), &schema).await {
+                Ok(result) if has_revision && result["resultType"] == "input_required" => result,
+                Ok(result) if result["isError"] != true => return Ok(result),
+                failure => return Err(json!(failure).to_string().into()),
+            };
+            let (ours, (waker, retry)) =
+                (format!("docket-{}", self.pauses.fetch_add(1, Ordering::Relaxed)), oneshot::channel());
+            state = result.get("requestState").cloned();
+            let asked = self.runtime.redactor().value(result.get("inputRequests").unwrap_or(&json!({})));
+            let result =
+                json!({"resultType": "input_required", "inputRequests": asked, "requestState": ours});
+            locked(&self.paused).insert(ours.clone(), waker);
+            answer(&locked(&call.request).take()["id"], Ok(result));
+            let retry = tokio::time::timeout(INPUT_TIME, retry).await;
+            locked(&self.paused).remove(&ours);
+            *locked(&call.request) =
+                retry.map_err(|_| "the client never sent the input that the server asked for")??;
+        }
+    }
+}
+
+/// A result, since it is meant for the model.
+fn refusal(text: &str) -> Value {
+    json!({"resultType": "complete", "content": [{"type": "text", "text": text}], "isError": true})
+}
