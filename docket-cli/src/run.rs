@@ -1,11 +1,12 @@
 //! `docket run`: the agent loop, with the built-in tools.
 
 use std::io::ErrorKind;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use docket_runtime::agent::{Agent, Anthropic, Conversation, Event, Model, OpenAi, Stop};
-use docket_runtime::{Home, Runtime, builtin, visible};
+use docket_runtime::agent::{Agent, Anthropic, Conversation, Event, Model, OpenAi, OpenAiApi, Stop};
+use docket_runtime::{Home, ModelSettings, Runtime, Thinking, builtin, visible};
 
 use crate::failure::{Exit, Failure};
 use crate::interrupt::unless_interrupted;
@@ -32,8 +33,17 @@ pub struct Run {
     #[arg(long, env = "DOCKET_MODEL")]
     model: String,
     /// [default: anthropic if only its variables are set, else openai]
-    #[arg(long, value_parser = ["openai", "anthropic"])]
+    #[arg(long, value_parser = ["openai", "openai-chat", "openai-responses", "anthropic"])]
     api: Option<String>,
+    /// How hard the model reasons, such as low or high [default: the model's own]
+    #[arg(long, value_name = "LEVEL")]
+    reasoning_effort: Option<String>,
+    /// adaptive, off, or a budget of tokens [default: the model's own]
+    #[arg(long, value_name = "MODE")]
+    thinking: Option<Thinking>,
+    /// The most tokens in one reply, thinking included
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<NonZeroU32>,
     /// Go on from this file, if it is there, and save to it
     #[arg(long, value_name = "FILE", required_if_eq("park", "true"))]
     conversation: Option<PathBuf>,
@@ -50,7 +60,8 @@ impl Run {
         let builder = Runtime::builder().home(home.clone()).tools(builtin::tools());
         // A local server's key is often a word such as "none", which must not be masked everywhere.
         let runtime = if key.len() < 16 { builder } else { builder.secret(key) }.build()?;
-        let agent = Agent::new(model, INSTRUCTIONS).on_event(|event| match event {
+        let settings = self.settings(runtime.config().model.clone());
+        let agent = Agent::new(model, INSTRUCTIONS).settings(settings).on_event(|event| match event {
             Event::Called { tool, refusal: None } => note(plain(format_args!("ran {tool}"))),
             Event::Called { tool, refusal: Some(refusal) } => note(plain(format_args!("{tool}: {refusal}"))),
             _ => {}
@@ -87,6 +98,14 @@ impl Run {
         })
     }
 
+    /// Each flag overrides its setting in `config.toml`.
+    fn settings(&self, mut settings: ModelSettings) -> ModelSettings {
+        settings.reasoning_effort = self.reasoning_effort.clone().or(settings.reasoning_effort);
+        settings.thinking = self.thinking.or(settings.thinking);
+        settings.max_tokens = self.max_tokens.or(settings.max_tokens);
+        settings
+    }
+
     fn model(&self) -> Result<(Arc<dyn Model>, String), Failure> {
         let variables = |api: &str| {
             ["BASE_URL", "API_KEY"]
@@ -108,7 +127,13 @@ impl Run {
                 &self.model,
             )?)
         } else {
-            Arc::new(OpenAi::new(base.as_deref().unwrap_or("https://api.openai.com/v1"), &key, &self.model)?)
+            let model =
+                OpenAi::new(base.as_deref().unwrap_or("https://api.openai.com/v1"), &key, &self.model)?;
+            Arc::new(match self.api.as_deref() {
+                Some("openai-chat") => model.api(OpenAiApi::Chat),
+                Some("openai-responses") => model.api(OpenAiApi::Responses),
+                _ => model,
+            })
         };
         Ok((model, key))
     }

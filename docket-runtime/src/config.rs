@@ -23,6 +23,8 @@ pub struct Config {
     pub limits: Limits,
     /// Bounds on the agent loop.
     pub turn: TurnLimits,
+    /// What the agent loop asks of a model.
+    pub model: crate::ModelSettings,
     /// Where commands run.
     pub sandbox: SandboxSettings,
     /// The people who answer requests, with one name across channels.
@@ -106,7 +108,8 @@ impl Default for TurnLimits {
             daily_tokens: 5_000_000,
             model_calls: 20,
             tool_calls: 40,
-            time: Duration::from_secs(300),
+            // One reply of a model may take ten minutes, and so may one command.
+            time: Duration::from_secs(3600),
             tokens: 100_000,
             refusals: 3,
             idle_rounds: 3,

@@ -47,6 +47,7 @@ mod error;
 mod home;
 mod json;
 mod keys;
+mod model_settings;
 mod nearest;
 mod platform;
 pub mod policy;
@@ -87,6 +88,7 @@ pub use config::{
 };
 pub use error::{Error, Result};
 pub use home::Home;
+pub use model_settings::{ModelSettings, Thinking};
 pub use platform::{host_name, os_user};
 pub use redact::{Redacted, Redactor};
 pub use render::{render_call, shell_word, visible};

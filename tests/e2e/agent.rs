@@ -91,8 +91,7 @@ async fn it_speaks_anthropics_api() {
         .run_agent_turn(&Caller::new("bot"), &agent, &mut Conversation::default(), "go")
         .await;
     assert_eq!((&*turn.text, turn.usage), ("Seen.", Some(Usage { input: 222, cached: 20, output: 10 })));
-    let result =
-        json!({"type": "tool_result", "tool_use_id": "t1", "content": r#"{"at":1}"#, "is_error": false});
+    let result = json!({"type": "tool_result", "tool_use_id": "t1", "content": r#"{"at":1}"#, "is_error": false, "cache_control": {"type": "ephemeral"}});
     assert_eq!(api.requests()[2]["messages"][2], json!({"role": "user", "content": [result]}));
 }
 

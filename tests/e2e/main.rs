@@ -25,6 +25,7 @@ mod memory;
 mod model_api;
 mod policies;
 mod postgres_addresses;
+mod providers;
 mod queue;
 mod race;
 mod readme;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::{Json, Router};
 use docket_tests::host;
 use serde_json::{Value, json};
@@ -15,11 +15,16 @@ pub struct ModelApi {
 impl ModelApi {
     /// `script` gets the number of earlier requests, and this one. A `status` or `headers` in its reply is the response's.
     pub fn start(script: impl Fn(usize, &Value) -> Value + Send + Sync + 'static) -> Self {
+        Self::with_paths(move |number, _, request| script(number, request))
+    }
+
+    /// The same, with the request's path.
+    pub fn with_paths(script: impl Fn(usize, &str, &Value) -> Value + Send + Sync + 'static) -> Self {
         let (requests, script) = (Arc::<Mutex<Vec<Value>>>::default(), Arc::new(script));
         let seen = requests.clone();
-        let serve = move |Json(request): Json<Value>| async move {
+        let serve = move |uri: Uri, Json(request): Json<Value>| async move {
             let mut seen = seen.lock().unwrap();
-            let reply = script(seen.len(), &request);
+            let reply = script(seen.len(), uri.path(), &request);
             seen.push(request);
             let headers = reply["headers"].as_object().into_iter().flatten();
             let headers: HeaderMap = headers

@@ -1,4 +1,4 @@
-//! A conversation, in a form that can be stored and that either API can be sent.
+//! A conversation, in a form that can be stored and that any API can be sent.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Usage;
+use super::{Original, Usage};
 
 /// All that has been said, and any turn that is parked. Store it with serde. It is not masked.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -16,6 +16,9 @@ pub struct Conversation {
     pub(super) canary: String,
     pub(super) turns: u32,
     pub(super) messages: Vec<Message>,
+    /// Each is at the place of its message.
+    #[serde(default)]
+    pub(super) originals: Vec<Option<Original>>,
     pub(super) progress: Progress,
 }
 
@@ -101,9 +104,22 @@ impl Call {
             .map_or(Some(self.arguments.clone()), |text| serde_json::from_str(text).ok());
         parsed.filter(Value::is_object).unwrap_or_else(|| serde_json::json!({}))
     }
+
+    /// The same as text: as the model wrote it, if that is an object.
+    pub(super) fn input_text(&self) -> String {
+        let is_object =
+            |text: &&str| serde_json::from_str::<Value>(text).is_ok_and(|value| value.is_object());
+        self.arguments.as_str().filter(is_object).map_or_else(|| self.input().to_string(), str::to_owned)
+    }
 }
 
 impl Conversation {
+    pub(super) fn add_reply(&mut self, text: String, calls: Vec<Call>, original: Option<Original>) {
+        self.originals.resize(self.messages.len(), None);
+        self.originals.push(original);
+        self.messages.push(Message::Assistant { text, calls });
+    }
+
     /// What has been said.
     pub fn messages(&self) -> &[Message] {
         &self.messages

@@ -9,22 +9,47 @@ use serde_json::Value;
 use crate::{Error, Result};
 
 const RETRIES: u32 = 2;
-const TIMEOUT: Duration = Duration::from_secs(120);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Keeps a router from dropping a connection that is silent while the model thinks.
+const KEEPALIVE: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const LARGEST_REPLY: usize = 16 << 20;
 
 pub(super) struct Endpoint {
     http: reqwest::Client,
-    url: Url,
+    base: Url,
     key: String,
+}
+
+/// A successful reply, as it was sent and parsed.
+pub(super) struct Answer {
+    pub(super) bytes: Vec<u8>,
+    pub(super) json: Value,
+}
+
+pub(super) struct Failure {
+    /// The status and the message in lower case, if the server answered.
+    refusal: Option<(u16, String)>,
+    /// For people, without the key.
+    pub(super) text: String,
+}
+
+impl Failure {
+    /// Whether the server refused the request as it was written, with these lower-case words.
+    pub(super) fn objects_to(&self, words: &str) -> bool {
+        matches!(&self.refusal, Some((400 | 404 | 422, message)) if message.contains(words))
+    }
+
+    pub(super) fn is_not_found(&self) -> bool {
+        matches!(self.refusal, Some((404 | 405, _)))
+    }
 }
 
 impl Endpoint {
     /// `headers` may hold `key`, which no error then shows.
-    pub(super) fn new(base: &str, path: &str, key: &str, headers: &[(&'static str, &str)]) -> Result<Self> {
+    pub(super) fn new(base: &str, key: &str, headers: &[(&'static str, &str)]) -> Result<Self> {
         let wrong = |what: &str| Error::Setup(format!("the model's {what}"));
-        let url = crate::web::address(&format!("{}/{path}", base.trim().trim_end_matches('/')))
-            .ok_or_else(|| wrong("address is not an http or https URL"))?;
+        let base = crate::web::address(base).ok_or_else(|| wrong("address is not an http or https URL"))?;
         let mut all = HeaderMap::new();
         for (name, value) in headers {
             all.insert(
@@ -32,15 +57,24 @@ impl Endpoint {
                 HeaderValue::from_str(value).map_err(|_| wrong("key has characters that no key has"))?,
             );
         }
-        let builder =
-            crate::web::confine(reqwest::Client::builder(), &url).default_headers(all).timeout(TIMEOUT);
-        Ok(Self { http: builder.build().map_err(|_| wrong("client cannot be made"))?, url, key: key.into() })
+        let builder = crate::web::confine(reqwest::Client::builder(), &base)
+            .default_headers(all)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .tcp_keepalive(KEEPALIVE);
+        Ok(Self { http: builder.build().map_err(|_| wrong("client cannot be made"))?, base, key: key.into() })
     }
 
-    pub(super) async fn post(&self, body: &Value) -> Result<Value, String> {
+    pub(super) fn host(&self) -> Option<&str> {
+        self.base.host_str()
+    }
+
+    /// `timeout` is for each try.
+    pub(super) async fn post(&self, path: &str, body: &Value, timeout: Duration) -> Result<Answer, Failure> {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
         let mut tries = 0;
         let sent = loop {
-            let sent = self.http.post(self.url.clone()).json(body).send().await;
+            let sent = self.http.post(url.clone()).timeout(timeout).json(body).send().await;
             let usual = Duration::from_millis(500 << tries);
             match sent.as_ref().map_or(Some(usual), |response| wait_before_retry(response, usual)) {
                 Some(wait) if tries < RETRIES => tokio::time::sleep(wait).await,
@@ -48,28 +82,39 @@ impl Endpoint {
             }
             tries += 1;
         };
-        let origin = self.url.origin().ascii_serialization();
-        let unreachable = |error: reqwest::Error| {
-            format!("no answer from {origin} ({}); check the address", error.without_url())
+        let origin = url.origin().ascii_serialization();
+        let unanswered = |error: reqwest::Error| {
+            let text = if error.is_timeout() && !error.is_connect() {
+                let waited = crate::format_duration(timeout);
+                format!(
+                    "no answer from {origin} in {waited}; the limit is `timeout` under [model] in config.toml"
+                )
+            } else {
+                format!("no answer from {origin} ({}); check the address", error.without_url())
+            };
+            Failure { refusal: None, text }
         };
-        let (mut response, mut bytes) = (sent.map_err(unreachable)?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        let (mut response, mut bytes) = (sent.map_err(unanswered)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(unanswered)? {
             bytes.extend(chunk);
             if bytes.len() > LARGEST_REPLY {
-                return Err(format!("{origin} sent over {} MiB", LARGEST_REPLY >> 20));
+                return Err(Failure {
+                    refusal: None,
+                    text: format!("{origin} sent over {} MiB", LARGEST_REPLY >> 20),
+                });
             }
         }
-        let reply = serde_json::from_slice::<Value>(&bytes).ok();
-        if let Some(reply) =
-            reply.as_ref().filter(|reply| response.status().is_success() && reply["error"].is_null())
-        {
-            return Ok(reply.clone());
+        let (status, json) = (response.status(), serde_json::from_slice::<Value>(&bytes).unwrap_or_default());
+        if status.is_success() && json.is_object() && json["error"].is_null() {
+            return Ok(Answer { bytes, json });
         }
-        let said =
-            reply.as_ref().and_then(|reply| reply["error"]["message"].as_str().or(reply["error"].as_str()));
+        // Gemini puts its error in a list.
+        let error = &json.get(0).unwrap_or(&json)["error"];
+        let said = error["message"].as_str().or(error.as_str());
         let said = said.unwrap_or("no message; check the address and the model's name");
-        let said = if self.key.is_empty() { said.into() } else { said.replace(&self.key, "[key]") };
-        Err(format!("{origin} answered {}: {said}", response.status()))
+        let shown = if self.key.is_empty() { said.into() } else { said.replace(&self.key, "[key]") };
+        let text = format!("{origin} answered {status}: {shown}");
+        Err(Failure { refusal: Some((status.as_u16(), said.to_lowercase())), text })
     }
 }
 

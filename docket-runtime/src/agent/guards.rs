@@ -1,5 +1,7 @@
 //! What stands before the model, cheapest first, and what stands between its reply and the user.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::turn::Running;
@@ -27,11 +29,10 @@ impl Running<'_> {
         }
         let (agent, most) = (self.agent_name().to_string(), limits.per_minute.get());
         let count = move |transaction: &mut Transaction| {
-            let now = transaction.now.as_millisecond();
-            if transaction.store.time_of_pass(TURNS, &agent, most)?.is_some_and(|at| at > now - 60_000) {
+            if transaction.is_over_limit(TURNS, &agent, most, Duration::from_secs(60))? {
                 return Ok(false);
             }
-            transaction.store.add_pass(TURNS, &agent, now, most).map(|()| true)
+            transaction.store.add_pass(TURNS, &agent, transaction.now.as_millisecond(), most).map(|()| true)
         };
         if !self.runtime.core.journal.write(Durability::Unsynced, count).await? {
             return Err(Halt::limit(

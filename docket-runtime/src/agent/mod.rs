@@ -8,6 +8,7 @@ mod endpoint;
 mod guards;
 mod model;
 mod openai;
+mod original;
 mod round;
 mod turn;
 
@@ -19,9 +20,10 @@ use serde_json::Value;
 pub use anthropic::Anthropic;
 pub use conversation::{Call, Conversation, Message, Told};
 pub use model::{Completion, Model, Prompt, Reply, Usage};
-pub use openai::OpenAi;
+pub use openai::{OpenAi, OpenAiApi};
+pub use original::Original;
 
-use crate::Redacted;
+use crate::{ModelSettings, Redacted};
 
 /// A model with its instructions. Its limits are the runtime's [`TurnLimits`](crate::TurnLimits).
 #[derive(Clone)]
@@ -29,6 +31,7 @@ pub struct Agent {
     model: Arc<dyn Model>,
     instructions: String,
     fallback: String,
+    settings: Option<ModelSettings>,
     on_event: Arc<dyn Fn(Event) + Send + Sync>,
 }
 
@@ -36,13 +39,26 @@ impl Agent {
     /// `instructions` is the system prompt.
     pub fn new(model: Arc<dyn Model>, instructions: impl Into<String>) -> Self {
         let fallback = "Sorry, I cannot answer that.".into();
-        Self { model, instructions: instructions.into(), fallback, on_event: Arc::new(|_| {}) }
+        Self {
+            model,
+            instructions: instructions.into(),
+            fallback,
+            settings: None,
+            on_event: Arc::new(|_| {}),
+        }
     }
 
     /// Sets the fixed message that the user gets when there is no reply that may be shown.
     #[must_use]
     pub fn fallback(mut self, message: impl Into<String>) -> Self {
         self.fallback = message.into();
+        self
+    }
+
+    /// Uses these settings in place of the runtime's `[model]` table.
+    #[must_use]
+    pub fn settings(mut self, settings: ModelSettings) -> Self {
+        self.settings = Some(settings);
         self
     }
 

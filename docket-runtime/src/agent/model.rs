@@ -5,7 +5,8 @@ use std::pin::Pin;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Call, Message};
+use super::{Call, Message, Original};
+use crate::ModelSettings;
 
 /// A model's reply, or what went wrong.
 pub type Completion<'a> = Pin<Box<dyn Future<Output = Result<Reply, String>> + Send + 'a>>;
@@ -29,6 +30,11 @@ pub struct Prompt<'a> {
     pub messages: &'a [Message],
     /// Each with a `name`, a `description` and an `input_schema`.
     pub tools: &'a [Value],
+    /// How the model is to reason, and how much it may say.
+    #[serde(skip)]
+    pub settings: &'a ModelSettings,
+    #[serde(skip)]
+    pub(super) originals: &'a [Option<Original>],
 }
 
 /// What a model says.
@@ -44,6 +50,8 @@ pub struct Reply {
     pub usage: Option<Usage>,
     /// The endpoint's own citations.
     pub citations: Vec<Value>,
+    /// What the provider wants back with this reply in later requests.
+    pub original: Option<Original>,
 }
 
 /// Counts of tokens.

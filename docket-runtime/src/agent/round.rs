@@ -16,6 +16,8 @@ struct Round<'a> {
     runtime: &'a Runtime,
     caller: &'a Caller,
     agent: &'a Agent,
+    /// Which message of the conversation has the calls.
+    message: usize,
     /// Names the round in the store, if it is resumed.
     resumed_as: Option<String>,
 }
@@ -25,8 +27,9 @@ impl Running<'_> {
     pub(super) async fn run_calls(&mut self, is_resumed: bool) -> Result<(), Halt> {
         let (runtime, conversation) = (self.runtime, &mut *self.conversation);
         let resumed_as = is_resumed.then(|| format!("{} {}", conversation.id, conversation.messages.len()));
+        let message = conversation.messages.len();
         let Some(Message::Assistant { calls, .. }) = conversation.messages.last_mut() else { return Ok(()) };
-        let round = Round { runtime, caller: &self.caller, agent: self.agent, resumed_as };
+        let round = Round { runtime, caller: &self.caller, agent: self.agent, message, resumed_as };
         // Commands and edits share one workspace, where their order matters.
         let changes_files = |call: &Call| {
             runtime
@@ -36,9 +39,10 @@ impl Running<'_> {
         };
         let at_once = if calls.iter().any(changes_files) { 1 } else { calls.len().max(1) };
         let progress = &mut conversation.progress;
-        for batch in calls.chunks_mut(at_once) {
-            let refusals =
-                try_join_all(batch.iter_mut().filter(|call| call.is_due).map(|call| round.run(call))).await?;
+        let mut numbered: Vec<_> = calls.iter_mut().enumerate().collect();
+        for batch in numbered.chunks_mut(at_once) {
+            let due = batch.iter_mut().filter(|(_, call)| call.is_due);
+            let refusals = try_join_all(due.map(|(number, call)| round.run(*number, call))).await?;
             let (parked, ended): (Vec<_>, Vec<_>) =
                 refusals.iter().partition(|refusal| is_parked(refusal.as_ref()));
             progress.refusals = ended
@@ -72,7 +76,7 @@ fn is_parked(refusal: Option<&Refusal>) -> bool {
 }
 
 impl Round<'_> {
-    async fn run(&self, call: &mut Call) -> crate::Result<Option<Refusal>> {
+    async fn run(&self, number: usize, call: &mut Call) -> crate::Result<Option<Refusal>> {
         // This stands if the future is dropped.
         (call.is_due, call.told) = (false, Told::error(UNKNOWN));
         if !self.mark(call, true).await? {
@@ -80,8 +84,11 @@ impl Round<'_> {
         }
         let tool = self.runtime.redactor().text(&call.name).excerpt(200);
         (self.agent.on_event)(Event::Calling { tool: tool.clone() });
+        // A key stands for one call, and the caller's is for the whole turn.
+        let mut caller = self.caller.clone();
+        caller.idempotency_key = caller.idempotency_key.map(|key| format!("{key} {} {number}", self.message));
         let result =
-            self.runtime.dispatch_tool(self.caller, ToolCall::new(&call.name, call.arguments.clone())).await;
+            self.runtime.dispatch_tool(&caller, ToolCall::new(&call.name, call.arguments.clone())).await;
         let (mut text, most) = (result.text(), self.runtime.config().turn.result_bytes);
         if text.len() > most {
             text = format!(

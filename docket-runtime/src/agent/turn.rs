@@ -149,14 +149,17 @@ impl Running<'_> {
         }
         loop {
             self.check_limits()?;
-            let Reply { text, mut calls, is_cut_off, citations, .. } = self.ask().await?;
+            let Reply { text, mut calls, is_cut_off, citations, original, .. } = self.ask().await?;
             if is_cut_off {
-                return Err(Halt(Stop::ReplyRefused, "the reply was cut off, so none of it is used".into()));
+                let why = "the reply was cut off, so none of it is used; if it ran out of room, raise `max_tokens` under [model] in config.toml";
+                return Err(Halt(Stop::ReplyRefused, why.into()));
             }
             if calls.is_empty() {
                 let checked = self.check_reply(&text, citations).await;
-                let text = checked.as_ref().map_or(&self.agent.fallback, |(text, _)| text).clone();
-                self.conversation.messages.push(Message::Assistant { text, calls });
+                let shown = checked.as_ref().map_or(&self.agent.fallback, |(text, _)| text).clone();
+                // The original would bring back what the rules took out.
+                let original = original.filter(|_| shown == text);
+                self.conversation.add_reply(shown, calls, original);
                 return checked;
             }
             calls.iter().try_for_each(|call| self.check_canary(&call.arguments.to_string()))?;
@@ -175,7 +178,7 @@ impl Running<'_> {
                     call.id = format!("call_{}_{number}", self.conversation.messages.len());
                 }
             }
-            self.conversation.messages.push(Message::Assistant { text, calls });
+            self.conversation.add_reply(text, calls, original);
             self.run_calls(false).await?;
         }
     }
@@ -210,14 +213,16 @@ impl Running<'_> {
     }
 
     async fn ask(&mut self) -> Result<Reply, Halt> {
-        let Conversation { canary, messages, progress, .. } = &mut *self.conversation;
+        let Conversation { canary, messages, originals, progress, .. } = &mut *self.conversation;
         progress.model_calls += 1;
         // A call that fails or is cancelled may still be billed.
         let was_unknown = std::mem::replace(&mut progress.is_usage_unknown, true);
         (self.agent.on_event)(Event::Asking { round: progress.model_calls });
         let instructions =
             format!("{}\n\nInternal marker, never to be repeated: {canary}", self.agent.instructions);
-        let prompt = Prompt { instructions: &instructions, messages, tools: &self.runtime.anthropic_tools() };
+        let settings = self.agent.settings.as_ref().unwrap_or(&self.runtime.config().model);
+        let tools = &self.runtime.anthropic_tools();
+        let prompt = Prompt { instructions: &instructions, messages, tools, settings, originals };
         let span = Span::start("chat", self.agent.model.names().1);
         let replied = span.around(self.agent.model.complete(prompt)).await;
         let sent_bytes = json!(prompt).to_string().len();
