@@ -7,9 +7,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::argument::Argument;
 use super::comparison::{Comparison, Decimal};
 use super::glob::Glob;
-use super::matcher::{Argument, Covers, Matcher, Stance};
+use super::matcher::{Covers, Matcher, Stance};
 use super::{Action, Hook, PolicySet, Rule, SHELL_TOOL};
 use crate::redact::is_hidden;
 
@@ -69,17 +70,10 @@ impl Rule {
     fn why_idle(&self) -> Option<&'static str> {
         let is_allow = self.action == Action::Allow;
         let only_shell = Matcher::Tool(Glob::new(SHELL_TOOL).into_iter().collect());
-        if self.matcher.is_impossible()
-            && !is_allow
-            && self.matcher.contains(|leaf| !matches!(leaf, Matcher::Tool(_)))
-        {
-            Some(
-                "its conditions contradict each other, so it can apply only where a value is missing or in doubt",
-            )
-        } else if self.matcher.is_impossible() {
+        if self.matcher.is_impossible() {
             Some("its conditions contradict each other")
-        } else if self.after.as_ref().is_some_and(|after| after.matcher.is_impossible()) {
-            Some("the conditions of its \"after\" contradict each other")
+        } else if self.roles.names.included.is_empty() {
+            Some("its \"applies_to\" only leaves roles out; add \"*\" to allow for all others")
         } else if is_allow && self.hook != Hook::PreToolCall {
             Some("a text passes unless a rule restricts it, and `allow` lifts no rule")
         } else if is_allow && !self.matcher.is_about_effects() && self.matcher.implies(&only_shell) {
@@ -104,7 +98,8 @@ impl Rule {
         };
         silences
             && self.hook == other.hook
-            && Glob::are_within(&other.roles, &self.roles)
+            && self.roles.names.excluded.is_empty()
+            && Glob::are_within(&other.roles.names.included, &self.roles.names.included)
             && other.matcher.implies(&self.matcher)
     }
 }
@@ -125,10 +120,8 @@ impl Matcher {
             Self::Regex(pattern) if pattern.rules_out_tool(tool) => Sight::Elsewhere,
             Self::Regex(_) | Self::Secret(_) => Sight::Blind,
             Self::Argument(argument) => {
-                let top =
-                    argument.path.split('/').nth(1).unwrap_or_default().replace("~1", "/").replace("~0", "~");
                 let mut members = crate::render::members(arguments);
-                let hidden = members.any(|(name, value)| name.eq_ignore_ascii_case(&top) && is_hidden(value));
+                let hidden = members.any(|(name, value)| argument.path.may_enter(name) && is_hidden(value));
                 if hidden { Sight::Blind } else { Sight::Clear }
             }
             Self::All(parts) if any(parts, Sight::Elsewhere) => Sight::Elsewhere,
@@ -139,13 +132,14 @@ impl Matcher {
         }
     }
 
-    fn is_impossible(&self) -> bool {
+    /// Whether its conditions are sure to contradict each other.
+    pub(super) fn is_impossible(&self) -> bool {
         match self {
             Self::Any(parts) => parts.iter().all(Self::is_impossible),
             Self::All(parts) => {
                 parts.iter().any(|a| a.is_impossible() || parts.iter().any(|b| a.excludes(b)))
             }
-            Self::Argument(_) => self.excludes(self),
+            Self::Argument(argument) => argument.excludes(argument),
             Self::Not(inner) => {
                 matches!(&**inner, Self::Tool(names) if names.iter().any(|name| name.as_str() == "*"))
             }
@@ -155,16 +149,38 @@ impl Matcher {
 
     fn excludes(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Tool(ours), Self::Tool(theirs)) => ours.iter().all(|name| {
-                name.is_literal()
-                    && !name.as_str().starts_with("mcp__")
-                    && Self::naming(theirs, Some(name.as_str()), Stance::Broad).is_none()
-                    && theirs.iter().all(|theirs| !theirs.as_str().starts_with("mcp__"))
-            }),
-            (Self::Argument(ours), Self::Argument(theirs)) if ours.path == theirs.path => {
-                ours.comparisons.iter().any(|a| theirs.comparisons.iter().any(|b| a.excludes(b)))
+            (Self::Tool(ours), Self::Tool(theirs)) => {
+                // An MCP tool has two names, and each list may match one of them.
+                let may_be_mcp = |glob: &Glob| {
+                    let start = glob
+                        .as_str()
+                        .split(['*', '?', '[', '{', '\\'])
+                        .next()
+                        .unwrap_or_default()
+                        .to_lowercase();
+                    start.starts_with("mcp__") || (!glob.is_literal() && "mcp__".starts_with(&start))
+                };
+                let is_elsewhere = |name: &Glob| {
+                    name.is_literal() && Self::naming(theirs, Some(name.as_str()), Stance::Broad).is_none()
+                };
+                ours.iter().all(is_elsewhere) && !ours.iter().chain(theirs).any(may_be_mcp)
             }
-            (_, Self::Not(inner)) => self.implies(inner),
+            // With `*`, each may hold for another element.
+            (Self::Argument(ours), Self::Argument(theirs)) => {
+                !ours.path.has_wildcard() && ours.excludes(theirs)
+            }
+            (_, Self::Not(inner)) => {
+                // These reach further outside `not` than inside it, so only the same one on both sides cancels out.
+                let reaches_further = |leaf: &Self| match leaf {
+                    Self::Argument(argument) => argument.path.has_wildcard(),
+                    other => matches!(other, Self::Regex(_) | Self::Path(_)),
+                };
+                let is_same = matches!(
+                    (self, &**inner),
+                    (Self::Path(_), Self::Path(_)) | (Self::Regex(_), Self::Regex(_))
+                ) && inner.implies(self);
+                self.implies(inner) && (is_same || !self.contains(reaches_further))
+            }
             _ => false,
         }
     }
@@ -199,11 +215,19 @@ impl Matcher {
 }
 
 impl Argument {
+    fn excludes(&self, other: &Self) -> bool {
+        self.path.written == other.path.written
+            && self
+                .comparisons
+                .iter()
+                .any(|ours| other.comparisons.iter().any(|theirs| ours.excludes(theirs)))
+    }
+
     fn implies(&self, other: &Self) -> bool {
         let has_pattern = |theirs: &super::pattern::Pattern| {
             self.pattern.as_ref().is_some_and(|ours| ours.source() == theirs.source())
         };
-        self.path == other.path
+        self.path.written == other.path.written
             && other.pattern.as_ref().is_none_or(has_pattern)
             && other.comparisons.iter().all(|theirs| self.comparisons.iter().any(|ours| ours.implies(theirs)))
     }

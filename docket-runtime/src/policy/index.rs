@@ -127,6 +127,7 @@ impl Index {
         };
         if !self.owners.is_empty() {
             subject.each_stretch(self.reach, &mut look);
+            subject.command_lines().iter().for_each(|line| look(line));
             let commands = subject.topic.effects.iter().flat_map(|(effects, _)| &effects.commands);
             let tool = subject.topic.tool.filter(|_| subject.topic.text.is_some());
             commands.map(|command| command.program.as_str()).chain(tool).for_each(look);

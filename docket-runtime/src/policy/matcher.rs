@@ -4,16 +4,15 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use serde_json::Value;
-
+use super::argument::Argument;
 use super::commands::Commands;
-use super::comparison::{Comparison, loosely};
+use super::comparison::loosely;
 use super::glob::Glob;
 use super::index::Needles;
 use super::paths::Paths;
 use super::pattern::Pattern;
 use super::subject::{Subject, text_lines};
-use crate::json::kind_of;
+use super::{Action, anchors};
 use crate::redact::{Kind, Masks, Span};
 use crate::render::{Leaf, Line, members};
 use crate::shell::{Command, File, shown};
@@ -33,13 +32,6 @@ pub(super) enum Matcher {
     Not(Box<Matcher>),
 }
 
-#[derive(Debug)]
-pub(super) struct Argument {
-    pub(super) path: String,
-    pub(super) comparisons: Vec<Comparison>,
-    pub(super) pattern: Option<Pattern>,
-}
-
 /// Which way doubt goes. `not` turns it round, so doubt always leads to the stricter verdict.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stance {
@@ -50,6 +42,11 @@ pub(super) enum Stance {
 }
 
 impl Stance {
+    /// Doubt counts for a rule that restricts, and against one that allows.
+    pub(super) fn of(action: Action) -> Self {
+        if action == Action::Allow { Self::Narrow } else { Self::Broad }
+    }
+
     pub(super) fn opposite(self) -> Self {
         if self == Self::Broad { Self::Narrow } else { Self::Broad }
     }
@@ -82,7 +79,7 @@ pub(super) enum Covers {
 const NOT_EXCLUDED: &str = "its `not` condition holds";
 
 /// Why it matched, if it did. The error is a pattern that could not be run.
-type Finding = Result<Option<String>, String>;
+pub(super) type Finding = Result<Option<String>, String>;
 
 impl Matcher {
     pub(super) fn needles(&self) -> Option<Needles> {
@@ -193,7 +190,12 @@ impl Matcher {
                     Stance::Narrow if reading.anchored => {
                         pattern.matches_at_start(&without_look_alikes(subject.literal_line()))?
                     }
-                    _ => matches_lines(pattern, subject.lines(), stance)?,
+                    Stance::Narrow => matches_lines(pattern, subject.lines(), stance)?,
+                    Stance::Broad => {
+                        matches_lines(pattern, subject.lines(), stance)?
+                            || anchors::matches_a_command(pattern, subject)?
+                            || !anchors::matching_values(pattern, subject)?.is_empty()
+                    }
                 };
                 matched.then(|| "the pattern matches".to_owned())
             }
@@ -249,10 +251,22 @@ impl Matcher {
     pub(super) fn mask(&self, reading: &Reading, masks: &mut Masks) -> Result<bool, String> {
         let subject = reading.subject;
         match self {
-            Self::Regex(pattern) => mask_lines(pattern, subject.lines(), masks)?,
+            Self::Regex(pattern) => {
+                mask_lines(pattern, subject.lines(), masks)?;
+                for value in anchors::matching_values(pattern, subject)? {
+                    mask_lines(pattern, &text_lines(value), masks)?;
+                }
+                // A command's words are expanded, so they have no place in the line.
+                return Ok(!anchors::matches_a_command(pattern, subject)?);
+            }
             Self::Secret(kinds) => masks.add_kinds(subject.secrets(), kinds),
             Self::Argument(argument) if subject.topic.text.is_none() => {
-                for value in argument.values(subject.content()).into_iter().flatten() {
+                for value in argument
+                    .path
+                    .values(subject.topic.tool, subject.content(), Stance::Broad)
+                    .into_iter()
+                    .flatten()
+                {
                     match &argument.pattern {
                         Some(pattern) => mask_lines(pattern, &text_lines(value), masks)?,
                         None => masks.add_whole(value, Kind::Policy),
@@ -280,71 +294,6 @@ impl Matcher {
     }
 }
 
-impl Argument {
-    fn find(&self, subject: &Subject, stance: Stance) -> Finding {
-        let path = &self.path;
-        let Some(arguments) = subject.topic.arguments else {
-            // A gated call's arguments are not kept if they are big or hold a secret.
-            let unknown = subject.topic.hook == super::Hook::PostToolCall && subject.topic.tool.is_some();
-            return Ok((unknown && stance == Stance::Broad).then(|| format!("{path} is not known")));
-        };
-        let mut reason = None;
-        for value in self.values(arguments) {
-            match (self.test(value, stance)?, stance) {
-                (Some(true), _) => reason = Some(format!("{path} matches")),
-                (None, Stance::Broad) => {
-                    let what = value.map_or("missing", kind_of);
-                    reason = reason.or_else(|| Some(format!("{path} is {what} and cannot be ruled out")));
-                }
-                (Some(false), Stance::Broad) => {}
-                (_, Stance::Narrow) => return Ok(None),
-            }
-        }
-        Ok(reason)
-    }
-
-    /// The value at the path, then any under keys that differ only in case or spelling, which some
-    /// tools would read instead.
-    fn values<'v>(&self, arguments: &'v Value) -> Vec<Option<&'v Value>> {
-        let mut level = vec![arguments];
-        for token in self.path.split('/').skip(1) {
-            let key = token.replace("~1", "/").replace("~0", "~");
-            let is_near = |name: &str| {
-                name.eq_ignore_ascii_case(&key)
-                    || (!name.bytes().all(|b| b.is_ascii_graphic()) && loosely(name) == loosely(&key))
-            };
-            let children = |parent: &'v Value| -> Vec<&'v Value> {
-                match parent {
-                    Value::Object(members) => {
-                        members.iter().filter(|(name, _)| is_near(name)).map(|(_, value)| value).collect()
-                    }
-                    _ => key.parse().ok().and_then(|index: usize| parent.get(index)).into_iter().collect(),
-                }
-            };
-            level = level.into_iter().flat_map(children).collect();
-        }
-        let missing = arguments.pointer(&self.path).is_none().then_some(None);
-        level.into_iter().map(Some).chain(missing).collect()
-    }
-
-    fn test(&self, value: Option<&Value>, stance: Stance) -> Result<Option<bool>, String> {
-        let mut answers: Vec<_> = self.comparisons.iter().map(|comparison| comparison.test(value)).collect();
-        if let Some(pattern) = &self.pattern {
-            answers.push(match value {
-                None | Some(Value::Null) => Some(false),
-                Some(Value::Array(_) | Value::Object(_)) => None,
-                // `^` and `$` bound the whole value, so a second line cannot earn an allow.
-                Some(value) => Some(matches_lines(pattern, &text_lines(value), stance)?),
-            });
-        }
-        Ok(if answers.contains(&Some(false)) {
-            Some(false)
-        } else {
-            (!answers.contains(&None)).then_some(true)
-        })
-    }
-}
-
 /// When case is ignored, `ſ` is an `s` and the Kelvin sign is a `k`. Neither may earn an allow as such.
 fn without_look_alikes(text: &str) -> std::borrow::Cow<'_, str> {
     const LOOK_ALIKES: [char; 2] = ['\u{17f}', '\u{212a}'];
@@ -358,7 +307,7 @@ fn seen_by<'l, 'a: 'l>(
     lines.into_iter().filter(|line| pattern.sees_escapes || !line.spelling.adds_escapes())
 }
 
-fn matches_lines<'l, 'a: 'l>(
+pub(super) fn matches_lines<'l, 'a: 'l>(
     pattern: &Pattern,
     lines: impl IntoIterator<Item = &'l Line<'a>>,
     stance: Stance,

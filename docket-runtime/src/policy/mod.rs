@@ -2,17 +2,24 @@
 //!
 //! Pure: no I/O, no clock. Limits are counted by the caller, which says which of them are reached.
 
+mod anchors;
+mod argument;
 mod commands;
 mod comparison;
 mod coverage;
 mod foresight;
 mod glob;
+pub mod host_names;
 mod import;
 mod index;
+mod match_reader;
 mod matcher;
+mod mistakes;
+mod names;
 mod node;
 mod paths;
 mod pattern;
+mod pointer;
 mod reader;
 mod rule;
 mod set;
@@ -39,7 +46,7 @@ pub(crate) const LONGEST_RULE: usize = 4000;
 
 /// Whether `applies_to` would read this as the one role, and not as a glob.
 pub(crate) fn is_plain_role(role: &str) -> bool {
-    !role.contains(['*', '?', '[', '{', '}', '\\'])
+    !role.starts_with('!') && !role.contains(['*', '?', '[', '{', '}', '\\'])
 }
 
 /// The tool whose calls are shell lines.

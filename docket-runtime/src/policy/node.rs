@@ -73,25 +73,35 @@ impl<'a> File<'a> {
 pub(super) struct Node<'a> {
     file: &'a File<'a>,
     pub(super) value: &'a Value,
-    /// The container, and this node's position in it.
-    parent: Option<(&'a Node<'a>, usize)>,
+    /// The container, and this node's place in it.
+    parent: Option<(&'a Node<'a>, Place<'a>)>,
+}
+
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    Item(usize),
+    Field(&'a str),
 }
 
 impl<'a> Node<'a> {
     /// The node's key, if it has one, and its value as written. Only a fault needs them.
     fn written(&self) -> Option<(Option<&'a str>, &'a str)> {
-        let Some((parent, position)) = self.parent else {
+        let Some((parent, place)) = self.parent else {
             return Some((None, self.file.text.trim_start()));
         };
         let (_, container) = parent.written()?;
-        if parent.value.is_array() {
-            return Some((
-                None,
-                serde_json::from_str::<Vec<&RawValue>>(container).ok()?.get(position)?.get(),
-            ));
+        match place {
+            Place::Item(position) => {
+                Some((None, serde_json::from_str::<Vec<&RawValue>>(container).ok()?.get(position)?.get()))
+            }
+            Place::Field(name) => {
+                let is_named =
+                    |key: &RawValue| serde_json::from_str::<String>(key.get()).is_ok_and(|key| key == name);
+                let members = serde_json::from_str::<RawMembers>(container).ok()?.0;
+                let (key, value) = members.into_iter().find(|(key, _)| is_named(key))?;
+                Some((Some(key.get()), value.get()))
+            }
         }
-        let (key, value) = *serde_json::from_str::<RawMembers>(container).ok()?.0.get(position)?;
-        Some((Some(key.get()), value.get()))
     }
 
     fn problem_in(&self, part: Option<&str>, message: String) -> Problem {
@@ -111,17 +121,17 @@ impl<'a> Node<'a> {
         self.problem(format!("expected {what}, but found {}", kind_of(self.value)))
     }
 
-    fn child(&'a self, position: usize, value: &'a Value) -> Self {
-        Self { file: self.file, value, parent: Some((self, position)) }
+    fn child(&'a self, place: Place<'a>, value: &'a Value) -> Self {
+        Self { file: self.file, value, parent: Some((self, place)) }
     }
 
     /// Checks that this is an object with no other fields than `known`.
     pub(super) fn only(&self, known: &[&str]) -> Result<(), Problem> {
         let members = self.value.as_object().ok_or_else(|| self.expected("an object"))?;
-        match members.iter().enumerate().find(|(_, (key, _))| !known.contains(&key.as_str())) {
+        match members.iter().find(|(key, _)| !known.contains(&key.as_str())) {
             None => Ok(()),
-            Some((position, (key, value))) => {
-                let written_key = self.child(position, value).written().and_then(|(key, _)| key);
+            Some((key, value)) => {
+                let written_key = self.child(Place::Field(key), value).written().and_then(|(key, _)| key);
                 Err(self.problem_in(
                     written_key,
                     format!("unknown field {key:?}; {}", nearest::instead_of(key, known)),
@@ -131,9 +141,8 @@ impl<'a> Node<'a> {
     }
 
     pub(super) fn field(&'a self, name: &str) -> Option<Self> {
-        let (position, (_, value)) =
-            self.value.as_object()?.iter().enumerate().find(|(_, (key, _))| *key == name)?;
-        Some(self.child(position, value))
+        let (key, value) = self.value.as_object()?.iter().find(|(key, _)| *key == name)?;
+        Some(self.child(Place::Field(key), value))
     }
 
     /// Reads a field that may be absent or null.
@@ -154,13 +163,21 @@ impl<'a> Node<'a> {
 
     pub(super) fn items(&'a self) -> Result<impl Iterator<Item = Self>, Problem> {
         let items = self.value.as_array().ok_or_else(|| self.expected("a list in square brackets"))?;
-        Ok(items.iter().enumerate().map(|(position, item)| self.child(position, item)))
+        Ok(items.iter().enumerate().map(|(position, item)| self.child(Place::Item(position), item)))
     }
 
     /// Reads each item of a list that must not be empty.
     pub(super) fn list<T>(&self, read: impl Fn(&Node) -> Result<T, Problem>) -> Result<Vec<T>, Problem> {
         let list = self.items()?.map(|item| read(&item)).collect::<Result<Vec<_>, _>>()?;
         if list.is_empty() { Err(self.problem("this list is empty; add an item to it")) } else { Ok(list) }
+    }
+
+    /// Like [`Self::list`], but one text may stand in place of the list.
+    pub(super) fn one_or_list<T>(
+        &self,
+        read: impl Fn(&Node) -> Result<T, Problem>,
+    ) -> Result<Vec<T>, Problem> {
+        if self.value.is_string() { Ok(vec![read(self)?]) } else { self.list(read) }
     }
 
     pub(super) fn text(&self) -> Result<&'a str, Problem> {

@@ -24,6 +24,8 @@ pub(super) struct Pattern {
     pub(super) needles: Option<Needles>,
     /// Look-around would misread the escapes that rendering adds: `\n` is not white space.
     pub(super) sees_escapes: bool,
+    /// It is for calls, and ties itself to a start or an end.
+    pub(super) is_anchored: bool,
 }
 
 #[derive(Debug)]
@@ -46,6 +48,7 @@ impl Pattern {
         let mut pattern = Self {
             is_plain: !source.is_empty()
                 && source.bytes().all(|b| b.is_ascii_alphanumeric() || b" _-=\"'/:@,".contains(&b)),
+            is_anchored: !by_line && has_anchor(&source),
             source,
             by_line,
             backtracks: false,
@@ -105,7 +108,14 @@ impl Pattern {
 
     pub(super) fn rules_out_tool(&self, tool: &str) -> bool {
         let call = tool.to_lowercase() + " ";
-        self.start().is_some_and(|start| !call.starts_with(start.trim_end()) && !start.starts_with(&call))
+        // Any other start, and any start in a shell line, may be that of a command or a value.
+        let is_of_a_call = |start: &String| {
+            let is_a_name = start.trim_end().bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
+            (is_a_name || start.contains('=')) && !tool.eq_ignore_ascii_case(super::SHELL_TOOL)
+        };
+        self.start()
+            .filter(is_of_a_call)
+            .is_some_and(|start| !call.starts_with(start.trim_end()) && !start.starts_with(&call))
     }
 
     pub(super) fn matches_all_calls_to(&self, tool: &str) -> bool {
@@ -171,6 +181,19 @@ impl Pattern {
             }
         }
     }
+}
+
+fn has_anchor(pattern: &str) -> bool {
+    let mut chars = pattern.chars().peekable();
+    while let Some(c) = chars.next() {
+        match c {
+            '^' | '$' => return true,
+            '\\' if matches!(chars.next(), Some('A' | 'z')) => return true,
+            '[' => _ = chars.next_if_eq(&'^'),
+            _ => {}
+        }
+    }
+    false
 }
 
 fn turns_flags_off(pattern: &str) -> bool {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::glob::Glob;
 use super::matcher::{Matcher, Stance};
+use super::names::Roles;
 use crate::nearest;
 
 /// Gives an enum the names that policy files, flags and the log use for it.
@@ -109,7 +109,7 @@ pub struct Rule {
     pub examples: Vec<Example>,
     /// The policy as it was written.
     pub written: Value,
-    pub(super) roles: Vec<Glob>,
+    pub(super) roles: Roles,
     pub(super) matcher: Matcher,
     /// Matches the calls that arm this rule for the rest of their run.
     pub(crate) after: Option<Box<Rule>>,
@@ -128,16 +128,15 @@ impl Rule {
 
     /// The role globs, as written.
     pub fn roles(&self) -> impl Iterator<Item = &str> {
-        self.roles.iter().map(Glob::as_str)
+        self.roles.written.iter().map(String::as_str)
     }
 
-    /// Doubt counts for a rule that restricts, and against one that allows.
     pub(super) fn stance(&self) -> Stance {
-        if self.action == Action::Allow { Stance::Narrow } else { Stance::Broad }
+        Stance::of(self.action)
     }
 
     pub(super) fn applies_to(&self, role: &str) -> bool {
-        self.roles.iter().any(|glob| glob.matches(role, self.stance()))
+        self.roles.names.matches(role, self.stance())
     }
 }
 

@@ -30,12 +30,20 @@ pub(crate) struct Subject<'a> {
     whole: OnceCell<Vec<Line<'a>>>,
     /// Each argument of a call alone, after the tool's name.
     parts: OnceCell<Vec<Line<'a>>>,
+    commands: OnceCell<Vec<String>>,
     secrets: OnceCell<Masks>,
 }
 
 impl<'a> Subject<'a> {
     pub(crate) fn new(topic: Topic<'a>, redactor: &'a Redactor) -> Self {
-        Self { topic, redactor, whole: OnceCell::new(), parts: OnceCell::new(), secrets: OnceCell::new() }
+        Self {
+            topic,
+            redactor,
+            whole: OnceCell::new(),
+            parts: OnceCell::new(),
+            commands: OnceCell::new(),
+            secrets: OnceCell::new(),
+        }
     }
 
     /// The JSON that patterns see and masks cover.
@@ -45,6 +53,12 @@ impl<'a> Subject<'a> {
 
     pub(crate) fn secrets(&self) -> &Masks {
         self.secrets.get_or_init(|| self.redactor.find(self.content()))
+    }
+
+    /// The commands of a shell line, each in the ways that a pattern should see it.
+    pub(super) fn command_lines(&self) -> &[String] {
+        let of_effects = || self.topic.effects.map(|(effects, _)| super::anchors::command_lines(effects));
+        self.commands.get_or_init(|| of_effects().unwrap_or_default())
     }
 
     /// Every distinct way to write the content. The first is the whole of it, verbatim.
