@@ -10,6 +10,7 @@ mod environment;
 mod git;
 #[cfg(target_os = "linux")]
 mod linux;
+mod obstacles;
 #[cfg(feature = "builtin")]
 mod plan;
 
@@ -22,6 +23,7 @@ use crate::policy::{PolicySet, Source};
 use crate::shell::{Access, File, Surroundings};
 #[cfg(feature = "builtin")]
 pub use confinement::{Confinement, ProcessGroup};
+pub use obstacles::namespace_obstacles;
 #[cfg(feature = "builtin")]
 pub(crate) use plan::Sandbox;
 
