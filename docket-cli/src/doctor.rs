@@ -1,7 +1,7 @@
 //! `docket doctor`: the state of each part, and what this system cannot enforce.
 
 use docket_runtime::audit::AuditLog;
-use docket_runtime::sandbox::Support;
+use docket_runtime::sandbox::{Support, namespace_obstacles};
 use docket_runtime::{Config, Home, Rehearsal};
 use serde::Serialize;
 
@@ -32,6 +32,7 @@ pub fn run(home: &Home, output: &mut Output) -> Exit {
         ("home", folder(home)),
         ("settings", config.map(|_| (Health::Ok, "valid".into()))),
         ("policies", policies(home, &settings)),
+        ("starters", Ok(starters(home))),
         ("workflows", workflows(home)),
         ("store", store(home)),
         ("log", log(home)),
@@ -61,7 +62,13 @@ fn folder(home: &Home) -> Checked {
         ));
     }
     Ok(match home.is_private() {
-        None => (Health::Warning, format!("{path} does not exist yet; `docket init` makes it")),
+        None => (
+            Health::Warning,
+            format!("{path} does not exist, so hooks and services refuse to work; `docket init` makes it"),
+        ),
+        Some(_) if !home.exists() => {
+            (Health::Warning, format!("{path} is not a home yet; `docket init` makes it one"))
+        }
         Some(true) => (Health::Ok, path.to_string()),
         Some(false) => (Health::Warning, format!("other users can look into {path}; run `chmod 700` on it")),
     })
@@ -85,6 +92,17 @@ fn policies(home: &Home, config: &Config) -> Checked {
             format!("{}; see `docket policies test`", count(failed, "example fails", "examples fail")),
         ),
     })
+}
+
+fn starters(home: &Home) -> (Health, String) {
+    let due: Vec<_> = home.plan_upgrade().into_iter().filter(|file| file.due).map(|file| file.name).collect();
+    if due.is_empty() {
+        return (Health::Ok, "no upgrade is due".into());
+    }
+    (
+        Health::Warning,
+        format!("docket ships newer policies ({}); run `docket policies upgrade`", due.join(", ")),
+    )
 }
 
 fn workflows(home: &Home) -> Checked {
@@ -133,8 +151,7 @@ fn sandbox(config: &Config) -> Vec<(Health, String)> {
             mechanisms.into_iter().flatten().chain(["seccomp".into()]).collect::<Vec<_>>().join("; "),
         )
     });
-    in_use
-        .into_iter()
-        .chain(support.gaps().into_iter().map(|gap| (Health::Warning, gap.to_owned())))
-        .collect()
+    let causes = if support.namespaces { Vec::new() } else { namespace_obstacles(&config.sandbox) };
+    let warnings = causes.into_iter().chain(support.gaps().into_iter().map(str::to_owned));
+    in_use.into_iter().chain(warnings.map(|warning| (Health::Warning, warning))).collect()
 }

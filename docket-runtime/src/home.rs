@@ -19,7 +19,8 @@ pub struct Home {
 }
 
 /// A folder that holds none of these has never been a home.
-const PARTS: &[&str] = &["policies", "keys", "docket.db", "audit.head", "config.toml", "policy.schema.json"];
+const PARTS: &[&str] =
+    &["policies", "keys", "docket.db", "audit.head", "config.toml", "policy.schema.json", "policies.seen"];
 
 /// The database's address may hold a password.
 impl std::fmt::Debug for Home {
@@ -68,11 +69,12 @@ impl Home {
 
     /// Makes a home with no policies, unless there is one already, so that a hook or a service can open it.
     pub fn set_up(&self) -> Result<()> {
-        if self.exists() {
-            return Ok(());
+        if !self.exists() {
+            self.create()?;
+            platform::create_private_folder(&self.policies())
+                .map_err(Error::io("create", &self.policies()))?;
         }
-        self.create()?;
-        platform::create_private_folder(&self.policies()).map_err(Error::io("create", &self.policies()))
+        self.remember_policies()
     }
 
     /// Fails if this home [must exist](Self::existing) and does not.
@@ -138,6 +140,11 @@ impl Home {
             return "docket".into();
         }
         format!("DOCKET_HOME={} docket", crate::render::shell_word(&self.folder.to_string_lossy()))
+    }
+
+    /// The schema for editors, which `init` writes.
+    pub(crate) fn schema(&self) -> PathBuf {
+        self.folder.join("policy.schema.json")
     }
 
     pub(crate) fn database(&self) -> PathBuf {

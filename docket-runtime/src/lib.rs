@@ -94,7 +94,7 @@ pub use redact::{Redacted, Redactor};
 pub use render::{render_call, shell_word, visible};
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use shell::{Access, Command, Effects, File, Reach, SandboxAccess};
-pub use shipped::{Installed, ShippedPolicy};
+pub use shipped::{Installed, ShippedPolicy, Standing, Upgrade};
 pub use tool::{Arguments, Effect, Sample, Tool, ToolCall, ToolError, ToolSpec};
 
 /// The same cases on every run.

@@ -220,7 +220,7 @@ impl RuntimeBuilder {
         let policies_key = format!("policies {}", PolicySet::parse(&self.policies)?.version());
         let config =
             self.config.map_or_else(|| home.as_ref().map_or(Ok(Config::default()), Home::config), Ok)?;
-        let policies = LivePolicies::new(home.as_ref().map(Home::policies), self.policies);
+        let policies = LivePolicies::new(home.clone(), self.policies, !self.in_memory);
         let judge = Judge::new(&config, home.as_ref());
         let stored_in = home.filter(|_| !self.in_memory);
         let presence = Arc::new(Presence::new(stored_in.as_ref(), config.limits.store_timeout)?);

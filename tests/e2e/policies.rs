@@ -1,3 +1,7 @@
+mod meaning;
+mod saving;
+mod upgrade;
+
 use std::time::Duration;
 
 use docket_runtime::policy::{PolicySet, SCHEMA, Source};
@@ -71,7 +75,7 @@ async fn each_edit_applies_to_the_next_call_and_each_decision_names_its_version(
     for round in 0..20 {
         // The same length, in the same instant.
         let (action, expected) = [("block", Some(RefusalKind::GateDenied)), ("allow", None)][round % 2];
-        scratch.write("home/policies/sub/t.json", rule(action, "t").to_string());
+        scratch.write("home/policies/sub/t.json", with(rule(action, "t"), json!({"id": "t"})).to_string());
         assert_eq!(next().await, expected);
     }
     let broken = scratch.write("home/policies/sub/typo.json", "{\n  \"id\": \"x\", \"acton\": \"block\"}");

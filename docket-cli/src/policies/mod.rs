@@ -3,6 +3,7 @@
 mod import;
 mod rehearse;
 mod review;
+mod upgrade;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -23,6 +24,8 @@ pub enum Command {
         /// Such as personal-data
         names: Vec<String>,
     },
+    /// Bring unedited starter policies up to date, and show how edited ones differ
+    Upgrade,
     /// List the policies in force
     List,
     /// Print one policy
@@ -56,6 +59,7 @@ impl Command {
                 &home.install(names.iter().map(|name| shipped(name)).collect::<Result<Vec<_>, _>>()?)?,
                 output,
             ),
+            Self::Upgrade => return upgrade::run(home, output),
             Self::List => list(&load(home, &[])?, output),
             Self::Show { id } => {
                 let policies = load(home, &[])?;

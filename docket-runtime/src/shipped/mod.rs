@@ -1,5 +1,8 @@
 //! The policies that come with docket, and writing them into a home.
 
+mod record;
+mod upgrade;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +11,8 @@ use include_dir::{Dir, include_dir};
 use crate::error::{Error, Result};
 use crate::home::{Home, write_whole};
 use crate::platform;
+use record::Record;
+pub use upgrade::{Standing, Upgrade};
 
 static POLICIES: Dir = include_dir!("$CARGO_MANIFEST_DIR/policies");
 
@@ -48,31 +53,40 @@ impl Home {
     /// Writes the starter policies, and the schema that editors read. No policy is overwritten.
     pub fn init(&self) -> Result<Vec<Installed>> {
         let installed = self.install(ShippedPolicy::all().filter(|policy| !policy.optional))?;
-        write_whole(&self.path().join("policy.schema.json"), crate::policy::SCHEMA.as_bytes())?;
+        self.write_schema()?;
         Ok(installed)
+    }
+
+    fn write_schema(&self) -> Result<()> {
+        write_whole(&self.schema(), crate::policy::SCHEMA.as_bytes())
     }
 
     /// Writes policies into the policy folder, but for those that are there already.
     pub fn install(&self, policies: impl IntoIterator<Item = ShippedPolicy>) -> Result<Vec<Installed>> {
-        use crate::policy::{PolicySet, Source};
         self.create()?;
         let folder = self.policies();
         platform::create_private_folder(&folder).map_err(Error::io("create", &folder))?;
-        // A second policy with the same id would break the set, and so refuse every call.
-        let present = self.load_policies().ok();
-        let install = |policy: ShippedPolicy| {
-            let path = folder.join(format!("{}.json", policy.name));
-            let shipped = PolicySet::parse(&[Source { name: policy.name.into(), text: policy.text.into() }])?;
-            let clashes = present
-                .as_ref()
-                .is_some_and(|present| shipped.rules().iter().any(|rule| present.rule(&rule.id).is_ok()));
-            Ok(Installed { written: !clashes && write_new(&path, policy.text)?, path })
-        };
-        policies.into_iter().map(install).collect()
+        let (mut record, mut installed) = (Record::of(self), Vec::new());
+        let present: Vec<_> = self.policy_files().iter().flat_map(|file| ids_in(&file.text)).collect();
+        for policy in policies {
+            let path = self.place_of(policy);
+            // A second policy with the same id would break the set, and so refuse every call.
+            let clashes = ids_in(policy.text).iter().any(|id| present.contains(id));
+            let written = !clashes && write_new(&path, policy.text)?;
+            if written {
+                record.note(policy);
+            }
+            installed.push(Installed { path, written });
+        }
+        record.store(self)?;
+        self.remember_policies()?;
+        Ok(installed)
     }
-}
 
-impl Home {
+    fn place_of(&self, policy: ShippedPolicy) -> PathBuf {
+        self.policies().join(format!("{}.json", policy.name))
+    }
+
     /// Saves policies that a person made from a request, in a file named after the first of them.
     pub(crate) fn add_always_allowed(&self, text: &str) -> Result<PathBuf> {
         let policies = crate::policy::PolicySet::parse(&[crate::policy::Source {
@@ -81,13 +95,25 @@ impl Home {
         }])?;
         let id = policies.rules().first().map_or("none", |rule| &rule.id);
         let folder = self.policies().join("always");
-        platform::create_private_folder(&folder).map_err(Error::io("create", &folder))?;
         let path = folder.join(format!("{}.json", id.replace(|c: char| !c.is_ascii_alphanumeric(), "-")));
         if self.load_policies().is_ok_and(|present| present.rule(id).is_err()) {
+            platform::create_private_folder(&folder).map_err(Error::io("create", &folder))?;
             write_new(&path, text)?;
         }
         Ok(path)
     }
+}
+
+/// The policies in a file's text, valid or not. Text that is not JSON has none.
+fn policies_in(text: &str) -> Vec<serde_json::Value> {
+    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+        Ok(serde_json::Value::Array(policies)) => policies,
+        other => other.into_iter().collect(),
+    }
+}
+
+pub(crate) fn ids_in(text: &str) -> Vec<String> {
+    policies_in(text).iter().filter_map(|policy| Some(policy["id"].as_str()?.to_owned())).collect()
 }
 
 /// False if the file exists. A running checkpoint never sees half of it.
