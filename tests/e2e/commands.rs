@@ -96,6 +96,79 @@ fn an_excluded_option_is_known_in_each_spelling_and_in_either_form_of_rule() {
 }
 
 #[test]
+fn an_option_that_is_taken_back_earns_no_allow_and_lifts_no_restriction() {
+    let scratch = Scratch::with_policies(&json!([
+        command_rule("allow", commands(&["deploy --dry-run", "deploy -n", "plan -check", "plan --no-apply"])),
+        command_rule(
+            "allow",
+            commands(&["sync --mode=safe", "sync --color=never", "curl -X GET", "git push"])
+        ),
+        command_rule("block", json!({"type": "command", "commands": ["git push"], "except": ["--dry-run"]})),
+        command_rule("block", commands(&["deploy --force"])),
+    ]));
+    let cases = [
+        ("deploy --dry-run --no-color", "allow"),
+        ("deploy --no-dry-run --dry-run=true", "allow"),
+        ("deploy --dry-run --no-dry-run", HELD),
+        ("deploy --dry-run --no-dry", HELD),
+        ("deploy --dry-run --noDryRun", HELD),
+        ("deploy --dry-run=false", HELD),
+        ("deploy --dry-run false", HELD),
+        ("deploy --dry-run --dry=0", HELD),
+        ("deploy --dry-run \"$x\"", "block"),
+        ("deploy -n --no-dry-run", HELD),
+        ("plan -check", "allow"),
+        ("plan -check -check=false", HELD),
+        ("plan --no-apply", "allow"),
+        ("plan --no-apply --apply", HELD),
+        ("plan --no-apply \"$x\"", HELD),
+        ("sync --mode=safe", "allow"),
+        ("sync --mode=safe --mode wipe", HELD),
+        ("sync --color=never", "allow"),
+        ("curl -X GET a", "allow"),
+        ("curl -X GET --request DELETE a", HELD),
+        ("git push -n", "allow"),
+        ("git push -n --no-dry-run", "block"),
+        ("deploy --dry-run --force --no-force", "block"),
+    ];
+    assert_actions(&scratch, &cases);
+}
+
+#[test]
+fn only_a_rule_that_names_the_option_lets_checks_be_skipped() {
+    let allowed = commands(&["git {push,pull,merge,rebase,am}", "git commit --no-verify"]);
+    let scratch = Scratch::with_policies(&command_rule("allow", allowed));
+    for subcommand in ["push", "pull", "merge", "rebase", "am"] {
+        let lines = [
+            format!("git {subcommand}"),
+            format!("git {subcommand} --no-verify"),
+            format!("LEFTHOOK=0 git {subcommand}"),
+        ];
+        assert_actions(&scratch, &[(&lines[0], "allow"), (&lines[1], HELD), (&lines[2], HELD)]);
+    }
+    let cases = [("git am -n", HELD), ("git merge -n a", "allow"), ("git commit -nm a", "allow")];
+    assert_actions(&scratch, &cases);
+}
+
+#[test]
+fn files_on_disk_do_not_hide_what_an_option_reaches() {
+    let scratch = Scratch::initialised();
+    scratch.write("ws/src/a.ts", "");
+    scratch.write("ws/@args", "");
+    symlink("src", scratch.path("ws/dist")).unwrap();
+    symlink("/etc/passwd", scratch.path("ws/link")).unwrap();
+    let cases = [
+        ("npx vite build --outDir dist", HELD),
+        ("npx vite build --outDir build", "allow"),
+        ("base64 -ilink", HELD),
+        ("cd src && base64 -ia.ts", "allow"),
+        ("strings *gs", HELD),
+        ("strings src/*", "allow"),
+    ];
+    assert_actions(&scratch, &cases);
+}
+
+#[test]
 fn a_restricting_command_rule_sees_through_wrappers_and_options() {
     let both = json!({"type": "all", "of": [commands(&["wget"]), commands(&["sh"])]});
     let scratch = Scratch::with_policies(&json!([

@@ -1,7 +1,10 @@
 //! The `command` match: one command of a shell line, by its program, leading words and options.
 
+mod options;
+
 use std::borrow::Cow;
 
+use self::options::{has_option, may_undo_any, skips_checks_unnamed};
 use super::glob::{Glob, alternatives, escape};
 use super::index::Needles;
 use super::matcher::Stance;
@@ -121,6 +124,19 @@ impl CommandPattern {
             |(token, argument): (&Glob, &String)| word_matches(token, argument, command, Stance::Narrow);
         let literally = self.tokens.len() <= command.arguments.len()
             && self.tokens.iter().zip(&command.arguments).all(is_same);
+        let is_spelt_out = literally
+            && self.tokens.len() == command.arguments.len()
+            && self
+                .tokens
+                .iter()
+                .zip(&command.arguments)
+                .all(|(token, argument)| token.is_literal() || token.as_str() == escape(argument));
+        if stance == Stance::Narrow
+            && !is_spelt_out
+            && (may_undo_any(command, &self.tokens) || skips_checks_unnamed(command, &self.tokens))
+        {
+            return false;
+        }
         match self.extent {
             Extent::Open if literally || self.is_literal => return literally,
             Extent::Closed if self.is_literal => {
@@ -206,53 +222,6 @@ fn could_become(word: &str, token: &Glob) -> bool {
         || as_glob.is_ok_and(|glob| glob.matches(&token.as_str().replace('*', ""), Stance::Broad))
 }
 
-fn has_option(command: &Command, wanted: &Glob, stance: Stance) -> bool {
-    let text = wanted.as_str();
-    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-    let is_given = |name: &str| {
-        command.options.iter().any(|given| {
-            given == name || (stance == Stance::Broad && is_other_spelling(given, name, command.described))
-        })
-    };
-    let as_written = || {
-        command.arguments.iter().any(|argument| {
-            wanted.matches(argument, Stance::Narrow) || argument.split('=').next() == Some(text)
-        })
-    };
-    // `-rf` in a rule is `-r` and `-f`.
-    let each_letter = || {
-        !name.starts_with("--")
-            && name.len() > 2
-            && name.chars().skip(1).all(|letter| is_given(&format!("-{letter}")))
-    };
-    match value {
-        _ if stance == Stance::Broad && command.open_ended && command.unknown.is_none() => true,
-        Some(value) => {
-            as_written()
-                || (stance == Stance::Broad
-                    && is_given(name)
-                    && command.arguments.iter().any(|argument| argument.ends_with(value)))
-        }
-        None => {
-            is_given(name)
-                || each_letter()
-                || ((stance == Stance::Broad || !command.described || !wanted.is_literal()) && as_written())
-        }
-    }
-}
-
-/// `--forc` and `--force-with-lease` are `--force`. So is `-f`, for a program that nobody has described.
-fn is_other_spelling(given: &str, wanted: &str, described: bool) -> bool {
-    match (given.strip_prefix("--"), wanted.strip_prefix("--")) {
-        (Some(given), Some(wanted)) => {
-            wanted.starts_with(given) || given.strip_prefix(wanted).is_some_and(|rest| rest.starts_with('-'))
-        }
-        (Some(long), None) => !described && long.starts_with(&wanted[1..]),
-        (None, Some(long)) => !described && long.starts_with(given.trim_start_matches('-')),
-        (None, None) => false,
-    }
-}
-
 impl Commands {
     /// Part of the name of any program that matches. The index is shown each command's program.
     pub(super) fn needles(&self) -> Option<Needles> {
@@ -287,7 +256,10 @@ impl Commands {
             pattern.names_program(command, known_as, surroundings, stance) && pattern.matches(command, stance)
         })?;
         let is_present = |excluded: &Glob| match is_option(excluded) {
-            true => has_option(command, excluded, stance.opposite()),
+            true => {
+                has_option(command, excluded, stance.opposite())
+                    && (stance == Stance::Narrow || !may_undo_any(command, std::slice::from_ref(excluded)))
+            }
             false => {
                 command.words.iter().any(|word| word_matches(excluded, word, command, stance.opposite()))
             }

@@ -1,8 +1,10 @@
 //! Sorts a program's arguments into options and operands, by its description.
 
-use super::Command;
 use super::marks::{Argument, has_marks, shown};
 use super::programs::{OperandRole, OptionRole, Program};
+use super::{Command, UsedOption};
+
+const MOST_LETTERS_BEFORE_A_VALUE: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Given {
@@ -21,6 +23,10 @@ pub(super) struct Sorted<'a> {
     pub(super) rest: Option<(OperandRole, Vec<Argument>)>,
     /// Whether a `--` ended the options.
     pub(super) separated: bool,
+    /// Text that may be a file, because of an option beside it that is not described.
+    pub(super) possible_paths: Vec<Argument>,
+    /// Whether the last thing read is such an option, which may take what follows as its value.
+    may_await_value: bool,
 }
 
 impl Sorted<'_> {
@@ -55,9 +61,11 @@ impl Program {
             let takes_options =
                 !sorted.separated && (sorted.operands.is_empty() || !self.about.options_first);
             let prefix = argument.text.chars().next().and_then(|first| self.about.prefixes.get(&first));
+            let is_option = argument.text.starts_with('-') && argument.text.len() > 1;
             if takes_options && argument.text == "--" {
                 sorted.separated = !self.about.passes_on;
-            } else if takes_options && argument.text.starts_with('-') && argument.text.len() > 1 {
+                sorted.may_await_value = false;
+            } else if is_option && (takes_options || self.passes_on_a_write(argument)) {
                 let start = sorted.options.len();
                 self.read_option(argument, &mut waiting, &mut sorted, command);
                 is_certain &=
@@ -83,12 +91,15 @@ impl Program {
                     break;
                 }
                 if let Some(option) = prefix {
-                    command.options.extend(
-                        self.option(option)
-                            .map_or(std::slice::from_ref(option), |(_, spellings)| spellings)
-                            .iter()
-                            .cloned(),
-                    );
+                    let mut used = UsedOption::named(option);
+                    used.spellings.extend(self.option(option).into_iter().flat_map(|(_, all)| all).cloned());
+                    command.options.push(used);
+                }
+                if std::mem::take(&mut sorted.may_await_value)
+                    && matches!(role, OperandRole::Text | OperandRole::Script)
+                    && self.uses_files()
+                {
+                    sorted.possible_paths.push(argument.clone());
                 }
                 sorted.operands.push(argument);
                 command.words.push(argument.text.clone());
@@ -107,6 +118,13 @@ impl Program {
             ));
         }
         sorted
+    }
+
+    /// In `npm run build -- --outDir src`, the option reaches a tool that writes there.
+    fn passes_on_a_write(&self, argument: &Argument) -> bool {
+        use OptionRole::{InPlace, Output, Write};
+        let name = argument.text.split('=').next().unwrap_or_default();
+        self.about.runs_code && matches!(self.option(name), Some((Write | Output | InPlace, _)))
     }
 
     fn read_option(
@@ -130,6 +148,7 @@ impl Program {
         if text[1..].chars().all(|c| c.is_ascii_digit() || c == super::marks::NUMBER)
             && self.option(text).is_none()
         {
+            sorted.may_await_value = false;
             return sorted.options.push(Given {
                 name: "-0".into(),
                 role: Some(OptionRole::Flag),
@@ -145,7 +164,12 @@ impl Program {
                 .is_some_and(|(role, _)| !matches!(role, OptionRole::Flag | OptionRole::Unknown));
             let value = (ends_here && !rest.is_empty()).then(|| attached(rest));
             self.add_option(&name, value, waiting, sorted, command);
-            if ends_here {
+            // The rest of `-f/etc/passwd` is a value, though it could be read as more letters.
+            if sorted.may_await_value && !rest.is_empty() && at <= MOST_LETTERS_BEFORE_A_VALUE {
+                sorted.possible_paths.push(attached(rest));
+            }
+            if ends_here || rest.starts_with('/') {
+                sorted.may_await_value = false;
                 break;
             }
         }
@@ -160,24 +184,23 @@ impl Program {
         command: &mut Command,
     ) {
         use OptionRole::*;
-        // Most programs take any unambiguous start of a long option. Such a guess never hides an argument as a harmless value.
-        let abbreviates = |(role, spellings): &&(OptionRole, Vec<String>)| {
-            name.len() > 2
-                && name.starts_with("--")
-                && (*role < Names || *role == Flag)
-                && spellings.iter().any(|spelling| spelling.starts_with(name))
-        };
         let exact = self.option(name);
-        let known = exact.or_else(|| self.options.iter().find(abbreviates));
+        // A guess at an abbreviation never hides an argument as a harmless value.
+        let known = exact.or_else(|| self.abbreviated(name).find(|(role, _)| *role < Names || *role == Flag));
         let role = known.map(|(role, _)| *role).filter(|role| exact.is_some() || *role != Flag);
-        command.options.push(name.to_owned());
-        command.options.extend(
-            known
-                .into_iter()
-                .flat_map(|(_, spellings)| spellings)
-                .filter(|spelling| *spelling != name)
-                .cloned(),
-        );
+        let next = waiting.as_slice().first().filter(|_| value.is_none());
+        if let Some(next) = next.filter(|next| self.is_value_or_option(name, role, &next.text)) {
+            command.doubt(format!(
+                "`{}` may be an option, or the value of `{}`",
+                shown(&next.text),
+                shown(name)
+            ));
+        }
+        // In `nl -s -w FILE`, `-w` may be the value of `-s`, and what looks like its own value a file.
+        let may_be_a_value = sorted.may_await_value
+            && matches!(role, Some(Value | Script | Names))
+            && !matches!(self.operand_role(usize::MAX), OperandRole::Text | OperandRole::Maybe);
+        sorted.possible_paths.extend(next.filter(|_| may_be_a_value).cloned());
         let values = match role {
             None | Some(Unknown | InPlace | NoScript | OptionalValue | Flag) => 0,
             Some(NameAndRead | NameAndValue) => 2,
@@ -198,6 +221,32 @@ impl Program {
             }
             value = Some(taken.clone());
         }
+        let others = known.into_iter().flat_map(|(_, spellings)| spellings).filter(|other| *other != name);
+        command.options.push(UsedOption {
+            spellings: std::iter::once(name.to_owned()).chain(others.cloned()).collect(),
+            value: value.as_ref().map(|value| value.text.clone()),
+            skips_checks: self.skips_checks_with(name),
+        });
+        sorted.may_await_value = role.is_none() && value.is_none() && !name.starts_with("--no-");
         sorted.options.push(Given { name: name.to_owned(), role, value });
+    }
+
+    /// Whether programs differ on what `next` is after the option `name`, and that matters.
+    fn is_value_or_option(&self, name: &str, role: Option<OptionRole>, next: &str) -> bool {
+        let next = next.split('=').next().unwrap_or_default();
+        next.starts_with('-')
+            && match role {
+                // `git apply --excl --check` does not check.
+                None => {
+                    self.abbreviated(name).any(|(role, _)| *role == OptionRole::Value)
+                        && !self.about.runs_code
+                }
+                // `-n` takes a value in `git log`, but none in `git shortlog -n --output=FILE`.
+                Some(OptionRole::Value) => self
+                    .option(next)
+                    .or_else(|| self.abbreviated(next).next())
+                    .is_some_and(|(role, _)| role.is_risky()),
+                Some(_) => false,
+            }
     }
 }

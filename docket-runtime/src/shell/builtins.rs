@@ -228,6 +228,7 @@ impl Walk<'_> {
                 self.current.doubt("it declares a variable in a way that is not followed");
             } else if declarer == "export" {
                 value.into_iter().for_each(|value| self.assign(name, value, state));
+                self.note_export(name, state.variables.get(name).map_or(&ANY.to_string(), |value| value));
             } else {
                 // Outside a function `local` fails, and the variable keeps what it held.
                 let is_sure = declarer != "local" || self.in_function;

@@ -44,8 +44,8 @@ pub struct Command {
     pub(crate) words: Vec<String>,
     /// How many words come before an undescribed option, whose value the next word may be.
     pub(crate) certain_words: usize,
-    /// Its options, each in all of its spellings.
-    pub(crate) options: Vec<String>,
+    /// Its options, in order.
+    pub(crate) options: Vec<UsedOption>,
     /// Whether an argument that is not known could be any option.
     pub(crate) open_ended: bool,
     pub(crate) described: bool,
@@ -73,6 +73,22 @@ impl Command {
 
     pub(super) fn doubt(&mut self, why: impl Into<String>) {
         self.unknown.get_or_insert_with(|| why.into());
+    }
+}
+
+/// One option of a command, as rules see it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct UsedOption {
+    /// As it was written, and then as its program's description spells it.
+    pub(crate) spellings: Vec<String>,
+    pub(crate) value: Option<String>,
+    /// It turns the project's checks off, so a rule allows it only by naming it.
+    pub(crate) skips_checks: bool,
+}
+
+impl UsedOption {
+    pub(super) fn named(name: &str) -> Self {
+        Self { spellings: vec![name.to_owned()], ..Self::default() }
     }
 }
 

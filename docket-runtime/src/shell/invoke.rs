@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::arguments::Sorted;
-use super::marks::{self, ANY, Argument, BELOW, GLOBS, has_marks, shown};
+use super::marks::{ANY, Argument, GLOBS, has_marks, shown};
 use super::paths::{join, within};
 use super::programs::{Language, OperandRole, OptionRole, Program};
 use super::state::Stream;
@@ -48,6 +48,9 @@ impl Walk<'_> {
         loop {
             let sorted = program.sort(&remaining, &mut self.current);
             self.apply_options(&program, &sorted, &mut folders);
+            if program.about.argument_files {
+                self.refuse_argument_files(&remaining, &folders);
+            }
             let Some((OperandRole::Subcommand, mut after)) = sorted.rest else {
                 let output = self.finish(&program, sorted, &folders);
                 return if is_script { Stream::Unknown } else { output };
@@ -103,22 +106,26 @@ impl Walk<'_> {
 
     /// A file named `--pre=x` would reach the program as an option.
     pub(super) fn refuse_dashed_matches(&mut self, arguments: &[Argument], folders: &Folders) {
-        for argument in arguments
-            .iter()
-            .take_while(|argument| argument.text != "--")
-            .filter(|argument| argument.text.starts_with(GLOBS))
-        {
-            let first = argument.text.split('/').next().unwrap_or_default();
-            for folder in folders.iter().filter(|folder| !folder.contains(ANY)) {
-                if self
-                    .matches_of(&join(folder, first))
-                    .iter()
-                    .any(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with('-')))
-                {
-                    self.current.doubt("its glob matches a file whose name starts with a dash");
-                }
-            }
+        let end = arguments.iter().position(|argument| argument.text == "--").unwrap_or(arguments.len());
+        if self.glob_matches_a_name_starting('-', &arguments[..end], folders) {
+            self.current.doubt("its glob matches a file whose name starts with a dash");
         }
+    }
+
+    pub(super) fn glob_matches_a_name_starting(
+        &mut self,
+        start: char,
+        arguments: &[Argument],
+        folders: &Folders,
+    ) -> bool {
+        arguments.iter().filter(|argument| argument.text.starts_with(GLOBS)).any(|argument| {
+            let first = argument.text.split('/').next().unwrap_or_default();
+            folders.iter().filter(|folder| !folder.contains(ANY)).any(|folder| {
+                self.matches_of(&join(folder, first))
+                    .iter()
+                    .any(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with(start)))
+            })
+        })
     }
 
     pub(super) fn push_words(&mut self, words: &[Argument]) {
@@ -127,61 +134,6 @@ impl Walk<'_> {
             command.certain_words += words.iter().take_while(|word| !word.splits).count();
         }
         command.words.extend(words.iter().map(|word| word.text.clone()));
-    }
-
-    fn apply_options(&mut self, program: &Program, sorted: &Sorted, folders: &mut Folders) {
-        for value in sorted
-            .options
-            .iter()
-            .filter(|given| given.role == Some(OptionRole::Folder))
-            .filter_map(|given| given.value.as_ref())
-        {
-            let target = if value.text.starts_with(ANY) { ANY.into() } else { value.text.clone() };
-            *folders = Rc::new(folders.iter().map(|folder| join(folder, &target)).collect());
-        }
-        for given in &sorted.options {
-            let name = shown(&given.name);
-            match (given.role, &given.value) {
-                (Some(OptionRole::Unknown), _) => self
-                    .current
-                    .doubt(format!("with `{name}` it runs code, or uses files, that cannot be known")),
-                (Some(OptionRole::InPlace), Some(suffix)) if suffix.text.contains(['/', '*', ANY]) => {
-                    self.current.doubt("its backups could go anywhere")
-                }
-                (Some(OptionRole::Write), Some(path)) if path.text != "-" => {
-                    self.touch(path, folders, Access::Write, Reach::Entry)
-                }
-                (Some(OptionRole::Read | OptionRole::NameAndRead | OptionRole::ScriptFile), Some(path))
-                    if path.text != "-" =>
-                {
-                    self.touch(path, folders, Access::Read, Reach::Content);
-                }
-                (Some(OptionRole::Names), Some(glob)) if !glob.text.starts_with('!') => {
-                    let names = Argument::new(format!("{BELOW}/{}", marks::unquoted(&glob.text)));
-                    self.touch(&names, folders, Access::Read, Reach::Guess);
-                }
-                (Some(OptionRole::Setting), Some(setting)) => {
-                    let (key, value) = setting.text.split_once('=').unwrap_or((&setting.text, ""));
-                    if has_marks(key)
-                        || !(self.programs.is_harmless(key, value)
-                            || self.programs.is_harmless(&name, &setting.text))
-                    {
-                        self.current.doubt(format!("the setting `{}` can change what it runs", shown(key)));
-                    }
-                }
-                (Some(OptionRole::Maybe), Some(value)) => self.maybe_a_path(value, folders),
-                (None, Some(value)) => {
-                    self.maybe_a_path(value, folders);
-                    if self.current.described && (program.about.runs_code || program.about.writes_here) {
-                        self.touch(value, folders, Access::Write, Reach::Guess);
-                    }
-                }
-                _ => {}
-            }
-        }
-        if self.current.open_ended && program.has_risky_options() {
-            self.current.doubt("an argument that is not known could be any of its options");
-        }
     }
 
     fn finish(&mut self, program: &Arc<Program>, mut sorted: Sorted, folders: &Folders) -> Stream {
@@ -194,6 +146,9 @@ impl Walk<'_> {
         let about = &program.about;
         self.current.runs_code |= about.runs_code;
         self.current.needs.add(&about.needs);
+        if about.runs_hooks {
+            self.refuse_skipped_hooks();
+        }
         self.current.scripts.extend(
             about.scripts.iter().flat_map(|script| folders.iter().map(move |folder| join(folder, script))),
         );
@@ -222,7 +177,17 @@ impl Walk<'_> {
             return output;
         }
         match sorted.rest {
-            Some((role, ref inner)) => self.inner_command(program, role, inner, folders),
+            Some((role, ref inner)) => {
+                // After `node --test`, every operand is a file to run.
+                if role == OperandRole::Program && sorted.has(OptionRole::OptionalValue) {
+                    inner.iter().for_each(|file| self.maybe_a_path(file, folders));
+                }
+                let outer_switches = self.hook_switches.len();
+                self.note_cleared_environment(program);
+                let output = self.inner_command(program, role, inner, folders);
+                self.hook_switches.truncate(outer_switches);
+                output
+            }
             None if about.operands.contains(&OperandRole::Program)
                 && !sorted.options.iter().any(|given| given.role == Some(OptionRole::OptionalValue)) =>
             {

@@ -6,12 +6,14 @@
 mod arguments;
 mod braces;
 mod builtins;
+mod checks;
 mod effects;
 mod expand;
 mod invoke;
 mod languages;
 mod marks;
 mod operands;
+mod options;
 mod paths;
 mod prints;
 mod programs;
@@ -19,10 +21,11 @@ mod state;
 mod syntax;
 mod walk;
 
+pub(crate) use effects::UsedOption;
 pub use effects::{Access, Command, Effects, File, Reach, SandboxAccess};
 pub(crate) use marks::{as_glob, has_marks, shown};
 pub(crate) use paths::{Files, Surroundings, within};
-pub(crate) use programs::Programs;
+pub(crate) use programs::{Programs, without_style};
 
 /// The longest line that is analysed.
 pub(crate) const LONGEST_LINE: usize = 256 << 10;

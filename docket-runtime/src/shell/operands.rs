@@ -60,7 +60,7 @@ impl Walk<'_> {
             role @ (OperandRole::Copy | OperandRole::Move) => {
                 self.copy(sorted, role == OperandRole::Move, folders)
             }
-            OperandRole::Task => self.tasks(sorted),
+            OperandRole::Task => self.tasks(sorted, folders),
             _ => {}
         }
     }
@@ -75,19 +75,20 @@ impl Walk<'_> {
             .match_indices([':', '=', '@'])
             .take(4)
             .map(|(at, _)| &text[at + 1..])
-            .filter(|rest| !rest.starts_with("//"));
-        for (number, path) in std::iter::once(text.as_str()).chain(after_separators).enumerate() {
-            let leaves = path.starts_with(['/', ANY]) || path.split('/').any(|component| component == "..");
+            .filter(|rest| !rest.starts_with("//") || rest.starts_with("///"));
+        // An option that is passed on to another program may have its value attached.
+        let after_letter = text.strip_prefix('-').and_then(|rest| rest.strip_prefix(char::is_alphabetic));
+        for (number, path) in
+            std::iter::once(text.as_str()).chain(after_separators).chain(after_letter).enumerate()
+        {
+            let path = self.with_home(path);
+            let leaves =
+                path.text.starts_with(['/', ANY]) || path.text.split('/').any(|component| component == "..");
             let is_path = leaves
                 && self.current.described
-                && (number == 0 || !path.starts_with(ANY))
-                && !path.contains(' ');
-            self.touch(
-                &Argument::new(path),
-                folders,
-                Access::Read,
-                if is_path { Reach::Content } else { Reach::Guess },
-            );
+                && (number == 0 || !path.text.starts_with(ANY))
+                && (!path.text.contains(' ') || self.exists(&path.text, folders));
+            self.touch(&path, folders, Access::Read, if is_path { Reach::Content } else { Reach::Guess });
         }
     }
 
@@ -136,7 +137,7 @@ impl Walk<'_> {
     }
 
     /// `make test deploy` is two commands.
-    fn tasks(&mut self, sorted: &Sorted) {
+    fn tasks(&mut self, sorted: &Sorted, folders: &Folders) {
         let own = self.current.words.len() - sorted.operands.len();
         let all_certain = self.current.certain_words == self.current.words.len();
         self.current.words.truncate(own);
@@ -144,6 +145,7 @@ impl Walk<'_> {
             // A number is the value of an option such as `-j`.
             sorted.operands.iter().filter(|operand| !super::state::is_number(&operand.text)).partition(|operand| operand.text.contains('='));
         for (name, value) in settings.iter().filter_map(|setting| setting.text.split_once('=')) {
+            self.maybe_a_path(&Argument::new(value), folders);
             // The runner pastes the value into its own shell commands.
             if self.programs.is_risky_variable(name, value, self.surroundings.home)
                 || !value.chars().all(|c| c.is_alphanumeric() || "_-./,".contains(c))
@@ -188,6 +190,7 @@ impl Walk<'_> {
             {
                 self.current.doubt(format!("the variable {} can change what programs run", shown(name)));
             }
+            self.note_variable(name, value);
             inner = &inner[1..];
         }
         match (role, inner) {

@@ -153,6 +153,11 @@ impl Walk<'_> {
         }
     }
 
+    pub(super) fn exists(&mut self, path: &str, folders: &[String]) -> bool {
+        self.spend(FUEL_PER_FILE)
+            && folders.iter().any(|folder| self.surroundings.files.link(&join(folder, path)).is_some())
+    }
+
     fn touch_absolute(&mut self, path: &str, access: Access, reach: Reach) -> Result<(), &'static str> {
         const UNKNOWN: &str = "it cannot be known which file is meant by";
         // In older versions of bash, `.*` also matches `..`.

@@ -29,6 +29,8 @@ pub(super) struct Walk<'a> {
     /// Whether a folder that exists now may be gone by the time that it is used.
     pub(super) removes_files: bool,
     pub(super) in_function: bool,
+    /// What has been set that may turn git hooks off, in words for a person.
+    pub(super) hook_switches: Vec<String>,
     functions: Vec<(Function, State)>,
     depth: usize,
     fuel: usize,
@@ -47,6 +49,7 @@ impl<'a> Walk<'a> {
             locals: Vec::new(),
             removes_files: false,
             in_function: false,
+            hook_switches: Vec::new(),
             functions: Vec::new(),
             depth: 0,
             fuel: FUEL,
@@ -461,8 +464,14 @@ impl<'a> Walk<'a> {
                 };
                 let assignments: Vec<_> =
                     assignments.iter().copied().filter(|word| !splits_a_line(word)).collect();
+                let outer_switches = walk.hook_switches.len();
                 assignments.iter().for_each(|word| walk.assignment(word, &mut inside));
+                let own_switches = outer_switches..walk.hook_switches.len();
+                let are_temporary = super::checks::ends_assignments(&arguments[0].text);
                 let flow = walk.run(arguments, inside);
+                if are_temporary {
+                    walk.hook_switches.drain(own_switches);
+                }
                 // Whether `X=1 command` leaves X set depends on the command and on the shell's mode.
                 let undo = |after: State| {
                     if assignments.is_empty() {
@@ -523,6 +532,7 @@ impl<'a> Walk<'a> {
         if self.programs.is_risky_variable(name, value, self.surroundings.home) {
             self.current.doubt(format!("the variable {name} can change what programs run"));
         }
+        self.note_variable(name, value);
         Rc::make_mut(&mut state.variables).insert(name.to_owned(), value.into());
     }
 }

@@ -6,7 +6,7 @@ use crate::shell::invoke::Folders;
 use crate::shell::marks::{self, ANY, Argument, BELOW, has_marks, shown};
 use crate::shell::state::Stream;
 use crate::shell::walk::Walk;
-use crate::shell::{Access, Reach};
+use crate::shell::{Access, Reach, UsedOption};
 
 const WITHOUT_VALUE: &str = "! ( ) , -a -and -o -or -not -print -print0 -prune -quit -empty -true -false -depth -d -daystart \
     -executable -readable -writable -mount -xdev -noleaf -nouser -nogroup -warn -nowarn -ls --version --help";
@@ -37,7 +37,7 @@ impl Walk<'_> {
         let mut prints_paths = true;
         let mut waiting = expression.iter();
         while let Some(Argument { text, .. }) = waiting.next() {
-            self.current.options.push(text.clone());
+            self.current.options.push(UsedOption::named(text));
             prints_paths &= !matches!(text.as_str(), "-printf" | "-ls" | "-exec");
             let is_in = |list: &str| list.split_whitespace().any(|listed| listed == text);
             match text.as_str() {

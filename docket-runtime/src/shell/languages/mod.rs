@@ -11,7 +11,7 @@ use super::paths::join;
 use super::programs::{Language, OperandRole, OptionRole};
 use super::state::{State, Stream};
 use super::walk::Walk;
-use super::{Access, Reach};
+use super::{Access, Reach, UsedOption};
 
 impl Walk<'_> {
     /// `Some` if this has also dealt with the command that the program starts.
@@ -23,14 +23,17 @@ impl Walk<'_> {
         folders: &Folders,
     ) -> Option<Stream> {
         match language {
-            Language::Sed | Language::Awk | Language::Jq => {
-                self.embedded_script(language, sorted, operands, folders)
+            Language::Sed => {
+                self.embedded_script(language, sorted, operands, folders);
+                self.script_after_a_suffix(sorted, folders);
             }
+            Language::Awk | Language::Jq => self.embedded_script(language, sorted, operands, folders),
             Language::Bash | Language::Sh => {
                 return Some(self.shell(sorted, language == Language::Bash, folders));
             }
             Language::Xargs => return Some(self.xargs(sorted, folders)),
             Language::GitCheckout => self.git_checkout(sorted, folders),
+            Language::Date => self.date(sorted),
             Language::Find => {}
         }
         None
@@ -69,6 +72,20 @@ impl Walk<'_> {
                 .into_iter()
                 .for_each(|(path, access)| self.touch(&Argument::new(path), folders, access, Reach::Content)),
             Err(why) => self.current.doubt(why),
+        }
+    }
+
+    /// BSD reads `sed -i p 'w FILE' a` as a suffix, a script and a file.
+    fn script_after_a_suffix(&mut self, sorted: &Sorted, folders: &Folders) {
+        if let [suffix, script, _, ..] = sorted.operands[..]
+            && sorted.has(OptionRole::InPlace)
+            && !sorted.has(OptionRole::Script)
+            && !suffix.text.contains('/')
+            && !self.exists(&script.text, folders)
+        {
+            for (path, access) in sed::files(&script.text).unwrap_or_default() {
+                self.touch(&Argument::new(path), folders, access, Reach::Content);
+            }
         }
     }
 
@@ -174,6 +191,14 @@ impl Walk<'_> {
         }
     }
 
+    /// An operand that is no `+FORMAT` sets the clock, unless BSD's `-j` is given.
+    fn date(&mut self, sorted: &Sorted) {
+        let only_prints = sorted.options.iter().any(|given| given.name == "-j");
+        if !only_prints && sorted.operands.iter().any(|operand| !operand.text.starts_with('+')) {
+            self.current.doubt("it sets the system's clock");
+        }
+    }
+
     /// `git checkout NAME` switches branch, unless NAME is a file, whose changes it then discards.
     /// Where it only switches, rules also see it with the option `--switch`.
     fn git_checkout(&mut self, sorted: &Sorted, folders: &Folders) {
@@ -191,7 +216,7 @@ impl Walk<'_> {
                 || folders.iter().any(exists)
         };
         if matches!(sorted.operands[..], [only] if !sorted.separated && !could_be_a_file(&only.text)) {
-            self.current.options.push("--switch".into());
+            self.current.options.push(UsedOption::named("--switch"));
         }
     }
 }

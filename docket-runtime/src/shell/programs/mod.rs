@@ -1,13 +1,18 @@
 //! What programs' options and operands mean, and which variables change what runs. It is all data:
 //! the TOML files beside this one, and the user's own.
 
+mod description;
+mod program;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::RwLock;
-use serde::Deserialize;
 
-use super::SandboxAccess;
+use self::description::Description;
+pub(super) use self::description::{Language, OperandRole, OptionRole, Prints};
+pub(super) use self::program::Program;
+pub(crate) use self::program::without_style;
 use super::marks::has_marks;
 use crate::problem::{Problem, Source};
 
@@ -28,158 +33,6 @@ static TABLES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
         .flat_map(|(names, body)| names.trim_matches('"').split(", ").map(move |name| (name, body)))
         .collect()
 });
-
-/// What an option does.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, PartialOrd, Ord)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum OptionRole {
-    /// It makes the program do something that cannot be followed.
-    Unknown,
-    Write,
-    Folder,
-    /// It is the module or program to run, with the rest as its arguments.
-    Launch,
-    /// `NAME=VALUE`, judged like a variable.
-    Setting,
-    /// The operands that would be read are written.
-    InPlace,
-    /// The destination of a copy or a move.
-    Target,
-    /// It takes the place of the first operand: as text, or from a file.
-    Script,
-    ScriptFile,
-    /// With it, there is no such operand.
-    NoScript,
-    Read,
-    /// A name, then a file to read.
-    NameAndRead,
-    NameAndValue,
-    /// A path if it looks like one.
-    Maybe,
-    /// A glob for the names of the files that are read.
-    Names,
-    Value,
-    /// A value only when attached: `-n5`, `--color=auto`.
-    OptionalValue,
-    Flag,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum OperandRole {
-    Text,
-    Read,
-    Write,
-    Delete,
-    /// Sources, then a destination.
-    Copy,
-    Move,
-    /// A path if it looks like one, as a build tool's arguments or git's `rev:path` may.
-    Maybe,
-    /// A program in the table's `language`, or a pattern.
-    Script,
-    /// A script's file, with the rest as its arguments.
-    Program,
-    /// Another command, which needs a rule of its own.
-    Command,
-    /// Another command, which the rule for this one must name.
-    Launch,
-    /// Each is run by itself, as `make`'s targets are.
-    Task,
-    Subcommand,
-    Unknown,
-}
-
-/// What a program prints, where another command might use that.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Prints {
-    /// Paths under its operands.
-    Paths,
-    /// Names within them.
-    Names,
-    /// Some lines of its input.
-    Input,
-    Arguments,
-    Word,
-    /// Lines of one word each.
-    Words,
-    Number,
-    Date,
-    Folder,
-    TemporaryPath,
-}
-
-/// Programs whose arguments are a language of their own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Language {
-    Sed,
-    Awk,
-    Jq,
-    Find,
-    Xargs,
-    Bash,
-    Sh,
-    GitCheckout,
-}
-
-/// One table, as it is written.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Description {
-    like: Option<String>,
-    pub(super) operands: Vec<OperandRole>,
-    /// Options by role, with spaces between options and commas between one option's spellings.
-    options: BTreeMap<OptionRole, String>,
-    /// Options end at the first operand.
-    pub(super) options_first: bool,
-    /// `-name` is one long option, not several short ones.
-    pub(super) single_dash: bool,
-    /// An operand's first character, and the option that it stands for.
-    pub(super) prefixes: BTreeMap<char, String>,
-    pub(super) language: Option<Language>,
-    pub(super) aliases: BTreeMap<String, String>,
-    /// It changes the files that it is given.
-    pub(super) rewrites: bool,
-    /// Options after `--` go to another program, and still count.
-    pub(super) passes_on: bool,
-    pub(super) wrapper: bool,
-    pub(super) runs_code: bool,
-    pub(super) writes_here: bool,
-    /// It uses no file but those that it names, wherever it runs.
-    pub(super) self_contained: bool,
-    pub(super) scripts: Vec<String>,
-    pub(super) needs: SandboxAccess,
-    pub(super) prints: Option<Prints>,
-    /// The only options that leave `prints` true.
-    pub(super) prints_with: String,
-    /// With one of these, it prints the paths of files.
-    pub(super) lists_with: String,
-    /// For the table `"$"`: globs of risky names, and patterns of values that are harmless even so.
-    risky: String,
-    harmless: BTreeMap<String, String>,
-    /// For the table `"$"`: folders whose programs are known by their plain names.
-    folders: Vec<String>,
-}
-
-#[derive(Debug)]
-pub(super) struct Program {
-    pub(super) about: Description,
-    /// In the order of their roles, so the most telling comes first.
-    pub(super) options: Vec<(OptionRole, Vec<String>)>,
-}
-
-impl Program {
-    pub(super) fn option(&self, name: &str) -> Option<&(OptionRole, Vec<String>)> {
-        self.options.iter().find(|(_, spellings)| spellings.iter().any(|spelling| spelling == name))
-    }
-
-    /// Whether some option could make it write or run something.
-    pub(super) fn has_risky_options(&self) -> bool {
-        self.options.first().is_some_and(|(role, _)| *role < OptionRole::Script)
-    }
-}
 
 /// The shipped descriptions with the user's on top.
 #[derive(Debug, Default)]
@@ -227,11 +80,7 @@ impl Programs {
         if let Some(program) = self.built.read().get(name) {
             return Some(program.clone());
         }
-        let about = self.describe(name, 0)?;
-        let listed = about.options.iter().flat_map(|(role, all)| {
-            all.split_whitespace().map(|option| (*role, option.split(',').map(str::to_owned).collect()))
-        });
-        let program = Arc::new(Program { options: listed.collect(), about });
+        let program = Arc::new(Program::new(self.describe(name, 0)?));
         self.built.write().insert(name.to_owned(), program.clone());
         Some(program)
     }
@@ -283,44 +132,32 @@ impl Programs {
         })
     }
 
+    /// Whether this value of a variable is known to turn git hooks off.
+    pub(super) fn skips_hooks(&self, name: &str, value: &str) -> bool {
+        self.lists(|table| &table.skips_hooks, name) && !self.is_harmless(name, value)
+    }
+
+    /// The same, or the variable's name suggests that a project's own hook reads it to that end.
+    pub(super) fn may_skip_hooks(&self, name: &str, value: &str) -> bool {
+        self.skips_hooks(name, value)
+            || (self.lists(|table| &table.may_skip_hooks, name) && !self.is_harmless(name, value))
+    }
+
+    pub(super) fn is_output_folder(&self, name: &str) -> bool {
+        self.lists(|table| &table.outputs, name)
+    }
+
+    fn lists(&self, globs: fn(&Description) -> &String, name: &str) -> bool {
+        self.get(VARIABLES).is_some_and(|table| {
+            globs(&table.about).split_whitespace().any(|glob| fast_glob::glob_match(glob, name))
+        })
+    }
+
     pub(super) fn is_trusted_folder(&self, folder: &str, home: &str) -> bool {
         let is_listed = |listed: &String| {
             listed.strip_prefix('~').map_or(listed == folder, |rest| folder.strip_prefix(home) == Some(rest))
         };
         self.get(VARIABLES).is_some_and(|table| table.about.folders.iter().any(is_listed))
-    }
-}
-
-impl Description {
-    /// Lists are joined. Elsewhere, what `self` says holds.
-    fn on_top_of(mut self, base: Self) -> Self {
-        for (role, options) in base.options {
-            self.options.entry(role).or_default().extend([" ", &options]);
-        }
-        self.prefixes.extend(base.prefixes);
-        self.aliases.extend(base.aliases);
-        self.harmless.extend(base.harmless);
-        self.needs.add(&base.needs);
-        Self {
-            like: self.like.or(base.like),
-            operands: if self.operands.is_empty() { base.operands } else { self.operands },
-            options_first: self.options_first || base.options_first,
-            single_dash: self.single_dash || base.single_dash,
-            language: self.language.or(base.language),
-            rewrites: self.rewrites || base.rewrites,
-            passes_on: self.passes_on || base.passes_on,
-            wrapper: self.wrapper || base.wrapper,
-            runs_code: self.runs_code || base.runs_code,
-            writes_here: self.writes_here || base.writes_here,
-            self_contained: self.self_contained || base.self_contained,
-            scripts: [self.scripts, base.scripts].concat(),
-            prints: self.prints.or(base.prints),
-            prints_with: format!("{} {}", self.prints_with, base.prints_with),
-            lists_with: format!("{} {}", self.lists_with, base.lists_with),
-            risky: format!("{} {}", self.risky, base.risky),
-            folders: [self.folders, base.folders].concat(),
-            ..self
-        }
     }
 }
 
