@@ -23,7 +23,7 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let interrupted = crate::interrupt::interrupted()?;
-        let runtime = Runtime::builder().home(home.clone()).on_request(|_| {}).build()?;
+        let runtime = Runtime::builder().home(home.clone().existing()).on_request(|_| {}).build()?;
         let (telegram, webhook) = (Telegram::from_env(&runtime)?, Webhook::from_env(&runtime)?);
         let mut server = Server::bind(&runtime, &self.listen).await?;
         let (address, person) = (server.address()?, runtime.config().approvers.at_terminal());

@@ -38,7 +38,7 @@ pub enum Command {
     Revoke { name: String },
     /// Print a link that signs one browser in to the inbox, once
     Link {
-        /// The approver [default: you]
+        /// The person. They get the scope of their tokens; a name that never had one is an approver [default: you]
         name: Option<String>,
         /// The address at which the browser reaches `docket serve`
         #[arg(long, default_value = "http://127.0.0.1:7331")]
@@ -84,12 +84,11 @@ impl Command {
                 }),
             },
             Self::Link { name, url } => {
-                let link = format!(
-                    "{}/#{}",
-                    url.trim_end_matches('/'),
-                    tokens.sign_in_code(&name.unwrap_or(person)).await?
-                );
-                output.result(&json!({"sign_in": link}), || &link);
+                let name = name.unwrap_or(person);
+                let link = format!("{}/#{}", url.trim_end_matches('/'), tokens.sign_in_code(&name).await?);
+                let scope = tokens.scope_of(&name)?;
+                output.result(&json!({"sign_in": link, "name": name, "scope": scope}), || &link);
+                note(format_args!("It signs {name} in with the scope {scope}."));
             }
         }
         Ok(Exit::Done)

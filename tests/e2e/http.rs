@@ -1,3 +1,5 @@
+mod load;
+
 use std::io::{BufRead, BufReader};
 
 use docket_tests::{Ran, Scratch, reply};
@@ -188,4 +190,54 @@ fn a_kept_yes_does_not_outlive_a_new_block() {
     gate().exits(0);
     scratch.write("home/policies/block.json", rule("block", "pay").to_string());
     gate().exits(1).says("gate_denied");
+}
+
+#[test]
+fn a_link_gives_a_name_no_more_than_its_tokens_do() {
+    let scratch = Scratch::default();
+    scratch.write("home/config.toml", "[approvers.vic]\nos_user = \"vsilva\"");
+    let service = scratch.serve(&[]);
+    let session = |name: &str| {
+        let link = scratch.run(&["token", "link", name]).exits(0).stdout;
+        let code = json!({"code": link.trim().split_once('#').unwrap().1});
+        service.get("/session", service.post("/session", "", &code).1["token"].as_str().unwrap()).1
+    };
+    scratch.token("vic", "viewer");
+    for name in ["vic", "VIC", "vsilva"] {
+        assert_eq!(session(name)["scope"], "viewer", "{name}");
+    }
+    scratch.run(&["token", "revoke", "vic", "--json"]).exits(0).says(r#""revoked":4"#);
+    assert_eq!(session("vic")["scope"], "viewer");
+
+    scratch.run(&["token", "create", "vsilva", "--scope", "approver", "--expires", "1h"]).exits(0);
+    let tokens = scratch.run(&["token", "list", "--json"]).lines();
+    let (promoted, token) =
+        (session("vsilva"), tokens.iter().find(|token| token["name"] == "vsilva").unwrap());
+    assert_eq!(json!([promoted["name"], promoted["scope"]]), json!(["vic", "approver"]));
+    assert_eq!(promoted["expires_at"], token["expires_at"]);
+
+    assert_eq!(session("new")["scope"], "approver");
+    scratch.token("bot", "agent");
+    scratch.run(&["token", "link", "bot"]).exits(2).says("an agent cannot sign in");
+}
+
+#[test]
+fn one_token_cannot_change_what_anothers_run_may_do() {
+    let after = json!({"after": {"type": "tool", "names": ["lookup"]}});
+    let scratch = Scratch::with_policies(&with(rule("block", "send"), after));
+    let (service, [one, other]) =
+        (scratch.serve(&[]), ["one", "other"].map(|name| scratch.token(name, "agent")));
+    let status = |token, tool| {
+        service
+            .post("/calls", token, &json!({"tool": tool, "arguments": {}, "read_only": true, "run": "r"}))
+            .0
+    };
+    assert_eq!([status(&one, "lookup"), status(&other, "send"), status(&one, "send")], [200, 200, 403]);
+}
+
+#[test]
+fn serving_never_creates_a_home() {
+    let scratch = Scratch::default();
+    scratch.run(&["serve", "--listen", "127.0.0.1:0"]).exits(2).says("is missing").says("init");
+    assert!(!scratch.home.path().exists());
 }

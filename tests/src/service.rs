@@ -1,7 +1,7 @@
 //! A running `docket serve`, and local servers for it to talk to.
 
 use std::io::{BufRead, BufReader};
-use std::process::Child;
+use std::process::{Child, Command};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -21,14 +21,9 @@ pub struct Service {
 
 impl Scratch {
     pub fn serve(&self, environment: &[(&str, &str)]) -> Service {
+        self.home.set_up().unwrap();
         let mut command = self.docket(&["serve", "--json", "--listen", "127.0.0.1:0"]);
-        let mut child = command.envs(environment.iter().copied()).spawn().unwrap();
-        let mut line = String::new();
-        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let Ok(started) = serde_json::from_str::<Value>(&line) else { panic!("{:?}", Ran::wait(child)) };
-        let text = |name: &str| started[name].as_str().unwrap_or_default().to_owned();
-        let http = Client::builder().no_proxy().tls_built_in_root_certs(false).build().unwrap();
-        Service { child: Some(child), http, url: text("url"), token: text("token") }
+        Service::start(command.envs(environment.iter().copied()))
     }
 
     pub fn token(&self, name: &str, scope: &str) -> String {
@@ -43,6 +38,17 @@ impl Scratch {
 }
 
 impl Service {
+    /// `command` runs `docket serve --json`.
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command.spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let Ok(started) = serde_json::from_str::<Value>(&line) else { panic!("{:?}", Ran::wait(child)) };
+        let text = |name: &str| started[name].as_str().unwrap_or_default().to_owned();
+        let http = Client::builder().no_proxy().tls_built_in_root_certs(false).build().unwrap();
+        Self { child: Some(child), http, url: text("url"), token: text("token") }
+    }
+
     pub fn request(&self, method: Method, path: &str, token: &str) -> RequestBuilder {
         self.http.request(method, format!("{}{path}", self.url)).bearer_auth(token)
     }

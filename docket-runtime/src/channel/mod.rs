@@ -23,6 +23,8 @@ mod client;
 mod outbox;
 #[cfg(feature = "server")]
 mod server;
+#[cfg(feature = "server")]
+mod sign_in;
 #[cfg(feature = "telegram")]
 mod telegram;
 #[cfg(feature = "server")]

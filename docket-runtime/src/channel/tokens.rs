@@ -8,17 +8,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{check_name, hashed};
+use crate::approval::People;
 use crate::audit::{Journal, Transaction};
-use crate::clock::{Clock, after};
+use crate::clock::{Clock, is_within};
 use crate::error::Result;
 use crate::keys::random_secret;
 use crate::runtime::Runtime;
 use crate::store::Durability;
 
-const TOKENS: &str = "token";
-const LINKS: &str = "sign-in link";
-const LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);
-const SESSION_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+pub(super) const TOKENS: &str = "token";
+pub(super) const LINKS: &str = "sign-in link";
+/// By name, the scope of its last token. It outlives the token, so that a former viewer's link is still a viewer's.
+pub(super) const LAST_SCOPES: &str = "last scope";
+pub(super) const SESSION_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// What a token may do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +57,9 @@ pub struct Token {
     pub family: Option<String>,
     /// When it stops working, if ever.
     pub expires_at: Option<Timestamp>,
+    /// Whether it comes from a sign-in link.
+    #[serde(default, rename = "session", skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_session: bool,
 }
 
 impl Token {
@@ -67,32 +72,43 @@ impl Token {
             workspace: None,
             family: None,
             expires_at: None,
+            is_session: false,
         }
     }
 
-    fn is_live(&self, now: Timestamp) -> bool {
-        self.expires_at.is_none_or(|end| now < end)
+    pub(super) fn is_live(&self, now: Timestamp) -> bool {
+        self.expires_at
+            .is_none_or(|end| if self.is_session { is_within(now, end, SESSION_LIFETIME) } else { now < end })
     }
 }
 
 /// Makes, lists and revokes tokens. Each change is in the log, and holds at once in every process.
 #[derive(Clone)]
 pub struct Tokens {
-    journal: Arc<Journal>,
-    clock: Clock,
+    pub(super) journal: Arc<Journal>,
+    pub(super) clock: Clock,
+    pub(super) people: People,
 }
 
 impl Tokens {
     /// The tokens of this runtime's store.
     pub fn of(runtime: &Runtime) -> Self {
-        Self { journal: runtime.core.journal.clone(), clock: runtime.core.clock.clone() }
+        Self {
+            journal: runtime.core.journal.clone(),
+            clock: runtime.core.clock.clone(),
+            people: runtime.config().approvers.clone(),
+        }
     }
 
     /// Returns the secret, which cannot be had again.
     pub async fn create(&self, token: Token, by: &str) -> Result<String> {
         check_name(&token.name)?;
         let by = by.to_owned();
-        self.journal.write(Durability::Synced, move |transaction| issue(transaction, &token, &by)).await
+        let work = move |transaction: &mut Transaction| {
+            transaction.store.put_record(LAST_SCOPES, &token.name, &token.scope)?;
+            issue(transaction, &token, &by)
+        };
+        self.journal.write(Durability::Synced, work).await
     }
 
     /// Those that still work.
@@ -108,45 +124,11 @@ impl Tokens {
     pub async fn revoke(&self, name: &str, by: &str) -> Result<usize> {
         let (name, by) = (name.to_owned(), by.to_owned());
         let work = move |transaction: &mut Transaction| {
-            let count = remove(transaction, |token| token.name == name)?;
+            let count = remove(transaction, |_, token| token.name == name)?;
             if count > 0 {
                 transaction.append(&by, "token.revoked", json!({"name": name, "count": count}))?;
             }
             Ok(count)
-        };
-        self.journal.write(Durability::Synced, work).await
-    }
-
-    /// A code that signs one browser in as this approver, once, within 15 minutes. The link is the inbox's address, `#`, and the code.
-    pub async fn sign_in_code(&self, name: &str) -> Result<String> {
-        check_name(name)?;
-        let (code, name) = (random_secret()?, name.to_owned());
-        let key = hashed(&code);
-        let work = move |transaction: &mut Transaction| {
-            let now = transaction.now;
-            remove(transaction, |token| !token.is_live(now))?;
-            transaction.store.put_record(
-                LINKS,
-                &key,
-                &Token { expires_at: Some(after(now, LINK_LIFETIME)), ..Token::new(name, Scope::Approver) },
-            )
-        };
-        self.journal.write(Durability::Synced, work).await.map(|()| code)
-    }
-
-    /// Spends a sign-in code on a browser's token.
-    pub(super) async fn redeem(&self, code: &str) -> Result<Option<String>> {
-        let key = hashed(code);
-        if self.journal.read(|store| store.record::<Token>(LINKS, &key))?.is_none() {
-            return Ok(None);
-        }
-        let work = move |transaction: &mut Transaction| {
-            let link =
-                transaction.store.record::<Token>(LINKS, &key)?.filter(|link| link.is_live(transaction.now));
-            transaction.store.delete_record(LINKS, &key)?;
-            let session =
-                link.map(|link| Token { expires_at: Some(after(transaction.now, SESSION_LIFETIME)), ..link });
-            session.map(|session| issue(transaction, &session, &session.name)).transpose()
         };
         self.journal.write(Durability::Synced, work).await
     }
@@ -161,26 +143,31 @@ impl Tokens {
     pub(super) async fn sign_out(&self, hash: String, name: String) -> Result<()> {
         let work = move |transaction: &mut Transaction| {
             transaction.append(&name, "token.revoked", json!({"name": name, "count": 1}))?;
-            transaction.store.delete_record(TOKENS, &hash)
+            remove(transaction, |other, _| other == hash).map(drop)
         };
         self.journal.write(Durability::Synced, work).await
     }
 }
 
-fn issue(transaction: &mut Transaction, token: &Token, by: &str) -> Result<String> {
+pub(super) fn issue(transaction: &mut Transaction, token: &Token, by: &str) -> Result<String> {
     let secret = format!("dkt_{}", random_secret()?);
     transaction.store.put_record(TOKENS, &hashed(&secret), token)?;
     transaction.append(by, "token.created", token)?;
     Ok(secret)
 }
 
-fn remove(transaction: &Transaction, is_unwanted: impl Fn(&Token) -> bool) -> Result<usize> {
-    let mut count = 0;
+/// Removes the tokens and links that `is_unwanted` picks, given each one's hash, and says how many there were.
+pub(super) fn remove(transaction: &Transaction, is_unwanted: impl Fn(&str, &Token) -> bool) -> Result<usize> {
+    let (store, mut count) = (transaction.store, 0);
     for kind in [TOKENS, LINKS] {
-        for (key, _) in
-            transaction.store.records::<Token>(kind)?.into_iter().filter(|(_, token)| is_unwanted(token))
-        {
-            transaction.store.delete_record(kind, &key)?;
+        for (hash, token) in store.records::<Token>(kind)? {
+            if !is_unwanted(&hash, &token) {
+                continue;
+            }
+            if !token.is_session && store.record::<Scope>(LAST_SCOPES, &token.name)?.is_none() {
+                store.put_record(LAST_SCOPES, &token.name, &token.scope)?;
+            }
+            store.delete_record(kind, &hash)?;
             count += 1;
         }
     }

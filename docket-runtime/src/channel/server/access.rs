@@ -4,13 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::extract::{FromRequestParts, Request};
+use axum::body::Body;
+use axum::extract::{ConnectInfo, FromRequestParts, Request};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 
+use super::connections::Place;
 use super::problem::Problem;
+use super::socket::{Connection, PATIENCE};
 use super::{Shared, State};
 use crate::channel::{Scope, Token, hashed};
 
@@ -23,6 +27,8 @@ const STRANGERS_PER_SECOND: f64 = 20.0;
 pub(super) struct Bearer {
     pub(super) token: Token,
     pub(super) hash: String,
+    /// An answer that is streamed keeps its place by keeping the bearer.
+    place: Arc<Place>,
 }
 
 impl Bearer {
@@ -59,6 +65,15 @@ pub(super) fn unauthorised() -> Problem {
     )
 }
 
+fn too_busy() -> Problem {
+    Problem(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "the server has too many requests in progress, so nothing was done; try again, park calls rather than \
+         wait on them, or raise the server's limit on open files (`ulimit -n`)"
+            .into(),
+    )
+}
+
 impl State {
     pub(super) fn holder_of(&self, hash: &str) -> crate::Result<Option<Token>> {
         match self.own_tokens.iter().find(|(own, _)| own == hash) {
@@ -68,9 +83,17 @@ impl State {
     }
 }
 
-pub(super) async fn guard(state: Shared, mut request: Request, next: Next) -> Response {
-    let mut response = match admit(&state, &mut request) {
-        Ok(()) => next.run(request).await,
+pub(super) async fn guard(
+    state: Shared,
+    connection: ConnectInfo<Connection>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match admit(&state, &connection, &mut request) {
+        Ok(()) => {
+            let _place = request.extensions().get::<Bearer>().map(|bearer| bearer.place.clone());
+            next.run(request.map(with_timeout)).await
+        }
         Err(problem) => problem.into_response(),
     };
     state.counters.count_response(response.status());
@@ -83,7 +106,16 @@ pub(super) async fn guard(state: Shared, mut request: Request, next: Next) -> Re
     response
 }
 
-fn admit(state: &State, request: &mut Request) -> Result<(), Problem> {
+/// A body that fails if its sender stops halfway.
+fn with_timeout(body: Body) -> Body {
+    Body::from_stream(stream::try_unfold(body.into_data_stream(), |mut chunks| async move {
+        let stalled = |_| axum::Error::new(format!("no more of it came for {} s", PATIENCE.as_secs()));
+        let chunk = tokio::time::timeout(PATIENCE, chunks.next()).await.map_err(stalled)?.transpose()?;
+        Ok::<_, axum::Error>(chunk.map(|chunk| (chunk, chunks)))
+    }))
+}
+
+fn admit(state: &State, connection: &Connection, request: &mut Request) -> Result<(), Problem> {
     let path = request.uri().path();
     if path == "/health" {
         return Ok(());
@@ -98,13 +130,11 @@ fn admit(state: &State, request: &mut Request) -> Result<(), Problem> {
     let hash = given
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map(|(_, secret)| hashed(secret.trim()));
-    let bearer = hash
-        .map(|hash| state.holder_of(&hash).map(|token| Some(Bearer { token: token?, hash })))
-        .transpose()?
-        .flatten();
-    let (key, rate) = match &bearer {
-        Some(bearer) => {
-            (bearer.hash.as_str(), f64::from(state.runtime.config().server.requests_per_second.get()))
+    let holder =
+        hash.map(|hash| state.holder_of(&hash).map(|token| Some((token?, hash)))).transpose()?.flatten();
+    let (key, rate) = match &holder {
+        Some((_, hash)) => {
+            (hash.as_str(), f64::from(state.runtime.config().server.requests_per_second.get()))
         }
         // Neither costs much, and a flood must not keep a person from signing in.
         None if is_open => return Ok(()),
@@ -116,7 +146,11 @@ fn admit(state: &State, request: &mut Request) -> Result<(), Problem> {
             "too many requests; slow down, or raise `requests_per_second` in config.toml".into(),
         ));
     }
-    request.extensions_mut().insert(bearer.ok_or_else(unauthorised)?);
+    let (token, hash) = holder.ok_or_else(unauthorised)?;
+    let may_last = matches!(path, "/calls" | "/events");
+    let place =
+        state.connections.take_place(connection, &hash, token.scope, may_last).ok_or_else(too_busy)?;
+    request.extensions_mut().insert(Bearer { token, hash, place: Arc::new(place) });
     Ok(())
 }
 

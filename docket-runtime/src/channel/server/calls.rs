@@ -69,7 +69,10 @@ pub(super) async fn gate(
     let body: Body = <axum::body::Bytes as axum::extract::FromRequest<()>>::from_request(request, &()).await;
     let crate::channel::Token { name, role, workspace, .. } = bearer.token;
     let caller = |named| {
-        Caller::new(name).role(role).workspace(workspace.or(named).unwrap_or_else(|| "/workspace".into()))
+        Caller::new(&name)
+            .run_owner(name)
+            .role(role)
+            .workspace(workspace.or(named).unwrap_or_else(|| "/workspace".into()))
     };
     let key = headers.get("idempotency-key").map(|key| key.as_bytes());
     let (caller, sample) = read_call(text(&body)?, key, caller).map_err(bad_request)?;

@@ -3,9 +3,12 @@
 mod access;
 mod board;
 mod calls;
+mod connections;
+mod feed;
 mod inbox;
 mod problem;
 mod requests;
+mod socket;
 mod status;
 
 use std::net::SocketAddr;
@@ -40,6 +43,8 @@ struct State {
     /// By hash: tokens that last as long as this server.
     own_tokens: Vec<(String, Token)>,
     rates: access::Rates,
+    connections: Arc<connections::Connections>,
+    copies: feed::Copies,
     counters: status::Counters,
     verified: tokio::sync::Mutex<Option<(std::time::Instant, serde_json::Value)>>,
     stopping: watch::Sender<bool>,
@@ -64,6 +69,8 @@ impl Server {
             tokens: Tokens::of(runtime),
             own_tokens: Vec::new(),
             rates: access::Rates::default(),
+            connections: connections::Connections::within_file_limit(),
+            copies: feed::Copies::default(),
             counters: status::Counters::default(),
             verified: Default::default(),
             stopping: watch::Sender::new(false),
@@ -84,13 +91,19 @@ impl Server {
         Ok(secret)
     }
 
-    /// A link that signs one browser in to the inbox as this approver, once.
+    /// A link that signs one browser in to the inbox, once: as one of this server's own approvers, or else
+    /// with [that person's scope](Tokens::scope_of).
     pub async fn sign_in_link(&self, name: &str) -> Result<String> {
         let mut address = self.address()?;
         if address.ip().is_unspecified() {
             address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
         }
-        Ok(format!("http://{address}/#{}", self.state.tokens.sign_in_code(name).await?))
+        let State { tokens, own_tokens, .. } = &self.state;
+        let code = match own_tokens.iter().find(|(_, token)| token.name == name) {
+            Some((_, token)) => tokens.code_for(token.clone()).await?,
+            None => tokens.sign_in_code(name).await?,
+        };
+        Ok(format!("http://{address}/#{code}"))
     }
 
     /// Serves until `shutdown` ends. Calls that still wait are then refused, and their requests withdrawn.
@@ -102,9 +115,9 @@ impl Server {
         let routes = Router::new()
             .route("/", get(inbox::page))
             .route("/session", post(inbox::sign_in).get(inbox::who).delete(inbox::sign_out))
-            .route("/approvals", get(requests::list))
+            .route("/approvals", get(feed::list))
             .route("/approvals/{token}", get(requests::show).post(requests::answer))
-            .route("/events", get(requests::events))
+            .route("/events", get(feed::events))
             .route("/calls", post(calls::gate).layer(large))
             .route("/calls/{call}/outcome", post(calls::outcome).layer(large))
             .route("/board/{verb}", post(board::act).layer(DefaultBodyLimit::max(4 * SMALL_BODY)))
@@ -120,14 +133,17 @@ impl Server {
             .fallback(problem::no_such_route)
             .layer(DefaultBodyLimit::max(SMALL_BODY))
             .layer(middleware::from_fn_with_state(state.clone(), access::guard))
-            .with_state(state.clone());
+            .with_state(state.clone())
+            .into_make_service_with_connect_info::<socket::Connection>();
+        let listener = connections::Listener::new(self.listener, state.connections.clone());
         let stopping = state.clone();
-        let serving = axum::serve(self.listener, routes).with_graceful_shutdown(async move {
+        let serving = axum::serve(listener, routes).with_graceful_shutdown(async move {
             shutdown.await;
             stopping.stopping.send_replace(true);
         });
         tokio::select! {
             served = serving => served.map_err(|error| Error::Internal(error.to_string())),
+            never = state.connections.close_those_that_time_out() => match never {},
             () = async { state.stopped().await; tokio::time::sleep(GRACE).await } => Ok(()),
         }
     }

@@ -1,13 +1,8 @@
-//! Listing, following and answering requests.
-
-use std::convert::Infallible;
-use std::time::Duration;
+//! Showing and answering one request.
 
 use axum::Json;
 use axum::extract::Path;
-use axum::response::sse::{Event, Sse};
-use futures_util::{Stream, StreamExt, stream};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Shared;
@@ -16,21 +11,8 @@ use super::problem::{Body, Problem, bad_request, parse};
 use crate::channel::Scope;
 use crate::{Answer, Changes, Request};
 
-/// How often a quiet stream shows that it is alive.
-const HEARTBEAT: Duration = Duration::from_secs(15);
-
 /// Fields in which a client may say who answers.
 const IGNORED: &[&str] = &["by", "actor", "approver", "answered_by", "name", "user", "token"];
-
-#[derive(Serialize)]
-pub(super) struct Pending {
-    pending: Vec<Request>,
-}
-
-pub(super) async fn list(state: Shared, bearer: Bearer) -> Result<Json<Pending>, Problem> {
-    bearer.may_look()?;
-    Ok(Json(Pending { pending: state.runtime.approvals().pending().await? }))
-}
 
 pub(super) async fn show(
     state: Shared,
@@ -85,32 +67,4 @@ pub(super) async fn answer(
     Ok(Json(
         json!({"ok": true, "token": request.token, "state": request.state, "repeated": answered.repeated, "request": request}),
     ))
-}
-
-/// Each pending request, a `ready` event, and then each request as it changes.
-pub(super) async fn events(
-    state: Shared,
-    bearer: Bearer,
-) -> Result<Sse<impl Stream<Item = Result<Event, Infallible>>>, Problem> {
-    bearer.may_look()?;
-    let approvals = state.runtime.approvals();
-    let follower = approvals.follow()?;
-    let event = |request: Request| {
-        Event::default().event("request").data(serde_json::to_string(&request).unwrap_or_default())
-    };
-    let ready =
-        Event::default().event("ready").data(json!({"now": state.runtime.core.clock.now()}).to_string());
-    let start = stream::iter(approvals.pending().await?).map(event).chain(stream::iter([ready]));
-    let changes =
-        stream::unfold((follower, state, bearer), move |(mut follower, state, bearer)| async move {
-            let events = tokio::select! {
-                changed = follower.next() => changed.ok()?.into_iter().map(event).collect(),
-                () = tokio::time::sleep(HEARTBEAT) => vec![Event::default().comment("")],
-                () = state.stopped() => return None,
-            };
-            // A token that has been revoked hears no more.
-            state.holder_of(&bearer.hash).ok()??;
-            Some((stream::iter(events), (follower, state, bearer)))
-        });
-    Ok(Sse::new(start.chain(changes.flatten()).map(Ok)))
 }
