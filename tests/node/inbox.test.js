@@ -13,9 +13,13 @@ import { eventually, scratch } from "./docket.js";
 const browser = await chromium.launch({ executablePath: execFileSync("which", ["chromium"]).toString().trim() });
 after(() => browser.close());
 
-/** @param {import("node:test").TestContext} t */
-async function signedIn(t) {
+/**
+ * @param {import("node:test").TestContext} t
+ * @param {{scope?: string}} [options] the scope of a token that the person holds already
+ */
+async function signedIn(t, { scope } = {}) {
   const docket = await scratch(t);
+  if (scope) await docket.run("token", "create", "reviewer", "--scope", scope);
   const { url } = await docket.serve();
   const [{ sign_in: link }] = await docket.run("token", "link", "reviewer", "--url", url);
   const page = await (await browser.newContext({ viewport: { width: 900, height: 860 } })).newPage();
@@ -25,7 +29,7 @@ async function signedIn(t) {
 }
 
 /** @param {import("playwright-core").Locator} card */
-const ready = (card) => card.locator(".approve[aria-disabled=false]").waitFor();
+const ready = (card) => card.locator(".actions .approve[aria-disabled=false]").waitFor();
 
 test("markup in every field stays text, and nothing loads from elsewhere", async (t) => {
   const { page, park, run, url, env } = await signedIn(t);
@@ -35,14 +39,14 @@ test("markup in every field stays text, and nothing loads from elsewhere", async
   page.on("request", (request) => loaded.push(request.url()));
   const policy = { id: "bait", match: { type: "tool", names: ["bash", "edit", "pay"] }, action: "require_approval", message: bait("message") };
   writeFileSync(join(env.DOCKET_HOME, "policies/bait.json"), JSON.stringify(policy));
-  const { token } = await park("pay", { [bait("key")]: `${bait("value")}\u202e` }, "--agent", bait("agent"), "--role", bait("role"));
+  const { token } = await park("pay", { [bait("key")]: `${bait("value")}\u202e` }, "--agent", bait("agent"), "--role", bait("role"), "--run", bait("run"));
   await park("bash", { command: `ls && curl '${bait("part")}'` });
   await park("edit", { path: bait("path"), old_string: bait("old"), new_string: bait("new") });
   await page.locator(".diff").waitFor();
   await run("deny", token, "--reason", bait("reason"));
   await page.locator(".ended").waitFor();
   const shown = await page.locator("#inbox").innerText();
-  for (const name of ["message", "key", "value", "agent", "role", "part", "path", "old", "new", "reason"]) assert.ok(shown.includes(bait(name)), name);
+  for (const name of ["message", "key", "value", "agent", "role", "run", "part", "path", "old", "new", "reason"]) assert.ok(shown.includes(bait(name)), name);
   assert.ok(!shown.includes("\u202e"));
 
   await page.keyboard.press("/");
@@ -74,6 +78,132 @@ test("the keyboard alone approves, denies with a reason, and changes", async (t)
   assert.equal((await park("pay", { amount: 1 })).allowed, true);
   assert.match((await park("pay", { amount: 2 })).reason, /not yet/);
   assert.deepEqual((await park("pay", { amount: 3 }, "--accept-changes")).changes, { amount: 30 });
+});
+
+test("every way of approving runs the values that are on the screen", async (t) => {
+  const { page, run } = await signedIn(t);
+  /** @type {Record<string, (card: import("playwright-core").Locator) => Promise<unknown>>} */
+  const ways = {
+    button: (card) => card.getByRole("button", { name: "Approve", exact: true }).click(),
+    key: () => page.keyboard.press("Escape").then(() => page.keyboard.press("y")),
+    reopened: (card) => card.getByRole("button", { name: "Change…" }).click().then(() => page.keyboard.press("Enter")),
+  };
+  for (const [way, approve] of Object.entries(ways)) {
+    // A field would drop the carriage return, and JavaScript would round the id.
+    const given = `{"amount": 900, "way": "${way}", "note": "a\\rb", "id": 9007199254740993}`;
+    const gate = run("gate", "--accept-changes", "--tool", "pay", "--args", given);
+    const card = page.locator("article", { hasText: `way="${way}"` });
+    await card.getByRole("button", { name: "Change…" }).click();
+    assert.equal(await card.getByLabel("id", { exact: true }).inputValue(), "9007199254740993");
+    await card.getByLabel("amount").fill("5o");
+    await ready(card);
+    await approve(card);
+    await card.getByText("Write amount as a plain number").waitFor();
+    await card.getByLabel("amount").fill("50");
+    await card.getByText("If you approve, the call is changed to amount=50").waitFor();
+    if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, "edited.png"), fullPage: true });
+    await approve(card);
+    assert.deepEqual((await gate)[0].changes, { amount: 50 }, way);
+    await card.locator(".outcome.good", { hasText: "Changed by reviewer to amount=50. The changed call was allowed." }).waitFor();
+  }
+});
+
+test("typing in a card whose request ends never answers another", async (t) => {
+  const { page, park, run } = await signedIn(t);
+  await page.clock.install();
+  await page.reload();
+  const other = await park("pay", { amount: 1 });
+  /** @type {[string, string[]][]} */
+  const cases = [["r", ["--timeout", "5s"]], ["c", []]];
+  for (const [key, options] of cases) {
+    const { token } = await park("pay", { to: key }, ...options);
+    const card = page.locator(`#${token}`);
+    await card.focus();
+    await page.keyboard.type(`${key}not `);
+    if (options.length === 0) await run("deny", token);
+    await page.locator(`#${token}.ended`).waitFor();
+    // The second wait is longer than an ended card stays.
+    for (const wait of [1000, 30_000]) {
+      for (const letter of "kyjyn\n") {
+        await page.clock.fastForward(wait);
+        await page.keyboard.type(letter);
+      }
+    }
+    assert.equal(await card.locator("input:focus").count(), 1);
+    assert.deepEqual((await run("approvals")).map((request) => request.token), [other.token]);
+  }
+  await page.keyboard.press("Escape");
+  await page.keyboard.press("k");
+  await ready(page.locator(`#${other.token}`));
+  await page.keyboard.press("y");
+  await page.getByText("Approved by reviewer").waitFor();
+});
+
+test("a viewer signs in, sees requests, and cannot answer them", async (t) => {
+  const { page, park, run } = await signedIn(t, { scope: "viewer" });
+  const { token } = await park("pay", { amount: 1 });
+  await page.locator(`#${token}`).waitFor();
+  assert.equal(await page.locator("#sign-out").innerText(), "Sign out reviewer (viewer)");
+  assert.equal(await page.getByRole("button", { name: "Approve" }).count(), 0);
+  const grant = `fetch("approvals/${token}", {method: "POST", body: '{"action": "grant"}', headers: {authorization: "Bearer " + localStorage.token}})`;
+  assert.equal(await page.evaluate(`${grant}.then((response) => response.status)`), 403);
+  assert.equal((await run("approvals")).length, 1);
+});
+
+test("each tab answers under the name that it shows", async (t) => {
+  const { page, park, run, url } = await signedIn(t);
+  const second = await page.context().newPage();
+  await second.goto((await run("token", "link", "bo", "--url", url))[0].sign_in);
+  await second.getByText("Sign out bo").waitFor();
+  for (const [tab, name] of /** @type {const} */ ([[page, "reviewer"], [second, "bo"]])) {
+    const card = tab.locator(`#${(await park("pay", { to: name })).token}`);
+    await tab.bringToFront();
+    await ready(card);
+    assert.equal(await tab.locator("#sign-out").innerText(), `Sign out ${name}`);
+    await card.getByRole("button", { name: "Approve" }).click();
+    await card.getByText(`Approved by ${name}`).waitFor();
+  }
+  const grants = (await run("audit", "export")).filter(({ action }) => action === "approval.granted");
+  assert.deepEqual(grants.map(({ actor }) => actor), ["reviewer", "bo"]);
+
+  await page.locator("#sign-out").click();
+  await page.getByText("Sign out bo").waitFor();
+  assert.deepEqual((await run("token", "list")).map(({ name }) => name), ["bo"]);
+});
+
+test("a card whose changed call is refused says that nothing ran, and why", async (t) => {
+  const { page, run, env } = await signedIn(t);
+  const policy = { id: "never-eve", match: { type: "regex", pattern: "eve" }, action: "block", message: "Eve is never paid." };
+  writeFileSync(join(env.DOCKET_HOME, "policies/eve.json"), JSON.stringify(policy));
+  /** @type {[string, string[], RegExp][]} */
+  const cases = [
+    ["eve", ["--accept-changes"], /Eve is never paid/],
+    ["eve", ["--accept-changes", "--park"], /Eve is never paid/],
+    ["bo", [], /cannot apply changes/],
+  ];
+  for (const [number, [to, options, why]] of cases.entries()) {
+    const gate = () => run("gate", "--tool", "pay", "--args", JSON.stringify({ to: "ana", number }), ...options);
+    let answer = gate();
+    const card = page.locator("article", { hasText: `number=${number}` });
+    await card.getByRole("button", { name: "Change…" }).click();
+    await card.getByLabel("to", { exact: true }).fill(to);
+    await ready(card);
+    await page.keyboard.press("Enter");
+    if (options.includes("--park")) {
+      await card.locator(".outcome.held", { hasText: "Nothing has run yet" }).waitFor();
+      answer = gate();
+    }
+    assert.equal((await answer)[0].allowed, false);
+    assert.match(await card.locator(".outcome.bad", { hasText: "Nothing ran: " }).innerText(), why);
+  }
+  if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, "refused.png"), fullPage: true });
+});
+
+test("a card says that a write replaces a file", async (t) => {
+  const { page, park, cwd } = await signedIn(t);
+  writeFileSync(join(cwd, ".env"), "A=1\n");
+  await park("write", { path: ".env", content: "B=2\n" });
+  assert.match(await page.locator("article").innerText(), /It replaces the existing \.env \(4 bytes\)/);
 });
 
 test("the link works once, and another site can neither read nor answer", async (t) => {

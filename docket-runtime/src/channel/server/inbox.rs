@@ -12,13 +12,18 @@ use serde_json::{Value, json};
 use super::Shared;
 use super::access::Bearer;
 use super::problem::{Body, Problem, parse};
-use crate::channel::Token;
+use crate::channel::{Scope, Token};
 
 /// The page holds no data. Without a token it is the body of the 401, and signs in by itself.
 pub(super) async fn page(bearer: Option<Extension<Bearer>>) -> Result<impl IntoResponse, Problem> {
     let nonce = crate::keys::random_secret()?;
-    // The two modules become one script.
-    let modules = [include_str!("inbox/fleet.js"), include_str!("inbox/inbox.js")];
+    // The modules become one script.
+    let modules = [
+        include_str!("inbox/fleet.js"),
+        include_str!("inbox/changes.js"),
+        include_str!("inbox/card.js"),
+        include_str!("inbox/inbox.js"),
+    ];
     let lines = modules.iter().flat_map(|module| module.split_inclusive('\n'));
     let script: String = lines.filter(|line| !line.starts_with("import ")).collect();
     let page = include_str!("inbox/index.html")
@@ -46,8 +51,13 @@ pub(super) async fn sign_in(state: Shared, body: Body) -> Result<Json<Value>, Pr
     Ok(Json(json!({"token": state.tokens.redeem(&parse::<SignIn>(&body)?.code).await?.ok_or_else(spent)?})))
 }
 
-pub(super) async fn who(bearer: Bearer) -> Json<Token> {
-    Json(bearer.token)
+/// A person's name is given as the log will have it.
+pub(super) async fn who(state: Shared, bearer: Bearer) -> Json<Token> {
+    let mut token = bearer.token;
+    if token.scope != Scope::Agent {
+        token.name = state.runtime.config().approvers.name_of(&token.name).to_owned();
+    }
+    Json(token)
 }
 
 pub(super) async fn sign_out(state: Shared, bearer: Bearer) -> Result<Json<Value>, Problem> {

@@ -1,34 +1,13 @@
 // The inbox. Text from the server goes into the page only as text nodes, never as markup.
 
+import { Card } from "./card.js";
 import { refreshFleet } from "./fleet.js";
 
 /**
- * @typedef {object} ApprovalRequest
- * @property {string} token
- * @property {string} state
- * @property {string} hook
- * @property {string} tool
- * @property {string} agent
- * @property {string} role
- * @property {string} [task]
- * @property {string} workspace
- * @property {string} rendered
- * @property {Record<string, unknown>} arguments
- * @property {{command: string, covered: boolean}[]} parts
- * @property {string | null} diff
- * @property {string | null} access
- * @property {string} reason
- * @property {string} expires_at
- * @property {{approvers: string[], quorum: number}[]} requirements
- * @property {string[]} approved_by
- * @property {string | null} answered_by
- * @property {string | null} answer_reason
- *
+ * @typedef {import("./card.js").ApprovalRequest} ApprovalRequest
  * @typedef {{seq: number, ts: string, actor: string, action: string, detail: unknown}} Entry
  */
 
-/** A card takes answers only this long after it has appeared or moved, so a press meant for another never lands on it. */
-const SETTLE_MS = 700;
 const MOST_CARDS = 100;
 const PAGE = 100;
 
@@ -36,8 +15,8 @@ const PAGE = 100;
 const pending = new Map();
 /** @type {Map<string, Card>} */
 const cards = new Map();
-let serverAhead = 0;
-export const session = { mayAnswer: false };
+/** The token is read from storage only at the start. Another tab may sign in as someone else, and this one must act under the name that it shows. */
+export const session = { token: "", mayAnswer: false, serverAhead: 0 };
 
 /** @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -46,7 +25,7 @@ export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(
  * Escapes the characters that hide or reorder text.
  * @param {string} text
  */
-function visible(text) {
+export function visible(text) {
   return text.replace(/(?![\n\t])[\p{Cc}\p{Default_Ignorable_Code_Point}\p{Zl}\p{Zp}]/gu, (c) => `\\u{${c.codePointAt(0)?.toString(16)}}`);
 }
 
@@ -68,10 +47,21 @@ export function element(tag, className, ...children) {
  * @param {RequestInit} [options]
  */
 export async function send(path, options) {
-  const response = await fetch(path, { ...options, headers: { authorization: `Bearer ${localStorage.getItem("token")}` } });
+  const response = await fetch(path, { ...options, headers: { authorization: `Bearer ${session.token}` } });
   if (response.status === 401) show("signed-out");
   if (!response.ok) throw new Error(await response.json().then(({ error, reason }) => error ?? reason));
   return response;
+}
+
+/**
+ * Parses JSON, and where the browser can, keeps as written the numbers that JavaScript would round.
+ * @param {string} text
+ */
+export function exactJson(text) {
+  const { rawJSON } = /** @type {{rawJSON?: (text: string) => object}} */ (JSON);
+  /** @type {(name: string, value: unknown, context?: {source: string}) => unknown} */
+  const keep = (_, value, context) => (rawJSON && context && typeof value === "number" && String(value) !== context.source ? rawJSON(context.source) : value);
+  return JSON.parse(text, keep);
 }
 
 /** @param {unknown} error */
@@ -82,163 +72,26 @@ function show(view) {
   for (const id of ["inbox", "fleet", "log", "signed-out"]) byId(id).hidden = id !== view;
   for (const id of ["inbox", "fleet", "log"]) byId(`show-${id}`).ariaPressed = String(id === view);
   byId("sign-out").hidden = /** @type {HTMLElement} */ (document.querySelector("nav")).hidden = view === "signed-out";
-  if (view === "inbox") refresh(true);
+  if (view === "inbox") refresh();
   if (view === "fleet") void refreshFleet();
   if (view === "log") void Promise.all([verify(), search()]);
 }
 
-class Card {
-  /** @param {ApprovalRequest} request */
-  constructor(request) {
-    this.request = request;
-    this.readyAt = 0;
-    this.endedAt = Infinity;
-    this.countdown = element("span", "countdown");
-    this.countdown.ariaLive = "off";
-    this.needs = element("p", "faint");
-    this.outcome = element("p", "outcome");
-    this.reason = Object.assign(element("input", ""), { placeholder: "Reason (Enter denies)", ariaLabel: "Reason" });
-    this.reason.onkeydown = (event) => void (event.key === "Enter" && this.answer("deny"));
-    this.changes = element("div", "changes");
-    this.buttons = [
-      this.button("approve", "Approve", () => this.answer("grant")),
-      this.button("deny", "Deny", () => this.answer("deny")),
-      this.button("", "Change…", () => this.offerChanges()),
-    ];
-    this.buttons[2].hidden = request.hook !== "pre_tool_call";
-    const actions = element("div", "actions", ...this.buttons, this.reason);
-    actions.hidden = !session.mayAnswer;
-    this.root = element("article", "", ...this.describe(), this.needs, actions, this.changes, this.outcome);
-    Object.assign(this.root, { id: request.token, tabIndex: 0, ariaLabel: `Request from ${request.agent}` });
-    this.update(request);
-    this.settle();
-  }
-
-  describe() {
-    const { tool, hook, agent, role, task, workspace, token, rendered, parts, diff, reason, access } = this.request;
-    const shown = [
-      element("div", "heading", element("h2", "", hook === "pre_tool_call" ? tool : `${hook} ${tool}`), this.countdown),
-      element("p", "faint", `${agent} as ${role}${task ? ` on ${task}` : ""}, in ${workspace} · ${token}`),
-      element("pre", "call", rendered),
-    ];
-    if (parts.length > 1) {
-      const lines = parts.map(({ command, covered }) => element("span", covered ? "faint" : "held", `${covered ? "allowed" : "held   "}  ${command}`));
-      shown.push(element("pre", "parts", ...lines));
-    }
-    if (diff) {
-      const block = element("pre", "diff");
-      for (const line of diff.trimEnd().split("\n")) block.append(element("span", { "+": "good", "-": "bad" }[line[0]] ?? "faint", line));
-      shown.push(block);
-    }
-    shown.push(element("p", "", reason));
-    if (access) shown.push(element("p", "held", `If approved, it gets: ${access}`));
-    return shown;
-  }
-
-  /**
-   * @param {string} className
-   * @param {string} label
-   * @param {() => unknown} onclick
-   */
-  button(className, label, onclick) {
-    return Object.assign(element("button", className, label), { onclick });
-  }
-
-  settle() {
-    this.readyAt = Date.now() + SETTLE_MS;
-    this.tick();
-  }
-
-  isReady() {
-    return this.request.state === "pending" && Date.now() >= this.readyAt;
-  }
-
-  tick() {
-    const seconds = Math.max(0, Math.ceil((Date.parse(this.request.expires_at) - Date.now() - serverAhead) / 1000));
-    const minutes = Math.floor(seconds / 60);
-    const left = minutes >= 60 ? `${Math.floor(minutes / 60)} h ${minutes % 60} min` : `${minutes}:${String(seconds % 60).padStart(2, "0")}`;
-    this.countdown.textContent = this.request.state === "pending" ? `${left} left` : "";
-    for (const button of this.buttons) button.ariaDisabled = String(!this.isReady());
-  }
-
-  /** @param {ApprovalRequest} request */
-  update(request) {
-    const { state, requirements, approved_by, answered_by, answer_reason } = (this.request = request);
-    const needs = requirements.map(({ approvers, quorum }) => `Needs ${quorum} of ${approvers.join(", ") || "any people"}.`);
-    this.needs.textContent = visible([...needs, ...approved_by.slice(0, needs.length && Infinity).map((name) => `${name} has approved.`)].join(" "));
-    if (state !== "pending") {
-      const word = state === "granted" ? "Approved" : state[0].toUpperCase() + state.slice(1);
-      this.tell(`${word}${answered_by ? ` by ${answered_by}` : ""}${answer_reason ? `: ${answer_reason}` : ""}`, ["granted", "changed"].includes(state));
-      this.root.classList.add("ended");
-      this.reason.disabled = true;
-      this.endedAt = Math.min(this.endedAt, Date.now());
-    }
-    this.tick();
-  }
-
-  /**
-   * @param {string} text
-   * @param {boolean} isGood
-   */
-  tell(text, isGood) {
-    this.outcome.textContent = visible(text);
-    this.outcome.className = `outcome ${isGood ? "good" : "bad"}`;
-  }
-
-  /**
-   * @param {"grant" | "deny"} action
-   * @param {string} [changes] as JSON text, so that long numbers keep their digits
-   */
-  async answer(action, changes = "{}") {
-    if (!this.isReady() || !session.mayAnswer) return;
-    const body = `{"action": "${action}", "reason": ${JSON.stringify(this.reason.value)}, "changes": ${changes}}`;
-    try {
-      receive((await (await send(`approvals/${this.request.token}`, { method: "POST", body })).json()).request);
-      if (this.root.contains(document.activeElement) || document.activeElement === document.body) move(1, this);
-    } catch (error) {
-      this.tell(messageOf(error), false);
-    }
-  }
-
-  offerChanges() {
-    const isSimple = (/** @type {[string, unknown]} */ [, value]) => typeof value !== "object" && !String(value).includes("\n");
-    const fields = Object.entries(this.request.arguments).filter(isSimple).map(([name, value]) => {
-      const input = Object.assign(element("input", ""), { defaultValue: String(value) });
-      input.onkeydown = (event) => void (event.key === "Enter" && approve());
-      return { name, isText: typeof value === "string", input };
-    });
-    const approve = () => {
-      const changed = fields.filter(({ input }) => input.value !== input.defaultValue);
-      const invalid = changed.find(({ isText, input }) => !isText && !/^(-?(0|[1-9]\d*)(\.\d+)?|true|false)$/.test(input.value.trim()));
-      if (invalid) return this.tell(`Write ${invalid.name} as a plain number, or true or false.`, false);
-      if (changed.length === 0) return this.tell("Nothing is changed yet.", false);
-      const members = changed.map(({ name, isText, input }) => `${JSON.stringify(name)}: ${isText ? JSON.stringify(input.value) : input.value}`);
-      return this.answer("grant", `{${members.join(", ")}}`);
-    };
-    this.changes.replaceChildren(...fields.map(({ name, input }) => element("label", "", name, input)), this.button("approve", "Approve with these changes", approve));
-    fields[0]?.input.focus();
-  }
-}
-
 /** @param {ApprovalRequest} request */
-function receive(request) {
+export function receive(request) {
   if (request.state === "pending") pending.set(request.token, request);
   else pending.delete(request.token);
   cards.get(request.token)?.update(request);
   if (!cards.has(request.token) && cards.size >= MOST_CARDS) return;
-  refresh(false);
+  refresh();
 }
 
-/**
- * New cards go at the end, and ended ones leave only after a while, so nothing slides under a finger.
- * @param {boolean} hasMoved
- */
-function refresh(hasMoved) {
+/** New cards go at the end, and ended ones leave only after a while, so nothing slides under a finger. */
+function refresh() {
   for (const [token, card] of cards) {
-    if (Date.now() - card.endedAt < 20_000) continue;
+    if (!card.mayLeave()) continue;
     card.root.remove();
     cards.delete(token);
-    hasMoved = true;
   }
   for (const request of pending.values()) {
     if (cards.size >= MOST_CARDS) break;
@@ -247,10 +100,7 @@ function refresh(hasMoved) {
     cards.set(request.token, card);
     byId("requests").append(card.root);
   }
-  for (const card of cards.values()) {
-    if (hasMoved) card.settle();
-    card.tick();
-  }
+  for (const card of cards.values()) card.tick();
   const unseen = pending.size - [...cards.keys()].filter((token) => pending.has(token)).length;
   byId("more").textContent = unseen > 0 ? `${unseen} more will appear as these are answered.` : "";
   byId("empty").hidden = cards.size > 0;
@@ -264,7 +114,7 @@ const focusedCard = () => [...cards.values()].find((card) => card.root.contains(
  * @param {1 | -1} step
  * @param {Card | undefined} from
  */
-function move(step, from) {
+export function move(step, from) {
   const all = [...cards.values()];
   if (step < 0) all.reverse();
   const next = all.slice(from ? all.indexOf(from) + 1 : 0).find((card) => card.request.state === "pending");
@@ -290,7 +140,12 @@ function onKey(event) {
     f: () => show("fleet"),
     "/": () => (show("log"), byId("search").focus()),
   };
-  if (!Object.hasOwn(keys, event.key)) return;
+  if (!Object.hasOwn(keys, event.key)) {
+    // Perhaps typing that was meant for a field or another window, in which a "y" may follow.
+    const pressesButton = event.key === " " && event.target instanceof HTMLButtonElement;
+    if (event.key.length === 1 && !pressesButton) card?.settle();
+    return;
+  }
   event.preventDefault();
   keys[event.key]();
 }
@@ -298,22 +153,22 @@ function onKey(event) {
 /** Reads the event stream for as long as it lasts. `EventSource` cannot send a token. */
 async function listen() {
   const reader = /** @type {ReadableStream} */ ((await send("events")).body).pipeThrough(new TextDecoderStream()).getReader();
-  const unconfirmed = new Set(pending.keys());
+  const unconfirmed = new Set([...pending.keys(), ...cards.keys()]);
   let rest = "";
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
     const events = (rest + chunk.value).split("\n\n");
     rest = events.pop() ?? "";
     for (const [, name, data] of events.map((event) => /^event: (\w+)\ndata: (.*)$/s.exec(event) ?? [])) {
       if (name === "request") {
-        const request = JSON.parse(data);
+        const request = exactJson(data);
         unconfirmed.delete(request.token);
         receive(request);
       } else if (name === "ready") {
-        serverAhead = Date.parse(JSON.parse(data).now) - Date.now();
+        session.serverAhead = Date.parse(JSON.parse(data).now) - Date.now();
         byId("connection").textContent = "";
-        // These ended while the connection was down.
+        // These may have ended while the connection was down.
         for (const token of unconfirmed) {
-          if (cards.has(token)) receive(await (await send(`approvals/${token}`)).json());
+          if (cards.has(token)) receive(exactJson(await (await send(`approvals/${token}`)).text()));
           else pending.delete(token);
         }
       }
@@ -359,17 +214,18 @@ async function search(before) {
 async function start() {
   const code = location.hash.slice(1);
   history.replaceState(null, "", location.pathname);
+  session.token = localStorage.getItem("token") ?? "";
   if (code) {
     const reply = await (await fetch("session", { method: "POST", body: JSON.stringify({ code }) })).json();
-    if (reply.token) localStorage.setItem("token", reply.token);
+    if (reply.token) localStorage.setItem("token", (session.token = reply.token));
     else byId("sign-in-problem").textContent = reply.error;
   }
-  if (!localStorage.getItem("token")) return show("signed-out");
+  if (!session.token) return show("signed-out");
   const { name, scope } = await (await send("session")).json();
   session.mayAnswer = scope === "approver";
-  byId("sign-out").textContent = `Sign out ${name}`;
+  byId("sign-out").textContent = `Sign out ${name}${session.mayAnswer ? "" : ` (${scope})`}`;
   show("inbox");
-  setInterval(() => refresh(false), 250);
+  setInterval(refresh, 250);
   void (async () => {
     for (; byId("signed-out").hidden; await new Promise((resolve) => setTimeout(resolve, 2000))) await refreshFleet();
   })();
@@ -380,12 +236,18 @@ async function start() {
   }
 }
 
+/** Leaves another tab's newer session alone. */
+function forgetSession() {
+  if (localStorage.getItem("token") === session.token) localStorage.removeItem("token");
+  location.reload();
+}
+
 let typing = 0;
 byId("search").oninput = () => (clearTimeout(typing), (typing = window.setTimeout(() => search(), 200)));
 byId("show-inbox").onclick = () => show("inbox");
 byId("show-fleet").onclick = () => show("fleet");
 byId("show-log").onclick = () => show("log");
-byId("sign-out").onclick = () => send("session", { method: "DELETE" }).finally(() => (localStorage.removeItem("token"), location.reload()));
+byId("sign-out").onclick = () => send("session", { method: "DELETE" }).finally(forgetSession);
 addEventListener("keydown", onKey);
 addEventListener("hashchange", () => location.reload());
 start().catch((error) => (byId("connection").textContent = byId("signed-out").hidden ? messageOf(error) : ""));
