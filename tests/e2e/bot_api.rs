@@ -24,6 +24,8 @@ pub struct World {
     /// Errors for the next calls of a method.
     pub faults: HashMap<&'static str, VecDeque<Value>>,
     pub migrated: HashMap<i64, i64>,
+    /// The error that every call about one of these chats gets.
+    pub closed: HashMap<i64, Value>,
     pub has_webhook: bool,
     pub is_down: bool,
     pub refused_while_down: usize,
@@ -182,6 +184,9 @@ impl World {
             return Err(fault);
         }
         let in_chat = given["chat_id"].as_i64().unwrap_or_default();
+        if let Some(error) = self.closed.get(&in_chat) {
+            return Err(error.clone());
+        }
         if let Some(new) = self.migrated.get(&in_chat) {
             let mut error = error(400, "Bad Request: group chat was upgraded to a supergroup chat");
             error["parameters"] = json!({"migrate_to_chat_id": new});

@@ -21,6 +21,12 @@ pub fn count(api: &BotApi, word: &str) -> usize {
     api.world().messages.iter().filter(|message| message["text"].as_str().unwrap().contains(word)).count()
 }
 
+/// How many requests' messages the bot is keeping up to date.
+fn followed_requests(scratch: &Scratch) -> i64 {
+    let count = "SELECT count(*) FROM records WHERE kind = 'telegram'";
+    scratch.database().query_row(count, [], |row| row.get(0)).unwrap()
+}
+
 #[test]
 fn from_a_new_token_to_a_first_approval() {
     let (scratch, api) = (Scratch::default(), BotApi::start());
@@ -121,12 +127,7 @@ fn messages_follow_other_channels_and_the_deadline_across_a_restart_without_repe
     Ran::wait(gate).exits(1).says("approval_timeout");
     api.message_with(&["Expired", "unheard"]);
     // Killed between an edit and its note of it, docket would rightly make the edit again.
-    let notes = || {
-        scratch
-            .database()
-            .query_row("SELECT count(*) FROM records WHERE kind = 'telegram'", [], |row| row.get(0))
-    };
-    eventually("the edit is noted", || (notes() == Ok(2)).then_some(()));
+    eventually("the edit is noted", || (followed_requests(&scratch) == 2).then_some(()));
     drop(service);
 
     scratch.run(&["deny", &answered, "--reason", "not today"]).exits(0);
@@ -221,4 +222,90 @@ fn a_signal_reaches_the_chat_once_and_only_an_approver_answers_it() {
     assert_eq!((api.message_with(&["take_back by"]).0, count(&api, "Signal")), (id, 1));
     scratch.run(&["task", "show", "task-1"]).says("taken_back");
     assert_eq!(api.world().violations, [""; 0]);
+}
+
+#[test]
+fn a_chat_that_refuses_the_bot_holds_up_no_other() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    let refusals = [
+        (-500, error(403, "Forbidden: bot was kicked from the group chat")),
+        (43, error(400, "Bad Request: not enough rights to send text messages to the chat")),
+        // If the other chats waited this out too, nothing would arrive.
+        (44, too_many(3600)),
+    ];
+    api.world().closed.extend(refusals);
+    let service = scratch.serve(&api.environment(&[("DOCKET_TELEGRAM_APPROVERS", "42, 43, 44")]));
+    let mut pair = scratch.docket(&["telegram", "pair", "--as", "ana", "--json"]);
+    let mut pair = pair.envs(api.environment(&[])).spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(pair.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    let code = serde_json::from_str::<Value>(&line).unwrap()["code"].clone();
+    api.say(45, GROUP, &format!("/start {}", code.as_str().unwrap()), None);
+    Ran::wait(pair).exits(0);
+
+    let tokens: Vec<_> = (0..8).map(|amount| scratch.park(&json!({"amount": amount}))).collect();
+    for token in &tokens {
+        assert_eq!(api.message_with(&[token]).1["chat_id"], APPROVER);
+    }
+    api.world().closed.remove(&GROUP);
+    let is_in_group = |message: &Value| message["chat_id"] == GROUP;
+    eventually("the group gets requests again", || {
+        api.world().messages.iter().any(is_in_group).then_some(())
+    });
+    service.stop().exits(0).says("chat -500").says("kicked");
+}
+
+#[test]
+fn a_reason_that_looks_like_a_token_answers_no_other_request() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    let service = serve_group(&scratch, &api);
+    let [ended, open, other] = [1, 2, 3].map(|amount| scratch.park(&json!({"amount": amount})));
+    let [(ended_message, _), (open_message, _)] = [&ended, &open].map(|token| api.message_with(&[token]));
+    scratch.run(&["deny", &ended]).exits(0);
+    api.message_with(&["Denied", &ended]);
+    api.message_with(&[&other]);
+    eventually("the ended request is forgotten", || (followed_requests(&scratch) == 2).then_some(()));
+
+    let word = &other[4..9];
+    api.say(APPROVER, GROUP, &format!("/deny {word} is too much"), Some(ended_message));
+    api.message_with(&["nothing was answered"]);
+    api.say(APPROVER, GROUP, &format!("/approve {word}"), Some(ended_message));
+    api.say(APPROVER, GROUP, &format!("/deny {} lot too much", &word[..3]), None);
+    api.say(APPROVER, GROUP, &format!("/deny {word} is too much"), Some(open_message));
+    api.message_with(&["Denied", &open, &format!("{word} is too much")]);
+    assert_eq!(service.approval(&other)["state"], "pending");
+}
+
+#[test]
+fn a_message_says_when_an_answered_call_does_not_run_after_all() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    let _service = serve_group(&scratch, &api);
+    let gate = |run: &str| {
+        let call =
+            ["gate", "--json", "--park", "--accept-changes", "--tool", "pay", "--args", r#"{"amount": 900}"#];
+        scratch.run(&[&call[..], &["--run", run]].concat())
+    };
+    let [changed, granted] = ["one", "two"].map(|run| gate(run).json()["token"].as_str().unwrap().to_owned());
+    api.message_with(&[&changed, "in the run one"]);
+    api.message_with(&[&granted, "in the run two"]);
+    api.say(APPROVER, GROUP, &format!("/change {changed} amount=50"), None);
+    api.say(APPROVER, GROUP, &format!("/approve {granted}"), None);
+    api.message_with(&["Changed, and not yet run", &changed]);
+    api.message_with(&["Approved", &granted]);
+
+    let block = with(rule("block", "pay"), json!({"message": "Payments are closed."}));
+    scratch.write("home/policies/block.json", block.to_string());
+    gate("one").exits(1);
+    gate("two").exits(1);
+    api.message_with(&["Changed, but nothing ran", &changed, "Payments are closed."]);
+    api.message_with(&["Cancelled", &granted]);
+    assert_eq!(api.world().violations, [""; 0]);
+}
+
+#[test]
+fn a_viewer_cannot_be_paired() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    scratch.token("vic", "viewer");
+    let mut pair = scratch.docket(&["telegram", "pair", "--as", "vic"]);
+    Ran::wait(pair.envs(api.environment(&[])).spawn().unwrap()).exits(2).says("--scope approver");
 }

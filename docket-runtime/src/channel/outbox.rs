@@ -21,14 +21,32 @@ const OWNERS: &str = "channel";
 const PLACES: &str = "channel place";
 const IDLE: Duration = Duration::from_millis(100);
 
+/// A request that may need a message. Endings sort first, and then requests by their deadline.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Work {
+    is_pending: bool,
+    deadline: Timestamp,
+    token: String,
+}
+
+impl Work {
+    fn on(request: &Request) -> Self {
+        Self {
+            is_pending: request.state == State::Pending,
+            deadline: request.expires_at,
+            token: request.token.clone(),
+        }
+    }
+}
+
 pub(super) struct Outbox {
     runtime: Runtime,
     /// Also the kind of its records.
     channel: &'static str,
     follower: Follower,
-    /// Endings come first, then requests by their deadline.
-    work: BTreeSet<(bool, Timestamp, String)>,
-    later: HashMap<String, Instant>,
+    work: BTreeSet<Work>,
+    /// Work that is put aside, with when to take it up again.
+    later: HashMap<Work, Instant>,
     /// The last change that the store says was dealt with. A restart goes on from there.
     done_until: Option<u64>,
 }
@@ -51,30 +69,27 @@ impl Outbox {
 
     /// Looks again at all that is open.
     pub(super) async fn review(&mut self) -> Result<()> {
-        let pending = self.runtime.approvals().pending().await?;
+        let pending = self.runtime.approvals().pending_as(|request| Work::on(&request)).await?;
         let mut announced: BTreeSet<_> =
             self.runtime.core.journal.read(|store| store.record_keys(self.channel))?.into_iter().collect();
-        for request in &pending {
-            announced.remove(&request.token);
-            self.add(request);
+        for work in pending {
+            announced.remove(&work.token);
+            self.work.insert(work);
         }
-        self.work.extend(announced.into_iter().map(|token| (false, Timestamp::MIN, token)));
+        self.work.extend(announced.into_iter().map(|token| Work {
+            is_pending: false,
+            deadline: Timestamp::MIN,
+            token,
+        }));
         Ok(())
-    }
-
-    fn add(&mut self, request: &Request) {
-        self.work.insert((request.state == State::Pending, request.expires_at, request.token.clone()));
     }
 
     /// The next request that may need a message, with its notice. `None` after a short wait, if there is none.
     pub(super) async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<(Request, Option<T>)>> {
-        self.follower.changes().await?.iter().for_each(|request| self.add(request));
-        self.work.extend(
-            self.later
-                .extract_if(|_, at| *at <= Instant::now())
-                .map(|(token, _)| (true, Timestamp::MAX, token)),
-        );
-        let Some((.., token)) = self.work.pop_first() else {
+        self.work.extend(self.follower.changes().await?.iter().map(Work::on));
+        let now = Instant::now();
+        self.work.extend(self.later.extract_if(|_, at| *at <= now).map(|(work, _)| work));
+        let Some(Work { token, .. }) = self.work.pop_first() else {
             let (channel, seen) = (self.channel, self.follower.seen);
             if self.done_until.replace(seen) != Some(seen) {
                 save(&self.runtime, PLACES, channel, Some(seen)).await?;
@@ -86,8 +101,8 @@ impl Outbox {
         Ok(self.runtime.approvals().get(&token)?.ok().map(|request| (request, notice)))
     }
 
-    pub(super) fn retry_after(&mut self, token: &str, wait: Duration) {
-        self.later.insert(token.to_owned(), Instant::now() + wait);
+    pub(super) fn retry_at(&mut self, request: &Request, time: Instant) {
+        self.later.insert(Work::on(request), time);
     }
 
     /// `None` once nothing more is to be said about the request.
@@ -172,10 +187,13 @@ impl Trouble {
 
 /// The request in plain text, with control characters escaped. Much of it is a model's.
 pub(super) fn describe(request: &Request) -> String {
-    let Request { agent, role, workspace, rendered, reason, briefing, .. } = request;
+    let Request { agent, role, run, workspace, rendered, reason, briefing, .. } = request;
     let task = request.task.map(|task| format!(" on {task}")).unwrap_or_default();
+    let run = run.as_ref().map(|run| format!(", in the run {run}")).unwrap_or_default();
     let mut lines =
-        vec![format!("{agent} as {role}{task}, in {workspace}"), String::new(), rendered.to_string()];
+        vec![format!("{agent} as {role}{task}, in {workspace}{run}"), String::new(), rendered.to_string()];
+    // Above the call, since a long call may be cut short.
+    lines.splice(1..1, briefing.replaces.iter().map(|replaces| format!("It {replaces}.")));
     lines.extend(
         briefing
             .parts
@@ -194,4 +212,12 @@ pub(super) fn describe(request: &Request) -> String {
     lines.extend(briefing.access.iter().map(|access| format!("If approved, it gets: {access}")));
     lines.extend(request.requirements.iter().map(|needed| format!("Needs {needed}.")));
     lines.iter().map(|line| crate::visible(line)).collect::<Vec<_>>().join("\n")
+}
+
+/// How the request ended and, after a change, whether anything ran.
+pub(super) fn describe_ending(request: &Request) -> String {
+    match request.result_of_change() {
+        Some(result) => format!("{}. {result}", request.ending()),
+        None => request.ending(),
+    }
 }

@@ -9,8 +9,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use reqwest::{StatusCode, Url};
 use serde_json::json;
 use sha2::Sha256;
+use tokio::time::Instant;
 
-use super::outbox::{Outbox, Trouble, describe, save, take_over};
+use super::outbox::{Outbox, Trouble, describe, describe_ending, save, take_over};
 use super::{variable, witness};
 use crate::audit::Head;
 use crate::error::{Error, Result};
@@ -146,7 +147,7 @@ impl Webhook {
                 Err(Failure::Passing(why, wait)) if *tried < MOST_TRIES => {
                     let usual = trouble.tell(&why);
                     tokio::time::sleep(wait.unwrap_or(usual)).await;
-                    outbox.retry_after(token, Duration::ZERO);
+                    outbox.retry_at(&request, Instant::now());
                     continue;
                 }
                 Err(Failure::Passing(why, _) | Failure::Lasting(why)) => {
@@ -157,7 +158,7 @@ impl Webhook {
             if announced == Some(true) {
                 save(&self.runtime, TOLD, token, Some(true)).await?;
             } else if has_ended {
-                outbox.retry_after(token, Duration::ZERO);
+                outbox.retry_at(&request, Instant::now());
             }
             outbox.save(token, (announced != Some(true)).then_some(true)).await?;
         }
@@ -171,7 +172,7 @@ impl Webhook {
         let details = if event == "request.created" {
             describe(request)
         } else {
-            format!("{}\n{}", crate::visible(&request.ending()), request.rendered)
+            format!("{}\n{}", crate::visible(&describe_ending(request)), request.rendered)
         };
         self.send(&request.token, event, [heading, details], ("request", json!(request))).await
     }

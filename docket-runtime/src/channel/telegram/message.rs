@@ -6,11 +6,12 @@
 use teloxide::types::{InlineKeyboardButton, InlineKeyboardMarkup, LinkPreviewOptions, MessageEntity};
 
 use crate::channel::outbox::describe;
-use crate::{Request, State, format_duration, until, visible};
+use crate::{ChangedCall, Request, State, format_duration, until, visible};
 
 /// Of Telegram's 4,096 UTF-16 units, what is left for the request beside the heading and the outcome.
 const ROOM: usize = 3000;
 const ROOM_FOR_OUTCOME: usize = 500;
+const ROOM_FOR_RESULT: usize = 450;
 
 #[derive(Default)]
 pub(super) struct Text {
@@ -63,7 +64,11 @@ pub(super) fn of_request(request: &Request) -> Text {
         State::Pending => "Approval needed",
         State::Granted => "Approved",
         State::Denied => "Denied",
-        State::Changed => "Approved with a change",
+        State::Changed => match request.changed_call {
+            Some(ChangedCall::Allowed) => "Approved with a change",
+            Some(ChangedCall::Refused { .. }) => "Changed, but nothing ran",
+            None => "Changed, and not yet run",
+        },
         State::Expired => "Expired",
         State::Cancelled => "Cancelled",
     };
@@ -78,7 +83,11 @@ pub(super) fn of_request(request: &Request) -> Text {
         "\n"
     });
     if request.state != State::Pending {
-        return text.quoted(&visible(&request.ending()), ROOM_FOR_OUTCOME);
+        let text = text.quoted(&visible(&request.ending()), ROOM_FOR_OUTCOME);
+        return match request.result_of_change() {
+            Some(result) => text.own("\n").quoted(&visible(&result), ROOM_FOR_RESULT),
+            None => text,
+        };
     }
     let approvers = request
         .approved_by

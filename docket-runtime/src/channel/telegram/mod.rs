@@ -1,6 +1,7 @@
 //! Requests in a Telegram chat. A person is known by their user id, never by the chat.
 
 mod message;
+mod pace;
 mod people;
 mod receive;
 mod send;
@@ -28,6 +29,7 @@ pub struct Telegram {
     approvers: Vec<u64>,
     /// Tells the sender that some chat has yet to see the pending requests.
     has_new_chat: Arc<AtomicBool>,
+    pace: Arc<pace::Pace>,
 }
 
 impl Telegram {
@@ -67,6 +69,7 @@ impl Telegram {
             chat: None,
             approvers: Vec::new(),
             has_new_chat: Arc::default(),
+            pace: Arc::default(),
         })
     }
 

@@ -11,7 +11,7 @@ use teloxide::prelude::*;
 use super::Telegram;
 use crate::audit::Transaction;
 use crate::channel::{check_name, hashed};
-use crate::clock::after;
+use crate::clock::{after, is_within};
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 use crate::store::Durability;
@@ -53,6 +53,13 @@ impl Telegram {
     /// Invites whoever sends the code to answer as `name`.
     pub async fn invite(&self, name: &str) -> Result<Pairing> {
         check_name(name)?;
+        #[cfg(feature = "server")]
+        if crate::channel::Tokens::of(&self.runtime).scope_of(name)? != crate::channel::Scope::Approver {
+            return Err(Error::Setup(format!(
+                "{name} is a viewer or an agent, and whoever is paired can answer requests; to make them an \
+                 approver, first run `docket token create {name} --scope approver`"
+            )));
+        }
         let me = self.bot.get_me().await.map_err(|error| Error::Setup(self.explain(&error)))?;
         let code = crate::keys::random_secret()?[..16].to_owned();
         let (key, name) = (hashed(&code), name.to_owned());
@@ -110,7 +117,9 @@ impl Telegram {
         let work = move |transaction: &mut Transaction| {
             let invited = transaction.store.record::<(String, Timestamp)>(CODES, &key)?;
             transaction.store.delete_record(CODES, &key)?;
-            let Some((name, _)) = invited.filter(|(_, expires_at)| transaction.now < *expires_at) else {
+            let Some((name, _)) =
+                invited.filter(|(_, expires_at)| is_within(transaction.now, *expires_at, CODE_LIFETIME))
+            else {
                 return Ok(None);
             };
             transaction.store.put_record(
@@ -166,7 +175,9 @@ impl Telegram {
             .write(Durability::Synced, move |transaction| {
                 transaction.store.put_record(MOVED, &from.to_string(), &to)
             })
-            .await
+            .await?;
+        self.has_new_chat.store(true, std::sync::atomic::Ordering::Relaxed);
+        Ok(())
     }
 }
 

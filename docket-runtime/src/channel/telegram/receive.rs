@@ -9,7 +9,7 @@ use teloxide::{ApiError, RequestError};
 use super::message::{Text, no_preview};
 use super::send::Sent;
 use super::{CHANNEL, Telegram};
-use crate::channel::outbox::{Trouble, save};
+use crate::channel::outbox::{Trouble, describe_ending, save};
 use crate::error::Result;
 use crate::{Answer, State, visible};
 
@@ -98,7 +98,7 @@ impl Telegram {
             Ok(answered) if answered.request.state == State::Pending => {
                 "Counted. It needs more approvals.".into()
             }
-            Ok(answered) => format!("{} was {}.", answered.request.token, answered.request.ending()),
+            Ok(answered) => format!("{} was {}", answered.request.token, describe_ending(&answered.request)),
             Err(rejected) => rejected.to_string(),
         })
     }
@@ -109,7 +109,6 @@ impl Telegram {
             message.migrate_to_chat_id().filter(|_| self.chats().is_ok_and(|chats| chats.contains(&chat)))
         {
             self.note_move(chat, new.0).await?;
-            self.has_new_chat.store(true, std::sync::atomic::Ordering::Relaxed);
         }
         // Forwarded words are somebody else's, and an anonymous admin is a bot.
         let own_words = message.text().filter(|_| message.forward_origin().is_none());
@@ -125,9 +124,12 @@ impl Telegram {
             .map(|earlier| self.token_of(chat, earlier.id.0))
             .transpose()?
             .flatten();
-        let (token, rest) = match &replied_to {
-            Some(token) if !self.starts_with_token(rest)? => (token.as_str(), rest),
-            _ => split(rest),
+        let is_reply = message.reply_to_message().is_some();
+        let (token, rest) = match (split(rest), &replied_to) {
+            ((code, rest), _) if matches!(command.as_deref(), Some("start" | "pair")) => (code, rest),
+            ((word, rest), _) if self.is_token(word, is_reply)? => (word, rest),
+            (_, Some(token)) => (token.as_str(), rest),
+            (_, None) => ("", rest),
         };
         // Requests are shown only where they are sent anyway, or to an approver alone.
         let may_see = self.people()?.contains_key(&from.id.0)
@@ -161,6 +163,11 @@ impl Telegram {
                 ),
                 Err(fault) => quoting(&fault),
             },
+            Some("approve" | "deny" | "change") if may_see && (is_reply || !rest.is_empty()) => {
+                Text::default().own(
+                    "That names no request that is waiting, so nothing was answered. /pending lists them.",
+                )
+            }
             // A bare /approve never guesses which request is meant.
             Some("pending" | "approve" | "deny") if may_see => self.list().await?,
             Some("start" | "help" | "change") if may_see => Text::default().own(HELP),
@@ -194,10 +201,15 @@ impl Telegram {
         Ok(Text::default().own("Paired. Requests will arrive here, and you answer as ").quoted(&name, 200))
     }
 
-    fn starts_with_token(&self, text: &str) -> Result<bool> {
-        let (word, _) = split(text);
-        let is_known = || Ok(!matches!(self.runtime.approvals().get(word)?, Err(crate::Rejected::NotFound)));
-        if word.len() < 4 { Ok(false) } else { is_known().map(|known| known || word.starts_with("apr-")) }
+    /// Whether the word after a command names a request, rather than starts a reason such as "bad idea".
+    /// A reply is about its own request, even one that has ended, so there it takes more digits to name another.
+    fn is_token(&self, word: &str, is_reply: bool) -> Result<bool> {
+        if word.to_lowercase().starts_with("apr-") {
+            return Ok(true);
+        }
+        let fewest_digits = if is_reply { 8 } else { 4 };
+        Ok(word.len() >= fewest_digits
+            && !matches!(self.runtime.approvals().get(word)?, Err(crate::Rejected::NotFound)))
     }
 
     fn token_of(&self, chat: i64, message: i32) -> Result<Option<String>> {

@@ -1,6 +1,6 @@
 //! Sends each request once to each chat, and edits those messages as it is answered.
 
-use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,15 +10,16 @@ use teloxide::{ApiError, RequestError};
 use tokio::time::Instant;
 
 use super::{CHANNEL, Telegram, message};
+use crate::approval::Ticket;
+use crate::channel::hashed;
 use crate::channel::outbox::{Outbox, Trouble};
 use crate::error::Result;
 use crate::{Request, State};
 
-/// Telegram's limits: one message a second in a chat, and twenty a minute in a group.
-const GAP: Duration = Duration::from_millis(1050);
-const PER_MINUTE_IN_A_GROUP: usize = 20;
-/// For a chat that refuses the bot, which should not hold up the others.
-const RETRY_CHAT: Duration = Duration::from_secs(30);
+/// How long a message that a chat has refused stays aside, so that the chat's other messages get their turn.
+const RETRY_REFUSED: Duration = Duration::from_secs(30);
+/// Using a grant may be the last that happens to a request, and no change announces that.
+const LOOK_AT_GRANT_AGAIN: Duration = Duration::from_secs(60);
 
 /// What has been sent about one request to one chat.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -26,16 +27,9 @@ pub(super) struct Sent {
     pub(super) chat: i64,
     attached: bool,
     pub(super) message: Option<i32>,
-    /// How many approvals the message shows.
-    approvals: usize,
-}
-
-struct Sender<'t> {
-    telegram: &'t Telegram,
-    outbox: Outbox,
-    trouble: Trouble,
-    /// When each chat was last written to, the latest first.
-    written: HashMap<i64, VecDeque<Instant>>,
+    /// The hash of the text that the message shows.
+    #[serde(default)]
+    shown: String,
 }
 
 impl Telegram {
@@ -48,83 +42,102 @@ impl Telegram {
     }
 
     async fn send_all(&self) -> Result<std::convert::Infallible> {
-        let outbox = Outbox::open(&self.runtime, CHANNEL).await?;
-        let mut sender =
-            Sender { telegram: self, outbox, trouble: Trouble::new(CHANNEL), written: HashMap::new() };
+        let mut outbox = Outbox::open(&self.runtime, CHANNEL).await?;
         loop {
-            if self.has_new_chat.swap(false, std::sync::atomic::Ordering::Relaxed) {
-                sender.outbox.review().await?;
+            if self.has_new_chat.swap(false, Ordering::Relaxed) {
+                outbox.review().await?;
             }
-            if let Some((request, sent)) = sender.outbox.next().await? {
-                sender.bring_up_to_date(&request, sent.unwrap_or_default()).await?;
+            if let Some((request, sent)) = outbox.next().await? {
+                self.bring_up_to_date(&mut outbox, request, sent.unwrap_or_default()).await?;
             }
         }
     }
-}
 
-impl Sender<'_> {
-    async fn bring_up_to_date(&mut self, request: &Request, mut all: Vec<Sent>) -> Result<()> {
-        let is_pending = request.state == State::Pending;
-        if is_pending {
-            let chats = self.telegram.chats()?;
-            all.retain(|sent| sent.message.is_some() || chats.contains(&sent.chat));
-            let new: Vec<_> =
-                chats.into_iter().filter(|chat| all.iter().all(|sent| sent.chat != *chat)).collect();
-            all.extend(new.into_iter().map(|chat| Sent { chat, ..Sent::default() }));
-        }
-        for at in (0..all.len()).rev() {
-            if is_pending && all[at].message.is_some() && all[at].approvals == request.approved_by.len() {
+    async fn bring_up_to_date(
+        &self,
+        outbox: &mut Outbox,
+        request: Request,
+        mut all: Vec<Sent>,
+    ) -> Result<()> {
+        let had_notice = !all.is_empty();
+        let chats = if request.state == State::Pending { self.chats()? } else { Default::default() };
+        all.retain(|sent| sent.message.is_some() || chats.contains(&sent.chat));
+        let new: Vec<_> =
+            chats.into_iter().filter(|chat| all.iter().all(|sent| sent.chat != *chat)).collect();
+        all.extend(new.into_iter().map(|chat| Sent { chat, ..Sent::default() }));
+
+        let shown = hashed(&message::of_request(&request).text);
+        let mut retry_at = Vec::new();
+        for at in 0..all.len() {
+            if all[at].shown == shown {
                 continue;
             }
-            let wait = match self.deliver(request, &mut all[at]).await {
-                Ok(()) => {
-                    self.trouble.clear();
-                    None
-                }
-                Err(error) => self.wait_after(&error, all[at].chat, all[at].message.is_some()).await?,
-            };
-            match wait {
-                Some(wait) => self.outbox.retry_after(&request.token, wait),
-                None if !is_pending => drop(all.remove(at)),
-                None => {}
+            if let Some(end) = self.pace.paused_until(all[at].chat) {
+                retry_at.push(end);
+                continue;
             }
-            self.outbox.save(&request.token, Some(all.clone()).filter(|all| !all.is_empty())).await?;
+            match self.deliver(&request, &mut all[at]).await? {
+                Some(time) => retry_at.push(time),
+                None => all[at].shown.clone_from(&shown),
+            }
+            outbox.save(&request.token, Some(all.clone())).await?;
+        }
+        if request.state != State::Pending && !all.is_empty() && self.may_end_otherwise(&request)? {
+            retry_at.push(Instant::now() + LOOK_AT_GRANT_AGAIN);
+        }
+        match retry_at.into_iter().min() {
+            Some(time) => outbox.retry_at(&request, time),
+            None if request.state != State::Pending && had_notice => {
+                outbox.save(&request.token, None::<Vec<Sent>>).await?;
+            }
+            None => {}
         }
         Ok(())
     }
 
-    /// How long to put the request aside for, or `None` to give up on this message.
-    async fn wait_after(
-        &mut self,
-        error: &RequestError,
-        chat: i64,
-        is_edit: bool,
-    ) -> Result<Option<Duration>> {
-        let pause = match error {
-            RequestError::RetryAfter(seconds) => seconds.duration(),
+    /// Whether more may be said of an answered request: its grant may lapse or be voided, or its change refused.
+    fn may_end_otherwise(&self, request: &Request) -> Result<bool> {
+        let core = &self.runtime.core;
+        let Some(ticket) = core.journal.read(|store| Ticket::load(store, &request.token))? else {
+            return Ok(false);
+        };
+        let awaits_verdict = request.state == State::Changed
+            && request.changed_call.is_none()
+            && core.clock.now() < request.expires_at;
+        Ok(ticket.is_open() || awaits_verdict || ticket.request.state != request.state)
+    }
+
+    /// Sends or edits one message. Says when to try again, or `None` if there is nothing more to do.
+    async fn deliver(&self, request: &Request, sent: &mut Sent) -> Result<Option<Instant>> {
+        let (chat, is_edit) = (sent.chat, sent.message.is_some());
+        let Err(error) = self.send_or_edit(request, sent).await else {
+            self.pace.note_success(chat);
+            return Ok(None);
+        };
+        Ok(match &error {
             RequestError::MigrateToChatId(new) => {
-                self.telegram.note_move(chat, new.0).await?;
+                self.note_move(chat, new.0).await?;
                 // The old group's messages can no longer be edited, or pressed.
-                self.telegram.has_new_chat.store(true, std::sync::atomic::Ordering::Relaxed);
-                return Ok((!is_edit).then_some(Duration::ZERO));
+                (!is_edit).then(Instant::now)
             }
             RequestError::Api(
                 ApiError::MessageNotModified
                 | ApiError::MessageToEditNotFound
                 | ApiError::MessageCantBeEdited,
-            ) => return Ok(None),
-            RequestError::Api(known) if !matches!(known, ApiError::Unknown(_) | ApiError::InvalidToken) => {
-                self.trouble.tell(&format!("chat {chat}: {}", self.telegram.explain(error)));
-                return Ok((!is_edit).then_some(RETRY_CHAT));
+            ) => None,
+            _ => {
+                let paused_until = self.pace.note_failure(chat, &error, &self.explain(&error));
+                if is_refusal(&error) {
+                    (!is_edit).then(|| Instant::now() + RETRY_REFUSED)
+                } else {
+                    Some(paused_until)
+                }
             }
-            _ => self.trouble.tell(&self.telegram.explain(error)),
-        };
-        tokio::time::sleep(pause).await;
-        Ok(Some(Duration::ZERO))
+        })
     }
 
-    async fn deliver(&mut self, request: &Request, sent: &mut Sent) -> Result<(), RequestError> {
-        let (bot, chat) = (&self.telegram.bot, ChatId(sent.chat));
+    async fn send_or_edit(&self, request: &Request, sent: &mut Sent) -> Result<(), RequestError> {
+        let (bot, chat) = (&self.bot, ChatId(sent.chat));
         let (message::Text { text, entities }, buttons) =
             (message::of_request(request), message::buttons(request));
         if let Some(id) = sent.message {
@@ -133,38 +146,34 @@ impl Sender<'_> {
                 .link_preview_options(message::no_preview())
                 .reply_markup(buttons)
                 .await?;
-        } else if request.state == State::Pending {
-            // The file goes first, so that nobody can approve what they cannot read.
-            if let Some(whole) = message::attachment(request).filter(|_| !sent.attached) {
-                self.take_turn(sent.chat).await;
-                bot.send_document(chat, InputFile::memory(whole).file_name(format!("{}.txt", request.token)))
-                    .await?;
-                sent.attached = true;
-            }
-            self.take_turn(sent.chat).await;
-            let message = bot
-                .send_message(chat, text)
-                .entities(entities)
-                .link_preview_options(message::no_preview())
-                .reply_markup(buttons)
-                .await?;
-            sent.message = Some(message.id.0);
+            return Ok(());
         }
-        sent.approvals = request.approved_by.len();
+        // The file goes first, so that nobody can approve what they cannot read.
+        if let Some(whole) = message::attachment(request).filter(|_| !sent.attached) {
+            self.pace.take_turn(sent.chat).await;
+            bot.send_document(chat, InputFile::memory(whole).file_name(format!("{}.txt", request.token)))
+                .await?;
+            sent.attached = true;
+        }
+        self.pace.take_turn(sent.chat).await;
+        let message = bot
+            .send_message(chat, text)
+            .entities(entities)
+            .link_preview_options(message::no_preview())
+            .reply_markup(buttons)
+            .await?;
+        sent.message = Some(message.id.0);
         Ok(())
     }
+}
 
-    async fn take_turn(&mut self, chat: i64) {
-        let written = self.written.entry(chat).or_default();
-        let after_last = written.front().map(|last| *last + GAP);
-        let after_minute = written
-            .get(PER_MINUTE_IN_A_GROUP - 1)
-            .filter(|_| chat < 0)
-            .map(|first| *first + Duration::from_secs(61));
-        if let Some(turn) = after_last.max(after_minute) {
-            tokio::time::sleep_until(turn).await;
+/// Whether Telegram understood and said no, rather than failed. teloxide has no name for many such answers.
+fn is_refusal(error: &RequestError) -> bool {
+    match error {
+        RequestError::Api(ApiError::Unknown(text)) => {
+            text.starts_with("Forbidden") || text.starts_with("Bad Request")
         }
-        written.truncate(PER_MINUTE_IN_A_GROUP);
-        written.push_front(Instant::now());
+        RequestError::Api(known) => *known != ApiError::InvalidToken,
+        _ => false,
     }
 }

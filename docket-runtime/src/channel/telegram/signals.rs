@@ -1,11 +1,10 @@
 //! Sends each signal once to each chat, with a button for each answer, and edits it once it is answered.
 
-use std::time::Duration;
-
 use teloxide::prelude::*;
 use teloxide::types::{InlineKeyboardButton, InlineKeyboardMarkup, MessageId};
 
 use super::message::{Text, no_preview};
+use super::pace::GAP;
 use super::{CHANNEL, Telegram};
 use crate::board::{Actor, Signal, Verb};
 use crate::channel::outbox::{Trouble, save};
@@ -13,8 +12,6 @@ use crate::error::Result;
 
 const SENT: &str = "telegram signal";
 const ROOM: usize = 3000;
-/// Signals are rare, and share each chat's rate limit with requests, which are more urgent.
-const GAP: Duration = Duration::from_secs(1);
 
 /// Each chat, with its message.
 type Sent = Vec<(i64, i32)>;
@@ -31,12 +28,10 @@ impl Telegram {
         let mut trouble = Trouble::new(CHANNEL);
         loop {
             let pause = match self.send_signals().await {
-                Ok(None) => {
+                Ok(()) => {
                     trouble.clear();
                     GAP
                 }
-                Ok(Some(teloxide::RequestError::RetryAfter(wait))) => wait.duration(),
-                Ok(Some(error)) => trouble.tell(&self.explain(&error)),
                 Err(error) => trouble.tell(&error.to_string()),
             };
             tokio::time::sleep(pause).await;
@@ -44,12 +39,12 @@ impl Telegram {
     }
 
     /// One chat's failure keeps nothing from the others.
-    async fn send_signals(&self) -> Result<Option<teloxide::RequestError>> {
-        let (journal, mut failure) = (&self.runtime.core.journal, None);
+    async fn send_signals(&self) -> Result<()> {
+        let journal = &self.runtime.core.journal;
         for signal in self.runtime.board().signals()? {
             let mut sent: Sent = journal.read(|store| store.record(SENT, &signal.id))?.unwrap_or_default();
             for chat in self.chats()? {
-                if sent.iter().any(|(told, _)| *told == chat) {
+                if sent.iter().any(|(told, _)| *told == chat) || self.pace.paused_until(chat).is_some() {
                     continue;
                 }
                 let button = |(label, action)| {
@@ -63,12 +58,16 @@ impl Telegram {
                     .send_message(ChatId(chat), text)
                     .entities(entities)
                     .link_preview_options(no_preview());
+                self.pace.take_turn(chat).await;
                 match message.reply_markup(InlineKeyboardMarkup::new([buttons.map(button)])).await {
-                    Ok(message) => sent.push((chat, message.id.0)),
-                    Err(error) => failure = Some(error),
+                    Ok(message) => {
+                        self.pace.note_success(chat);
+                        sent.push((chat, message.id.0));
+                        save(&self.runtime, SENT, &signal.id, Some(sent.clone())).await?;
+                    }
+                    Err(teloxide::RequestError::MigrateToChatId(new)) => self.note_move(chat, new.0).await?,
+                    Err(error) => _ = self.pace.note_failure(chat, &error, &self.explain(&error)),
                 }
-                save(&self.runtime, SENT, &signal.id, Some(sent.clone())).await?;
-                tokio::time::sleep(GAP).await;
             }
         }
         for (id, sent) in journal.read(|store| store.records::<Sent>(SENT))? {
@@ -89,7 +88,7 @@ impl Telegram {
             }
             save(&self.runtime, SENT, &id, None::<Sent>).await?;
         }
-        Ok(failure)
+        Ok(())
     }
 
     /// Says what came of it.
