@@ -1,12 +1,19 @@
 //! `docket approvals`, `approve` and `deny`.
 
-use docket_runtime::{Answer, Answered, Briefing, Home, Part, Request, State, format_duration, until};
+use std::time::{Duration, Instant};
+
+use docket_runtime::{
+    Answer, Answered, Briefing, ChangedCall, Home, Part, Request, State, format_duration, until,
+};
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::desk::{Desk, ServerOption};
 use crate::failure::{Exit, Failure};
 use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, STRONG, plain};
+
+/// How long to wait for a waiting caller to have its changed call judged.
+const WAIT_FOR_VERDICT: Duration = Duration::from_secs(5);
 
 /// Approve a request; without a token, work through a live queue
 #[derive(clap::Args)]
@@ -69,15 +76,30 @@ impl Deny {
 }
 
 async fn answer(desk: &Desk, token: &str, answer: Answer, output: &mut Output) -> Result<Exit, Failure> {
-    let answered = desk.answer(token, answer).await?;
-    let Request { token, state, rendered, .. } = &answered.request;
-    let fields = json!({"token": token, "state": state, "repeated": answered.repeated, "rendered": rendered});
+    let mut answered = desk.answer(token, answer).await?;
+    wait_for_verdict(desk, &mut answered.request).await;
+    let Request { token, state, rendered, changed_call, .. } = &answered.request;
+    let fields = json!({"token": token, "state": state, "repeated": answered.repeated, "rendered": rendered, "changed_call": changed_call});
     output.result(&fields, || format!("{}\n  {}", describe_answer(&answered), plain(rendered)));
     if *state == State::Changed {
         let changes = answered.request.changes.clone().into();
         output.text(format_args!("  {}", plain(docket_runtime::render_call("but with", &changes))));
     }
     Ok(Exit::Done)
+}
+
+/// Brings a changed request up to date until its call has been judged. The answer stands even if that cannot be learned.
+async fn wait_for_verdict(desk: &Desk, request: &mut Request) {
+    let deadline = Instant::now() + WAIT_FOR_VERDICT;
+    while request.state == State::Changed
+        && !request.parked
+        && request.changed_call.is_none()
+        && Instant::now() < deadline
+    {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        let Ok(latest) = desk.request(&request.token).await else { return };
+        *request = latest;
+    }
 }
 
 async fn always(desk: &Desk, token: &str, save: bool, output: &mut Output) -> Result<Exit, Failure> {
@@ -112,17 +134,19 @@ pub async fn list(server: &ServerOption, home: &Home, output: &mut Output) -> Re
 
 /// All of a request, line by line.
 pub fn describe(request: &Request) -> Vec<String> {
-    let Request { token, agent, role, workspace, rendered, reason, hook, tool, .. } = request;
+    let Request { token, agent, role, run, workspace, rendered, reason, hook, tool, .. } = request;
+    let run = run.as_ref().map(|run| format!(", in the run {run}")).unwrap_or_default();
     let mut lines = vec![format!(
         "{}  {}",
         Paint(HELD, token),
-        Paint(FAINT, format_args!("from {agent} as {role}, in {workspace}"))
+        Paint(FAINT, format_args!("from {agent} as {role}, in {workspace}{run}"))
     )];
     if *hook != docket_runtime::policy::Hook::PreToolCall {
         lines.push(format!("  This text is held at {hook} {}", plain(tool)));
     }
     lines.push(format!("  {}", Paint(STRONG, rendered)));
-    let Briefing { parts, diff, access, .. } = &request.briefing;
+    let Briefing { parts, diff, replaces, access, .. } = &request.briefing;
+    lines.extend(replaces.iter().map(|replaces| format!("  It {}.", Paint(HELD, replaces))));
     for Part { command, covered, .. } in parts.iter().filter(|_| parts.len() > 1) {
         lines.push(format!(
             "    {} {}",
@@ -151,6 +175,15 @@ pub fn describe_answer(Answered { request, repeated, .. }: &Answered) -> String 
         (State::Pending, _) => {
             format!("{} {token} needs more approvals before it runs.", Paint(HELD, "Counted."))
         }
+        (State::Changed, _) => {
+            let style = match request.changed_call {
+                Some(ChangedCall::Allowed) => GOOD,
+                Some(ChangedCall::Refused { .. }) => BAD,
+                None => HELD,
+            };
+            let word = if *repeated { "Already changed" } else { "Changed" };
+            format!("{word} {token}. {}", Paint(style, request.result_of_change().unwrap_or_default()))
+        }
         (_, true) => format!("{token} was already {}.", plain(request.ending())),
         (State::Granted, _) if *parked => format!(
             "{} {token}. It runs if its agent returns within {}.",
@@ -158,17 +191,12 @@ pub fn describe_answer(Answered { request, repeated, .. }: &Answered) -> String 
             time_left(request)
         ),
         (State::Granted, _) => format!("{} {token}.", Paint(GOOD, "Approved")),
-        (State::Changed, _) => {
-            format!(
-                "{} {token}. The changed call is judged again; a caller that cannot apply changes is refused, and told of them.",
-                Paint(GOOD, "Changed")
-            )
-        }
-        _ => format!("{} {token}.", Paint(BAD, "Denied")),
+        (State::Denied, _) => format!("{} {token}.", Paint(BAD, "Denied")),
+        _ => format!("{token} was {}.", plain(request.ending())),
     }
 }
 
 pub fn time_left(request: &Request) -> String {
     let seconds = until(Timestamp::now(), request.expires_at).as_secs_f64().ceil();
-    format_duration(std::time::Duration::from_secs_f64(seconds))
+    format_duration(Duration::from_secs_f64(seconds))
 }

@@ -31,6 +31,8 @@ pub async fn run(desk: Desk, output: &Output) -> Result<Exit, Failure> {
         desk,
         screen: Screen::enter()?,
         shown: None,
+        lost_at: None,
+        discards_typing: false,
         skipped: Vec::new(),
         others: 0,
         signals: Vec::new(),
@@ -56,6 +58,10 @@ struct Queue {
     person: String,
     screen: Screen,
     shown: Option<Shown>,
+    /// When the request on screen last ended without an answer from here.
+    lost_at: Option<Instant>,
+    /// Set if a request ended while its reason was being typed. The rest of that reason must not answer the next.
+    discards_typing: bool,
     /// Tokens sent to the back, the longest ago first.
     skipped: Vec<String>,
     others: usize,
@@ -81,13 +87,21 @@ impl Queue {
         self.others = pending.len().saturating_sub(1);
         let is_pending = |token: &String| pending.iter().any(|request| request.token == *token);
         self.skipped.retain(is_pending);
-        if let Some(Shown { request, .. }) = self.shown.take_if(|shown| !is_pending(&shown.request.token)) {
-            let ending = self
-                .desk
-                .request(&request.token)
-                .await
-                .map_or_else(|gone| gone.message, |request| request.ending());
+        if let Some(Shown { request, reason, .. }) =
+            self.shown.take_if(|shown| !is_pending(&shown.request.token))
+        {
+            (self.lost_at, self.discards_typing) = (Some(Instant::now()), reason.is_some());
+            let ending = self.desk.request(&request.token).await.map_or_else(
+                |gone| gone.message,
+                |request| match request.result_of_change() {
+                    Some(result) => format!("{}. {}", request.ending(), result.trim_end_matches('.')),
+                    None => request.ending(),
+                },
+            );
             self.screen.print(&[format!("{} is no longer waiting: {}.", request.token, plain(ending))])?;
+        }
+        if self.discards_typing {
+            return Ok(());
         }
         // Only between requests, so that none is pushed off the screen.
         if self.shown.is_none() {
@@ -113,6 +127,13 @@ impl Queue {
     }
 
     fn status(&self) -> String {
+        if self.discards_typing {
+            return Paint(
+                STRONG,
+                "That request has ended, so your reason is not sent. Press Enter or Esc to go on.",
+            )
+            .to_string();
+        }
         let Some(Shown { request, takes_keys_from, reason, offers_rule }) = &self.shown else {
             return Paint(FAINT, "Waiting for requests. Press q to quit.").to_string();
         };
@@ -135,6 +156,14 @@ impl Queue {
 
     /// False to quit.
     async fn press(&mut self, key: KeyCode) -> Result<bool, Failure> {
+        let starts_late_reason =
+            matches!(key, KeyCode::Char('r' | 'R')) && self.lost_at.is_some_and(|at| at.elapsed() < SETTLE);
+        if self.discards_typing || starts_late_reason {
+            self.discards_typing = !matches!(key, KeyCode::Enter | KeyCode::Esc);
+            // The next request is shown afresh afterwards.
+            self.shown = None;
+            return Ok(true);
+        }
         let typing = self.shown.as_ref().is_some_and(|shown| shown.reason.is_some());
         let Some(shown) = self.shown.as_mut().filter(|_| typing || key != KeyCode::Char('q')) else {
             return Ok(key != KeyCode::Char('q'));
