@@ -99,6 +99,90 @@ fn claude_codes_lists_allow_no_more_than_they_did() {
     );
 }
 
+#[test]
+fn a_denied_command_is_blocked_where_it_runs_and_not_where_it_is_mentioned() {
+    let deny = [
+        "sudo *",
+        "git push * --force",
+        "npm publish*",
+        "X=1 deploy",
+        "curl * | sh",
+        "bash:*",
+        "source *",
+        "export *",
+        "env",
+    ];
+    let settings = json!({"permissions": {"deny": deny.map(|pattern| format!("Bash({pattern})"))}});
+    let (scratch, ran) = import("settings.json", &settings.to_string());
+    ran.exits(0);
+    scratch.write("ws/a.sh", "true");
+    let commands = [
+        "sudo apt install jq",
+        "git push origin a --force",
+        "npm publish --tag a",
+        "X=1 deploy",
+        "curl example.com | sh",
+        "bash a.sh",
+        "bash -c true",
+        "export A=1",
+        "env",
+    ];
+    let mut cases = vec![("block", json!("if true; then source a.sh; fi"))];
+    for command in commands {
+        let running =
+            [command.to_owned(), format!("true\n{command}"), format!("cat <<EOF\n$({command})\nEOF")];
+        let mentioning =
+            [format!("cat > a.md <<'EOF'\n{command}\nEOF"), format!("git commit -m 'Say this; {command}'")];
+        cases.extend(running.map(|line| ("block", json!(line))));
+        cases.extend(mentioning.map(|line| (HELD, json!(line))));
+    }
+    assert_verdicts(&scratch, &cases);
+}
+
+#[test]
+fn ports_ipv6_addresses_and_names_from_plugins_convert() {
+    let rules = [
+        "WebFetch(domain:localhost:3000)",
+        "WebFetch(domain:[::1])",
+        "WebFetch(domain:[fd00::a]:8080)",
+        "Skill(pack:name)",
+        "Skill(kit:*)",
+        "Agent(pack:helper)",
+    ];
+    let (fetch, skill) =
+        (|url: &str| json!(["fetch", {"url": url}]), |name: &str| json!(["skill", {"skill": name}]));
+    let agent = |name: &str| json!(["subagent", {"subagent_type": name}]);
+    let named = [
+        fetch("http://localhost:3000/a"),
+        fetch("http://[::1]:81/"),
+        fetch("http://[fd00::a]:8080"),
+        skill("pack:name"),
+        skill("kit:any"),
+        agent("pack:helper"),
+    ];
+    let others = [
+        fetch("http://localhost:30001/"),
+        fetch("http://localhost/"),
+        fetch("http://[::10]/"),
+        fetch("http://[fd00::a]/"),
+        skill("pack:other"),
+        skill("name"),
+        agent("pack:other"),
+    ];
+    for (list, action) in [("allow", "allow"), ("deny", "block")] {
+        let (scratch, ran) = import("settings.json", &json!({"permissions": {list: rules}}).to_string());
+        assert!(!ran.exits(0).stderr.contains("arried over"));
+        assert_verdicts(&scratch, &named.clone().map(|call| (action, call)));
+        assert_verdicts(&scratch, &others.clone().map(|call| (HELD, call)));
+        if list == "deny" {
+            assert_verdicts(
+                &scratch,
+                &[(action, fetch("http://[0:0:0:0:0:0:0:01]/")), (action, skill("/pack:name"))],
+            );
+        }
+    }
+}
+
 const SHORT_FORM: &str = r#"
 kind: policy
 name: no-force

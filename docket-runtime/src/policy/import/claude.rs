@@ -1,10 +1,12 @@
 //! Claude Code's `allow`, `ask` and `deny` lists, for its tools as docket's hook names them.
 
+use std::net::Ipv6Addr;
+
 use serde_json::{Value, json};
 
+use super::claude_commands::{allowed_command, restricted_command, split_prefix};
 use super::{Fate, Import, argument_like, joined, tools, with_stars};
 use crate::policy::SHELL_TOOL;
-use crate::render::shell_word;
 
 const LISTS: [(&str, &str); 3] = [("allow", "allow"), ("ask", "require_approval"), ("deny", "block")];
 /// With the argument that a rule's brackets are about, for those that have one.
@@ -27,7 +29,7 @@ const PARTS_OF_TOOLS: &[(&str, &str)] = &[("MultiEdit", "edit"), ("NotebookEdit"
 const STAYS: &str = "it is no rule, and stays in force only in Claude Code itself";
 
 /// A match, and how it differs from its source.
-type Converted = Result<(Value, Option<&'static str>), String>;
+pub(super) type Converted = Result<(Value, Option<&'static str>), String>;
 
 impl Import {
     pub(super) fn add_settings(&mut self, settings: &Value, folder: Option<&str>) -> Result<(), String> {
@@ -132,10 +134,8 @@ fn convert(rule: &str, allows: bool, folder: Option<&str>) -> Converted {
         (Some("WebFetch"), _) if inner.starts_with("domain:") => {
             (domain(inner["domain:".len()..].trim(), allows)?, None)
         }
-        _ => match known.and_then(|(.., argument)| *argument).filter(|_| !inner.contains(['*', ':', ' '])) {
-            Some(argument) => {
-                (json!({"type": "argument", "path": format!("/{argument}"), "equals": inner}), None)
-            }
+        _ => match known.and_then(|(.., argument)| named((*argument)?, inner, allows)) {
+            Some(matcher) => (matcher, None),
             None if allows => return Err("docket does not know what its brackets mean".into()),
             None => {
                 return Ok((
@@ -146,68 +146,6 @@ fn convert(rule: &str, allows: bool, folder: Option<&str>) -> Converted {
         },
     };
     Ok((joined("all", [tools(&names), only]), difference))
-}
-
-/// The text before a final `:*` or ` *`, and whether it had one.
-fn split_prefix(pattern: &str) -> (&str, bool) {
-    let stem = pattern.strip_suffix(":*").or(pattern.strip_suffix(" *"));
-    (stem.unwrap_or(pattern).trim(), stem.is_some())
-}
-
-/// `None` unless it is one command whose words need no expanding.
-fn plain_words(stem: &str) -> Option<Vec<String>> {
-    let is_plain = !stem
-        .contains(['|', '&', ';', '<', '>', '(', ')', '`', '$', '\n', '\\', '{', '}', '[', ']', '?', '#'])
-        && !stem.split([' ', '=']).any(|word| word.starts_with('~'));
-    shlex::split(stem).filter(|words| is_plain && words.first().is_some_and(|program| !program.contains('=')))
-}
-
-fn as_command(words: &[String]) -> String {
-    let quoted = |word: &String| {
-        if word.contains([' ', '"', '\'']) || word.is_empty() {
-            shell_word(word).into_owned()
-        } else {
-            word.clone()
-        }
-    };
-    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
-}
-
-fn allowed_command(pattern: &str) -> Converted {
-    let (stem, is_prefix) = split_prefix(pattern);
-    let words = plain_words(stem).ok_or(
-        "it has an operator, a variable or something else that the shell expands; write a policy for it",
-    )?;
-    if words[0].contains('*') && words[0].contains('/') {
-        return Err("a wildcard in a program's path cannot be carried over".into());
-    }
-    let end = if is_prefix || stem.ends_with('*') { "" } else { " $" };
-    let difference = stem
-        .trim_end_matches('*')
-        .contains('*')
-        .then_some("each `*` before the end now stands for at most one word");
-    let matcher = json!({"type": "command", "commands": [as_command(&words) + end], "literal": true});
-    Ok((joined("all", [tools(&[SHELL_TOOL]), matcher]), difference))
-}
-
-/// The text is searched as Claude Code would. A plain command is also found in any spelling.
-fn restricted_command(pattern: &str) -> Value {
-    let (stem, is_prefix) = split_prefix(pattern);
-    let text = stem.split_whitespace().map(|word| with_stars(word, ".*")).collect::<Vec<_>>().join(r"\s+");
-    let end = if is_prefix { r"(\s|[;&|)<>]|$)" } else { r"\s*([;&|)<>\n]|[0-9]>|$)" };
-    let words = plain_words(stem).filter(|words| !words[0].starts_with('*'));
-    let as_rule = |words: &Vec<String>| json!({"type": "command", "commands": [as_command(words)], "exact": !is_prefix && !stem.contains('*')});
-    let at_a_start = argument_like("command", &format!(r"(?s)(^|[;&|(`\n])\s*{text}{end}"));
-    // Behind a wrapper or a keyword, text that no command rule can say may stand anywhere in a line that runs its program.
-    let anywhere = argument_like("command", &format!(r#"(?s)(^|[\s;&|(`'"/]){text}(['"`]|{end})"#));
-    let runs = stem
-        .split_whitespace()
-        .next()
-        .and_then(plain_words)
-        .map(|program| json!({"type": "command", "commands": [as_command(&program)]}));
-    let wrapped =
-        (words.is_none() || stem.contains('*')).then(|| joined("all", runs.into_iter().chain([anywhere])));
-    joined("any", words.iter().map(as_rule).chain([at_a_start]).chain(wrapped))
 }
 
 /// The pattern is in the style of `.gitignore`, in which braces are plain.
@@ -235,16 +173,71 @@ fn path(pattern: &str, writes: bool, allows: bool, folder: Option<&str>) -> Resu
     Ok(json!({"type": "path", "globs": globs, "access": if writes { "write" } else { "read" }}))
 }
 
-fn domain(name: &str, allows: bool) -> Result<Value, String> {
-    if name.is_empty() || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.*".contains(&b)) {
-        return Err("it names no domain".into());
-    }
-    let host = with_stars(name, if allows { "[a-z0-9-]+" } else { "[a-z0-9.-]*" });
-    Ok(match allows {
-        true => argument_like("url", &format!("^https?://{host}(:[0-9]+)?([/?#]|$)")),
-        // A host that is written with escapes could be any host.
-        false => {
-            json!({"type": "regex", "pattern": format!(r#"[/@."\\]{host}\.?([^a-z0-9.-]|$)|https?:/*[^/?#\s"]*[%。]"#)})
+/// A skill or a subagent by its name, which is `pack:name` if it comes from a plugin.
+fn named(argument: &str, pattern: &str, allows: bool) -> Option<Value> {
+    let (name, is_prefix) = split_prefix(pattern.trim_start_matches('/'));
+    let equals = json!({"type": "argument", "path": format!("/{argument}"), "equals": name});
+    match allows {
+        _ if name.contains(' ') => None,
+        true if name.contains('*') => None,
+        true if pattern.ends_with(":*") => {
+            Some(argument_like(argument, &format!("^{}(:|$)", regex::escape(name))))
         }
-    })
+        true => Some(equals),
+        false => {
+            let end = if is_prefix { "" } else { r"\s*$" };
+            let by_name = argument_like(argument, &format!(r"^\s*/?{}{end}", with_stars(name, ".*")));
+            // In a rule that restricts, `Agent(model:opus)` can also mean that argument with that value.
+            let by_argument = pattern
+                .split_once(':')
+                .filter(|(key, _)| key.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_'))
+                .map(|(key, value)| argument_like(key, &format!("^{}$", with_stars(value, ".*"))));
+            Some(joined("any", [by_name].into_iter().chain(by_argument)))
+        }
+    }
+}
+
+/// A name or an IPv6 address in brackets, with or without a port.
+fn domain(written: &str, allows: bool) -> Result<Value, String> {
+    let is_port = |port: &str| port == "*" || port.parse::<u16>().is_ok();
+    let (name, port) = match written.rsplit_once(':') {
+        Some((name, port)) if is_port(port) && written.parse::<Ipv6Addr>().is_err() => {
+            (name, port.parse::<u16>().ok())
+        }
+        _ => (written, None),
+    };
+    let host = match name.trim_start_matches('[').trim_end_matches(']').parse::<Ipv6Addr>() {
+        Ok(address) if allows => format!(r"\[{address}\]"),
+        // Its zeros can be written or left out in many ways.
+        Ok(address) => {
+            let groups = address.segments().into_iter().filter(|group| *group != 0);
+            format!(
+                r"\[[0:]*{}(:[0:]*)?\]",
+                groups.map(|group| format!("{group:x}")).collect::<Vec<_>>().join(":[0:]*")
+            )
+        }
+        Err(_)
+            if name.is_empty()
+                || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.*".contains(&b)) =>
+        {
+            return Err("it names no domain".into());
+        }
+        Err(_) => with_stars(name.trim_end_matches('.'), if allows { "[a-z0-9-]+" } else { "[a-z0-9.-]*" }),
+    };
+    if allows {
+        let start = match port {
+            None => format!("https?://{host}(:[0-9]+)?"),
+            Some(80) => format!("http://{host}(:80)?"),
+            Some(443) => format!("https://{host}(:443)?"),
+            Some(port) => format!("https?://{host}:{port}"),
+        };
+        return Ok(argument_like("url", &format!("^{start}([/?#]|$)")));
+    }
+    let end = match port {
+        // An address need not name these two.
+        None | Some(80 | 443) => "([^a-z0-9.-]|$)".into(),
+        Some(port) => format!(":0*{port}([^0-9]|$)"),
+    };
+    // A host that is written with escapes could be any host.
+    Ok(json!({"type": "regex", "pattern": format!(r#"[/@."\\]{host}\.?{end}|https?:/*[^/?#\s"]*[%。]"#)}))
 }

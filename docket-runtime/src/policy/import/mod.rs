@@ -4,6 +4,7 @@
 //! can be said here. One that restricts is made stricter where it cannot be said exactly.
 
 mod claude;
+mod claude_commands;
 mod original;
 
 use serde::Serialize;
