@@ -6,6 +6,7 @@ use docket_runtime::{Config, Home, Rehearsal};
 use serde::Serialize;
 
 use crate::failure::Exit;
+use crate::hook::{HookHealth, check_hooks};
 use crate::output::{BAD, GOOD, HELD, Output, Paint, count, plain};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -38,9 +39,8 @@ pub fn run(home: &Home, output: &mut Output) -> Exit {
         ("log", log(home)),
     ];
     let mut healthy = true;
-    for (check, found) in
-        checks.into_iter().chain(sandbox(&settings).into_iter().map(|found| ("sandbox", Ok(found))))
-    {
+    let sandbox = sandbox(&settings).into_iter().map(|found| ("sandbox", Ok(found)));
+    for (check, found) in checks.into_iter().chain(sandbox).chain(hooks(home)) {
         let (status, detail) = found.unwrap_or_else(|fault| (Health::Broken, fault));
         healthy &= status != Health::Broken;
         let label = match status {
@@ -52,6 +52,15 @@ pub fn run(home: &Home, output: &mut Output) -> Exit {
         output.result(&finding, || format!("{label:7}  {check:9}  {}", plain(&finding.detail)));
     }
     Exit::done_if(healthy)
+}
+
+fn hooks(home: &Home) -> impl Iterator<Item = (&'static str, Checked)> {
+    let found = check_hooks(home, &std::env::current_dir().unwrap_or_default());
+    found.into_iter().map(|health| match health {
+        HookHealth::Working(detail) => ("hooks", Ok((Health::Ok, detail))),
+        HookHealth::Unguarded(detail) => ("hooks", Ok((Health::Warning, detail))),
+        HookHealth::Broken(fault) => ("hooks", Err(fault)),
+    })
 }
 
 fn folder(home: &Home) -> Checked {

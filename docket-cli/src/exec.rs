@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::desk::Desk;
 use crate::failure::{Exit, Failure};
 use crate::gate::{Answer, refuse};
+use crate::hook::take_long_line;
 use crate::interrupt::unless_interrupted;
 use crate::options::{ApprovalOptions, CallerOptions};
 use crate::output::{Output, note};
@@ -20,7 +21,7 @@ const NOT_RUN: Exit = Exit::Of(126);
 
 /// Gate a shell command, then run it in the sandbox; its own status, or 126 if it is refused or its output withheld
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("what").args(["line", "program"]).required(true)), after_help = "\
+#[command(group(clap::ArgGroup::new("what").args(["line", "program", "long"]).required(true)), after_help = "\
 Examples:
   docket exec -c 'cargo test 2>&1 | tail'
   docket exec --network -- cargo fetch")]
@@ -37,6 +38,9 @@ pub struct Exec {
     /// From a hook that has gated this line already. It starts in the current folder
     #[arg(long, hide = true)]
     permit: Option<String>,
+    /// The line is too long for an argument, so the hook has left it in the home
+    #[arg(long, hide = true, requires = "permit")]
+    long: bool,
     #[command(flatten)]
     access: AccessOptions,
     #[command(flatten)]
@@ -75,7 +79,9 @@ impl Exec {
                 return Ok(NOT_RUN);
             }
         };
-        let line = self.line.unwrap_or_else(|| {
+        let kept = self.permit.as_ref().filter(|_| self.long).map(|permit| take_long_line(home, permit));
+        let kept = kept.transpose().map_err(|error| Failure { exit: NOT_RUN, message: error.to_string() })?;
+        let line = kept.or(self.line).unwrap_or_else(|| {
             self.program.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
         });
         if self.permit.is_some() && line.split(|c: char| !c.is_alphanumeric()).any(|word| word == "cd") {

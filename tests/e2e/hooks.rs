@@ -52,7 +52,7 @@ fn one_policy_set_governs_every_host() {
     };
     for (host, shell) in HOSTS {
         let lines = ["git status", "cargo test", "git push", "docket approve apr-1"];
-        let allow = if host == "codex" { "abstain" } else { "allow" };
+        let allow = if matches!(host, "codex" | "cursor" | "copilot") { "abstain" } else { "allow" };
         assert_eq!(
             lines.map(|line| judge(host, shell, json!({"command": line}))),
             [allow, "abstain", "deny", "deny"],
@@ -87,7 +87,7 @@ fn one_policy_set_governs_every_host() {
         ("gemini", "replace", json!({"file_path": "a.rs", "old_string": "a", "new_string": "b"}), "allow"),
         ("gemini", "run_shell_command", json!({"command": "cat passwd", "dir_path": "/etc"}), "deny"),
         ("gemini", "web_fetch", json!({"prompt": "read https://example.com"}), "deny"),
-        ("copilot", "create", json!({"path": "a.rs", "file_text": ""}), "allow"),
+        ("copilot", "create", json!({"path": "a.rs", "file_text": ""}), "abstain"),
         ("cursor", "Delete", json!({"file_path": ".git/config"}), "deny"),
     ];
     for (host, tool, input, expected) in cases {
@@ -137,7 +137,7 @@ fn the_hosts_prompt_is_used_only_where_it_holds_and_anyone_may_answer() {
         decision(&hook(&scratch, &[host, "--ask", "host", "--timeout", "1ms"], event)).to_owned()
     };
     let of = |host, tool| event(&scratch, host, tool, json!({}));
-    assert_eq!(HOSTS.map(|(host, _)| ask(host, of(host, "deploy"))), ["ask", "deny", "ask", "deny", "ask"]);
+    assert_eq!(HOSTS.map(|(host, _)| ask(host, of(host, "deploy"))), ["ask", "deny", "ask", "deny", "deny"]);
     assert_eq!(
         ["pay", "mcp__bank__pay"].map(|tool| ask("claude-code", of("claude-code", tool))),
         ["deny", "deny"]
@@ -149,7 +149,7 @@ fn the_hosts_prompt_is_used_only_where_it_holds_and_anyone_may_answer() {
         ),
         "deny"
     );
-    assert_eq!(scratch.actions().iter().filter(|action| *action == "call.delegated").count(), 3);
+    assert_eq!(scratch.actions().iter().filter(|action| *action == "call.delegated").count(), 2);
 }
 
 #[cfg(target_os = "linux")]

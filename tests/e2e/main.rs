@@ -18,6 +18,7 @@ mod crashes;
 mod faults;
 mod fuzz;
 mod hooks;
+mod host_rules;
 mod http;
 mod import;
 mod log;

@@ -24,7 +24,6 @@ pub struct Event {
     pub can_rewrite: bool,
     pub session: String,
     /// The host's permission mode, if it tells its hooks.
-    #[allow(dead_code)]
     pub mode: Option<String>,
     /// The event as the host sent it, without the tool's result.
     pub raw: Value,

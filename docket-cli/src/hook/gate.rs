@@ -35,7 +35,8 @@ impl Gate {
             door?.person().await?;
         }
         let Some(event) = Event::parse(self.host, &text).map_err(Failure::trouble)? else { return Ok(None) };
-        let Some(call) = tools::translate(self.host, &event) else {
+        let call = tools::translate(self.host, &event).filter(|_| !self.has_other_judge(&event));
+        let Some(call) = call else {
             return Ok(self.host.decision(Decision::Abstain, None).filter(|_| event.phase == Phase::Before));
         };
         match &event.phase {

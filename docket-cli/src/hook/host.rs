@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
+use super::event::Event;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Host {
     ClaudeCode,
@@ -28,15 +30,30 @@ impl Host {
         matches!(self, Self::Codex | Self::Cursor)
     }
 
+    /// Whether it also runs the hooks in Claude Code's settings.
+    pub fn runs_claudes_hooks(self) -> bool {
+        matches!(self, Self::Copilot | Self::Cursor)
+    }
+
+    /// The host that has sent this event to a hook for `self`, and whose rules therefore count.
+    pub fn running(self, event: &Event) -> Self {
+        let has = |field: &str| event.raw.get(field).is_some();
+        match self {
+            Self::ClaudeCode if has("cursor_version") || has("conversation_id") => Self::Cursor,
+            Self::ClaudeCode if has("timestamp") && event.mode.is_none() => Self::Copilot,
+            host => host,
+        }
+    }
+
     /// Only Claude Code tells its hooks.
     pub fn is_interactive(self) -> bool {
         self == Self::ClaudeCode && std::env::var("CLAUDE_CODE_ENTRYPOINT").is_ok_and(|entry| entry == "cli")
     }
 
-    /// The events before and after a tool, in that order.
+    /// The events that the hook is installed for. The first is the one before a tool.
     pub fn events(self) -> &'static [&'static str] {
         match self {
-            Self::ClaudeCode => &["PreToolUse", "PostToolUse", "PostToolUseFailure"],
+            Self::ClaudeCode => &["PreToolUse", "PostToolUse", "PostToolUseFailure", "UserPromptExpansion"],
             Self::Codex => &["PreToolUse", "PostToolUse"],
             Self::Gemini => &["BeforeTool", "AfterTool"],
             Self::Cursor | Self::Copilot => &["preToolUse", "postToolUse", "postToolUseFailure"],

@@ -14,6 +14,8 @@ use crate::output::{Output, note, plain};
 const HOST_TIMEOUT: Duration = Duration::from_secs(600);
 /// With the host's name before it, this marks a hook as docket's.
 const MARK: &str = "--host-timeout";
+/// Tells a project's hook from the user's, where a host runs both.
+pub(super) const PROJECT_VARIABLE: &str = "DOCKET_PROJECT_HOOK";
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -40,12 +42,16 @@ impl Command {
     pub(super) fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let (place, entry) = match self {
             Self::Install { place, options } => {
-                let entry = entry(place.host, home, options)?;
+                if options.server.server.is_none() {
+                    home.set_up()?;
+                }
+                let entry = entry(&place, home, options)?;
                 (place, Some(entry))
             }
             Self::Uninstall(place) => (place, None),
         };
-        let (host, file) = (place.host, place.file()?);
+        let project = place.project.then(std::env::current_dir).transpose()?;
+        let (host, file) = (place.host, place.host.hook_file(project.as_deref()).map_err(Failure::trouble)?);
         let unusable = |why: String| Failure::trouble(format!("{} is left as it is: {why}", file.display()));
         let before = read_settings(&file).map_err(unusable)?;
         let after = merged(before.clone(), host, entry.as_ref()).map_err(|why| unusable(why.into()))?;
@@ -74,32 +80,46 @@ impl Command {
     }
 }
 
-impl Place {
-    fn file(&self) -> Result<PathBuf, Failure> {
-        let (folder, name, variable) = match self.host {
-            Host::ClaudeCode => (".claude", "settings.json", Some("CLAUDE_CONFIG_DIR")),
-            Host::Codex => (".codex", "hooks.json", Some("CODEX_HOME")),
-            Host::Gemini => (".gemini", "settings.json", Some("GEMINI_CLI_HOME")),
-            Host::Cursor => (".cursor", "hooks.json", None),
-            Host::Copilot => {
-                (if self.project { ".github" } else { ".copilot" }, "hooks/docket.json", Some("COPILOT_HOME"))
-            }
-        };
-        let folder =
-            match variable.and_then(std::env::var_os).filter(|path| !path.is_empty()).map(PathBuf::from) {
-                _ if self.project => std::env::current_dir()?.join(folder),
-                Some(home) if self.host == Host::Gemini => home.join(folder),
-                Some(folder) => folder,
-                None => std::env::home_dir()
-                    .ok_or_else(|| Failure::trouble("set HOME, or use --project"))?
-                    .join(folder),
-            };
-        // Settings are often a link into a repository of dotfiles.
-        Ok(folder.join(name).canonicalize().unwrap_or(folder.join(name)))
+/// One of docket's hooks, as it stands in a host's settings.
+pub(super) struct InstalledHook {
+    pub(super) host: Host,
+    pub(super) file: PathBuf,
+    pub(super) line: String,
+    pub(super) missing_event: Option<&'static str>,
+}
+
+impl InstalledHook {
+    pub(super) fn is_projects(&self) -> bool {
+        self.line.starts_with(PROJECT_VARIABLE)
     }
 }
 
-fn entry(host: Host, home: &Home, options: Options) -> Result<Value, Failure> {
+/// The user's and the project's, as far as their files can be read.
+pub(super) fn installed_hooks(host: Host, project: &Path) -> Vec<InstalledHook> {
+    let mut files: Vec<_> =
+        [None, Some(project)].into_iter().flat_map(|place| host.hook_file(place)).collect();
+    files.dedup();
+    let hook_in = |file: PathBuf| {
+        let settings = super::settings::read_json(&file).ok()?;
+        let line_for = |event: &str| {
+            let items = settings["hooks"][event].as_array()?;
+            let grouped = items.iter().filter_map(|item| item["hooks"].as_array()).flatten();
+            items.iter().chain(grouped).find_map(|handler| own_line(host, handler))
+        };
+        let line = line_for(host.events()[0])?.to_owned();
+        let missing_event = host.events().iter().copied().find(|event| line_for(event).is_none());
+        Some(InstalledHook { host, file, line, missing_event })
+    };
+    files.into_iter().filter_map(hook_in).collect()
+}
+
+/// The handler's shell line, if it is docket's.
+fn own_line(host: Host, handler: &Value) -> Option<&str> {
+    let mark = format!(" hook {host} {MARK} ");
+    ["command", "bash"].iter().filter_map(|key| handler[key].as_str()).find(|line| line.contains(&mark))
+}
+
+fn entry(&Place { host, project }: &Place, home: &Home, options: Options) -> Result<Value, Failure> {
     let Options { ask, sandbox, timeout, agent, role, workspace, server } = options;
     let seconds =
         timeout.map_or(HOST_TIMEOUT, |timeout| HOST_TIMEOUT.max(timeout + Duration::from_secs(30))).as_secs();
@@ -118,8 +138,10 @@ fn entry(host: Host, home: &Home, options: Options) -> Result<Value, Failure> {
     ];
     let (name, flags) =
         (host.to_string(), given.iter().filter_map(|(flag, value)| Some([*flag, value.as_ref()?])));
+    let level = if project { format!("{PROJECT_VARIABLE}=1 ") } else { String::new() };
     // Status 2 denies on every host, so a binary that has been moved or killed denies too.
-    let command = own_command(home, ["hook", &name].into_iter().chain(flags.flatten()))?
+    let command = level
+        + &own_command(home, ["hook", &name].into_iter().chain(flags.flatten()))?
         + " || { echo 'docket: the hook could not run; run `docket hook install` again' >&2; exit 2; }";
     let grouped = |handler: Value| json!({"matcher": ".*", "hooks": [handler]});
     Ok(match host {
@@ -139,10 +161,7 @@ fn merged(
     host: Host,
     entry: Option<&Value>,
 ) -> Result<Map<String, Value>, &'static str> {
-    let mark = format!(" hook {host} {MARK} ");
-    let is_ours = |handler: &Value| {
-        ["command", "bash"].iter().any(|key| handler[key].as_str().is_some_and(|line| line.contains(&mark)))
-    };
+    let is_ours = |handler: &Value| own_line(host, handler).is_some();
     let stays = |item: &mut Value| match item.get_mut("hooks").and_then(Value::as_array_mut) {
         Some(handlers) if handlers.iter().any(is_ours) => {
             handlers.retain(|handler| !is_ours(handler));

@@ -3,10 +3,17 @@
 mod before;
 mod event;
 mod gate;
+mod health;
 mod host;
 mod install;
+mod launch;
+mod long_line;
+mod notes;
 mod reply;
+mod rules;
+mod settings;
 mod tools;
+mod twice;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -20,8 +27,10 @@ use crate::desk::ServerOption;
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
 use gate::Gate;
+pub use health::{HookHealth, check_hooks};
 pub use host::Host;
 pub use install::read_settings;
+pub use long_line::take_long_line;
 use reply::Decision;
 
 const WITHHELD: &str = "The tool did run; only its result is withheld";
