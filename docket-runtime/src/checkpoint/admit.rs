@@ -11,6 +11,7 @@ use super::{Caller, Refusal, RefusalKind};
 use crate::keys::ordered_name;
 use crate::policy::{Hook, Nature, PolicySet, Topic};
 use crate::redact::Redactor;
+use crate::render::KeyOrder;
 use crate::runtime::Runtime;
 use crate::store::Durability;
 use crate::tool::{Arguments, ToolSpec};
@@ -21,6 +22,7 @@ pub(super) struct Admitted<'a> {
     pub(super) caller: &'a Caller,
     pub(super) spec: &'a ToolSpec,
     pub(super) arguments: Value,
+    pub(super) arrival: Arc<KeyOrder>,
     pub(super) runner: Runner,
     pub(super) course: super::course::Course,
 }
@@ -56,11 +58,12 @@ impl Runtime {
             }
             _ => Ok(tool),
         });
+        let arrival = Arc::new(arguments.key_order(&self.core.config.limits));
         let (fault, arguments) = match (tool, arguments.read(&self.core.config.limits)) {
             (Ok(tool), Ok(arguments)) => match tool.as_ref().check(&arguments) {
                 Ok(()) => {
                     let (spec, course) = (tool.as_ref(), Default::default());
-                    return Ok((tool, Admitted { label, caller, spec, arguments, runner, course }));
+                    return Ok((tool, Admitted { label, caller, spec, arguments, arrival, runner, course }));
                 }
                 Err(fault) => (fault, Some(arguments)),
             },
@@ -83,7 +86,7 @@ impl Runtime {
         let core = &self.core;
         let mut record = Record::new(label.clone(), Hook::PreToolCall, core.shared.policies.current().ok());
         let assessed = record.policies.as_ref().zip(arguments).and_then(|(policies, arguments)| {
-            let topic = Topic::of_call(&caller.role, &label.tool, arguments, None);
+            let topic = Topic::of_call(&caller.role, &label.tool, arguments);
             core.judge.text(policies, &core.redactor, topic).ok()
         });
         let reason = assessed.as_ref().map_or(&core.redactor, |assessed| &assessed.redactor).text(fault);
@@ -92,7 +95,7 @@ impl Runtime {
     }
 
     pub(super) fn decide(&self, admitted: &Admitted) -> Result<(Case, Decided), Box<Unfit>> {
-        let Admitted { label, caller, spec, arguments, runner, course } = admitted;
+        let Admitted { label, caller, spec, arguments, arrival, runner, course } = admitted;
         let core = &self.core;
         let policies = self.policies_for(label, Hook::PreToolCall)?;
         let mut record = Record::new(label.clone(), Hook::PreToolCall, Some(policies.clone()));
@@ -100,13 +103,15 @@ impl Runtime {
             .judge
             .survey(&policies, caller, spec, arguments)
             .map_err(|fault| self.invalid(label.clone(), caller, &fault, Some(arguments)))?;
-        let call = Call { policies: &policies, caller, spec, arguments, survey: survey.as_ref() };
+        let call = Call { policies: &policies, caller, spec, arguments, arrival, survey: survey.as_ref() };
         let (run, folder) = (
             super::memory::Run::of(caller),
             caller.folder.as_ref().filter(|folder| **folder != caller.workspace),
         );
+        record.key_order =
+            Arc::clone(if std::ptr::eq(call.key_order(), &**arrival) { arrival } else { &spec.key_order });
         record.setting = Some(Setting {
-            spec: spec.outline(arguments),
+            spec: spec.outline(arguments, arrival),
             folder: folder
                 .map(|folder| core.redactor.text(&folder.to_string_lossy()).excerpt(ARGUMENT_BYTES)),
             session: run.name(),

@@ -12,6 +12,7 @@ use crate::config::{Config, SandboxSettings};
 use crate::home::Home;
 use crate::policy::{Action, Defaults, Hook, Judgement, Nature, PolicySet, Subject, Topic, Undecided};
 use crate::redact::{Kind, Masks, Redacted, Redactor};
+use crate::render::KeyOrder;
 use crate::shell::{File, Reach, Surroundings};
 use crate::survey::{Places, Survey};
 use crate::tool::ToolSpec;
@@ -33,6 +34,8 @@ pub(super) struct Call<'a> {
     pub(super) caller: &'a Caller,
     pub(super) spec: &'a ToolSpec,
     pub(super) arguments: &'a Value,
+    /// The order that the arguments' keys came in.
+    pub(super) arrival: &'a KeyOrder,
     pub(super) survey: Option<&'a Survey>,
 }
 
@@ -184,10 +187,13 @@ impl Call<'_> {
         let Self { caller, spec, arguments, survey, .. } = *self;
         let surroundings = survey.map(Survey::surroundings);
         let effects = survey.map(|survey| &survey.effects).zip(surroundings.as_ref());
-        use_it(Topic {
-            effects,
-            ..Topic::of_call(&caller.role, &spec.name, arguments, spec.written_schema())
-        })
+        let orders = self.policies.key_orders(&[self.key_order(), &spec.key_order], arguments);
+        use_it(Topic { effects, orders: &orders, ..Topic::of_call(&caller.role, &spec.name, arguments) })
+    }
+
+    /// The order in which the call is written for people, and for a rule that allows.
+    pub(super) fn key_order(&self) -> &KeyOrder {
+        self.arrival.or_else(&self.spec.key_order)
     }
 
     pub(super) fn judgement(&self, redactor: &Redactor, defaults: Defaults) -> Result<Judgement, Undecided> {
@@ -203,24 +209,19 @@ fn fail_closed<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String>
 }
 
 impl<'a> Topic<'a> {
-    pub(super) fn of_call(
-        role: &'a str,
-        tool: &'a str,
-        arguments: &'a Value,
-        schema: Option<&'a Value>,
-    ) -> Self {
+    pub(super) fn of_call(role: &'a str, tool: &'a str, arguments: &'a Value) -> Self {
         Self {
             hook: Hook::PreToolCall,
             role,
             tool: Some(tool),
             arguments: Some(arguments),
-            schema,
+            orders: &[],
             text: None,
             effects: None,
         }
     }
 
     pub(super) fn of_text(hook: Hook, role: &'a str, text: &'a Value) -> Self {
-        Self { hook, role, tool: None, arguments: None, schema: None, text: Some(text), effects: None }
+        Self { hook, role, tool: None, arguments: None, orders: &[], text: Some(text), effects: None }
     }
 }

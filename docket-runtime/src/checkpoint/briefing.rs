@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use super::assess::{Assessment, Call, Judge};
 use crate::approval::Briefing;
 use crate::policy::{Action, Judgement, LONGEST_RULE, Nature, is_plain_role};
-use crate::render::{render_call, shell_word};
+use crate::render::{render_in_order, shell_word};
 use crate::shell::{Access, Command, has_marks};
 use crate::survey::Survey;
 
@@ -64,7 +64,10 @@ impl Call<'_> {
             }
         }
         if rules.is_empty() && self.spec.nature() != Nature::Shell {
-            let exactly = format!("(?-i)^{}$", regex::escape(&render_call(&self.spec.name, self.arguments)));
+            let exactly = format!(
+                "(?-i)^{}$",
+                regex::escape(&render_in_order(&self.spec.name, self.arguments, self.key_order()))
+            );
             rules.push(json!({"match": {"type": "regex", "pattern": exactly}}));
         }
         rules.dedup();

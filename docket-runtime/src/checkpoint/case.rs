@@ -11,6 +11,7 @@ use crate::audit::{CALL_ALLOWED, CALL_DELEGATED, CALL_REFUSED, Transaction};
 use crate::error::Result;
 use crate::policy::{Action, Hook, Judgement, PolicySet};
 use crate::redact::{Redacted, Redactor};
+use crate::render::{InOrder, KeyOrder};
 use crate::store::Durability;
 use crate::task_id::TaskId;
 
@@ -62,8 +63,10 @@ pub(super) struct Record {
     pub(super) label: Arc<Label>,
     pub(super) hook: Hook,
     /// An excerpt; absent if it could not be read, or not safely masked.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip)]
     pub(super) arguments: Option<Redacted<Value>>,
+    #[serde(skip)]
+    pub(super) key_order: Arc<KeyOrder>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) text: Option<Redacted<Value>>,
     #[serde(flatten)]
@@ -99,6 +102,8 @@ fn version<S: serde::Serializer>(policies: &Option<Arc<PolicySet>>, to: S) -> Re
 struct Decision<'a> {
     #[serde(flatten)]
     record: &'a Record,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<InOrder<'a>>,
     verdict: Action,
     rules: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,6 +120,7 @@ impl Record {
             label,
             hook,
             arguments: None,
+            key_order: Arc::default(),
             text: None,
             setting: None,
             digest: String::new(),
@@ -123,6 +129,10 @@ impl Record {
             is_networked: false,
             waits: false,
         }
+    }
+
+    fn ordered_arguments(&self) -> Option<InOrder<'_>> {
+        self.arguments.as_deref().map(|arguments| InOrder(arguments, &self.key_order))
     }
 
     pub(super) fn allowed(
@@ -137,7 +147,15 @@ impl Record {
             Hook::PreToolCall => CALL_ALLOWED,
             _ => "text.allowed",
         };
-        let decision = Decision { record: self, verdict, rules, approval, kind: None, reason: None };
+        let decision = Decision {
+            record: self,
+            arguments: self.ordered_arguments(),
+            verdict,
+            rules,
+            approval,
+            kind: None,
+            reason: None,
+        };
         transaction.append_about(self.label.task, &self.label.agent, action, decision)?;
         self.tell_of_permit(transaction, approval)
     }
@@ -153,6 +171,7 @@ impl Record {
         let action = if self.hook == Hook::PreToolCall { CALL_REFUSED } else { "text.refused" };
         let decision = Decision {
             record: self,
+            arguments: self.ordered_arguments(),
             verdict,
             rules,
             approval: token.as_deref(),

@@ -29,8 +29,8 @@ impl Decided {
     /// `None` but for a built-in tool.
     pub(super) fn context(&self, runtime: &Runtime, admitted: &Admitted, permit: &Permit) -> Option<Context> {
         let (survey, judgement) = self.found.as_deref()?;
-        let Admitted { caller, spec, arguments, .. } = admitted;
-        let call = Call { policies: &self.policies, caller, spec, arguments, survey: Some(survey) };
+        let Admitted { caller, spec, arguments, arrival, .. } = admitted;
+        let call = Call { policies: &self.policies, caller, spec, arguments, arrival, survey: Some(survey) };
         let allowing = judgement.matches().iter().filter(|found| found.rule.action == Action::Allow);
         Some(Context {
             runtime: runtime.clone(),

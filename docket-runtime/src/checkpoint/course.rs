@@ -56,7 +56,7 @@ impl Runtime {
                     return other.map_err(|refusal| admitted.course.explained(refusal, &self.core.redactor));
                 }
             };
-            let mut arguments = admitted.arguments.take();
+            let (mut arguments, arrival) = (admitted.arguments.take(), admitted.arrival.clone());
             arguments.as_object_mut().into_iter().for_each(|all| all.extend(request.changes.clone()));
             let mut course = std::mem::take(&mut admitted.course);
             course.changes.extend(request.changes.clone());
@@ -66,7 +66,7 @@ impl Runtime {
                 self.tell_who_changed_it(&course, Some(refusal)).await?;
             }
             *admitted = changed.map_err(|refusal| course.explained(refusal, &self.core.redactor))?.1;
-            admitted.course = course;
+            (admitted.course, admitted.arrival) = (course, arrival);
         }
     }
 

@@ -12,7 +12,7 @@ use crate::policy::{
     Action, Defaults, Example, Hook, Judgement, PolicySet, Rule, SHELL_TOOL, Subject, Topic, Verdict,
 };
 use crate::redact::{Redacted, Redactor};
-use crate::render::parse_call;
+use crate::render::{KeyOrder, parse_call};
 use crate::survey::Survey;
 use crate::tool::{Sample, ToolSpec};
 
@@ -81,7 +81,14 @@ impl Rehearsal {
         arguments: &Value,
     ) -> Result<(Judgement, Option<Survey>), String> {
         let survey = self.judge.survey(&self.policies, caller, spec, arguments)?;
-        let call = Call { policies: &self.policies, caller, spec, arguments, survey: survey.as_ref() };
+        let call = Call {
+            policies: &self.policies,
+            caller,
+            spec,
+            arguments,
+            arrival: KeyOrder::none(),
+            survey: survey.as_ref(),
+        };
         Ok((self.judge.call(&call, &self.redactor)?.judgement, survey))
     }
 
@@ -90,8 +97,14 @@ impl Rehearsal {
     pub fn verdict(&self, caller: &Caller, tool: &ToolSpec, arguments: &Value) -> Verdict {
         let judge = || {
             let survey = self.judge.survey(&self.policies, caller, tool, arguments)?;
-            let call =
-                Call { policies: &self.policies, caller, spec: tool, arguments, survey: survey.as_ref() };
+            let call = Call {
+                policies: &self.policies,
+                caller,
+                spec: tool,
+                arguments,
+                arrival: KeyOrder::none(),
+                survey: survey.as_ref(),
+            };
             call.judgement(&self.redactor, self.config.defaults).map_err(|undecided| undecided.to_string())
         };
         judge().map_or_else(Verdict::blocked, |judgement| judgement.into_verdict())
@@ -100,6 +113,7 @@ impl Rehearsal {
     /// The verdict on a call. An invalid one is blocked.
     pub fn call(&self, caller: &Caller, sample: Sample) -> Rehearsed {
         let Sample { tool, arguments } = sample;
+        let arrival = &arguments.key_order(&self.config.limits);
         let arguments = match arguments.read(&self.config.limits) {
             Ok(arguments) => arguments,
             Err(fault) => {
@@ -115,6 +129,7 @@ impl Rehearsal {
             caller,
             spec: &tool,
             arguments: &arguments,
+            arrival,
             survey: survey.as_ref().ok().and_then(Option::as_ref),
         };
         let fault = tool.check(&arguments).err().or(survey.as_ref().err().cloned());
@@ -184,11 +199,9 @@ impl Rehearsal {
         let Sample { tool, arguments } = Sample::parse(&example.input.to_string())?;
         let arguments = arguments.read(&self.config.limits)?;
         let text = (rule.hook != Hook::PreToolCall).then(|| &example.input["result"]);
-        let topic = Topic {
-            hook: rule.hook,
-            text,
-            ..Topic::of_call("", &tool.name, &arguments, tool.written_schema())
-        };
+        let orders = self.policies.key_orders(&[KeyOrder::none(), &tool.key_order], &arguments);
+        let topic =
+            Topic { hook: rule.hook, text, orders: &orders, ..Topic::of_call("", &tool.name, &arguments) };
         self.with_effects(topic, &caller, &tool, &arguments, find)
     }
 
@@ -205,7 +218,10 @@ impl Rehearsal {
         match (hook == Hook::PreToolCall).then(|| parse_call(text)) {
             None => use_it(as_text),
             Some(Some((tool, arguments))) if text.contains('=') => self.with_effects(
-                Topic::of_call(&caller.role, tool, &arguments, None),
+                Topic {
+                    orders: &self.policies.key_orders(&[KeyOrder::none()], &arguments),
+                    ..Topic::of_call(&caller.role, tool, &arguments)
+                },
                 caller,
                 &ToolSpec::named(tool, false),
                 &arguments,

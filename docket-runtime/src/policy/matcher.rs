@@ -112,6 +112,17 @@ impl Matcher {
         }
     }
 
+    pub(super) fn add_key_orders(&self, orders: &mut Vec<crate::render::KeyOrder>) {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.add_key_orders(orders)),
+            Self::Regex(pattern) => {
+                let order = crate::render::KeyOrder::of_pattern(pattern.source());
+                orders.extend(order.filter(|order| !orders.contains(order)));
+            }
+            _ => {}
+        }
+    }
+
     pub(super) fn is_about_effects(&self) -> bool {
         self.contains(|leaf| matches!(leaf, Self::Command(_) | Self::Path(_)))
     }

@@ -13,6 +13,7 @@ use super::{
     reader,
 };
 use crate::redact::{Kind, Masks};
+use crate::render::KeyOrder;
 use crate::shell::{Access, Command, Effects, File, Programs, Reach, Surroundings};
 
 /// A file with this ending describes programs, not policies.
@@ -36,6 +37,8 @@ pub struct PolicySet {
     about_files: Vec<Arc<Rule>>,
     /// The rules with an `after`.
     remembering: Vec<Arc<Rule>>,
+    /// The orders in which restricting patterns name several arguments.
+    key_orders: Vec<KeyOrder>,
     programs: Arc<Programs>,
 }
 
@@ -82,7 +85,25 @@ impl PolicySet {
         };
         let about_files = rules.iter().filter(is_about_files).cloned().collect();
         let remembering = rules.iter().filter(|rule| rule.remembers()).cloned().collect();
-        Self { rules, remembering, version, by_hook, about_files, programs }
+        let mut key_orders = Vec::new();
+        for rule in rules.iter().filter(|rule| rule.hook == Hook::PreToolCall && rule.action > Action::Allow)
+        {
+            rule.matcher.add_key_orders(&mut key_orders);
+        }
+        Self { rules, remembering, version, by_hook, about_files, key_orders, programs }
+    }
+
+    /// The `given` orders, and those in which a pattern names these arguments, so that no order of keys slips past it.
+    pub(crate) fn key_orders<'a>(
+        &'a self,
+        given: &[&'a KeyOrder],
+        arguments: &serde_json::Value,
+    ) -> Vec<&'a KeyOrder> {
+        given
+            .iter()
+            .copied()
+            .chain(self.key_orders.iter().filter(|order| order.lists_several_of(arguments)))
+            .collect()
     }
 
     /// Depends on the files' content alone, so equal sets on two machines have one version.
@@ -186,7 +207,7 @@ impl PolicySet {
             role,
             tool: Some(tool),
             arguments: Some(&arguments),
-            schema: None,
+            orders: &[],
             text: None,
             effects: Some((&effects, surroundings)),
         };

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Hook;
 use crate::redact::{Masks, Redactor, each_leaf};
-use crate::render::{Leaf, Line, Spelling, is_in_schema_order, members};
+use crate::render::{KeyOrder, Leaf, Line, Spelling, members};
 use crate::shell::{Effects, Surroundings};
 
 /// A call, or some text, at one hook.
@@ -17,7 +17,8 @@ pub(crate) struct Topic<'a> {
     /// The tool that is called, or whose result this is.
     pub(crate) tool: Option<&'a str>,
     pub(crate) arguments: Option<&'a Value>,
-    pub(crate) schema: Option<&'a Value>,
+    /// The orders in which patterns see the arguments. A rule that allows sees only the first.
+    pub(crate) orders: &'a [&'a KeyOrder],
     /// The text or result. Without it, patterns see the call.
     pub(crate) text: Option<&'a Value>,
     /// What the call would run and touch, and where.
@@ -92,7 +93,7 @@ impl<'a> Subject<'a> {
     fn whole(&self) -> &[Line<'a>] {
         self.whole.get_or_init(|| match self.topic.text {
             Some(text) => text_lines(text),
-            None => call_lines(self.topic.tool.unwrap_or_default(), self.content(), self.topic.schema),
+            None => call_lines(self.topic.tool.unwrap_or_default(), self.content(), self.topic.orders),
         })
     }
 
@@ -104,20 +105,26 @@ impl<'a> Subject<'a> {
     }
 }
 
-fn call_lines<'a>(tool: &str, arguments: &'a Value, schema: Option<&Value>) -> Vec<Line<'a>> {
+fn call_lines<'a>(tool: &str, arguments: &'a Value, orders: &[&KeyOrder]) -> Vec<Line<'a>> {
     let spellings = spellings_of(arguments);
-    let mut lines = distinct(&spellings, |spelling| Line::of_call(tool, members(arguments), None, spelling));
-    let in_schema_order = |spelling| Line::of_call(tool, members(arguments), schema, spelling);
-    if schema.is_some_and(|schema| !is_in_schema_order(arguments, schema)) {
-        lines.extend(distinct(&spellings, in_schema_order));
+    let in_order = |order| distinct(&spellings, |spelling| Line::of_call(tool, arguments, order, spelling));
+    let first = orders.first().copied().unwrap_or(KeyOrder::none());
+    let mut lines = in_order(first);
+    for order in
+        orders.iter().skip(1).filter(|order| first.rearranges(arguments) || order.rearranges(arguments))
+    {
+        let more = in_order(order);
+        if lines.iter().all(|line| line.text != more[0].text) {
+            lines.extend(more);
+        }
     }
     lines
 }
 
 fn argument_lines<'a>(tool: &str, arguments: &'a Value) -> Vec<Line<'a>> {
     let (spellings, several) = (spellings_of(arguments), members(arguments).nth(1).is_some());
-    let alone = |member| {
-        distinct(&spellings, |spelling| Line::of_call(tool, std::iter::once(member), None, spelling))
+    let alone = |(key, value)| {
+        distinct(&spellings, |spelling| Line::of_arguments(tool, [(key, value, KeyOrder::none())], spelling))
     };
     members(arguments).filter(|_| several).flat_map(alone).collect()
 }

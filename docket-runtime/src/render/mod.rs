@@ -2,6 +2,7 @@
 //!
 //! Pure: no I/O, no clock.
 
+mod order;
 mod spelling;
 
 use std::borrow::Cow;
@@ -10,12 +11,17 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
+pub(crate) use order::{InOrder, KeyOrder};
 pub(crate) use spelling::Spelling;
 pub use spelling::visible;
 
 /// The line for a call, with control and invisible characters escaped. It masks nothing.
 pub fn render_call(tool: &str, arguments: &Value) -> String {
-    Line::of_call(tool, members(arguments), None, Spelling::Escaped).text
+    render_in_order(tool, arguments, KeyOrder::none())
+}
+
+pub(crate) fn render_in_order(tool: &str, arguments: &Value, order: &KeyOrder) -> String {
+    Line::of_call(tool, arguments, order, Spelling::Escaped).text
 }
 
 pub(crate) fn members(arguments: &Value) -> impl Iterator<Item = (&String, &Value)> {
@@ -91,15 +97,18 @@ impl<'a> Line<'a> {
         Self { text, spelling, leaves: Vec::with_capacity(8), later_arguments: Vec::new(), gap }
     }
 
-    /// With a `schema`, members at every depth take its order.
-    pub(crate) fn of_call(
+    pub(crate) fn of_call(tool: &str, arguments: &'a Value, order: &KeyOrder, spelling: Spelling) -> Self {
+        let arranged = arguments.as_object().map(|members| order.arrange(members));
+        Self::of_arguments(tool, arranged.unwrap_or_default(), spelling)
+    }
+
+    pub(crate) fn of_arguments<'o>(
         tool: &str,
-        arguments: impl Iterator<Item = (&'a String, &'a Value)>,
-        schema: Option<&Value>,
+        arguments: impl IntoIterator<Item = (&'a String, &'a Value, &'o KeyOrder)>,
         spelling: Spelling,
     ) -> Self {
         let mut line = Self::new(tool, spelling, " ");
-        for (key, value, schema) in in_schema_order(arguments, schema) {
+        for (key, value, order) in arguments {
             line.later_arguments.extend(Some(line.text.len()).filter(|at| *at > tool.len()));
             line.text.push(' ');
             if is_plain_key(key) {
@@ -108,7 +117,7 @@ impl<'a> Line<'a> {
                 line.push_quoted(Leaf::Key(key));
             }
             line.text.push('=');
-            line.push_value(value, schema);
+            line.push_value(value, order);
         }
         line
     }
@@ -118,31 +127,29 @@ impl<'a> Line<'a> {
         let mut line = Self::new("", spelling, "");
         match value {
             Value::String(_) => line.push_leaf(Leaf::Value(value)),
-            _ => line.push_value(value, None),
+            _ => line.push_value(value, KeyOrder::none()),
         }
         line
     }
 
-    fn push_value(&mut self, value: &'a Value, schema: Option<&Value>) {
+    fn push_value(&mut self, value: &'a Value, order: &KeyOrder) {
         match value {
             Value::String(_) => self.push_quoted(Leaf::Value(value)),
             Value::Array(items) => {
                 self.text.push('[');
                 for (index, item) in items.iter().enumerate() {
                     self.push_comma(index);
-                    self.push_value(item, schema.and_then(|schema| schema.get("items")));
+                    self.push_value(item, order.items());
                 }
                 self.text.push(']');
             }
             Value::Object(members) => {
                 self.text.push('{');
-                for (index, (key, value, schema)) in
-                    in_schema_order(members.iter(), schema).into_iter().enumerate()
-                {
+                for (index, (key, value, order)) in order.arrange(members).into_iter().enumerate() {
                     self.push_comma(index);
                     self.push_quoted(Leaf::Key(key));
                     let _ = write!(self.text, ":{}", self.gap);
-                    self.push_value(value, schema);
+                    self.push_value(value, order);
                 }
                 self.text.push('}');
             }
@@ -172,38 +179,6 @@ impl<'a> Line<'a> {
     }
 }
 
-/// Whether writing `value` with its schema would leave every member in its place.
-pub(crate) fn is_in_schema_order(value: &Value, schema: &Value) -> bool {
-    match (value, schema["properties"].as_object()) {
-        (Value::Array(items), _) => {
-            schema.get("items").is_none_or(|schema| items.iter().all(|item| is_in_schema_order(item, schema)))
-        }
-        (Value::Object(members), Some(listed)) => {
-            let in_order = listed.keys().filter(|name| members.contains_key(*name));
-            in_order
-                .zip(members)
-                .all(|(name, (key, value))| name == key && is_in_schema_order(value, &listed[key]))
-        }
-        _ => true,
-    }
-}
-
-/// Members with their own schemas: those that `schema` lists first, in its order.
-fn in_schema_order<'a, 's>(
-    members: impl Iterator<Item = (&'a String, &'a Value)>,
-    schema: Option<&'s Value>,
-) -> Vec<(&'a String, &'a Value, Option<&'s Value>)> {
-    let listed = schema.and_then(|schema| schema.get("properties")?.as_object());
-    let mut members: Vec<_> =
-        members.map(|(key, value)| (key, value, listed.and_then(|all| all.get(key)))).collect();
-    if let Some(listed) = listed {
-        members.sort_by_cached_key(|(key, ..)| {
-            listed.keys().position(|name| name == *key).unwrap_or(usize::MAX)
-        });
-    }
-    members
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -213,7 +188,8 @@ mod tests {
     #[test]
     fn a_call_is_its_name_then_each_argument_in_arrival_order() {
         let arguments = json!({"s": "é\n", "n": 2, "a": [1, null], "o": {"k": true}});
-        let line = render_call("t", &arguments);
+        let line =
+            render_in_order("t", &arguments, &KeyOrder::of_text(r#"{"s": 0, "n": 0, "a": 0, "o": 0}"#));
         assert_eq!(line, r#"t s="é\n" n=2 a=[1, null] o={"k": true}"#);
         assert_eq!(parse_call(&line), Some(("t", arguments)));
         assert_eq!(render_call("ping", &json!({})), "ping");

@@ -5,8 +5,15 @@ use serde_json::{Map, Value};
 use super::Arguments;
 use crate::config::Limits;
 use crate::json::{self, Unreadable};
+use crate::render::KeyOrder;
 
 impl Arguments {
+    /// The order that the keys were written in, where reading them would lose it.
+    pub(crate) fn key_order(&self, limits: &Limits) -> KeyOrder {
+        let text = self.0.as_str().filter(|text| text.len() <= limits.argument_bytes);
+        text.map(|text| KeyOrder::of_text(text.trim_start_matches('\u{feff}'))).unwrap_or_default()
+    }
+
     pub(crate) fn read(self, limits: &Limits) -> Result<Value, String> {
         let too_big = || {
             format!(

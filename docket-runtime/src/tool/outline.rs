@@ -3,9 +3,10 @@
 use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use super::{Effect, ToolSpec};
+use crate::render::KeyOrder;
 use crate::shell::Access;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -19,21 +20,21 @@ pub(crate) struct Outline {
     paths: Vec<(String, Access)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<String>,
-    /// A schema that only orders the arguments, if they came in another order. Patterns see both.
+    /// The order of its schema's properties, if the arguments came in another. Patterns see both.
     #[serde(skip_serializing_if = "Option::is_none")]
-    order: Option<Value>,
+    order: Option<KeyOrder>,
 }
 
 impl ToolSpec {
-    pub(crate) fn outline(&self, arguments: &Value) -> Outline {
-        let schema =
-            self.written_schema().filter(|schema| !crate::render::is_in_schema_order(arguments, schema));
+    pub(crate) fn outline(&self, arguments: &Value, arrival: &KeyOrder) -> Outline {
+        let differs = self.key_order.rearranges(arguments)
+            || (!self.key_order.is_none() && arrival.rearranges(arguments));
         Outline {
             reads: self.effect == Effect::Reads,
             builtin: self.is_builtin,
             paths: self.paths.clone(),
             line: self.shell_line.clone(),
-            order: schema.map(order_of),
+            order: differs.then(|| KeyOrder::clone(&self.key_order)),
         }
     }
 }
@@ -42,16 +43,7 @@ impl Outline {
     pub(crate) fn into_spec(self, name: &str) -> ToolSpec {
         let mut spec = ToolSpec::new(name, if self.reads { Effect::Reads } else { Effect::Writes });
         (spec.is_builtin, spec.paths, spec.shell_line) = (self.builtin, self.paths, self.line);
-        self.order.into_iter().fold(spec, ToolSpec::schema)
-    }
-}
-
-fn order_of(schema: &Value) -> Value {
-    match (schema["properties"].as_object(), schema.get("items")) {
-        (Some(all), _) => {
-            json!({"properties": all.iter().map(|(name, part)| (name.clone(), order_of(part))).collect::<Map<_, _>>()})
-        }
-        (_, Some(items)) => json!({"items": order_of(items)}),
-        _ => json!({}),
+        spec.key_order = self.order.unwrap_or_default().into();
+        spec
     }
 }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::json::kind_of;
 use crate::policy::Nature;
 use crate::redact::{each_leaf, find_mask};
+use crate::render::KeyOrder;
 use crate::shell::Access;
 
 const LONGEST_NAME: usize = 128;
@@ -31,6 +32,8 @@ pub struct ToolSpec {
     pub(crate) description: String,
     pub(crate) effect: Effect,
     pub(crate) schema: Option<Arc<Schema>>,
+    /// The order of the schema's properties.
+    pub(crate) key_order: Arc<KeyOrder>,
     /// The arguments that are paths, by JSON Pointer.
     pub(crate) paths: Vec<(String, Access)>,
     /// The argument that is a bash line.
@@ -59,6 +62,7 @@ impl ToolSpec {
             description: String::new(),
             effect,
             schema: None,
+            key_order: Arc::default(),
             paths: Vec::new(),
             shell_line,
             is_builtin: false,
@@ -110,6 +114,7 @@ impl ToolSpec {
     /// Sets the JSON Schema that arguments must fit.
     #[must_use]
     pub fn schema(mut self, schema: Value) -> Self {
+        self.key_order = Arc::new(KeyOrder::of_schema(&schema));
         self.schema = Some(Arc::new(Schema { written: schema, validator: OnceLock::new() }));
         self
     }
