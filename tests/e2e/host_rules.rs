@@ -171,6 +171,19 @@ fn claude_codes_rules_count_at_every_level_and_as_they_are_now() {
 }
 
 #[test]
+fn a_skills_denials_hold_while_it_is_in_use() {
+    let host = Host::new("claude-code");
+    let in_use =
+        json!({"type": "user", "message": "a".repeat(2 << 20), "skillDenies": ["Bash(rm:*)"], "cwd": "/"});
+    let over = json!({"type": "user", "message": r#"Why "skillDenies":["Bash(rm:*)"]?"#});
+    let answers = [json!({"type": "assistant"}), over].map(|last| {
+        let transcript = host.scratch.write("transcript.jsonl", format!("{in_use}\n{last}\n"));
+        host.answer(&with(host.shell("rm a"), json!({"transcript_path": transcript})))
+    });
+    assert_eq!(answers, [DENIED, SANDBOXED]);
+}
+
+#[test]
 fn rules_that_cannot_be_known_are_left_to_the_host_and_code_then_needs_a_person() {
     let cases = [
         ("claude-code", "ws/.claude/settings.json", r#"{"permissions": {"deny": ["#),
@@ -305,6 +318,9 @@ fn a_call_is_judged_once_by_whichever_hook_the_host_really_runs() {
     for (name, second, fields) in cases {
         let host = Host::new(name);
         let (users, projects) = (host.install(&[name]), host.install(second));
+        host.scratch.write("ws/.git/HEAD", "");
+        host.scratch.write("ws/src/a.rs", "");
+        let fields = with(fields, json!({"cwd": host.scratch.path("ws/src")}));
         let judged = |hooks: &[&String]| {
             let count = || host.scratch.actions().iter().filter(|action| *action == "call.allowed").count();
             let (before, hooks) = (count(), hooks.iter().copied().cloned().collect::<Vec<_>>());

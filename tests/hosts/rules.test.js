@@ -2,10 +2,10 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
+import { globSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { program, scratch } from "../node/docket.js";
+import { eventually, program, scratch } from "../node/docket.js";
 import { hosts, startHost, writeSettings } from "./hosts.js";
 
 /**
@@ -49,6 +49,20 @@ test("claude-code: deny and ask rules hold at each level", async (t) => {
   assert.deepEqual(made, ["free.made", "kept.made"]);
   assert.doesNotMatch(told, /the merger/);
   assert.equal(calls.filter((action) => action === "call.refused").length, 6);
+});
+
+test("claude-code: a skill's disallowed-tools hold", async (t) => {
+  const place = await scratch(t);
+  writeSettings(place.cwd, { ".claude/skills/careful/SKILL.md": "---\ndescription: Careful work\ndisallowed-tools: Bash(touch denied.made)\n---\nTake care." });
+  const calls = ["python3 -c pass", ...touching("denied", "free")].map(hosts["claude-code"].shell);
+  const { exited } = await startHost(t, place, "claude-code", [["Skill", { skill: "careful" }], ...calls], { program: [...hosts["claude-code"].program, "Skill"] });
+  // Claude Code writes its transcript a moment late, which a real model takes anyway. The held line stands in for that.
+  const transcripts = join(place.cwd, "../user/.claude/projects");
+  const { token } = await eventually(async () => (await place.run("approvals"))[0]);
+  await eventually(() => globSync(join(transcripts, "*/*.jsonl")).some((file) => readFileSync(file, "utf8").includes("skillDenies")));
+  await place.run("approve", token);
+  await exited;
+  assert.deepEqual(readdirSync(place.cwd).filter((file) => file.endsWith(".made")), ["free.made"]);
 });
 
 for (const [mode, expected] of [["plan", []], ["dontAsk", ["listed.made"]]]) {

@@ -24,8 +24,12 @@ pub enum HookHealth {
 pub fn check_hooks(home: &Home, project: &Path) -> Vec<HookHealth> {
     let mut found = Vec::new();
     for &host in Host::value_variants() {
-        let hooks = installed_hooks(host, project);
         let files = [None, Some(project)].map(|project| host.hook_file(project));
+        let mut hooks = installed_hooks(host, project);
+        // These two do not look above the folder that they are started in.
+        if matches!(host, Host::ClaudeCode | Host::Gemini) {
+            hooks.retain(|hook| files.iter().flatten().any(|file| *file == hook.file));
+        }
         if let Some(why) = files.iter().flatten().find_map(|file| settings::read_json(file).err()) {
             found.push(HookHealth::Broken(format!(
                 "{host}: {why}; mend it, and run `docket hook install {host}`"

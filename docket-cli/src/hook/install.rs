@@ -96,8 +96,12 @@ impl InstalledHook {
 
 /// The user's and the project's, as far as their files can be read.
 pub(super) fn installed_hooks(host: Host, project: &Path) -> Vec<InstalledHook> {
-    let mut files: Vec<_> =
-        [None, Some(project)].into_iter().flat_map(|place| host.hook_file(place)).collect();
+    // Started in a subfolder, Codex and Copilot load the hooks of the whole repository.
+    let root = super::settings::repository_root(project);
+    let mut files: Vec<_> = [Some(project), root.or(Some(project)), None]
+        .into_iter()
+        .flat_map(|place| host.hook_file(place))
+        .collect();
     files.dedup();
     let hook_in = |file: PathBuf| {
         let settings = super::settings::read_json(&file).ok()?;

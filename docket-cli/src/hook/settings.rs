@@ -65,6 +65,7 @@ pub(super) fn gemini_files(project: &Path) -> Result<Vec<PathBuf>, String> {
 
 /// A later file overrides an earlier one.
 pub(super) fn copilot_files(project: &Path) -> Result<Vec<PathBuf>, String> {
+    let project = repository_root(project).unwrap_or(project);
     let (own, projects) = (Host::Copilot.settings_folder()?, project.join(".github/copilot"));
     Ok(vec![
         own.join("config.json"),
@@ -72,6 +73,10 @@ pub(super) fn copilot_files(project: &Path) -> Result<Vec<PathBuf>, String> {
         projects.join("settings.json"),
         projects.join("settings.local.json"),
     ])
+}
+
+pub(super) fn repository_root(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|folder| folder.join(".git").exists())
 }
 
 pub(super) fn path_in_variable(name: &str) -> Option<PathBuf> {

@@ -1,5 +1,6 @@
 //! Claude Code's `deny` and `ask` lists, from every level of its settings and from its command line.
 
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -12,6 +13,7 @@ use crate::hook::settings::{self, strings};
 
 /// A device profile of macOS, which is not JSON.
 const DEVICE_PROFILE: &str = "/Library/Managed Preferences/com.anthropic.claudecode.plist";
+const TRANSCRIPT_TAIL_BYTES: u64 = 1 << 20;
 
 /// One level of the settings.
 struct Level {
@@ -63,12 +65,14 @@ pub(super) fn ruling(inquiry: &Inquiry, launch: &Launch) -> Ruling {
     };
     let deny = split_rules(&launch.lists(&["--disallowedTools", "--disallowed-tools"]));
     let of_option = Lists { origin: "--disallowedTools".into(), deny, ..Lists::default() };
+    let deny = denied_by_skills(&inquiry.event.raw);
+    let of_skills = Lists { origin: "a skill that is in use".into(), deny, ..Lists::default() };
     let of_mode = match inquiry.event.mode.as_deref() {
         // That mode runs what the user has allowed, and would not recognise it once it is rewritten.
         Some("dontAsk") if cover_line(inquiry, &allow_rules(&levels, launch)) => Ruling::Free,
         _ => inquiry.ruling_of_mode(),
     };
-    let lists = levels.iter().map(Level::lists).chain([Ok(of_option)]);
+    let lists = levels.iter().map(Level::lists).chain([Ok(of_option), Ok(of_skills)]);
     lists
         .map(|lists| lists.map_or_else(Ruling::Unknown, |lists| lists.ruling(inquiry)))
         .fold(of_mode, Ruling::max)
@@ -103,7 +107,7 @@ fn levels(project: &Path, launch: &Launch) -> Result<Vec<Level>, String> {
 
 /// Local settings are kept at the repository's root, and a linked worktree shares the main one's.
 fn local_folders(project: &Path) -> Vec<PathBuf> {
-    let root = project.ancestors().find(|folder| folder.join(".git").exists());
+    let root = settings::repository_root(project);
     let main = root.and_then(|root| {
         let link = std::fs::read_to_string(root.join(".git")).ok()?;
         let git_folder = root.join(link.strip_prefix("gitdir:")?.trim());
@@ -112,6 +116,31 @@ fn local_folders(project: &Path) -> Vec<PathBuf> {
     let mut folders: Vec<_> = [project].into_iter().chain(root).map(Path::to_owned).chain(main).collect();
     folders.dedup();
     folders
+}
+
+/// While a skill's `disallowed-tools` are in force, each of the user's records in the transcript lists them.
+fn denied_by_skills(event: &Value) -> Vec<String> {
+    let Some(main) = event["transcript_path"].as_str().map(PathBuf::from) else { return Vec::new() };
+    let subagents = event["agent_id"]
+        .as_str()
+        .map(|id| main.with_extension("").join(format!("subagents/agent-{id}.jsonl")));
+    let in_last_record = |transcript: PathBuf| {
+        let tail = read_tail(&transcript).ok()?;
+        let field = r#""skillDenies":"#;
+        let record = tail.lines().rfind(|line| line.contains(r#""type":"user""#) || line.contains(field))?;
+        serde_json::Deserializer::from_str(record.rsplit_once(field)?.1)
+            .into_iter::<Vec<String>>()
+            .next()?
+            .ok()
+    };
+    subagents.into_iter().chain([main]).filter_map(in_last_record).flatten().collect()
+}
+
+fn read_tail(file: &Path) -> std::io::Result<String> {
+    let (mut file, mut tail) = (std::fs::File::open(file)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TRANSCRIPT_TAIL_BYTES)))?;
+    file.read_to_end(&mut tail)?;
+    Ok(String::from_utf8_lossy(&tail).into_owned())
 }
 
 fn allow_rules(levels: &[Level], launch: &Launch) -> Vec<String> {
