@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { globSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { eventually, program, scratch } from "../node/docket.js";
@@ -59,7 +59,8 @@ test("claude-code: a skill's disallowed-tools hold", async (t) => {
   // Claude Code writes its transcript a moment late, which a real model takes anyway. The held line stands in for that.
   const transcripts = join(place.cwd, "../user/.claude/projects");
   const { token } = await eventually(async () => (await place.run("approvals"))[0]);
-  await eventually(() => globSync(join(transcripts, "*/*.jsonl")).some((file) => readFileSync(file, "utf8").includes("skillDenies")));
+  const written = () => readdirSync(transcripts, { recursive: true, encoding: "utf8" }).filter((file) => file.endsWith(".jsonl"));
+  await eventually(() => existsSync(transcripts) && written().some((file) => readFileSync(join(transcripts, file), "utf8").includes("skillDenies")));
   await place.run("approve", token);
   await exited;
   assert.deepEqual(readdirSync(place.cwd).filter((file) => file.endsWith(".made")), ["free.made"]);
