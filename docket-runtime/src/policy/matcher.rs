@@ -1,8 +1,6 @@
 //! A rule's `match`: whether it holds, and where.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::ops::Range;
 
 use super::argument::Argument;
 use super::commands::Commands;
@@ -11,10 +9,10 @@ use super::glob::Glob;
 use super::index::Needles;
 use super::paths::Paths;
 use super::pattern::Pattern;
-use super::subject::{Subject, text_lines};
+use super::subject::Subject;
 use super::{Action, anchors};
-use crate::redact::{Kind, Masks, Span};
-use crate::render::{Leaf, Line, members};
+use crate::redact::Kind;
+use crate::render::{Line, members};
 use crate::shell::{Command, File, shown};
 
 #[derive(Debug)]
@@ -257,52 +255,6 @@ impl Matcher {
             }
         })
     }
-
-    /// Marks what a `redact` rule matched. False if the match points at no place, as a tool's name does not.
-    pub(super) fn mask(&self, reading: &Reading, masks: &mut Masks) -> Result<bool, String> {
-        let subject = reading.subject;
-        match self {
-            Self::Regex(pattern) => {
-                mask_lines(pattern, subject.lines(), masks)?;
-                for value in anchors::matching_values(pattern, subject)? {
-                    mask_lines(pattern, &text_lines(value), masks)?;
-                }
-                // A command's words are expanded, so they have no place in the line.
-                return Ok(!anchors::matches_a_command(pattern, subject)?);
-            }
-            Self::Secret(kinds) => masks.add_kinds(subject.secrets(), kinds),
-            Self::Argument(argument) if subject.topic.text.is_none() => {
-                for value in argument
-                    .path
-                    .values(subject.topic.tool, subject.content(), Stance::Broad)
-                    .into_iter()
-                    .flatten()
-                {
-                    match &argument.pattern {
-                        Some(pattern) => mask_lines(pattern, &text_lines(value), masks)?,
-                        None => masks.add_whole(value, Kind::Policy),
-                    }
-                }
-            }
-            Self::All(parts) | Self::Any(parts) => {
-                let mut located = false;
-                for part in parts {
-                    located |= part.find(reading, Unit::default(), Stance::Broad)?.is_some()
-                        && part.mask(reading, masks)?;
-                }
-                return Ok(located);
-            }
-            Self::Tool(_)
-            | Self::Argument(_)
-            | Self::Keys(_)
-            | Self::Command(_)
-            | Self::Path(_)
-            | Self::Not(_) => {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
 }
 
 /// When case is ignored, `ſ` is an `s` and the Kelvin sign is a `k`. Neither may earn an allow as such.
@@ -311,7 +263,7 @@ fn without_look_alikes(text: &str) -> std::borrow::Cow<'_, str> {
     if text.is_ascii() { text.into() } else { text.replace(LOOK_ALIKES, "\u{fffd}").into() }
 }
 
-fn seen_by<'l, 'a: 'l>(
+pub(super) fn seen_by<'l, 'a: 'l>(
     pattern: &Pattern,
     lines: impl IntoIterator<Item = &'l Line<'a>>,
 ) -> impl Iterator<Item = &'l Line<'a>> {
@@ -335,34 +287,4 @@ pub(super) fn matches_lines<'l, 'a: 'l>(
         }
     }
     Ok(false)
-}
-
-/// Masks the parts of values that a match covers, in whichever spelling it was found.
-fn mask_lines<'l, 'a: 'l>(
-    pattern: &Pattern,
-    lines: impl IntoIterator<Item = &'l Line<'a>>,
-    masks: &mut Masks,
-) -> Result<(), String> {
-    for line in seen_by(pattern, lines) {
-        let mut covered: HashMap<usize, Vec<Range<usize>>> = HashMap::new();
-        for found in pattern.find_all(&line.text)? {
-            let first = line.leaves.partition_point(|(at, _)| at.end <= found.start);
-            for (number, (at, leaf)) in
-                line.leaves.iter().enumerate().skip(first).take_while(|(_, (at, _))| at.start < found.end)
-            {
-                let part = found.start.max(at.start) - at.start..found.end.min(at.end) - at.start;
-                // A pattern that runs on past a key uses it only to find the value.
-                let names_a_value = matches!(leaf, Leaf::Key(_)) && found.end > at.end;
-                if !part.is_empty() && !names_a_value {
-                    covered.entry(number).or_default().push(part);
-                }
-            }
-        }
-        for (number, mut parts) in covered {
-            let leaf = line.leaves[number].1;
-            line.spelling.trace_back(&leaf.text(), &mut parts);
-            masks.add(leaf, parts.into_iter().map(|at| Span { at, kind: Kind::Policy }));
-        }
-    }
-    Ok(())
 }

@@ -12,6 +12,7 @@ mod glob;
 pub mod host_names;
 mod import;
 mod index;
+mod masking;
 mod match_reader;
 mod matcher;
 mod mistakes;

@@ -58,6 +58,10 @@ impl<'a> File<'a> {
                 format!("JSON needs two backslashes: write \"\\\\{letter}\"")
             }
             Some('/' | '#') => "JSON has no comments: use the \"description\" field".into(),
+            Some('`') => "remove the ``` lines around the JSON".into(),
+            _ if self.text[offset..].starts_with("NaN") || self.text[offset..].starts_with("Infinity") => {
+                "JSON has only finite numbers: write one, or leave the bound out".into()
+            }
             _ if cause.starts_with("trailing") => "put several policies in one array: [{…}, {…}]".into(),
             Some('"' | '{') if cause.starts_with("expected `,`") => "a comma is missing before this".into(),
             _ if cause.starts_with("control") => {

@@ -238,6 +238,7 @@ fn a_problem_names_its_place_and_the_fix() {
             with_match(r#"{"type": "argument", "path": "/a", "gt": "1"}"#),
             "2:42: expected a number without quotes",
         ),
+        (format!("```json\n{{{good}}}\n```"), "1:1: expected value; remove the ```"),
         (String::new(), "1:1: EOF while parsing a value; the file is empty"),
     ] {
         let problem = parse(&text).unwrap_err().to_string();

@@ -31,6 +31,8 @@ pub(super) struct Folder {
     may_store: bool,
     /// What this process has seen, which outlasts the removal of the whole home. `None` before the first look.
     seen: Mutex<Option<Contents>>,
+    /// When a call last waited in vain. Those right after it do not wait again, or a busy folder would stall a server.
+    gave_up: Mutex<Option<Instant>>,
 }
 
 pub(super) struct Settled<S> {
@@ -51,11 +53,27 @@ enum State {
 
 impl Folder {
     pub(super) fn new(home: Option<Home>, fixed: Vec<Source>, may_store: bool) -> Self {
-        Self { home, fixed, may_store, seen: Mutex::default() }
+        Self { home, fixed, may_store, seen: Mutex::default(), gave_up: Mutex::default() }
     }
 
     /// Reads the folder, again and again for up to `patience` if it is in the middle of a change.
     pub(super) fn settle<S: Borrow<PolicySet>>(
+        &self,
+        patience: Duration,
+        parse: impl Fn(&Scan) -> Result<S, Problems>,
+    ) -> Result<Settled<S>, Problems> {
+        let has_just_given_up = self.gave_up.lock().is_some_and(|time| time.elapsed() < PATIENCE);
+        let started = Instant::now();
+        let settled = self.read(if has_just_given_up { Duration::ZERO } else { patience }, parse);
+        if settled.is_ok() {
+            *self.gave_up.lock() = None;
+        } else if started.elapsed() >= PATIENCE {
+            *self.gave_up.lock() = Some(Instant::now());
+        }
+        settled
+    }
+
+    fn read<S: Borrow<PolicySet>>(
         &self,
         patience: Duration,
         parse: impl Fn(&Scan) -> Result<S, Problems>,
@@ -76,7 +94,7 @@ impl Folder {
             let until_quiet_for = |long: Duration| long.saturating_sub(scan.quiet_for(scanned));
             let set = match parse(&scan) {
                 Ok(set) => set,
-                Err(_) if wait(&scan, until_quiet_for(ONE_SAVE).min(left_of(ONE_SAVE))) => continue,
+                Err(_) if wait(&scan, until_quiet_for(ONE_SAVE).min(left_of(PATIENCE))) => continue,
                 Err(problems) => return Err(problems),
             };
             let found = Contents::of(home, set.borrow(), &scan.sources);
@@ -90,7 +108,7 @@ impl Folder {
                         continue;
                     }
                 }
-                State::Emptied if wait(&scan, until_quiet_for(ONE_SAVE).min(left_of(ONE_SAVE))) => continue,
+                State::Emptied if wait(&scan, until_quiet_for(ONE_SAVE).min(left_of(PATIENCE))) => continue,
                 State::Emptied => return Err(emptied(home)),
                 State::Lacks(lost) => {
                     let unsure_for = until_quiet_for(DELETED_AFTER);

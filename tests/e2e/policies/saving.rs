@@ -33,6 +33,7 @@ async fn no_call_passes_while_the_files_are_replaced() {
     let checkouts = format!(
         "{GIT} init -qb one; {GIT} add .; {GIT} commit -qm one; {GIT} checkout -qb two; {GIT} mv team/a.json z.json; {GIT} commit -qm two"
     );
+    let stashes = format!("{GIT} init -q; {GIT} add test.json; {GIT} commit -qm one");
     let mut ways = vec![
         ("", "cd policies/team; mv a.json a.json~; sleep .02; cp a.json~ a.json; rm a.json~".to_owned()),
         ("cp policies/team/a.json a", "rm policies/team/a.json; sleep .1; cp a policies/team/a.json".into()),
@@ -51,6 +52,11 @@ async fn no_call_passes_while_the_files_are_replaced() {
             "mv policies/team v1; ln -s ../v1 policies/team",
             "rm policies/team; sleep .02; ln -s ../v1 policies/team".into(),
         ),
+        (
+            "cd policies/team; mkdir ..v; mv a.json ..v; ln -s ..v ..data; ln -s ..data/a.json a.json",
+            "cd policies/team; old=$(readlink ..data); cp -r $old $old+; ln -s $old+ ..new; perl -e 'rename q(..new), q(..data)'; rm -r $old".into(),
+        ),
+        (&stashes, format!("{GIT} stash -qu; {GIT} stash pop -q")),
         (&checkouts, format!("{GIT} checkout -q one; {GIT} checkout -q two")),
     ];
     if is_installed("vim") {

@@ -3,7 +3,7 @@
 use docket_runtime::ShippedPolicy;
 use docket_tests::Scratch;
 
-const OLD_PAYMENTS: &str = include_str!("../../fixtures/policies_0.2.0/payments.json");
+const OLD_PAYMENTS: &str = include_str!("../../cases/payments_0.2.0.json");
 
 fn payments() -> &'static str {
     ShippedPolicy::all().find(|policy| policy.name == "payments").unwrap().text
