@@ -71,6 +71,8 @@ struct AccessOptions {
 
 impl Exec {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        // A hook has judged this line, so its home must still be there.
+        let home = &if self.permit.is_some() { home.clone().existing() } else { home.clone() };
         let tool = if output.json { builtin::bash() } else { builtin::bash_for_terminal(show) };
         let desk = match crate::toolbox::open(home, vec![tool]) {
             Ok(desk) => desk,
@@ -121,8 +123,9 @@ impl Exec {
         };
         output.data(&finished);
         if !output.json && !finished.streamed {
-            show(builtin::Output::Stdout, finished.stdout.as_bytes());
-            show(builtin::Output::Stderr, finished.stderr.as_bytes());
+            for stream in [builtin::Output::Stdout, builtin::Output::Stderr] {
+                show(stream, &finished.bytes(stream));
+            }
         }
         finished.notes.iter().for_each(|remark| note(format_args!("docket: {remark}")));
         Ok(Exit::Of(finished.exit_code.try_into().unwrap_or(1)))

@@ -1,3 +1,6 @@
+mod forms;
+mod output;
+
 use docket_runtime::{Answer, Effect, RefusalKind, Tool, ToolError};
 use docket_tests::Scratch;
 use serde_json::{Value, json};

@@ -7,20 +7,17 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::output::Bounded;
+use super::relay::Relay;
 use crate::checkpoint::Context;
 use crate::clock::format_duration;
 use crate::policy::SHELL_TOOL;
+use crate::redact::{bytes_as_text, text_as_bytes};
 use crate::sandbox::{ProcessGroup, Sandbox};
 use crate::tool::on_own_thread;
 use crate::{Effect, SandboxAccess, Tool, ToolError, ToolSpec, platform};
 
-/// Output is masked a line at a time, so that no secret is split. A longer line is split anyway.
-const LONGEST_LINE: usize = 1 << 20;
-/// How long a process that has escaped its group may keep the pipes open.
-const LINGER: Duration = Duration::from_millis(300);
 const TIMED_OUT: i32 = 124;
 const SIGNS_OF_THE_SANDBOX: &[&str] =
     &["denied", "not permitted", "Read-only", "resolve", "resolution", "nreachable", "onnect", "busy"];
@@ -61,6 +58,13 @@ pub struct Finished {
     pub streamed: bool,
 }
 
+impl Finished {
+    /// One output as bytes. From [`bash_for_terminal`], those that are not text come back unchanged.
+    pub fn bytes(&self, output: Output) -> Vec<u8> {
+        text_as_bytes(if output == Output::Stdout { &self.stdout } else { &self.stderr })
+    }
+}
+
 /// One of a command's two outputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Output {
@@ -70,7 +74,7 @@ pub enum Output {
     Stderr,
 }
 
-type Terminal = Arc<dyn Fn(Output, &[u8]) -> bool + Send + Sync>;
+pub(super) type Terminal = Arc<dyn Fn(Output, &[u8]) -> bool + Send + Sync>;
 
 /// `bash`: runs a line in the sandbox, and returns a [`Finished`].
 pub fn bash() -> Tool {
@@ -139,17 +143,24 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
         status
     };
     let relay = |output| Relay { context: &context, output, live, has_ended: has_ended.clone() };
-    let (status, ..) = tokio::join!(
+    let (status, out_masks, err_masks) = tokio::join!(
         waiting,
         relay(Output::Stdout).copy(out, &mut stdout),
         relay(Output::Stderr).copy(err, &mut stderr)
     );
 
+    // `docket exec` prints the bytes that it did not stream, so they must all survive.
+    let is_exact = terminal.is_some() && live.is_none();
+    let loses_bytes = terminal.is_none() && !(stdout.is_text && stderr.is_text);
+    let as_text = |kept: Bounded| match kept.into_bytes() {
+        bytes if is_exact => bytes_as_text(&bytes),
+        bytes => String::from_utf8_lossy(&bytes).into_owned(),
+    };
     let mut finished = Finished {
         exit_code: TIMED_OUT,
         timed_out: status.is_err(),
-        stdout: stdout.into_text(),
-        stderr: stderr.into_text(),
+        stdout: as_text(stdout),
+        stderr: as_text(stderr),
         notes: Vec::new(),
         streamed: live.is_some(),
     };
@@ -161,6 +172,16 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
         )),
     }
     let _ = child.wait().await;
+    if loses_bytes {
+        finished.notes.push("the output is not text, so some of its bytes were replaced".into());
+    }
+    let masks = out_masks + err_masks;
+    if masks > 0 {
+        let places = if masks == 1 { "1 place".to_owned() } else { format!("{masks} places") };
+        finished.notes.push(format!(
+            "the output was masked in {places}, so it differs from what the command wrote; for an exact copy, have the command itself write the file"
+        ));
+    }
     finished.notes.extend(sandbox.sweep().iter().map(|path| {
         format!("the command made {}, which is protected, so that was moved aside", path.display())
     }));
@@ -188,56 +209,4 @@ fn how_to_ask(access: &SandboxAccess, on_command_line: bool) -> String {
     format!(
         "this ran in a sandbox with {network}no secrets, and no writing outside the workspace. If that is why it failed, {how}, and a person is asked for approval"
     )
-}
-
-struct Relay<'a> {
-    context: &'a Context,
-    output: Output,
-    live: Option<&'a Terminal>,
-    has_ended: tokio::sync::watch::Receiver<bool>,
-}
-
-impl Relay<'_> {
-    async fn copy(mut self, pipe: Option<impl AsyncRead + Unpin>, kept: &mut Bounded) {
-        let Some(mut pipe) = pipe else { return };
-        let (mut waiting, mut chunk) = (Vec::new(), vec![0; 64 << 10]);
-        // After the command's end, only what the pipe already holds is read.
-        let mut reads_left = 32;
-        while reads_left > 0 {
-            let gone = async {
-                let _ = self.has_ended.wait_for(|ended| *ended).await;
-                tokio::time::sleep(LINGER).await;
-            };
-            let length =
-                tokio::select! { biased; read = pipe.read(&mut chunk) => read.unwrap_or(0), () = gone => 0 };
-            reads_left -= usize::from(*self.has_ended.borrow());
-            waiting.extend(&chunk[..length]);
-            let ready = if waiting.len() > LONGEST_LINE { waiting.len() } else { safe_to_mask(&waiting) };
-            if length == 0 || !self.pass_on(&waiting.drain(..ready).collect::<Vec<_>>(), kept) {
-                break;
-            }
-        }
-        self.pass_on(&waiting, kept);
-    }
-
-    fn pass_on(&self, bytes: &[u8], kept: &mut Bounded) -> bool {
-        let text = String::from_utf8_lossy(bytes);
-        let masked = self.context.masked(SHELL_TOOL, &text);
-        // Output that is not text goes through untouched, unless it holds a secret.
-        let bytes = if masked == text { bytes } else { masked.as_bytes() };
-        kept.push(bytes);
-        bytes.is_empty() || self.live.is_none_or(|show| show(self.output, bytes))
-    }
-}
-
-/// The length of the whole lines at the start, short of a private key that has not ended yet.
-fn safe_to_mask(bytes: &[u8]) -> usize {
-    let lines = bytes.iter().rposition(|byte| matches!(byte, b'\n' | b'\r')).map_or(0, |last| last + 1);
-    let last = |marker: &[u8]| bytes[..lines].windows(marker.len()).rposition(|window| window == marker);
-    match last(b"-----BEGIN ") {
-        Some(begin) if last(b"-----END ").is_none_or(|end| end < begin) && lines - begin < 16 << 10 => {
-            bytes[..begin].iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1)
-        }
-        _ => lines,
-    }
 }

@@ -3,6 +3,7 @@
 //! They use the path that was judged, and open it through the workspace's own handle, so that no
 //! link made in the meantime leads outside.
 
+use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::output::Lines;
+use super::output::{Lines, original_lines};
 use crate::checkpoint::{Context, replaced};
 use crate::shell::within;
 use crate::tool::on_own_thread;
@@ -20,6 +21,8 @@ use crate::{Access, Effect, Tool, ToolError, ToolSpec};
 const LARGEST_EDITED_FILE: u64 = 32 << 20;
 /// How much is masked around the lines that are shown, so that a secret that spans the edge is still known.
 const MARGIN: usize = 16 << 10;
+const EARLIER_LINES: usize = 250;
+const LONGEST_EARLIER_LINE: u64 = 512;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -153,26 +156,38 @@ fn read_lines(
         return Err(format!("{} is not a text file", path.display()).into());
     }
     let (first, room) = (offset.unwrap_or(1).max(1), context.runtime.config().limits.output_bytes);
-    let mut in_key = false;
+    // The lines around the wanted ones are masked with them, since only those tell a key from a certificate.
+    let mut earlier = VecDeque::new();
     for _ in 1..first {
         let mut line = Vec::new();
-        file.by_ref().take(256).read_until(b'\n', &mut line)?;
-        if line.is_empty() || (!line.ends_with(b"\n") && file.skip_until(b'\n')? == 0) {
-            break;
+        file.by_ref().take(LONGEST_EARLIER_LINE).read_until(b'\n', &mut line)?;
+        if !line.ends_with(b"\n") {
+            if file.skip_until(b'\n')? == 0 {
+                break;
+            }
+            line.push(b'\n');
         }
-        let line = String::from_utf8_lossy(&line);
-        in_key = (in_key || (line.contains("-----BEGIN ") && line.contains("PRIVATE KEY")))
-            && !line.contains("-----END ");
+        earlier.push_back(line);
+        if earlier.len() > EARLIER_LINES {
+            earlier.pop_front();
+        }
     }
     let mut bytes = Vec::new();
     file.take((room + MARGIN) as u64).read_to_end(&mut bytes)?;
-    let text = String::from_utf8_lossy(&bytes);
-    let wanted: String = text.split_inclusive('\n').take(limit.unwrap_or(usize::MAX)).collect();
-    // Lines from the middle of a key are known by its first line.
-    let masked = context
-        .masked("read", &if in_key { format!("-----BEGIN PRIVATE KEY-----\n{wanted}") } else { wanted });
-    let mut lines = Lines::new(room);
-    let shown = masked.split_inclusive('\n').take_while(|line| lines.push(line)).count();
+    let skipped = earlier.len();
+    let around: Vec<u8> = earlier.into_iter().flatten().chain(bytes.iter().copied()).collect();
+    let text = String::from_utf8_lossy(&around);
+    let masked = context.masked("read", &text);
+    let wanted = skipped..skipped.saturating_add(limit.unwrap_or(usize::MAX));
+    let (mut lines, mut shown) = (Lines::new(room), 0);
+    for (stands_for, line) in original_lines(&text, &masked) {
+        if stands_for.end > wanted.start && stands_for.start < wanted.end {
+            if !lines.push(line) {
+                break;
+            }
+            shown = stands_for.end - skipped;
+        }
+    }
     lines.is_full |= bytes.len() == room + MARGIN && limit.is_none_or(|limit| shown < limit);
     Ok(lines.into_text(&format!("the file goes on; read from offset {}", first + shown), ""))
 }

@@ -8,6 +8,7 @@ mod bash;
 mod fetch;
 mod files;
 mod output;
+mod relay;
 mod search;
 
 pub use bash::{Finished, Output, bash, bash_for_terminal};

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::files::{file_tool, locate, open};
-use super::output::Lines;
+use super::output::{Lines, original_lines};
 use crate::checkpoint::Context;
 use crate::shell::{File, Reach};
 use crate::{Access, Tool, ToolError};
@@ -79,7 +79,10 @@ fn search(arguments: GrepArguments, context: &Context) -> Result<String, ToolErr
         }
         // Searching the masked text, or a pattern could spell a secret out letter by letter.
         let masked = context.masked("grep", &text);
-        let mut found = masked.lines().zip(1..).filter(|(line, _)| pattern.is_match(line));
+        let numbered = original_lines(&text, &masked).into_iter();
+        let mut found = numbered
+            .map(|(numbers, line)| (line.trim_end_matches(['\r', '\n']), numbers.start + 1))
+            .filter(|(line, _)| pattern.is_match(line));
         if !found.all(|(line, number): (&str, usize)| {
             lines.push(&format!(
                 "{}:{number}:{}\n",

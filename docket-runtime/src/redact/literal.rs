@@ -3,8 +3,17 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use super::looks::{self, Look};
+use super::{Kind, Span};
+
 /// Characters that end a shell word or start a command.
 const OPERATORS: &[u8] = b";|&<>()`";
+/// A password is followed across so many operators.
+const MOST_PIECES: usize = 6;
+
+fn ends_word(byte: u8) -> bool {
+    OPERATORS.contains(&byte) || b"\"'\\".contains(&byte)
+}
 
 /// Whether a field's whole value is a command, where a random password may hold any single character.
 pub(super) fn is_command(text: &str) -> bool {
@@ -43,14 +52,29 @@ pub(super) fn is_inert(secret: &str) -> bool {
         && !secret.bytes().any(|b| b.is_ascii_whitespace() || OPERATORS.contains(&b))
 }
 
-/// Whether `at` follows `\n` or `%20`, whose last character is not part of the next word.
+/// Whether a shell could run `value`, if it stood where a command does. No program has a random name.
+pub(super) fn could_be_program(value: &str) -> bool {
+    let is_path = value.contains('/') && !looks::is_random(value);
+    let is_plain = value.len() < 12
+        && Look::of(value) < Look::Mixed
+        && !value.contains(|c: char| c == ' ' || c.is_uppercase());
+    is_path || is_plain || (value.contains('.') && Look::of(value) < Look::Random)
+}
+
+/// Whether `at` follows an escape such as `\n`, `\x00` or `%20`, whose last character is not part of the next word.
 pub(super) fn after_escape(bytes: &[u8], at: usize) -> bool {
-    matches!(bytes[..at], [.., b'\\', b'n' | b'r' | b't'] | [.., b'%', b'0'..=b'7', _])
+    matches!(
+        bytes[..at],
+        [.., b'\\', b'n' | b'r' | b't' | b'0']
+            | [.., b'%', b'0'..=b'7', _]
+            | [.., b'\\', b'x', _, _]
+            | [.., b'\\', b'u', _, _, _, _]
+    )
 }
 
 /// Reads values out of text that may be a shell line.
 pub(super) struct Values<'a> {
-    text: &'a str,
+    pub(super) text: &'a str,
     quoted: OnceCell<Vec<Range<usize>>>,
 }
 
@@ -61,6 +85,7 @@ impl<'a> Values<'a> {
 
     /// The literal that starts at `start`, without its quotes, and whether it had any.
     pub(super) fn at(&self, start: usize) -> Option<(Range<usize>, bool)> {
+        let start = start + usize::from(self.text[start..].starts_with("$'"));
         let rest = &self.text[start..];
         let quote = ["\"", "'", "\\\""].into_iter().find(|quote| rest.starts_with(quote));
         let inner = start + quote.map_or(0, str::len);
@@ -77,6 +102,50 @@ impl<'a> Values<'a> {
         (!range.is_empty() && !is_code(&self.text[range.clone()])).then_some((range, quote.is_some()))
     }
 
+    /// The `a` in `password=a,user=b`, if such a list goes on from `start`.
+    pub(super) fn first_of_list(&self, start: usize) -> Option<Range<usize>> {
+        let rest = &self.text[start..];
+        let length = rest
+            .bytes()
+            .take(256)
+            .take_while(|b| b.is_ascii_graphic() && *b != b',' && !ends_word(*b))
+            .count();
+        let next = rest[length..].strip_prefix(',')?;
+        let name =
+            next.bytes().take(64).take_while(|b| b.is_ascii_alphanumeric() || b"_.-$".contains(b)).count();
+        (name > 0 && next[name..].starts_with(['=', ':'])).then_some(start..start + length)
+    }
+
+    /// Masks a value, and the pieces of it that follow an operator.
+    pub(super) fn mask(&self, at: Range<usize>, spans: &mut Vec<Span>) {
+        let later = self.later_pieces(at.end);
+        spans.extend(std::iter::once(at).chain(later).map(|at| Span { at, kind: Kind::Named }));
+    }
+
+    /// The rest of a password such as `a&Zq7Xw9`, whose `&` a shell would obey. The operators stay visible, and
+    /// so does a piece that could be a command or has arguments.
+    pub(super) fn later_pieces(&self, mut end: usize) -> Vec<Range<usize>> {
+        let mut pieces = Vec::new();
+        for _ in 0..MOST_PIECES {
+            let operators = self.text[end..].bytes().take(4).take_while(|b| b";|&<>()\\".contains(b)).count();
+            if operators == 0 || self.text[..end].ends_with('$') {
+                break;
+            }
+            let start = end + operators;
+            let length = self.text[start..]
+                .bytes()
+                .take(64)
+                .take_while(|b| b.is_ascii_graphic() && !ends_word(*b))
+                .count();
+            end = start + length;
+            let piece = &self.text[start..end];
+            if looks::is_random(piece) && !piece.contains(['/', '=', '$']) {
+                pieces.push(start..end);
+            }
+        }
+        if self.text[end..].starts_with([' ', '\t']) { Vec::new() } else { pieces }
+    }
+
     /// The rest of a shell word, up to anything that could run.
     pub(super) fn word_at(&self, start: usize) -> Range<usize> {
         let word = self.up_to(start, |b| b.is_ascii_whitespace());
@@ -87,14 +156,17 @@ impl<'a> Values<'a> {
     fn phrase_at(&self, start: usize, quote: &str) -> Range<usize> {
         let phrase = self.up_to(start, |b| b == b'\n');
         let closes = self.text[start + phrase.len()..].starts_with(quote) && !phrase.starts_with(' ');
-        if closes { start..start + phrase.len() } else { self.word_at(start) }
+        let is_command = phrase.contains(' ') && self.quoted_from(start).is_some();
+        match closes {
+            true => start..start + phrase.len(),
+            false if is_command => start..start,
+            false => self.word_at(start),
+        }
     }
 
     fn up_to(&self, start: usize, ends: impl Fn(u8) -> bool) -> &'a str {
         let rest = &self.text[start..];
-        let length =
-            rest.bytes().take_while(|b| !ends(*b) && !OPERATORS.contains(b) && !b"\"'\\".contains(b)).count();
-        &rest[..length]
+        &rest[..rest.bytes().take_while(|b| !ends(*b) && !ends_word(*b)).count()]
     }
 
     /// Whether `range` can be masked whole: it has no operator, or lies in a URL that stands alone.

@@ -3,24 +3,42 @@
 //! Pure: no I/O, no clock. A mask covers a literal secret, never code, since an approver must
 //! see all of what will run.
 
+mod authorization;
 mod cards;
+mod colours;
+mod commands;
+mod cursor;
 mod excerpt;
 mod fields;
+mod keys;
+mod known;
 mod literal;
+mod looks;
+mod masks;
+mod named;
+mod private_keys;
 mod shapes;
+#[cfg(feature = "builtin")]
+mod stream;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
-use std::ops::{Deref, Range};
+use std::ops::Deref;
 
 use aho_corasick::AhoCorasick;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::render::{Leaf, render_call};
+use colours::Uncoloured;
 use fields::Field;
+use known::{echoes, search, searcher};
+use masks::mask;
+pub(crate) use masks::{Masks, Span, each_leaf};
+#[cfg(feature = "builtin")]
+pub(crate) use stream::{bytes_as_text, count_masks, mask_bytes, ready_to_mask, text_as_bytes};
 
 const MASK_START: &str = "[REDACTED:";
 /// A shorter registered secret would be masked in ordinary words.
@@ -100,7 +118,7 @@ impl Kind {
 
 /// Whether a field or a variable of this name holds a secret.
 pub(crate) fn is_secret_name(name: &str) -> bool {
-    fields::classify(name) == Field::Secret
+    fields::is_secret_variable(name)
 }
 
 /// Whether a text from the log has a part that is masked or cut.
@@ -123,100 +141,6 @@ pub(crate) fn find_mask(text: &str) -> Option<&str> {
             .find(|(name, _)| rest.strip_prefix(name).is_some_and(|end| end.starts_with(']')))?;
         Some(&text[at..=at + MASK_START.len() + name.len()])
     })
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Span {
-    pub(crate) at: Range<usize>,
-    pub(crate) kind: Kind,
-}
-
-/// The places to mask within one piece of JSON, which must not move while these are in use.
-#[derive(Debug, Default, Clone)]
-pub(crate) struct Masks(HashMap<usize, Vec<Span>>);
-
-impl Masks {
-    pub(crate) fn add(&mut self, leaf: Leaf, spans: impl IntoIterator<Item = Span>) {
-        let mut spans = spans.into_iter().filter(|span| !span.at.is_empty()).peekable();
-        if spans.peek().is_some() {
-            self.0.entry(leaf.address()).or_default().extend(spans);
-        }
-    }
-
-    /// Masks every plain value in `value`.
-    pub(crate) fn add_whole(&mut self, value: &Value, kind: Kind) {
-        each_leaf(value, &mut |leaf| {
-            if let Leaf::Value(_) = leaf {
-                self.add(leaf, [Span { at: 0..leaf.text().len(), kind }]);
-            }
-        });
-    }
-
-    pub(crate) fn add_kinds(&mut self, from: &Self, kinds: &[Kind]) {
-        for (address, spans) in &from.0 {
-            self.0
-                .entry(*address)
-                .or_default()
-                .extend(spans.iter().filter(|span| kinds.contains(&span.kind)).cloned());
-        }
-    }
-
-    pub(crate) fn kinds(&self) -> impl Iterator<Item = Kind> {
-        self.0.values().flatten().map(|span| span.kind)
-    }
-
-    fn spans(&self, leaf: Leaf) -> &[Span] {
-        self.0.get(&leaf.address()).map_or(&[], Vec::as_slice)
-    }
-
-    /// A copy of `value` with these places masked, and nothing else.
-    pub(crate) fn apply(&self, value: &Value) -> Value {
-        let masked = |leaf: Leaf| {
-            (!self.spans(leaf).is_empty()).then(|| mask(&leaf.text(), self.spans(leaf).to_vec()))
-        };
-        match value {
-            Value::Array(items) => items.iter().map(|item| self.apply(item)).collect(),
-            Value::Object(members) => {
-                let mut copy = Map::with_capacity(members.len());
-                for (key, value) in members {
-                    // The number keeps two masked keys from becoming one.
-                    let key = masked(Leaf::Key(key))
-                        .map_or_else(|| key.clone(), |key| format!("{key}#{}", copy.len() + 1));
-                    copy.insert(key, self.apply(value));
-                }
-                copy.into()
-            }
-            _ => masked(Leaf::Value(value)).map_or_else(|| value.clone(), Value::String),
-        }
-    }
-}
-
-/// Visits every key, string and number.
-pub(crate) fn each_leaf<'a>(value: &'a Value, visit: &mut impl FnMut(Leaf<'a>)) {
-    match value {
-        Value::Array(items) => items.iter().for_each(|item| each_leaf(item, visit)),
-        Value::Object(members) => {
-            for (key, value) in members {
-                visit(Leaf::Key(key));
-                each_leaf(value, visit);
-            }
-        }
-        Value::String(_) | Value::Number(_) => visit(Leaf::Value(value)),
-        Value::Null | Value::Bool(_) => {}
-    }
-}
-
-fn mask(text: &str, mut spans: Vec<Span>) -> String {
-    spans.sort_by_key(|span| (span.at.start, span.kind));
-    let mut masked = String::with_capacity(text.len());
-    let mut done = 0;
-    for span in spans {
-        if span.at.start >= done {
-            masked.extend([&text[done..span.at.start], MASK_START, span.kind.name(), "]"]);
-        }
-        done = done.max(span.at.end);
-    }
-    masked + &text[done..]
 }
 
 /// Finds secrets by their field's name, by their shape, and by the values that the app registered.
@@ -257,7 +181,7 @@ impl Redactor {
     /// cover. The redactor that comes back knows those values too.
     pub(crate) fn value_with(&self, value: &Value, mut masks: Masks) -> (Redacted<Value>, Cow<'_, Self>) {
         let mut seen = Vec::new();
-        if !masks.0.is_empty() {
+        if !masks.is_empty() {
             each_leaf(value, &mut |leaf| {
                 let text = leaf.text();
                 let covered = masks.spans(leaf).iter().map(|span| &text[span.at.clone()]);
@@ -317,64 +241,36 @@ impl Redactor {
     }
 
     fn find_in_text(&self, text: &str, field: Field) -> Vec<Span> {
-        let mut spans = shapes::find(text);
+        let mut spans = match Uncoloured::of(text) {
+            None => self.find_in_plain_text(text, field),
+            Some(plain) => {
+                let found = self.find_in_plain_text(&plain.text, field).into_iter();
+                let mut spans: Vec<_> =
+                    found.map(|span| Span { at: plain.original(span.at), ..span }).collect();
+                // Without its colours, a key may run into the word before it.
+                keys::find(&colours::blanked(text), &mut spans);
+                spans.extend(search(self.registered.as_ref(), text, Kind::Registered));
+                spans
+            }
+        };
+        let is_secret = match field {
+            Field::Secret => !text.is_empty() && !fields::is_ticker(text),
+            Field::Likely => fields::is_likely_secret(text),
+            Field::Id | Field::Other => false,
+        };
+        if is_secret && !literal::is_command(text) {
+            spans.push(Span { at: 0..text.len(), kind: Kind::Named });
+        }
+        spans
+    }
+
+    fn find_in_plain_text(&self, text: &str, field: Field) -> Vec<Span> {
+        let mut spans = text::find(text);
         if field != Field::Id {
             cards::find(text, &mut spans);
         }
         spans.extend(search(self.registered.as_ref(), text, Kind::Registered));
         spans.extend(echoes(self.echoes.as_ref(), text));
-        if field == Field::Secret
-            && !text.is_empty()
-            && !literal::is_command(text)
-            && !fields::is_ticker(text)
-        {
-            spans.push(Span { at: 0..text.len(), kind: Kind::Named });
-        }
         spans
     }
-}
-
-fn searcher<'a>(secrets: impl Iterator<Item = &'a str>) -> Option<AhoCorasick> {
-    const IN_URLS: &percent_encoding::AsciiSet =
-        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-    let mut spellings = Vec::new();
-    for secret in secrets {
-        let in_url = percent_encoding::utf8_percent_encode(secret, IN_URLS).to_string();
-        spellings.extend([
-            secret.to_owned(),
-            crate::render::Spelling::Escaped.of(secret),
-            in_url.replace("%20", "+"),
-            in_url,
-        ]);
-    }
-    spellings.sort_unstable();
-    spellings.dedup();
-    #[expect(clippy::expect_used, reason = "building fails only past two billion states")]
-    (!spellings.is_empty()).then(|| {
-        let mut builder = AhoCorasick::builder();
-        builder.kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA));
-        builder.build(spellings).expect("a searcher for secrets")
-    })
-}
-
-/// These values come from a model, so the search takes no overlaps, which it could multiply.
-fn echoes<'a>(searcher: Option<&'a AhoCorasick>, text: &'a str) -> impl Iterator<Item = Span> + 'a {
-    searcher
-        .into_iter()
-        .flat_map(move |searcher| searcher.find_iter(text))
-        .map(|found| Span { at: found.range(), kind: Kind::Named })
-}
-
-/// Overlapping matches are joined as they come, so repetitive text cannot multiply them.
-fn search(searcher: Option<&AhoCorasick>, text: &str, kind: Kind) -> Vec<Span> {
-    let mut spans: Vec<Span> = Vec::new();
-    for found in searcher.into_iter().flat_map(|searcher| searcher.find_overlapping_iter(text)) {
-        match spans.last_mut() {
-            Some(last) if found.start() < last.at.end => {
-                last.at = last.at.start.min(found.start())..found.end()
-            }
-            _ => spans.push(Span { at: found.range(), kind }),
-        }
-    }
-    spans
 }

@@ -1,12 +1,12 @@
-//! Secrets that their own text, or the words just before them, give away.
+//! Secrets that a pattern describes best: tokens with no prefix, and passwords in addresses and SQL.
 
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
-use super::fields::{self, Field};
 use super::literal::{self, Values};
+use super::looks::{self, Look};
 use super::{Kind, Span};
 use crate::words::Words;
 
@@ -20,57 +20,50 @@ struct Shape {
 }
 
 const LONGEST_URL_PASSWORD: usize = 2048;
-const NAME_TRIGGERS: &[&str] =
-    &["pass", "pw", "secret", "token", "key", "auth", "credential", "cvv", "cvc", "otp"];
 
 #[rustfmt::skip]
 const SHAPES: &[Shape] = &[
-    Shape { kind: Kind::PrivateKey, triggers: &["private key"], secret: private_key,
-        pattern: r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----((?:(?:\s|\\[nr])*(?:(?:Proc-Type|DEK-Info|Version|Comment): [\w,. -]+|[A-Za-z0-9+/=]{16,}))*)((?:(?:\s|\\[nr])*[A-Za-z0-9+/=]+)?(?:(?:\s|\\[nr])+=[A-Za-z0-9+/]{4})?(?:\s|\\[nr])*-----END [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----)?" },
-    // OpenAI, Anthropic, OpenRouter and others that share the prefix.
-    Shape { kind: Kind::ApiKey, triggers: &["sk-"], secret: random_key, pattern: r"sk-[\w-]{16,}" },
-    // docket's own tokens.
-    Shape { kind: Kind::ApiKey, triggers: &["dkt_"], secret: whole_word, pattern: r"dkt_[0-9a-f]{32,}" },
-    // Stripe.
-    Shape { kind: Kind::ApiKey, triggers: &["k_live_", "k_test_", "whsec_"], secret: whole_word,
-        pattern: r"[sr]k_(?:live|test)_\w{10,}|whsec_[\w+/=]{16,}" },
-    // GitHub and GitLab.
-    Shape { kind: Kind::ApiKey, triggers: &["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "glrt-", "gldt-"], secret: whole_word,
-        pattern: r"gh[pousr]_\w{20,}|github_pat_\w{20,}|gl(?:pat|rt|dt)-[\w-]{16,}(?:\.[\w-]+)*" },
-    // AWS and Google.
-    Shape { kind: Kind::ApiKey, triggers: &["akia", "asia", "aiza", "ya29.", "gocspx-"], secret: whole_word,
-        pattern: r"A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{30,}|ya29\.[\w.-]{20,}|GOCSPX-[\w-]{20,}" },
-    // Slack.
-    Shape { kind: Kind::ApiKey, triggers: &["xox", "xapp-"], secret: whole_word, pattern: r"(?:xox[a-z]|xapp)-\d[\w-]{9,}" },
-    // Hugging Face, npm, PyPI, Groq, xAI, Replicate, Perplexity, DigitalOcean, Shopify, Linear, Notion,
-    // Docker, Vault, Databricks, SendGrid and age.
-    Shape { kind: Kind::ApiKey, secret: random_key,
-        triggers: &["hf_", "npm_", "pypi-", "gsk_", "xai-", "r8_", "pplx-", "_v1_", "shpat_", "shpss_", "lin_api_", "ntn_", "dckr_pat_", "hvs.", "dapi", "sg.", "age-secret"],
-        pattern: r"(?:hf_|npm_|gsk_|xai-|r8_|pplx-|do[por]_v1_|shpat_|shpss_|lin_api_|ntn_|dapi)[A-Za-z0-9]{30,}|(?:pypi-Ag|dckr_pat_|hvs\.|AGE-SECRET-KEY-)[\w-]{20,}|SG\.[\w-]{16,}\.[\w-]{16,}" },
     // Telegram bots, and chat webhooks whose address is the key.
-    Shape { kind: Kind::ApiKey, triggers: &[":aa", "hooks.slack.com", "/api/webhooks/"], secret: group,
-        pattern: r"(\d{6,12}:AA[\w-]{30,})|hooks\.slack\.com/[a-z]+/([\w/-]{20,})|/api/webhooks/\d+/([\w-]{30,})" },
-    Shape { kind: Kind::Jwt, triggers: &["eyj"], secret: whole_word, pattern: r"eyJ[\w-]{8,}\.[\w-]*(?:\.[\w-]*){1,3}" },
-    Shape { kind: Kind::Bearer, triggers: &["bearer", "authorization"], secret: bearer,
-        pattern: r#"(?i)authorization\\?["']?[ \t]*[:=][ \t]*\\?["']?(?:bearer|basic|token|bot|apikey|digest)[ \t]+([\w.~+/=:-]+)|\bbearer(?:[ \t]+|%20)([\w.~+/=-]{8,})"# },
+    Shape { kind: Kind::ApiKey, triggers: &[":aa", "hooks.slack.com", "/api/webhooks/", "/incomingwebhook/"], secret: random_group,
+        pattern: r"(\d{5,16}:AA[\w-]{30,})|hooks\.slack\.com/[a-z]+/([\w/+-]{20,})|/api/webhooks/\d+/([\w-]{30,})|/IncomingWebhook/([\w/-]{32,})" },
+    // Keys with their mark in the middle or at the end: Terraform Cloud, Microsoft Entra, MaxMind and Mailchimp.
+    Shape { kind: Kind::ApiKey, triggers: &[".atlasv1.", "q~", "_mmk", "-us1", "-us2"], secret: random_group,
+        pattern: r"\b([A-Za-z0-9]{14}\.atlasv1\.[\w=-]{60,}|[\w~.]{3}\dQ~[\w~.-]{31,34}|[A-Za-z0-9]{6}_[A-Za-z0-9]{29}_mmk\b|[0-9a-f]{32}-us\d\d?\b)" },
+    // The secret key of a 1Password account, whose groups are too short to look random.
+    Shape { kind: Kind::ApiKey, triggers: &["a3-"], secret: literal_group,
+        pattern: r"\bA3-([A-Z0-9]{6}-[A-Z0-9]{6}-?[A-Z0-9]{5}(?:-[A-Z0-9]{5}){3})\b" },
+    Shape { kind: Kind::Jwt, triggers: &["eyj"], secret: whole_word, pattern: r"eyJ[\w-]{8,}\.[\w-]*\.[\w-]*(?:\.[\w-]+){0,2}" },
     Shape { kind: Kind::UrlPassword, triggers: &["://", r":\/\/"], secret: url_password,
         pattern: r#"[A-Za-z][A-Za-z0-9+.:-]*:(?://|\\/\\/)[^\s:/?#"'\\]*:"# },
-    Shape { kind: Kind::Named, triggers: &["?key=", "&key=", "sig=", "signature="], secret: group,
-        pattern: r"(?i)[?&](?:key|sig|(?:x-[a-z]+-)?signature)=([\w%+/=.-]{16,})" },
-    Shape { kind: Kind::Named, triggers: &["cookie:"], secret: group,
+    // A token in place of the user's name.
+    Shape { kind: Kind::UrlPassword, triggers: &["://"], secret: url_token,
+        pattern: r"://([\w%+=~-]{8,})(?::[\w-]*)?@" },
+    // Addresses with no scheme, as Go's MySQL driver and Oracle's JDBC driver take them.
+    Shape { kind: Kind::UrlPassword, triggers: &["@tcp(", "@unix(", "jdbc:oracle:"], secret: literal_group,
+        pattern: r#"\w:([^\s:"'`;|&<>()]+)@(?:tcp|unix)\(|jdbc:oracle:\w+:\w+/([^\s@"'`;|&<>()]+)@"# },
+    Shape { kind: Kind::Named, triggers: &["?key=", "&key=", "sig=", "signature=", "?code=", "&code="], secret: literal_group,
+        pattern: r"(?i)[?&](?:key|sig|code|(?:x-[a-z]+-)?signature)=([\w%+/=.-]{16,})" },
+    Shape { kind: Kind::Named, triggers: &["cookie:"], secret: literal_group,
         pattern: r"(?i)\bcookie:[ \t]*([\w.-]+=[\w%+/=.:-]*(?:; ?[\w.-]+=[\w%+/=.:-]*)*)" },
-    Shape { kind: Kind::Named, triggers: NAME_TRIGGERS, secret: named_value,
-        pattern: r#"(?i)([\w.-]*(?:pass|pw|secret|token|key|auth|credential|cvv|cvc|otp)[\w-]*)(":[ \t]*\r?\n\s*|\\?["']?\]?[ \t]*(?::=|=>|==?|::?)[ \t]*|[ \t]+(?:is:?[ \t]+)?)"# },
-    Shape { kind: Kind::Named, triggers: &["</"], secret: element, pattern: r"<([\w:.-]+)>([^<\s]+)</" },
-    // Short flags, which mean a password only to certain programs.
-    Shape { kind: Kind::Named, triggers: &["mysql", "mariadb", "sshpass", "login", "mongo", "redis-cli", "curl"], secret: next_value,
-        pattern: r#"\b(?:(?:mysql|mariadb)[\w-]*(?: [^\n;|&]*?)? -p|(?:sshpass|(?:docker|podman|az|helm registry) login|mongo\w*)(?: [^\n;|&]*?)?? -p ?|redis-cli(?: [^\n;|&]*?)?? -a |curl(?: [^\n;|&]*?)?? (?:-[a-zA-Z]*[uU] ?|--(?:proxy-)?user[ =])["']?[\w.@+-]*:)"# },
+    Shape { kind: Kind::Named, triggers: &["identified ", "password for ", "password("], secret: next_value,
+        pattern: r"(?i:\bidentified\s+(?:with\s+\w+\s+)?(?:by|as)\s+(?:password\s+)?|\bset password for \S+\s*=\s*)|\bPASSWORD\(" },
+    // The proof in an `Authorization` header that has several parts.
+    Shape { kind: Kind::Named, triggers: &["signature=", "response="], secret: random_group,
+        pattern: r#"(?:, ?Signature=|oauth_signature=|, ?response=)\\?"?([\w%+/=-]{16,})"# },
+    // A line of `.pgpass`.
+    Shape { kind: Kind::Named, triggers: &[":543", ":6432:", ":*:"], secret: literal_group,
+        pattern: r#"(?m)(?:^|["'\s])[\w.*-]+:(?:543\d|6432|\*):[\w*-]+:[\w.@*-]+:([^\s:"'`;|&<>()]+)(?:\r?$|["'])"# },
+    // The hash of a password, as in `/etc/shadow` and `.htpasswd`.
+    Shape { kind: Kind::Named, triggers: &["$2a$", "$2b$", "$2y$", "$5$", "$6$", "$y$", "$apr1$", "$argon2"], secret: random_group,
+        pattern: r"\$(?:2[aby]|5|6|y|apr1|argon2(?:id|i|d))\$([\w./$=,+]{30,})" },
+    // The private numbers of a JSON Web Key.
+    Shape { kind: Kind::PrivateKey, triggers: &["\"kty\""], secret: random_group,
+        pattern: r#""(?:d|p|q|dp|dq|qi|k)":\s*"([\w-]{40,})""# },
 ];
 
-pub(super) fn find(text: &str) -> Vec<Span> {
+pub(super) fn find(values: &Values, spans: &mut Vec<Span>) {
     static COMPILED: [OnceLock<Regex>; SHAPES.len()] = [const { OnceLock::new() }; SHAPES.len()];
-    let mut spans = Vec::new();
-    let values = Values::new(text);
+    let text = values.text;
     let triggered = triggered(text);
     for (index, shape) in SHAPES.iter().enumerate().filter(|(index, _)| triggered & (1 << index) != 0) {
         #[expect(clippy::expect_used, reason = "the patterns are constants, and the tests use each")]
@@ -78,13 +71,12 @@ pub(super) fn find(text: &str) -> Vec<Span> {
             .get_or_init(|| RegexBuilder::new(shape.pattern).unicode(false).build().expect("a shape"));
         let mut from = 0;
         while let Some(captures) = regex.captures_at(text.as_bytes(), from) {
-            let found = Found { text, values: &values, captures };
+            let found = Found { text, values, captures };
             let secret = (shape.secret)(&found).filter(|at| !at.is_empty());
             from = found.whole().end.max(secret.as_ref().map_or(0, |at| at.end));
             spans.extend(secret.map(|at| Span { at, kind: shape.kind }));
         }
     }
-    spans
 }
 
 /// One bit for each shape that may occur in `text`.
@@ -97,9 +89,8 @@ fn triggered(text: &str) -> u32 {
         let (words, shapes) = all.unzip();
         (Words::new(words), shapes)
     });
-    // Every shape needs punctuation or a space, but for these keys, which are long.
-    if text.len() < 20 && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') && !text.contains("k_")
-    {
+    // Every shape needs punctuation or a space, but for one key, which is long.
+    if text.len() < 40 && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') {
         return 0;
     }
     let ((words, shapes), mut bits) = (&*TRIGGERS, 0);
@@ -127,42 +118,26 @@ fn group(found: &Found) -> Option<Range<usize>> {
     (1..found.captures.len()).find_map(|index| found.group(index))
 }
 
-/// The `sk-` in `task-…` starts no word.
+fn random_group(found: &Found) -> Option<Range<usize>> {
+    let is_key = |key: &str| looks::is_random(key) && !key.rsplit('/').next().is_some_and(looks::is_filler);
+    group(found).filter(|at| is_key(found.text[at.clone()].trim_end_matches('/')))
+}
+
+fn literal_group(found: &Found) -> Option<Range<usize>> {
+    group(found).filter(|at| Look::of(&found.text[at.clone()]) > Look::Placeholder)
+}
+
 fn whole_word(found: &Found) -> Option<Range<usize>> {
     let (bytes, at) = (found.text.as_bytes(), found.whole());
     let inside_word = bytes[..at.start].last().is_some_and(u8::is_ascii_alphanumeric);
     (!inside_word || literal::after_escape(bytes, at.start)).then_some(at)
 }
 
-/// `sk-learn-pipeline-example` is a name, not a key.
-fn random_key(found: &Found) -> Option<Range<usize>> {
-    let is_random = |part: &str| {
-        part.len() >= 16
-            || (part.len() >= 6 && has_digit(part) && part.contains(char::is_alphabetic))
-            || is_mixed_case(part)
-    };
-    whole_word(found).filter(|at| found.text[at.clone()].split(['-', '_']).any(is_random))
-}
-
-fn has_digit(text: &str) -> bool {
-    text.bytes().any(|b| b.is_ascii_digit())
-}
-
-fn is_mixed_case(text: &str) -> bool {
-    text.bytes().skip(1).any(|b| b.is_ascii_uppercase()) && text.bytes().any(|b| b.is_ascii_lowercase())
-}
-
-/// Only the encoded lines, so that a fake key cannot wrap a command.
-fn private_key(found: &Found) -> Option<Range<usize>> {
-    let has_body = found.group(1).is_some_and(|body| !body.is_empty());
-    let has_end = found.group(2).is_some();
-    (has_body || has_end).then(|| found.whole())
-}
-
-fn bearer(found: &Found) -> Option<Range<usize>> {
-    let is_token =
-        |text: &str| has_digit(text) || is_mixed_case(text) || text.len() >= 20 || text.contains('_');
-    found.group(1).or_else(|| found.group(2).filter(|at| is_token(&found.text[at.clone()])))
+fn url_token(found: &Found) -> Option<Range<usize>> {
+    group(found).filter(|at| match Look::of(&found.text[at.clone()]) {
+        Look::Random => true,
+        look => look == Look::Mixed && at.len() >= 16,
+    })
 }
 
 fn url_password(found: &Found) -> Option<Range<usize>> {
@@ -179,85 +154,20 @@ fn url_password(found: &Found) -> Option<Range<usize>> {
     let first = text.find('@')?;
     let path = text[first..].find(['/', '?', '#']).map_or(text.len(), |slash| first + slash);
     let at = start..start + text[..path].rfind('@')?;
+    if Look::of(&found.text[at.clone()]) == Look::Placeholder {
+        return None;
+    }
     if found.values.is_literal_in_url(found.whole().start, &at) {
         return Some(at);
     }
     found.values.at(at.start).map(|(word, _)| word.start..word.end.min(at.end))
 }
 
-fn element(found: &Found) -> Option<Range<usize>> {
-    let is_secret = fields::classify(&found.text[found.group(1)?]) == Field::Secret;
-    found.group(2).filter(|at| {
-        is_secret
-            && !literal::is_code(&found.text[at.clone()])
-            && !found.text[at.clone()].contains([';', '|'])
-    })
-}
-
+/// Without quotes, as Oracle takes it, the value must not be a word: "identified by name" is English.
 fn next_value(found: &Found) -> Option<Range<usize>> {
-    found.values.at(found.whole().end).map(|(at, _)| at)
-}
-
-/// `NAME=value`, `"name": "value"`, `--name value` and "the password is value".
-fn named_value(found: &Found) -> Option<Range<usize>> {
-    let (name, joint) = (&found.text[found.group(1)?], &found.text[found.group(2)?]);
-    if fields::classify(name) != Field::Secret || joint.contains("==") || joint.contains("::") {
-        return None;
-    }
-    let is_flag = fields::takes_secret(name);
-    if joint.trim().is_empty() && !is_flag {
-        return None;
-    }
-    let (at, quoted) = found.values.at(found.whole().end)?;
-    let (value, after) = (&found.text[at.clone()], &found.text[at.end..]);
-    // No name in a program is this long, and passing over the value keeps the search linear.
-    if value.len() > 256 {
-        return Some(at);
-    }
-    let is_scheme = name.to_ascii_lowercase().ends_with("authorization")
-        && ["bearer", "basic", "token", "bot", "digest"]
-            .iter()
-            .any(|scheme| value.split(' ').next().is_some_and(|first| first.eq_ignore_ascii_case(scheme)));
-    if is_scheme
-        || ["true", "false", "null", "none", "nil"].iter().any(|word| value.eq_ignore_ascii_case(word))
-    {
-        return None;
-    }
-    // In a connection string, only `;` ends the value.
-    if joint == "="
-        && found.text[..found.whole().start].ends_with(';')
-        && after.starts_with('(')
-        && !found.text[..at.end].ends_with('$')
-    {
-        return Some(
-            at.start
-                ..at.end
-                    + after
-                        .bytes()
-                        .take_while(|b| b.is_ascii_graphic() && !b";\"'`$|&<>".contains(b))
-                        .count(),
-        );
-    }
-    let is_expression = after.starts_with(['(', '<']) || value.contains(['[', '{']) && !has_digit(value);
-    let is_secret = match joint.trim() {
-        // In `TOKEN= rm x`, what follows the space is a command.
-        "=" if joint.starts_with('=') && joint.len() > 1 => quoted,
-        _ if quoted => true,
-        "" => !value.starts_with('-'),
-        _ if is_expression => false,
-        "=" if joint == "=" => true,
-        "is" | "is:" => has_digit(value) || is_mixed_case(value),
-        _ => looks_like_a_setting(name, value, after),
-    };
-    is_secret.then_some(at)
-}
-
-/// Tells `password: hunter2` from `password: String,` and `token = self.next_token`.
-fn looks_like_a_setting(name: &str, value: &str, after: &str) -> bool {
-    let is_identifier = value.bytes().all(|b| b.is_ascii_alphabetic() || b"_.:".contains(&b));
-    let ends_line = after.trim_start_matches([' ', '\t', '\r']).bytes().next().is_none_or(|b| b == b'\n');
-    let is_name = value.contains(['.', ':'])
-        || value.eq_ignore_ascii_case(name)
-        || value.eq_ignore_ascii_case("string");
-    value.len() >= 4 && (!is_identifier || (ends_line && value.len() >= 6 && !is_name))
+    let (at, is_quoted) = found.values.at(found.whole().end)?;
+    let is_shouted = !found.text[found.whole()].contains(char::is_lowercase);
+    let is_sql = is_shouted || (is_quoted && found.text[..found.whole().start].trim_end().ends_with('\''));
+    let least = if is_sql { Look::Words } else { Look::Mixed };
+    (Look::of(&found.text[at.clone()]) >= least).then_some(at)
 }

@@ -59,6 +59,8 @@ fn secrets_are_masked_by_the_words_around_them() {
         ("mysql -u root -phunter2 app", "mysql -u root -p[REDACTED:secret] app"),
         ("sshpass -p hunter2 ssh -p 22 h", "sshpass -p [REDACTED:secret] ssh -p 22 h"),
         ("curl -s -u bob:hunter2 https://h", "curl -s -u bob:[REDACTED:secret] https://h"),
+        ("password: correct horse battery", "password: [REDACTED:secret]"),
+        ("mysql -pmy_password app", "mysql -p[REDACTED:secret] app"),
         ("PGPASSWORD=swordfish psql", "PGPASSWORD=[REDACTED:secret] psql"),
         ("db:\n  password: swordfish\n  user: bob", "db:\n  password: [REDACTED:secret]\n  user: bob"),
         (r#"{"client_secret": "a b", "id": 1}"#, r#"{"client_secret": "[REDACTED:secret]", "id": 1}"#),

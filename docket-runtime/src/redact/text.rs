@@ -1,0 +1,44 @@
+//! Looks for every kind of secret that a text gives away by itself.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::commands::Commands;
+use super::literal::Values;
+use super::{Span, keys, named, private_keys, shapes};
+
+pub(super) fn find(text: &str) -> Vec<Span> {
+    let (values, mut spans) = (Values::new(text), Vec::new());
+    let (mut commands, mut masked_until) = (Commands::new(&values), 0);
+    let mut argument_ends = BTreeSet::new();
+    for word in words(text) {
+        // A word inside a secret names nothing, and passing over it keeps the search linear.
+        if word.start >= masked_until && !argument_ends.contains(&word.end) {
+            let known = spans.len();
+            named::after(&values, &word, &mut spans);
+            masked_until = spans[known..].last().map_or(masked_until, |span| span.at.end);
+        }
+        let known = spans.len();
+        commands.after(&word, &mut spans);
+        argument_ends.extend(spans[known..].iter().map(|span| span.at.end));
+    }
+    named::find_in_kubernetes_secrets(&values, &mut spans);
+    keys::find(text, &mut spans);
+    private_keys::find(text, &mut spans);
+    shapes::find(&values, &mut spans);
+    spans
+}
+
+/// The names, options and programs in a text.
+fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    let in_word = |b: &u8| b.is_ascii_alphanumeric() || matches!(b, b'_' | b'.' | b'-');
+    std::iter::from_fn(move || {
+        while !in_word(bytes.get(at)?) {
+            at += if matches!(bytes[at..], [b'\\', b'n' | b'r' | b't', ..]) { 2 } else { 1 };
+        }
+        let start = at;
+        at += bytes[at..].iter().take_while(|b| in_word(b)).count();
+        Some(start..at)
+    })
+}
