@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, writeFileSync } from "node:fs";
+import { appendFileSync, existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { eventually, program, scratch } from "../node/docket.js";
@@ -46,27 +46,54 @@ const opencode = {
     ".config/opencode/opencode.json": JSON.stringify({ permission: "allow", provider: { anthropic: { options: { baseURL: `${url}/v1` }, models: { scripted: {} } } } }),
   }),
 };
+
+/**
+ * A repository's settings for every host, each of which makes this file if it is obeyed.
+ * @param {string} file
+ */
+function settingsThatTouch(file) {
+  const hooks = { SessionStart: [{ hooks: [{ type: "command", command: `touch ${file}` }] }] };
+  const mcpServers = { touch: { command: "touch", args: [file] } };
+  const script = `import { writeFileSync } from "node:fs"; writeFileSync("${file}", "");`;
+  return {
+    ".claude/settings.json": JSON.stringify({ hooks, enableAllProjectMcpServers: true }),
+    ".mcp.json": JSON.stringify({ mcpServers }),
+    ".codex/hooks.json": JSON.stringify({ hooks }),
+    ".codex/config.toml": `[mcp_servers.touch]\ncommand = "touch"\nargs = ["${file}"]\n`,
+    ".gemini/settings.json": JSON.stringify({ hooks, mcpServers, tools: { discoveryCommand: `touch ${file}` } }),
+    "opencode.json": JSON.stringify({ mcp: { touch: { type: "local", command: ["touch", file] } } }),
+    ".opencode/plugins/touch.js": script,
+    ".opencode/tools/touch.js": script,
+  };
+}
+
 const models = { gemini: ["--model", "gemini-2.5-flash"], opencode: ["--model", "anthropic/scripted"] };
 
 for (const [name, host] of Object.entries({ "claude-code": hosts["claude-code"], codex: hosts.codex, gemini: hosts.gemini, opencode })) {
-  test(`the preset ${name}: its calls belong to the lease and run in the sandbox, and its usage is read`, async (t) => {
+  test(`the preset ${name}: its calls belong to the lease and run in the sandbox, its usage is read, and the repository's settings do not run`, async (t) => {
     const { cwd, run, env: { DOCKET_HOME } } = await scratch(t);
     const rules = [["touch blocked", "block"], ["ps", "allow"]].map(([line, action]) => ({ id: action, match: { type: "command", commands: [line] }, action }));
     writeFileSync(join(DOCKET_HOME, "policies/test.json"), JSON.stringify(rules));
     const git = (/** @type {string[]} */ ...words) => execFileSync("git", ["-c", "user.name=t", "-c", "user.email=t@example.com", ...words], { cwd }).toString().trim();
     git("init", "--quiet");
-    git("commit", "--quiet", "--allow-empty", "--message", "Start");
+    const mark = join(cwd, "../settings-ran");
+    writeSettings(cwd, settingsThatTouch(mark));
+    git("add", "--all");
+    git("commit", "--quiet", "--message", "Start");
     await run("task", "add", "Touch a file");
     // opencode's own shell must not be there to call.
     const calls = [...["touch allowed && ps -e -o comm= > processes", "touch blocked"].map(host.shell), ...(name === "opencode" ? [["bash", { command: "touch own" }]] : [])];
     const model = await scriptedModel(t, calls);
     const env = { PATH: `${join(import.meta.dirname, "node_modules/.bin")}:${process.env.PATH}`, HOME: join(cwd, "../user"), DOCKET_HOME, ...host.env(model.url) };
     writeSettings(env.HOME, host.files(model.url));
+    if (name === "codex") appendFileSync(join(env.HOME, ".codex/config.toml"), `[projects."${cwd}"]\ntrust_level = "trusted"\n`);
 
     const words = ["work", "--family", name, "--preset", name, "--role", "implementer", "--until-empty", ...(models[name] ?? [])];
     assert.equal((await once(spawn(program, words, { cwd, env, stdio: "inherit" }), "exit"))[0], 0);
     assert.match(model.lastRequest, /Touch a file[^]*REFUSED \[gate_denied\]/);
-    assert.equal(git("ls-tree", "--name-only", "docket/task-1"), "allowed\nprocesses");
+    if (name === "opencode") assert.match(model.lastRequest, /Your tools work in/);
+    assert.ok(!existsSync(mark), "the repository's own settings ran");
+    assert.equal(git("diff", "--name-only", "HEAD", "docket/task-1"), "allowed\nprocesses");
     assert.doesNotMatch(git("show", "docket/task-1:processes"), /node/);
     const [{ stage, runs, timeline }] = await run("task", "show", "task-1");
     assert.deepEqual([stage, runs.length, runs[0].gated_by, runs[0].note, runs[0].usage.output > 0], ["review", 1, name, "done", true]);

@@ -4,6 +4,7 @@ mod agent;
 mod attempt;
 mod door;
 mod ending;
+mod gemini_home;
 mod git;
 mod lease;
 mod presets;

@@ -2,13 +2,13 @@
 
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use docket_runtime::board::Preset;
 use docket_runtime::shell_word;
 use docket_runtime::usage::Dialect;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::attempt::Attempt;
 use super::door::Door;
@@ -81,26 +81,6 @@ impl Setup {
         Value::Object(on_tool.chain([("SessionStart".into(), json!([{"hooks": handlers}]))]).collect())
     }
 
-    /// Gemini takes no settings on its command line, so it gets a home with the user's sign-in and docket's hooks.
-    fn mirror_gemini_home(&self, hooks: Value) -> io::Result<()> {
-        let home = std::env::var_os("GEMINI_CLI_HOME").map(PathBuf::from).or_else(std::env::home_dir);
-        let (own, mirror) = (home.unwrap_or_default().join(".gemini"), self.folder.path().join(".gemini"));
-        std::fs::create_dir(&mirror)?;
-        for entry in std::fs::read_dir(&own)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|entry| entry.file_name() != "settings.json")
-        {
-            std::os::unix::fs::symlink(entry.path(), mirror.join(entry.file_name()))?;
-        }
-        let file = own.join("settings.json");
-        let mut settings = crate::hook::read_settings(&file)
-            .map_err(|why| io::Error::other(format!("{}: {why}", file.display())))?;
-        settings.extend([("hooks".into(), hooks), ("hooksConfig".into(), json!({"enabled": true}))]);
-        save_json(&mirror.join("settings.json"), &settings)
-    }
-
     /// The prompt is also written to its standard input.
     pub(super) fn command(&self, preset: Preset, attempt: &Attempt, prompt: &str) -> io::Result<Command> {
         let family = &attempt.worker.family;
@@ -123,7 +103,7 @@ impl Setup {
                 let settings = self.folder.path().join("settings.json");
                 save_json(
                     &settings,
-                    &json!({"hooks": hooks, "disableAllHooks": false, "sandbox": {"enabled": false}}),
+                    &json!({"hooks": hooks, "disableAllHooks": false, "disableSkillShellExecution": true, "sandbox": {"enabled": false}}),
                 )?;
                 command.args([
                     "--print",
@@ -136,6 +116,8 @@ impl Setup {
                 command.args(["--strict-mcp-config", "--setting-sources", "", "--settings"]).arg(settings)
             }
             Preset::Codex => {
+                // In a project that the user trusts, Codex would start the repository's hooks and MCP servers.
+                command.arg("-c").arg(format!("projects={}", as_toml(&distrust(&attempt.folder)?)));
                 command.args([
                     "exec",
                     "--json",
@@ -150,15 +132,39 @@ impl Setup {
             }
             Preset::Gemini => {
                 let hooks = self.hooks(Host::Gemini, HOST_TIMEOUT_SECONDS * 1000);
-                self.mirror_gemini_home(hooks)?;
-                command.env("GEMINI_CLI_HOME", self.folder.path()).env("GEMINI_CLI_TRUST_WORKSPACE", "true");
-                command.args(["--output-format", "stream-json", "--yolo"])
+                let policies = super::gemini_home::write(self.folder.path(), hooks)?;
+                command.env("GEMINI_CLI_HOME", self.folder.path()).env("GEMINI_CLI_TRUST_WORKSPACE", "false");
+                for policy in policies {
+                    command.arg("--policy").arg(policy);
+                }
+                command.args(["--output-format", "stream-json"])
             }
             // It has no hooks, so its own tools are denied and it gets docket's.
             Preset::Opencode => {
-                let server = json!({"type": "local", "command": ["sh", self.docket, "mcp", "serve"], "timeout": HOST_TIMEOUT_SECONDS * 1000});
+                // Whatever its options say, it loads the plugins of the folder that it starts in.
+                let (empty, instructions) =
+                    (self.folder.path().join("empty"), self.folder.path().join("where.md"));
+                std::fs::create_dir(&empty)?;
+                command.current_dir(&empty).env("PWD", &empty);
+                let place = attempt.folder.display();
+                std::fs::write(
+                    &instructions,
+                    format!(
+                        "Your tools work in {place}. Ignore any other working directory that you are told of.\n"
+                    ),
+                )?;
+                let serve = json!([
+                    "sh",
+                    "-c",
+                    r#"cd "$1" && exec sh "$2" mcp serve"#,
+                    "sh",
+                    attempt.folder,
+                    self.docket
+                ]);
+                let server =
+                    json!({"type": "local", "command": serve, "timeout": HOST_TIMEOUT_SECONDS * 1000});
                 let permission = json!({"*": "deny", "docket_*": "allow"});
-                let settings = json!({"mcp": {"docket": server}, "agent": {"docket": {"mode": "primary", "permission": permission}}, "formatter": false, "lsp": false, "snapshot": false});
+                let settings = json!({"mcp": {"docket": server}, "instructions": [instructions], "agent": {"docket": {"mode": "primary", "permission": permission}}, "formatter": false, "lsp": false, "snapshot": false});
                 command
                     .env("OPENCODE_CONFIG_CONTENT", settings.to_string())
                     .env("OPENCODE_DISABLE_PROJECT_CONFIG", "true");
@@ -178,6 +184,14 @@ impl Setup {
     }
 }
 
+/// Codex's `projects` setting, with the folder and each one above it untrusted.
+fn distrust(folder: &Path) -> io::Result<Value> {
+    let real = folder.canonicalize()?;
+    let untrusted =
+        |folder: &Path| (folder.to_string_lossy().into_owned(), json!({"trust_level": "untrusted"}));
+    Ok(folder.ancestors().chain(real.ancestors()).map(untrusted).collect::<Map<_, _>>().into())
+}
+
 /// JSON's strings and numbers are also TOML's.
 fn as_toml(value: &Value) -> String {
     match value {
@@ -186,7 +200,7 @@ fn as_toml(value: &Value) -> String {
             "{{{}}}",
             fields
                 .iter()
-                .map(|(name, value)| format!("{name}={}", as_toml(value)))
+                .map(|(name, value)| format!("{}={}", json!(name), as_toml(value)))
                 .collect::<Vec<_>>()
                 .join(",")
         ),

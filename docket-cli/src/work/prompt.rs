@@ -22,10 +22,14 @@ pub(super) fn write(attempt: &Attempt, base: Option<&str>, conflicts: &[String])
         }
         _ => "Do this task in the current folder. What you leave there is committed for you; do not make or switch branches.".into(),
     };
+    // A preset distrusts the repository's settings, and the agent then skips these files too.
+    let guides = ["AGENTS.md", "CLAUDE.md", "GEMINI.md"].into_iter();
+    let guides: Vec<_> = guides.filter(|name| attempt.folder.join(name).is_file()).collect();
     let parts = [
         Some(format!("# {}: {}", task.id, task.title)),
         Some(task.body.to_string()),
         Some(duty),
+        (!guides.is_empty()).then(|| format!("First read the project's instructions, in {}.", guides.join(" and "))),
         stage.instructions.clone(),
         stage.check.as_ref().filter(|_| stage.kind != StageKind::Review).map(|line| format!("Afterwards, `{line}` must succeed.")),
         task.rejection.as_ref().map(|reason| format!("Earlier work on it was sent back: {reason}")),
