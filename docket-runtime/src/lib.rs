@@ -68,6 +68,8 @@ mod survey;
 mod task_id;
 pub mod telemetry;
 mod tool;
+#[cfg(feature = "builtin")]
+mod unconfined;
 mod upkeep;
 pub mod usage;
 #[cfg(any(feature = "agent", feature = "client", feature = "telegram", feature = "webhook"))]
@@ -96,6 +98,8 @@ pub use runtime::{Runtime, RuntimeBuilder};
 pub use shell::{Access, Command, Effects, File, Reach, SandboxAccess};
 pub use shipped::{Installed, ShippedPolicy, Standing, Upgrade};
 pub use tool::{Arguments, Effect, Sample, Tool, ToolCall, ToolError, ToolSpec};
+#[cfg(feature = "builtin")]
+pub use unconfined::{OutputScreen, SecretLines};
 
 /// The same cases on every run.
 #[cfg(test)]

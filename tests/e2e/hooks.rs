@@ -13,7 +13,7 @@ const HOSTS: [(&str, &str); 5] = [
     ("copilot", "bash"),
 ];
 
-fn event(scratch: &Scratch, host: &str, tool: &str, input: Value) -> Value {
+pub fn event(scratch: &Scratch, host: &str, tool: &str, input: Value) -> Value {
     let cwd = scratch.path("ws");
     let name = if host == "gemini" { "BeforeTool" } else { "PreToolUse" };
     match host {
@@ -33,7 +33,7 @@ fn hook(scratch: &Scratch, arguments: &[&str], event: impl ToString) -> Value {
         .unwrap_or_default()
 }
 
-fn decision(reply: &Value) -> &str {
+pub fn decision(reply: &Value) -> &str {
     let places =
         ["/hookSpecificOutput/permissionDecision", "/decision", "/permission", "/permissionDecision"];
     places.iter().find_map(|place| reply.pointer(place)?.as_str()).unwrap_or("abstain")

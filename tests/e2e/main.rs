@@ -19,6 +19,7 @@ mod faults;
 mod fuzz;
 mod hooks;
 mod host_rules;
+mod host_tools;
 mod http;
 mod import;
 mod log;

@@ -68,7 +68,7 @@ export async function scriptedModel(test, calls) {
     const stream = Object.entries(streams).find(([ending]) => request.url?.split("?")[0].endsWith(ending))?.[1];
     if (!stream) return void response.writeHead(404).end("{}");
     // A host also asks side questions, such as for a title, with no tools.
-    const hasTools = JSON.parse(body).tools?.length > 0;
+    const hasTools = JSON.parse(body).tools?.length > 0 || body.includes(`"type":"additional_tools"`);
     if (hasTools) model.lastRequest = body;
     response.writeHead(200, { "content-type": "text/event-stream" });
     const step = hasTools ? calls[round++] : undefined;

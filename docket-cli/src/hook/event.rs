@@ -6,13 +6,15 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::Host;
+use super::launch::Launch;
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Phase {
     Before,
     After(Result<Value, String>),
 }
 
+#[derive(Clone)]
 pub struct Event {
     pub phase: Phase,
     pub tool: String,
@@ -29,6 +31,8 @@ pub struct Event {
     pub raw: Value,
 }
 
+/// The tool of an event for a slash command that a person typed. Claude Code names the event so.
+pub const TYPED_COMMAND: &str = "UserPromptExpansion";
 const RESULT_FIELDS: &[&str] = &["tool_response", "tool_output", "toolResult", "tool_result"];
 
 impl Event {
@@ -63,6 +67,9 @@ impl Event {
         let (tool, input) = match name.as_str() {
             "beforeshellexecution" => ("Shell".into(), json!({"command": raw["command"]})),
             "beforereadfile" => ("Read".into(), json!({"file_path": raw["file_path"]})),
+            "userpromptexpansion" => {
+                (TYPED_COMMAND.into(), json!({"skill": raw["command_name"], "args": raw["command_args"]}))
+            }
             _ => (field(&["tool_name", "toolName"]), field(&["tool_input", "toolArgs"])),
         };
         let is_after = name.starts_with("post")
@@ -110,11 +117,18 @@ impl Event {
                 );
                 roots.min_by_key(|root| !place.starts_with(root)).map(str::to_owned)
             }
+            // Its `cwd` is the folder that the model chose for this command. It starts its hooks in the project's.
+            Host::Codex if is_from_running_codex(&raw) => {
+                let folder = std::env::current_dir().map_err(|error| unreadable(&error))?;
+                Some(folder.to_string_lossy().into_owned())
+            }
             Host::Codex | Host::Gemini | Host::Copilot => None,
         };
         let project = PathBuf::from(named_project.as_deref().or(text("cwd")).unwrap_or("."));
         let can_prompt = match host {
-            Host::ClaudeCode => matches!(text("permission_mode"), Some("default" | "acceptEdits" | "plan")),
+            Host::ClaudeCode => {
+                matches!(text("permission_mode"), Some("default" | "acceptEdits" | "plan" | "auto"))
+            }
             Host::Gemini | Host::Copilot => true,
             // Both run the tool when they are told to ask.
             Host::Codex | Host::Cursor => false,
@@ -143,4 +157,10 @@ impl Event {
         call.sort_all_objects();
         hex::encode(Sha256::digest(json!([self.session, self.tool, call]).to_string()))
     }
+}
+
+/// False for an event that a person or a script has piped in, from whatever folder.
+fn is_from_running_codex(raw: &Value) -> bool {
+    raw["transcript_path"].as_str().is_some_and(|transcript| Path::new(transcript).is_file())
+        || Launch::of_host("").is_some_and(|launch| launch.is_program("codex"))
 }

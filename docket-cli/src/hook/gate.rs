@@ -4,18 +4,21 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
-use docket_runtime::Home;
+use docket_runtime::policy::PolicySet;
+use docket_runtime::{Caller, Config, Home, Rehearsal};
 use serde_json::Value;
 
-use super::event::{Event, Phase};
+use super::event::{Event, Phase, TYPED_COMMAND};
 use super::host::Host;
+use super::outline::outline;
 use super::reply::Decision;
-use super::{Answer, Options, WITHHELD, tools};
+use super::tools::Call;
+use super::{Answer, Options, Stage, readings, tools};
 use crate::desk::Desk;
 use crate::failure::Failure;
 use crate::interrupt::unless_interrupted;
 
-const LARGEST_EVENT: u64 = 64 << 20;
+const LARGEST_EVENT_MIB: usize = 64;
 
 pub(super) struct Gate {
     pub(super) host: Host,
@@ -28,40 +31,113 @@ pub(super) struct Gate {
 
 impl Gate {
     pub(super) async fn reply(&self) -> Result<Option<Value>, Failure> {
-        let mut text = String::new();
-        std::io::stdin().take(LARGEST_EVENT).read_to_string(&mut text)?;
+        let event = self.read_event().await;
         if let Some(door) = Desk::door() {
             // On any event at all, since this is how `docket work` knows that the hook is in place.
             door?.person().await?;
         }
-        let Some(event) = Event::parse(self.host, &text).map_err(Failure::trouble)? else { return Ok(None) };
-        let call = tools::translate(self.host, &event).filter(|_| !self.has_other_judge(&event));
-        let Some(call) = call else {
-            return Ok(self.host.decision(Decision::Abstain, None).filter(|_| event.phase == Phase::Before));
-        };
-        match &event.phase {
-            Phase::Before => unless_interrupted(self.before(&event, call)).await?,
-            Phase::After(result) => self.after(&event, result).await,
+        let Some(event) = event? else { return Ok(None) };
+        if self.uses_own_home() {
+            self.home.check_exists()?;
         }
+        let abstention = self.host.decision(Decision::Abstain, None).filter(|_| event.phase == Phase::Before);
+        if self.has_other_judge(&event) {
+            return Ok(abstention);
+        }
+        if event.tool == TYPED_COMMAND {
+            return self.before_typed_command(&event).await;
+        }
+        let readings = tools::translate(self.host.running(&event), &event);
+        match (&event.phase, readings.first()) {
+            (_, None) => Ok(abstention),
+            (Phase::Before, Some(_)) => unless_interrupted(self.before_any_call(&event, readings)).await?,
+            (Phase::After(result), Some(call)) => self.after(&event, call, result).await,
+        }
+    }
+
+    async fn before_any_call(
+        &self,
+        event: &Event,
+        mut readings: Vec<Call>,
+    ) -> Result<Option<Value>, Failure> {
+        let strictest = match &readings[..] {
+            [usual, _, ..] => {
+                readings::strictest(&self.rehearsal()?, &self.caller_in(event, usual), event, &readings)
+            }
+            _ => 0,
+        };
+        let loads_skills = matches!(readings[0].tool.as_str(), "skill" | "subagent");
+        let call = readings.swap_remove(strictest);
+        // A line that is only read as bash must not be run as bash.
+        let event = &Event { can_rewrite: event.can_rewrite && strictest == 0, ..event.clone() };
+        if self.host.running(event) == Host::ClaudeCode && loads_skills {
+            return self.before_skill(event, call).await;
+        }
+        let relayed = self.relayed(event, &call)?;
+        // No answer means that the call may run, and that docket's sandbox has not taken it.
+        Ok(self.before(event, call).await?.or(relayed))
+    }
+
+    /// An event that cannot be read whole is an error, but its outline still says what that error must stop.
+    async fn read_event(&self) -> Result<Option<Event>, Failure> {
+        let (mut bytes, most) = (Vec::new(), LARGEST_EVENT_MIB << 20);
+        std::io::stdin().take(most as u64 + 1).read_to_end(&mut bytes)?;
+        let parsed = match bytes.len() > most {
+            true => {
+                Err(format!("the event is over the limit of {LARGEST_EVENT_MIB} MiB; ask for less at a time"))
+            }
+            false => std::str::from_utf8(&bytes)
+                .map_err(|error| format!("the event is not UTF-8 text ({error})"))
+                .and_then(|text| Event::parse(self.host, text)),
+        };
+        let fault = match parsed {
+            Ok(event) => return Ok(event.inspect(|event| self.note_stage(event))),
+            Err(fault) => fault,
+        };
+        let outline = outline(bytes.as_slice().chain(std::io::stdin()))?;
+        if let Ok(Some(event)) = Event::parse(self.host, &outline) {
+            self.note_stage(&event);
+            if event.phase != Phase::Before {
+                let desk = self.options.server.open(&self.home)?;
+                let outcome = Err(format!("its result was withheld: {fault}"));
+                desk.report_by_reference(&self.agent(), &event.reference(), outcome).await?;
+            }
+        }
+        Err(Failure::trouble(fault))
+    }
+
+    fn note_stage(&self, event: &Event) {
+        let stage = match &event.phase {
+            Phase::After(Ok(result)) => Stage::Result(result.clone()),
+            Phase::Before if event.tool == TYPED_COMMAND => Stage::TypedCommand,
+            _ => return,
+        };
+        _ = self.answer.stage.set(stage);
     }
 
     pub(super) fn agent(&self) -> String {
         self.options.agent.clone().unwrap_or_else(|| self.host.to_string())
     }
 
-    async fn after(&self, event: &Event, result: &Result<Value, String>) -> Result<Option<Value>, Failure> {
-        result.iter().for_each(|result| _ = self.answer.result.set(result.clone()));
-        let desk = self.options.server.open(&self.home)?;
-        let reported = desk.report_by_reference(&self.agent(), &event.reference(), result.clone()).await?;
-        Ok(match (result, reported) {
-            (Ok(original), Some(Ok(Ok(screened)))) if screened != *original => {
-                Some(self.host.replacement(original, Ok(screened)))
-            }
-            (Ok(original), Some(Err(refusal))) => {
-                Some(self.host.replacement(original, Err(format!("{refusal}. {WITHHELD}"))))
-            }
-            // A command in the sandbox has screened its own outcome, and no host lets a hook replace an error.
-            _ => None,
+    /// Who makes the call, and where.
+    pub(super) fn caller_in(&self, event: &Event, call: &Call) -> Caller {
+        Caller::new(self.agent())
+            .role(&self.options.role)
+            .workspace(self.options.workspace.as_ref().unwrap_or(&event.project))
+            .folder(event.folder.join(&call.folder))
+            .run(&event.session)
+    }
+
+    /// False if a server or a worker decides.
+    pub(super) fn uses_own_home(&self) -> bool {
+        Desk::door().is_none() && self.options.server.server.as_deref().is_none_or(str::is_empty)
+    }
+
+    /// For asking what the rules would say, with no entry in the log. A server's rules are not known here.
+    pub(super) fn rehearsal(&self) -> Result<Rehearsal, Failure> {
+        Ok(match self.uses_own_home() {
+            true => Rehearsal::new(self.home.load_policies()?, self.home.config()?, Some(&self.home)),
+            false => Rehearsal::new(PolicySet::parse(&[])?, Config::default(), None),
         })
     }
 }

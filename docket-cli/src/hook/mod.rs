@@ -1,6 +1,8 @@
 //! `docket hook`: a coding agent's tool calls, in its host's own protocol.
 
+mod after;
 mod before;
+mod catalog;
 mod event;
 mod gate;
 mod health;
@@ -8,10 +10,16 @@ mod host;
 mod install;
 mod launch;
 mod long_line;
+mod mcp_names;
 mod notes;
+mod outline;
+mod own_files;
+mod readings;
+mod relay;
 mod reply;
 mod rules;
 mod settings;
+mod skills;
 mod tools;
 mod twice;
 
@@ -52,6 +60,8 @@ pub struct Hook {
     host_timeout: Option<Duration>,
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    relay: relay::Relay,
 }
 
 #[derive(clap::Args)]
@@ -84,16 +94,16 @@ impl Hook {
             (Some(setup), _) => return setup.run(home, output),
             (None, host) => host.ok_or_else(|| Failure::trouble("name a host"))?,
         };
+        // A home that was moved or mistyped would otherwise be made anew, with no rules.
+        let home = home.clone().existing();
+        if self.relay.is_asked_for() {
+            return self.relay.run(&home, &self.options);
+        }
         let limit = self.host_timeout.unwrap_or(host.default_timeout());
         let margin = (limit / 10).min(Duration::from_secs(5));
-        let answer = Arc::new(Answer { host, result: OnceLock::new(), given: Once::new() });
-        let gate = Gate {
-            host,
-            home: home.clone(),
-            options: self.options,
-            patience: limit - 2 * margin,
-            answer: answer.clone(),
-        };
+        let answer = Arc::new(Answer { host, stage: OnceLock::new(), given: Once::new() });
+        let gate =
+            Gate { host, home, options: self.options, patience: limit - 2 * margin, answer: answer.clone() };
         // A host runs the tool if its hook crashes or is slow, so this thread does nothing that could be either.
         let late = answer.clone();
         std::thread::Builder::new().spawn(move || {
@@ -116,17 +126,26 @@ impl Hook {
 /// The one answer that the host gets.
 struct Answer {
     host: Host,
-    /// Set once the event is known to hold one, so that any failure withholds it.
-    result: OnceLock<Value>,
+    /// Unset for a call that has yet to run.
+    stage: OnceLock<Stage>,
     given: Once,
+}
+
+/// What a failure has to stop, since a host ignores an answer in the wrong form.
+enum Stage {
+    Result(Value),
+    TypedCommand,
 }
 
 impl Answer {
     fn give(&self, reply: Result<Option<Value>, Failure>) {
         let denial = |failure: Failure| {
             let why = format!("REFUSED [gate_failed]: {}", failure.message);
-            match self.result.get() {
-                Some(result) => Some(self.host.replacement(result, Err(format!("{why}. {WITHHELD}")))),
+            match self.stage.get() {
+                Some(Stage::TypedCommand) => Some(skills::stop_typed_command(&why)),
+                Some(Stage::Result(result)) => {
+                    Some(self.host.replacement(result, Err(format!("{why}. {WITHHELD}"))))
+                }
                 None => self.host.decision(Decision::Deny(why), None),
             }
         };

@@ -2,11 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use docket_runtime::policy::SHELL_TOOL;
+use docket_runtime::policy::host_names::{ARGUMENTS, TOOLS};
+use docket_runtime::{Sample, ToolSpec};
+use serde_json::{Map, Value, json};
 
-use super::Host;
+use super::catalog::{Kind, kind_of};
 use super::event::Event;
+use super::{Host, mcp_names, own_files};
 
+#[derive(Clone)]
 pub struct Call {
     pub tool: String,
     pub arguments: Value,
@@ -15,137 +20,82 @@ pub struct Call {
     pub folder: PathBuf,
 }
 
-/// docket's name for a tool, and the hosts' names for it.
-const TOOLS: &[(&str, &[&str])] = &[
-    ("bash", &["Bash", "bash", "Shell", "run_shell_command"]),
-    ("read", &["Read", "read_file", "view", "view_image"]),
-    ("write", &["Write", "write_file", "create", "Delete"]),
-    ("edit", &["Edit", "MultiEdit", "NotebookEdit", "StrReplace", "replace", "edit", "apply_patch"]),
-    ("glob", &["Glob", "LS", "glob", "list_directory"]),
-    ("grep", &["Grep", "grep", "rg", "grep_search", "search_file_content", "read_many_files"]),
-    ("fetch", &["WebFetch", "web_fetch"]),
-    ("web_search", &["WebSearch", "google_web_search"]),
-    // The calls that these lead to come through the hook.
-    ("skill", &["Skill", "skill", "activate_skill"]),
-    ("subagent", &["Task", "Agent", "task", "invoke_agent", "spawn_agent"]),
-];
-/// The same for arguments.
-const ARGUMENTS: &[(&str, &[&str])] = &[
-    (
-        "path",
-        &[
-            "file_path",
-            "absolute_path",
-            "notebook_path",
-            "target_file",
-            "dir_path",
-            "target_directory",
-            "paths",
-        ],
-    ),
-    ("content", &["file_text", "contents"]),
-    ("old_string", &["old_str"]),
-    ("new_string", &["new_str"]),
-    ("glob", &["include", "include_pattern"]),
-];
+impl Call {
+    /// A call that counts as one that writes, in the event's own folder.
+    pub fn new(tool: impl Into<String>, arguments: Value) -> Self {
+        Self { tool: tool.into(), arguments, read_only: false, folder: PathBuf::new() }
+    }
+
+    pub fn harmless(tool: &str, arguments: Value) -> Self {
+        Self { read_only: true, ..Self::new(tool, arguments) }
+    }
+
+    pub fn command(line: &str) -> Self {
+        Self::new(SHELL_TOOL, json!({"command": line}))
+    }
+
+    pub fn sample(&self) -> Sample {
+        Sample::new(ToolSpec::named(&self.tool, self.read_only), self.arguments.clone())
+    }
+}
+
 const PATCH_HEADERS: &[&str] = &["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 
-/// These touch nothing but the host's own conversation.
-fn bookkeeping(host: Host) -> &'static [&'static str] {
-    match host {
-        Host::ClaudeCode | Host::Cursor => &[
-            "TodoWrite",
-            "TodoRead",
-            "TaskCreate",
-            "TaskUpdate",
-            "TaskGet",
-            "TaskList",
-            "TaskOutput",
-            "TaskStop",
-            "BashOutput",
-            "KillShell",
-            "EnterPlanMode",
-            "ExitPlanMode",
-            "AskUserQuestion",
-            "ToolSearch",
-            "StructuredOutput",
-        ],
-        Host::Codex => &["update_plan", "request_user_input", "wait_agent", "close_agent", "tool_search"],
-        Host::Gemini => &[
-            "write_todos",
-            "ask_user",
-            "enter_plan_mode",
-            "exit_plan_mode",
-            "update_topic",
-            "get_internal_docs",
-            "complete_task",
-        ],
-        Host::Copilot => &[
-            "report_intent",
-            "update_todo",
-            "ask_user",
-            "read_bash",
-            "list_bash",
-            "stop_bash",
-            "task_complete",
-            "exit_plan_mode",
-        ],
+/// The ways to read a host's call, the usual one first; none for bookkeeping.
+/// An unknown tool keeps its name and arguments, and counts as one that writes.
+pub fn translate(host: Host, event: &Event) -> Vec<Call> {
+    let (name, input) = (event.tool.as_str(), &event.input);
+    match kind_of(host, name) {
+        Kind::Bookkeeping => Vec::new(),
+        // A durable job is saved in the project's settings, and starts later sessions working.
+        Kind::Harmless if input.get("durable").is_some_and(|durable| *durable != false) => {
+            vec![Call::new(name, input.clone())]
+        }
+        // The query is for Copilot's own to-do tables, so rules that guard a real database must not see it.
+        Kind::Harmless if name == "sql" => {
+            vec![Call::harmless(name, json!({"description": input["description"]}))]
+        }
+        Kind::Harmless => vec![Call::harmless(name, input.clone())],
+        Kind::ForeignCommand(argument) => {
+            // Copilot spells the keys that it types.
+            let line = input[argument].as_str().map(|line| line.replace("{enter}", "\n"));
+            let as_bash = line.as_deref().map(Call::command);
+            [Call::new(name, input.clone())].into_iter().chain(as_bash).collect()
+        }
+        Kind::Like(tool) => {
+            let call = match name == "Monitor" && input["command"].is_null() {
+                true => Call::new("fetch", json!({"url": input["ws"]["url"]})),
+                false => as_dockets(tool, event),
+            };
+            let is_known_to_rules = TOOLS.iter().any(|(_, names)| names.contains(&name));
+            let by_own_name = (!is_known_to_rules).then(|| Call::new(name, input.clone()));
+            own_files::call_for(host, event, &call).into_iter().chain([call]).chain(by_own_name).collect()
+        }
+        Kind::Other => {
+            mcp_names::names_of(host, event).into_iter().map(|name| Call::new(name, input.clone())).collect()
+        }
     }
 }
 
-/// Claude Code keeps its plans, and results that are too long for the model, in files.
-fn is_claudes_own_file(event: &Event) -> Option<bool> {
-    let file = Path::new(event.input["file_path"].as_str()?);
-    let settings = std::env::var_os("CLAUDE_CONFIG_DIR")
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".claude")))?;
-    let is_plain = |path: &Path| !path.is_symlink() && !path.ends_with("..");
-    let within = file
-        .strip_prefix(&settings)
-        .ok()
-        .filter(|_| file.ancestors().take_while(|path| *path != settings).all(is_plain))?;
-    let parts: Vec<_> = within.iter().map(|part| part.to_str()).collect::<Option<_>>()?;
-    Some(match (event.tool.as_str(), &parts[..]) {
-        ("Read" | "Write" | "Edit", ["plans", name]) => name.ends_with(".md"),
-        ("Read", ["projects", .., "tool-results", _]) => true,
-        _ => false,
-    })
-}
-
-/// `None` for bookkeeping. An unknown tool keeps its name and arguments, and counts as one that writes.
-pub fn translate(host: Host, event: &Event) -> Option<Call> {
-    let name = event.tool.as_str();
-    if bookkeeping(host).contains(&name)
-        || (host == Host::ClaudeCode && is_claudes_own_file(event) == Some(true))
-    {
-        return None;
-    }
+fn as_dockets(tool: &str, event: &Event) -> Call {
     let mut arguments = event.input.as_object().cloned().unwrap_or_default();
-    let Some((tool, _)) = TOOLS.iter().find(|(_, names)| names.contains(&name)) else {
-        let tool = name.strip_prefix("MCP:").map_or(name.to_owned(), |tool| format!("mcp__unknown__{tool}"));
-        return Some(Call { tool, arguments: arguments.into(), read_only: false, folder: PathBuf::new() });
-    };
     let mut folder = PathBuf::new();
-    match *tool {
+    match tool {
         "bash" => folder.extend(
             ["dir_path", "directory", "working_directory", "workdir"]
                 .iter()
                 .find_map(|key| event.input[key].as_str()),
         ),
-        "edit" if name == "apply_patch" => arguments = patch(&arguments),
+        "edit" if event.tool == "apply_patch" => arguments = patch(&arguments),
         "fetch" => add_addresses(&mut arguments),
+        "read" if event.tool == "LSP" => add(&mut arguments, "path", event.input["filePath"].clone()),
         "read" | "write" | "edit" => rename(&mut arguments),
-        "glob" | "grep" => {
-            add_searched_paths(&mut arguments, if *tool == "glob" { "pattern" } else { "glob" })
-        }
+        "glob" => add_searched_paths(&mut arguments, "pattern"),
+        "grep" => add_searched_paths(&mut arguments, "glob"),
         _ => {}
     }
-    Some(Call {
-        tool: (*tool).into(),
-        arguments: arguments.into(),
-        read_only: matches!(*tool, "skill" | "subagent"),
-        folder,
-    })
+    // The calls that a skill or a subagent leads to come through the hook.
+    Call { read_only: matches!(tool, "skill" | "subagent"), folder, ..Call::new(tool, arguments.into()) }
 }
 
 /// Where two arguments get one name, it holds both values, so that neither hides the other.
@@ -161,7 +111,7 @@ fn add(arguments: &mut Map<String, Value>, name: &str, value: Value) {
     arguments.insert(name.into(), arguments.get(name).map(both).unwrap_or(value));
 }
 
-fn list(value: &Value) -> &[Value] {
+pub(super) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 

@@ -64,7 +64,6 @@ impl<'a> Inquiry<'a> {
     }
 
     /// Whether Codex would treat the line just the same if it were wrapped in another command.
-    #[expect(dead_code, reason = "it is for the relay that screens what Codex runs")]
     pub(super) fn codex_is_indifferent(&self) -> bool {
         Launch::of_host(&self.event.session).is_some_and(|launch| codex::is_indifferent(self, &launch))
     }
