@@ -8,9 +8,10 @@ use docket_runtime::{
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::desk::{Desk, ServerOption};
 use crate::failure::{Exit, Failure};
+use crate::options::ServerOption;
 use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, STRONG, plain};
+use docket_runtime::api::Backend;
 
 /// How long to wait for a waiting caller to have its changed call judged.
 const WAIT_FOR_VERDICT: Duration = Duration::from_secs(5);
@@ -50,34 +51,40 @@ pub struct Deny {
 
 impl Approve {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        let desk = self.server.open(home)?;
+        let backend = self.server.open(home)?;
         match self.token {
-            Some(token) if self.always => always(&desk, &token, self.yes, output).await,
+            Some(token) if self.always => always(&backend, &token, self.yes, output).await,
             Some(token) => {
-                let grant = Answer::grant(desk.person().await?).changing(self.changes.into_iter().collect());
-                answer(&desk, &token, grant.because(self.reason.unwrap_or_default()), output).await
+                let grant =
+                    Answer::grant(backend.person().await?).changing(self.changes.into_iter().collect());
+                answer(&backend, &token, grant.because(self.reason.unwrap_or_default()), output).await
             }
-            None => crate::queue::run(desk, output).await,
+            None => crate::queue::run(backend, output).await,
         }
     }
 }
 
 impl Deny {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        let desk = self.server.open(home)?;
+        let backend = self.server.open(home)?;
         answer(
-            &desk,
+            &backend,
             &self.token,
-            Answer::deny(desk.person().await?).because(self.reason.unwrap_or_default()),
+            Answer::deny(backend.person().await?).because(self.reason.unwrap_or_default()),
             output,
         )
         .await
     }
 }
 
-async fn answer(desk: &Desk, token: &str, answer: Answer, output: &mut Output) -> Result<Exit, Failure> {
-    let mut answered = desk.answer(token, answer).await?;
-    wait_for_verdict(desk, &mut answered.request).await;
+async fn answer(
+    backend: &Backend,
+    token: &str,
+    answer: Answer,
+    output: &mut Output,
+) -> Result<Exit, Failure> {
+    let mut answered = backend.answer(token, answer).await?;
+    wait_for_verdict(backend, &mut answered.request).await;
     let Request { token, state, rendered, changed_call, .. } = &answered.request;
     let fields = json!({"token": token, "state": state, "repeated": answered.repeated, "rendered": rendered, "changed_call": changed_call});
     output.result(&fields, || format!("{}\n  {}", describe_answer(&answered), plain(rendered)));
@@ -89,7 +96,7 @@ async fn answer(desk: &Desk, token: &str, answer: Answer, output: &mut Output) -
 }
 
 /// Brings a changed request up to date until its call has been judged. The answer stands even if that cannot be learned.
-async fn wait_for_verdict(desk: &Desk, request: &mut Request) {
+async fn wait_for_verdict(backend: &Backend, request: &mut Request) {
     let deadline = Instant::now() + WAIT_FOR_VERDICT;
     while request.state == State::Changed
         && !request.parked
@@ -97,13 +104,13 @@ async fn wait_for_verdict(desk: &Desk, request: &mut Request) {
         && Instant::now() < deadline
     {
         tokio::time::sleep(Duration::from_millis(50)).await;
-        let Ok(latest) = desk.request(&request.token).await else { return };
+        let Ok(latest) = backend.request(&request.token).await else { return };
         *request = latest;
     }
 }
 
-async fn always(desk: &Desk, token: &str, save: bool, output: &mut Output) -> Result<Exit, Failure> {
-    let request = desk.request(token).await?;
+async fn always(backend: &Backend, token: &str, save: bool, output: &mut Output) -> Result<Exit, Failure> {
+    let request = backend.request(token).await?;
     let policy = request.briefing.always.as_ref().ok_or_else(|| Failure::no(request.why_no_rule()))?;
     policy.lines().for_each(|line| output.text(plain(line)));
     if !save {
@@ -113,7 +120,7 @@ async fn always(desk: &Desk, token: &str, save: bool, output: &mut Output) -> Re
         );
         return Ok(Exit::No);
     }
-    let (answered, file) = desk.allow_always(&request.token).await?;
+    let (answered, file) = backend.allow_always(&request.token).await?;
     let fields = json!({"saved": true, "policy": policy, "file": file, "token": request.token, "state": answered.request.state});
     output.result(&fields, || format!("Saved as {}.\n{}", plain(file.display()), describe_answer(&answered)));
     Ok(Exit::Done)

@@ -4,17 +4,17 @@ use std::io::{self, Write};
 
 use docket_runtime::builtin::{self, Finished};
 use docket_runtime::policy::SHELL_TOOL;
-use docket_runtime::{Home, SandboxAccess, shell_word};
+use docket_runtime::{CallError, Caller, Home, Runtime, SandboxAccess, ToolCall, shell_word};
 use serde_json::json;
 
-use crate::desk::Desk;
 use crate::failure::{Exit, Failure};
-use crate::gate::{Answer, refuse};
+use crate::gate::refuse;
 use crate::hook::take_long_line;
 use crate::interrupt::unless_interrupted;
 use crate::options::{ApprovalOptions, CallerOptions};
 use crate::output::{Output, note};
-use crate::toolbox::Job;
+use docket_runtime::api::Backend;
+use docket_runtime::api::wire::Decision;
 
 /// As a shell says "found, but not run".
 const NOT_RUN: Exit = Exit::Of(126);
@@ -74,8 +74,10 @@ impl Exec {
         // A hook has judged this line, so its home must still be there.
         let home = &if self.permit.is_some() { home.clone().existing() } else { home.clone() };
         let tool = if output.json { builtin::bash() } else { builtin::bash_for_terminal(show) };
-        let desk = match crate::toolbox::open(home, vec![tool]) {
-            Ok(desk) => desk,
+        let backend = match Backend::for_running_tools(|| {
+            Runtime::builder().home(home.clone()).tool(tool).build().map(Into::into)
+        }) {
+            Ok(backend) => backend,
             Err(error) => {
                 refuse(&error.into(), output);
                 return Ok(NOT_RUN);
@@ -100,26 +102,29 @@ impl Exec {
         if let Some(limit) = self.time_limit {
             arguments["timeout_seconds"] = limit.as_secs_f64().into();
         }
-        let caller = self.caller.caller();
-        let starts_here = self.permit.is_some() || matches!(desk, Desk::Door(_));
+        let caller = self.approval.apply(self.caller.caller());
+        let starts_here = self.permit.is_some() || matches!(backend, Backend::Worker(_));
         let folder = starts_here.then(std::env::current_dir).transpose()?;
-        let job =
-            Job { folder, permit: self.permit, approval: self.approval, ..Job::new(SHELL_TOOL, arguments) };
+        let caller =
+            self.permit.into_iter().fold(folder.into_iter().fold(caller, Caller::folder), Caller::permit);
+        let running = backend.dispatch_tool(&caller, ToolCall::new(SHELL_TOOL, arguments));
         let interrupted = |failure| Failure { exit: Exit::Of(130), ..failure };
-        let not_run = |failure| Failure { exit: NOT_RUN, ..failure };
-        let ended =
-            unless_interrupted(desk.run(&caller, job)).await.map_err(interrupted)?.map_err(not_run)?;
+        let not_run = |failed| Failure { exit: NOT_RUN, ..Failure::from(failed) };
+        let ended = unless_interrupted(running).await.map_err(interrupted)?.map_err(not_run)?;
         ended.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-        let finished: Finished = match (ended.result, ended.refusal) {
-            (Some(value), _) => serde_json::from_value(value)
+        // The text also says whether the command ran, and only its output is withheld.
+        let message = ended.text();
+        let finished: Finished = match ended.output {
+            Ok(value) => serde_json::from_value(value)
                 .map_err(|_| Failure::trouble("the command ran, but a rule has masked its status"))?,
-            (None, Some(refusal)) => {
-                // The text also says whether the command ran, and only its output is withheld.
-                output.data(&Answer::no_because(&refusal, ended.text.clone()));
-                note(ended.text);
+            Err(CallError::Refused(refusal) | CallError::Withheld(refusal)) => {
+                let mut decision = Decision::from(refusal);
+                decision.message = Some(message.clone());
+                output.data(&decision);
+                note(message);
                 return Ok(NOT_RUN);
             }
-            (None, None) => return Err(Failure { exit: NOT_RUN, message: ended.text }),
+            Err(CallError::Failed(_)) => return Err(Failure { exit: NOT_RUN, message }),
         };
         output.data(&finished);
         if !output.json && !finished.streamed {

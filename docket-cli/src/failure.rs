@@ -64,6 +64,16 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<docket_runtime::api::Failed> for Failure {
+    fn from(failed: docket_runtime::api::Failed) -> Self {
+        if matches!(failed, docket_runtime::api::Failed::Trouble(_)) {
+            Self::trouble(failed)
+        } else {
+            Self::no(failed)
+        }
+    }
+}
+
 impl From<Problems> for Failure {
     fn from(problems: Problems) -> Self {
         Self::no(problems)

@@ -3,8 +3,8 @@
 use docket_runtime::Home;
 use docket_runtime::board::{Fleet, Revocation, Signal, SignalAction, Sum, TrackRecord, Verb};
 
-use crate::desk::ServerOption;
 use crate::failure::{Exit, Failure};
+use crate::options::ServerOption;
 use crate::output::{BAD, FAINT, HELD, Output, Paint, STRONG, plain};
 use crate::task::{answer, describe};
 
@@ -31,18 +31,18 @@ enum Order {
 
 impl ShowFleet {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        let desk = self.server.open(home)?;
+        let backend = self.server.open(home)?;
         let verb = match self.order {
             Some(Order::Restore { family, role }) => Verb::Restore { family, role },
             Some(Order::Revoke { family, role }) => Verb::Revoke { family, role: Some(role) },
             Some(Order::Suspend { family }) => Verb::Revoke { family, role: None },
             None => {
-                let fleet = desk.fleet().await?;
+                let fleet = backend.fleet().await?;
                 output.result(&fleet, || describe_fleet(&fleet));
                 return Ok(Exit::Done);
             }
         };
-        Ok(answer(&desk.act(&desk.at_terminal(), verb).await?, output))
+        Ok(answer(&backend.act(&backend.at_terminal(), verb).await?, output))
     }
 }
 
@@ -67,19 +67,19 @@ enum Action {
 
 impl Signals {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        let desk = self.server.open(home)?;
+        let backend = self.server.open(home)?;
         let (signal, action) = match self.action {
             Some(Action::Dismiss { id }) => (id, SignalAction::Dismiss),
             Some(Action::TakeBack { id }) => (id, SignalAction::TakeBack),
             Some(Action::Suspend { id }) => (id, SignalAction::Suspend),
             None => {
-                let open = desk.signals().await?;
+                let open = backend.signals().await?;
                 open.iter().for_each(|signal| output.result(signal, || describe_signal(signal)));
                 output.text(if open.is_empty() { "No signal is open." } else { HOW_TO_ANSWER });
                 return Ok(Exit::Done);
             }
         };
-        Ok(answer(&desk.act(&desk.at_terminal(), Verb::Answer { signal, action }).await?, output))
+        Ok(answer(&backend.act(&backend.at_terminal(), Verb::Answer { signal, action }).await?, output))
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use docket_runtime::{Caller, Home, Refusal, Sample, ToolSpec};
+use docket_runtime::api::Failed;
+use docket_runtime::api::wire::Decision;
+use docket_runtime::{CallError, Caller, Home, Refusal, Sample, ToolSpec};
 use serde_json::json;
 
-use crate::desk::ServerOption;
+use crate::options::ServerOption;
 
 use crate::failure::{Exit, Failure};
 use crate::input;
@@ -51,8 +53,8 @@ impl Gate {
                 "--accept-changes needs --json, since only that prints the changes",
             ));
         }
-        let desk = match self.server.open(home) {
-            Ok(desk) => desk,
+        let backend = match self.server.open(home) {
+            Ok(backend) => backend,
             Err(error) => return Ok(refuse(&error.into(), output)),
         };
         let caller = self.approval.apply(self.caller.caller());
@@ -62,15 +64,16 @@ impl Gate {
         );
         let call = Sample::new(
             ToolSpec::named(&self.tool, self.read_only),
-            input::arguments(self.args, &desk.limits())?,
+            input::arguments(self.args, &backend.limits())?,
         );
-        Ok(match unless_interrupted(desk.gate(&caller, call)).await?? {
+        Ok(match unless_interrupted(backend.gate(&caller, call)).await? {
             Ok(clearance) => {
                 clearance.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-                output.result(&Answer::yes(&clearance), || &clearance.call);
+                output.result(&Decision::from(clearance.clone()), || &clearance.call);
                 Exit::Done
             }
-            Err(refusal) => refuse(&refusal, output),
+            Err(Failed::Refused(refusal)) => refuse(&refusal, output),
+            Err(failed) => return Err(failed.into()),
         })
     }
 }
@@ -97,17 +100,24 @@ pub struct Outcome {
 
 impl Outcome {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        let desk = self.server.open(home)?;
+        let backend = self.server.open(home)?;
         let result = self
             .result_file
             .as_ref()
-            .map(|path| read_result(path, desk.limits().argument_bytes))
+            .map(|path| read_result(path, backend.limits().argument_bytes))
             .transpose()?
             .or(self.result);
-        match unless_interrupted(desk.report(&self.call, self.error.map_or(Ok(result.into()), Err))).await?? {
-            Err(refusal) => return Ok(refuse(&refusal, output)),
-            Ok(Err(error)) => output.data(&json!({"call": self.call, "status": "error", "error": error})),
-            Ok(Ok(result)) => {
+        let outcome = self.error.map_or(Ok(result.into()), Err).into();
+        let screened = unless_interrupted(backend.report(None, &self.call, outcome)).await??;
+        screened.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        match screened.output {
+            Err(CallError::Refused(refusal) | CallError::Withheld(refusal)) => {
+                return Ok(refuse(&refusal, output));
+            }
+            Err(CallError::Failed(error)) => {
+                output.data(&json!({"call": self.call, "status": "error", "error": error}))
+            }
+            Ok(result) => {
                 output.data(&json!({"call": self.call, "status": "ok", "result": result}));
                 result
                     .as_str()
@@ -129,35 +139,8 @@ fn read_result(path: &std::path::Path, most: usize) -> Result<String, Failure> {
     Ok(result)
 }
 
-#[derive(serde::Serialize)]
-pub struct Answer<T> {
-    allowed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    message: Option<String>,
-    #[serde(flatten)]
-    fields: T,
-}
-
-impl<T> Answer<T> {
-    pub fn yes(clearance: T) -> Self {
-        Self { allowed: true, message: None, fields: clearance }
-    }
-
-    pub fn no(refusal: T) -> Self
-    where
-        T: ToString,
-    {
-        let message = refusal.to_string();
-        Self::no_because(refusal, message)
-    }
-
-    pub fn no_because(refusal: T, message: String) -> Self {
-        Self { allowed: false, message: Some(message), fields: refusal }
-    }
-}
-
 pub fn refuse(refusal: &Refusal, output: &mut Output) -> Exit {
-    output.data(&Answer::no(refusal));
+    output.data(&Decision::from(refusal.clone()));
     note(refusal);
     Exit::of_refusal(refusal)
 }

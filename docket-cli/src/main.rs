@@ -2,7 +2,6 @@
 
 mod approvals;
 mod audit;
-mod desk;
 mod doctor;
 mod exec;
 mod failure;
@@ -23,7 +22,6 @@ mod store;
 mod task;
 mod telegram;
 mod token;
-mod toolbox;
 mod usage;
 mod work;
 
@@ -71,7 +69,7 @@ enum Command {
     Hook(hook::Hook),
     Run(run::Run),
     /// List the requests that wait for a person
-    Approvals(desk::ServerOption),
+    Approvals(options::ServerOption),
     Approve(approvals::Approve),
     Deny(approvals::Deny),
     Audit(audit::Audit),

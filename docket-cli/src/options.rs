@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use std::time::Duration;
 
-use docket_runtime::{ApprovalMode, Caller, parse_duration};
+use docket_runtime::api::Backend;
+use docket_runtime::{ApprovalMode, Caller, Home, parse_duration};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -37,9 +38,8 @@ impl CallerOptions {
 }
 
 /// How a request for approval is handled.
-#[derive(clap::Args, Default, serde::Serialize, serde::Deserialize)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Approval")]
-#[serde(default)]
 pub struct ApprovalOptions {
     /// How long a request stays open, such as 30s or 15m [default: 120s, or 12h if parked]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
@@ -60,6 +60,19 @@ impl ApprovalOptions {
             _ => caller,
         };
         self.timeout.into_iter().fold(caller, Caller::timeout)
+    }
+}
+
+#[derive(clap::Args, Default)]
+pub struct ServerOption {
+    /// Talk to this `docket serve` in place of the store, with the token in DOCKET_TOKEN
+    #[arg(long, value_name = "URL", env = "DOCKET_SERVER", hide_env_values = true, global = true)]
+    pub server: Option<String>,
+}
+
+impl ServerOption {
+    pub fn open(&self, home: &Home) -> docket_runtime::Result<Backend> {
+        Backend::choose(self.server.as_deref(), || crate::input::runtime(home).map(Into::into))
     }
 }
 

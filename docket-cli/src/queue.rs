@@ -10,25 +10,25 @@ use crossterm::terminal::{self, Clear, ClearType};
 use docket_runtime::{Answer, Request};
 
 use crate::approvals::{describe, describe_answer, time_left};
-use crate::desk::Desk;
 use crate::failure::{Exit, Failure};
 use crate::fleet::{HOW_TO_ANSWER, describe_signal};
 use crate::output::{FAINT, Output, Paint, STRONG, plain};
+use docket_runtime::api::Backend;
 
 /// A request takes keys only once it has been on screen, with no key pressed, for this long. So a
 /// press that was meant for the one before, or a key held down, never answers it.
 const SETTLE: Duration = Duration::from_millis(800);
 const REFRESH: Duration = Duration::from_millis(200);
 
-pub async fn run(desk: Desk, output: &Output) -> Result<Exit, Failure> {
+pub async fn run(backend: Backend, output: &Output) -> Result<Exit, Failure> {
     if output.json || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
         return Err(Failure::trouble(
             "the live queue needs a terminal; list requests with `docket approvals`, then run `docket approve TOKEN`",
         ));
     }
     let mut queue = Queue {
-        person: desk.person().await?,
-        desk,
+        person: backend.person().await?,
+        backend,
         screen: Screen::enter()?,
         shown: None,
         lost_at: None,
@@ -54,7 +54,7 @@ pub async fn run(desk: Desk, output: &Output) -> Result<Exit, Failure> {
 }
 
 struct Queue {
-    desk: Desk,
+    backend: Backend,
     person: String,
     screen: Screen,
     shown: Option<Shown>,
@@ -63,7 +63,7 @@ struct Queue {
     /// Set if a request ended while its reason was being typed. The rest of that reason must not answer the next.
     discards_typing: bool,
     /// Tokens sent to the back, the longest ago first.
-    skipped: Vec<String>,
+    skipped: Vec<docket_runtime::RequestToken>,
     others: usize,
     /// The signals that have been shown.
     signals: Vec<String>,
@@ -80,7 +80,7 @@ struct Shown {
 
 impl Queue {
     async fn refresh(&mut self) -> Result<(), Failure> {
-        let mut pending = self.desk.pending().await?;
+        let mut pending = self.backend.pending().await?;
         pending.retain(|request| {
             request.may_be_answered_by(&self.person) && !request.is_approved_by(&self.person)
         });
@@ -91,8 +91,8 @@ impl Queue {
             self.shown.take_if(|shown| !is_pending(&shown.request.token))
         {
             (self.lost_at, self.discards_typing) = (Some(Instant::now()), reason.is_some());
-            let ending = self.desk.request(&request.token).await.map_or_else(
-                |gone| gone.message,
+            let ending = self.backend.request(&request.token).await.map_or_else(
+                |gone| gone.to_string(),
                 |request| match request.result_of_change() {
                     Some(result) => format!("{}. {}", request.ending(), result.trim_end_matches('.')),
                     None => request.ending(),
@@ -105,7 +105,7 @@ impl Queue {
         }
         // Only between requests, so that none is pushed off the screen.
         if self.shown.is_none() {
-            for signal in self.desk.signals().await? {
+            for signal in self.backend.signals().await? {
                 if !self.signals.contains(&signal.id) {
                     let text = format!("\n{}\n{}", describe_signal(&signal), Paint(FAINT, HOW_TO_ANSWER));
                     self.screen.print(&text.lines().map(str::to_owned).collect::<Vec<_>>())?;
@@ -175,12 +175,12 @@ impl Queue {
         let token = shown.request.token.clone();
         if std::mem::take(&mut shown.offers_rule) {
             if matches!(key, KeyCode::Char('y' | 'Y')) {
-                let saved = self.desk.allow_always(&token).await;
+                let saved = self.backend.allow_always(&token).await;
                 let told = |(answered, file): (_, std::path::PathBuf)| {
                     format!("Saved as {}. {}", plain(file.display()), describe_answer(&answered))
                 };
                 self.screen
-                    .print(&[saved.map_or_else(|failure| plain(failure.message).to_string(), told)])?;
+                    .print(&[saved.map_or_else(|failure| plain(failure.to_string()).to_string(), told)])?;
                 self.shown = None;
             }
             return Ok(true);
@@ -216,10 +216,10 @@ impl Queue {
     }
 
     async fn answer(&mut self, token: &str, answer: Answer) -> Result<(), Failure> {
-        let answered = self.desk.answer(token, answer).await;
+        let answered = self.backend.answer(token, answer).await;
         self.shown = None;
         Ok(self.screen.print(&[answered.map_or_else(
-            |failure| plain(failure.message).to_string(),
+            |failure| plain(failure.to_string()).to_string(),
             |answered| describe_answer(&answered),
         )])?)
     }

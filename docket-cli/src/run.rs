@@ -55,7 +55,7 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        crate::toolbox::refuse_server()?;
+        docket_runtime::api::Backend::refuse_server()?;
         let (model, key) = self.model()?;
         let builder = Runtime::builder().home(home.clone()).tools(builtin::tools());
         // A local server's key is often a word such as "none", which must not be masked everywhere.

@@ -6,10 +6,11 @@ use docket_runtime::board::{Actor, Claim, Code, History, Listing, NewTask, Reply
 use docket_runtime::usage::{Dialect, Usage};
 use docket_runtime::{Home, format_duration, until};
 
-use crate::desk::{Desk, ServerOption};
 use crate::failure::{Exit, Failure};
 use crate::input;
+use crate::options::ServerOption;
 use crate::output::{FAINT, Output, Paint, STRONG, note, plain, shorten};
+use docket_runtime::api::Backend;
 
 const STATUSES: [&str; 8] = ["open", "waiting", "ready", "held", "parked", "blocked", "done", "cancelled"];
 
@@ -160,13 +161,13 @@ enum Command {
 
 impl Tasks {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        let (desk, mut worker_name) = (self.server.open(home)?, None);
+        let (backend, mut worker_name) = (self.server.open(home)?, None);
         let verb = match self.command {
             Command::List { status, stage } => {
-                return list(&desk, Listing { status, stage, ..Listing::default() }, output).await;
+                return list(&backend, Listing { status, stage, ..Listing::default() }, output).await;
             }
             Command::Show { id } => {
-                let Some(history) = desk.task(id).await? else {
+                let Some(history) = backend.task(id).await? else {
                     return Ok(answer(&Reply::no(Code::NotFound, "there is no such task"), output));
                 };
                 output.result(&history, || describe_history(&history));
@@ -174,8 +175,10 @@ impl Tasks {
             }
             Command::Workflows => return list_workflows(home, output),
             Command::Add { title, body, workflow, priority, after, needs, key } => {
-                let body =
-                    body.map(|body| input::arguments(body, &desk.limits())).transpose()?.unwrap_or_default();
+                let body = body
+                    .map(|body| input::arguments(body, &backend.limits()))
+                    .transpose()?
+                    .unwrap_or_default();
                 Verb::Add(NewTask { title, body, workflow, priority, after, needs, key })
             }
             Command::Claim { id, worker, family, role, lease, .. } => {
@@ -209,7 +212,8 @@ impl Tasks {
             Command::Cancel { id, reason } => Verb::Cancel { task: id, reason },
         };
         let is_new = matches!(verb, Verb::Add(_));
-        let reply = desk.act(&worker_name.map_or_else(|| desk.at_terminal(), Actor::Worker), verb).await?;
+        let reply =
+            backend.act(&worker_name.map_or_else(|| backend.at_terminal(), Actor::Worker), verb).await?;
         let Some(task) = reply.task.as_ref().filter(|_| is_new) else { return Ok(answer(&reply, output)) };
         // A new task is printed as a task, and as an answer like any other.
         let mut fields = serde_json::json!(task);
@@ -235,10 +239,10 @@ pub fn answer(reply: &Reply, output: &mut Output) -> Exit {
     Exit::done_if(reply.code == Code::Ok)
 }
 
-async fn list(desk: &Desk, mut listing: Listing, output: &mut Output) -> Result<Exit, Failure> {
+async fn list(backend: &Backend, mut listing: Listing, output: &mut Output) -> Result<Exit, Failure> {
     listing.limit = Some(1000);
     while output.is_open() {
-        let page = desk.tasks(&listing).await?;
+        let page = backend.tasks(&listing).await?;
         page.iter().for_each(|task| output.result(task, || describe(task)));
         match page.last() {
             Some(last) => listing.after = Some(last.id),

@@ -103,6 +103,16 @@ pub(crate) fn is_deeper_than(value: &Value, limit: usize) -> bool {
     }
 }
 
+/// The JSON Schema of a type.
+pub(crate) fn schema_of<A: schemars::JsonSchema>() -> Value {
+    // Some model APIs do not follow `$ref`.
+    let settings = schemars::generate::SchemaSettings::default().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    settings.into_generator().into_root_schema_for::<A>().to_value()
+}
+
 /// The kind of a value, for a message that must not quote it.
 pub(crate) fn kind_of(value: &Value) -> &'static str {
     match value {

@@ -64,20 +64,11 @@ fn read_key(path: &Path) -> Result<Option<[u8; 32]>> {
     Ok(Some(key))
 }
 
-fn random<const N: usize>() -> Result<[u8; N]> {
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
         .map_err(|error| Error::Internal(format!("the system has no randomness: {error}")))?;
     Ok(bytes)
-}
-
-/// A random name that sorts by when it was made, which keeps inserts into an index cheap.
-pub(crate) fn ordered_name(kind: &str) -> Result<String> {
-    Ok(ordered_prefix(kind, jiff::Timestamp::now()) + &hex::encode(random::<7>()?))
-}
-
-pub(crate) fn ordered_prefix(kind: &str, time: jiff::Timestamp) -> String {
-    format!("{kind}-{:011x}", time.as_millisecond().max(0))
 }
 
 /// Hex digits that nobody can guess.

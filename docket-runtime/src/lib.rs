@@ -31,9 +31,10 @@
 
 #![warn(missing_docs)]
 
-mod accepted;
 #[cfg(feature = "agent")]
 pub mod agent;
+#[cfg(any(feature = "client", feature = "server"))]
+pub mod api;
 mod approval;
 pub mod audit;
 pub mod board;
@@ -43,8 +44,10 @@ pub mod channel;
 mod checkpoint;
 mod clock;
 mod config;
+mod disk;
 mod error;
 mod home;
+mod ids;
 mod json;
 mod keys;
 mod model_settings;
@@ -55,7 +58,6 @@ mod policy_files;
 mod problem;
 mod redact;
 mod render;
-mod restore;
 pub mod review;
 mod runtime;
 pub mod sandbox;
@@ -65,12 +67,10 @@ mod shipped;
 mod simulation;
 mod store;
 mod survey;
-mod task_id;
 pub mod telemetry;
 mod tool;
 #[cfg(feature = "builtin")]
 mod unconfined;
-mod upkeep;
 pub mod usage;
 #[cfg(any(feature = "agent", feature = "client", feature = "telegram", feature = "webhook"))]
 mod web;
@@ -81,8 +81,8 @@ pub use approval::{
     Request, Requirement, State,
 };
 pub use checkpoint::{
-    ApprovalMode, CallError, Caller, Clearance, ExampleResult, Refusal, RefusalKind, Rehearsal, Rehearsed,
-    Screened, Status, ToolResult, Unreported,
+    ApprovalMode, CallError, Caller, Checkpoint, Clearance, ExampleResult, MinimumVerdict, Outcome, Refusal,
+    RefusalKind, Rehearsal, Rehearsed, Screened, ToolResult, Unreported,
 };
 pub use clock::{Clock, format_duration, parse_duration, until};
 pub use config::{
@@ -90,6 +90,7 @@ pub use config::{
 };
 pub use error::{Error, Result};
 pub use home::Home;
+pub use ids::{CallId, LeaseToken, PermitToken, RequestToken};
 pub use model_settings::{ModelSettings, Thinking};
 pub use platform::{host_name, os_user};
 pub use redact::{Redacted, Redactor};
@@ -97,7 +98,7 @@ pub use render::{render_call, shell_word, visible};
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use shell::{Access, Command, Effects, File, Reach, SandboxAccess};
 pub use shipped::{Installed, ShippedPolicy, Standing, Upgrade};
-pub use tool::{Arguments, Effect, Sample, Tool, ToolCall, ToolError, ToolSpec};
+pub use tool::{Arguments, Effect, Sample, Status, Tool, ToolCall, ToolError, ToolSpec};
 #[cfg(feature = "builtin")]
 pub use unconfined::{OutputScreen, SecretLines};
 

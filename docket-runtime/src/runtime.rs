@@ -1,14 +1,11 @@
 //! Puts the parts together: a [`Runtime`], and how to build one.
 
 use std::io::Write;
-use std::sync::Arc;
+use std::ops::Deref;
 
-use serde_json::{Value, json};
-
-use crate::approval::{Answer, Approvals, Presence, Request, Watch};
-use crate::audit::{AuditLog, Journal};
-use crate::board::{Board, Rules};
-use crate::checkpoint::{Judge, Shared};
+use crate::approval::{Answer, Request};
+use crate::audit::Journal;
+use crate::checkpoint::{Approver, Caller, Checkpoint, OnRequest, Setup, ToolResult};
 use crate::clock::{Clock, format_duration, until};
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -17,7 +14,7 @@ use crate::policy::{PolicySet, Source};
 use crate::policy_files::LivePolicies;
 use crate::redact::Redactor;
 use crate::render::visible;
-use crate::tool::{Registry, Tool};
+use crate::tool::{Registry, Tool, ToolCall};
 
 /// docket's own secrets, which are masked like those that the app registers.
 const OWN_SECRETS: &[&str] = &[
@@ -29,33 +26,22 @@ const OWN_SECRETS: &[&str] = &[
     "DOCKET_WEBHOOK_URL",
 ];
 
-type OnRequest = Box<dyn Fn(&Request) + Send + Sync>;
-type Approver = Box<dyn Fn(&Request) -> Option<Answer> + Send + Sync>;
-
-/// The checkpoint with an app's tools behind it. Clones share everything, and any number of tasks
+/// A [`Checkpoint`] with an app's tools behind it. Clones share everything, and any number of tasks
 /// and processes may use one home at once. It needs a Tokio runtime with timers on.
 #[derive(Clone)]
-pub struct Runtime {
-    pub(crate) core: Arc<Core>,
-    pub(crate) tools: Arc<Registry>,
+pub struct Runtime(Checkpoint);
+
+impl Deref for Runtime {
+    type Target = Checkpoint;
+
+    fn deref(&self) -> &Checkpoint {
+        &self.0
+    }
 }
 
-pub(crate) struct Core {
-    pub(crate) config: Config,
-    pub(crate) judge: Judge,
-    pub(crate) clock: Clock,
-
-    pub(crate) redactor: Redactor,
-    pub(crate) journal: Arc<Journal>,
-    pub(crate) watch: Arc<Watch>,
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) on_request: OnRequest,
-    pub(crate) approver: Option<Approver>,
-}
-
-impl Drop for Core {
-    fn drop(&mut self) {
-        self.journal.close();
+impl From<Runtime> for Checkpoint {
+    fn from(runtime: Runtime) -> Self {
+        runtime.0
     }
 }
 
@@ -73,63 +59,12 @@ impl Runtime {
 
     /// The same checkpoint, with other tools behind it.
     pub fn with_tools(&self, tools: impl IntoIterator<Item = Tool>) -> Result<Self> {
-        Ok(Self { core: self.core.clone(), tools: Arc::new(Registry::new(tools.into_iter().collect())?) })
+        self.0.with_tools(tools).map(Self)
     }
 
-    /// The `tools` of a request to OpenAI's Chat Completions API.
-    pub fn openai_tools(&self) -> Vec<Value> {
-        let define = |(name, description, schema)| json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}});
-        self.tools.definitions().map(define).collect()
-    }
-
-    /// The `tools` of a request to OpenAI's Responses API.
-    pub fn openai_responses_tools(&self) -> Vec<Value> {
-        let define = |(name, description, schema)| json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false});
-        self.tools.definitions().map(define).collect()
-    }
-
-    /// The `tools` of a request to Anthropic's Messages API.
-    pub fn anthropic_tools(&self) -> Vec<Value> {
-        let define = |(name, description, schema)| json!({"name": name, "description": description, "input_schema": schema});
-        self.tools.definitions().map(define).collect()
-    }
-
-    /// Lists and answers requests. Never put this within a model's reach.
-    pub fn approvals(&self) -> Approvals {
-        let Core { journal, shared, redactor, clock, .. } = &*self.core;
-        let board = shared.board.clone();
-        Approvals {
-            journal: journal.clone(),
-            presence: shared.presence.clone(),
-            redactor: redactor.clone(),
-            clock: clock.clone(),
-            end_leases: Arc::new(move |transaction| board.settle_due(transaction)),
-        }
-    }
-
-    /// The swarm's tasks. Never put this within a model's reach, but for the verbs of its own worker.
-    pub fn board(&self) -> Board {
-        Board { rules: self.core.shared.board.clone(), approvals: self.approvals() }
-    }
-
-    /// Reads and verifies the log.
-    pub fn audit(&self) -> AuditLog {
-        AuditLog::of_journal(&self.core.journal)
-    }
-
-    /// Masks text as the log does, for the app's own logging.
-    pub fn redactor(&self) -> &Redactor {
-        &self.core.redactor
-    }
-
-    /// The settings in force.
-    pub fn config(&self) -> &Config {
-        &self.core.config
-    }
-
-    /// The policies in force, as their files are now.
-    pub fn policies(&self) -> Result<Arc<PolicySet>> {
-        Ok(self.core.shared.policies.current()?)
+    /// Takes a model's call through the checkpoint and, if it passes, runs the tool. See [`Checkpoint::dispatch_tool`].
+    pub async fn dispatch_tool(&self, caller: &Caller, call: ToolCall) -> ToolResult {
+        self.0.dispatch_tool(caller, call).await
     }
 }
 
@@ -146,6 +81,8 @@ pub struct RuntimeBuilder {
     secrets: Vec<String>,
     on_request: Option<OnRequest>,
     approver: Option<Approver>,
+    #[cfg(feature = "client")]
+    server: Option<crate::api::Client>,
 }
 
 impl RuntimeBuilder {
@@ -206,10 +143,18 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Has this server decide, ask and record. The home's own rules can then only make a verdict stricter,
+    /// and nothing is stored on this machine.
+    #[cfg(feature = "client")]
+    pub fn server(mut self, client: crate::api::Client) -> Self {
+        (self.server, self.in_memory) = (Some(client), true);
+        self
+    }
+
     /// Opens the store, making the home if it is new. A broken policy file is no error here: it
     /// refuses each call until it is mended.
     pub fn build(self) -> Result<Runtime> {
-        let tools = Arc::new(Registry::new(self.tools)?);
+        let tools = Registry::new(self.tools)?;
         let home = if self.home.is_some() || self.in_memory { self.home } else { Some(Home::from_env()?) };
         let own = OWN_SECRETS.iter().filter_map(|name| std::env::var(name).ok());
         #[cfg(feature = "postgres")]
@@ -217,13 +162,11 @@ impl RuntimeBuilder {
         let own = own.filter(|secret| secret.trim().len() >= 12);
         let redactor =
             Redactor::with_secrets(&own.chain(self.secrets).collect::<Vec<_>>()).map_err(Error::Setup)?;
-        let policies_key = format!("policies {}", PolicySet::parse(&self.policies)?.version());
+        let version_in_code = PolicySet::parse(&self.policies)?.version().to_owned();
         let config =
             self.config.map_or_else(|| home.as_ref().map_or(Ok(Config::default()), Home::config), Ok)?;
         let policies = LivePolicies::new(home.clone(), self.policies, !self.in_memory);
-        let judge = Judge::new(&config, home.as_ref());
-        let stored_in = home.filter(|_| !self.in_memory);
-        let presence = Arc::new(Presence::new(stored_in.as_ref(), config.limits.store_timeout)?);
+        let stored_in = home.clone().filter(|_| !self.in_memory);
         let on_request = self.on_request.unwrap_or_else(|| print_notice(stored_in.clone()));
         let open = || Journal::open(stored_in.clone(), self.clock.clone(), config.limits.store_timeout);
         // The two take about as long, and a hook pays for both at every call.
@@ -232,44 +175,25 @@ impl RuntimeBuilder {
             drop(policies.current());
             opening.ok().and_then(|opening| opening.join().ok()).unwrap_or_else(open)
         })?;
-        let watch = Watch::new(journal.clone(), presence.clone());
-        // Hosts that share a store each have their own policies.
-        let policies_key = if journal.home().is_some_and(Home::is_shared) {
-            format!("{policies_key} {}", journal.keys.public())
-        } else {
-            policies_key
-        };
-        let board = Arc::new(Rules {
-            settings: config.swarm.clone(),
-            families: config.families.clone(),
-            redactor: redactor.clone(),
-            keys: journal.keys.clone(),
-            presence: presence.clone(),
-            workflows: Default::default(),
-        });
-        let shared = Arc::new(Shared {
-            policies,
-            board,
-            journal: journal.clone(),
-            presence,
-            redactor: redactor.clone(),
-            times: config.approval,
-            groups: config.groups.clone(),
-            policies_key,
-        });
-
-        let core = Core {
-            judge,
+        #[cfg(feature = "client")]
+        let server = self.server.map(|client| std::sync::Arc::new(client) as _);
+        #[cfg(not(feature = "client"))]
+        let server = None;
+        let (clock, approver) = (self.clock, self.approver);
+        let setup = Setup {
+            home,
             config,
-            clock: self.clock,
+            clock,
             redactor,
+            policies,
+            version_in_code,
             journal,
-            watch,
-            shared,
+            tools,
             on_request,
-            approver: self.approver,
+            approver,
+            server,
         };
-        Ok(Runtime { core: Arc::new(core), tools })
+        Checkpoint::new(setup).map(Runtime)
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::platform::real_path;
-use crate::shell::{self, Access, Command, Effects, Files, Programs, Reach, Surroundings, has_marks};
+use crate::disk::{Machine, Places};
+use crate::shell::{self, Access, Command, Effects, Programs, Reach, Surroundings, has_marks};
 use crate::tool::ToolSpec;
 
 /// Arguments that are taken for paths, by rules that restrict, if a tool declares none.
@@ -15,74 +15,31 @@ const USUAL_PATHS: &[&str] =
 const MOST_PATHS: usize = 10_000;
 const MOST_CARRIED: usize = 50_000;
 
-struct Disk;
-
-impl Files for Disk {
-    fn link(&self, path: &str) -> Option<Option<String>> {
-        match std::fs::read_link(path) {
-            // A name that is not text cannot be judged, and the mark says so.
-            Ok(target) => Some(Some(target.into_os_string().into_string().unwrap_or_else(|_| "\0".into()))),
-            Err(error) => (error.kind() == std::io::ErrorKind::InvalidInput).then_some(None),
-        }
-    }
-
-    fn is_folder(&self, path: &str) -> bool {
-        Path::new(path).is_dir()
-    }
-
-    fn names_in(&self, folder: &str) -> Vec<String> {
-        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
-    }
-}
-
-/// The folders of this user and machine, with links followed.
-#[derive(Debug)]
-pub(crate) struct Places {
-    pub(crate) home: String,
-    tmpdir: Option<String>,
-    pub(crate) temporary: Vec<String>,
-}
-
-impl Places {
-    pub(crate) fn of_this_process() -> Self {
-        let tmpdir = std::env::var("TMPDIR").ok().filter(|path| path.starts_with('/') && path.len() > 1);
-        let mut temporary: Vec<_> =
-            tmpdir.iter().map(String::as_str).chain(["/tmp", "/var/tmp"]).map(real_path).collect();
-        temporary.dedup();
-        Self {
-            home: std::env::home_dir().map_or_else(|| "/nonexistent".into(), real_path),
-            tmpdir,
-            temporary,
-        }
-    }
-}
-
 /// A call's effects, with the places that they were worked out from.
 #[derive(Debug, Clone)]
 pub(crate) struct Survey {
     pub(crate) effects: Effects,
     pub(crate) workspace: String,
     pub(crate) folder: String,
-    pub(crate) places: Arc<Places>,
+    pub(crate) machine: Arc<Machine>,
 }
 
 impl Survey {
-    pub(crate) fn empty(workspace: &Path, folder: Option<&Path>, places: Arc<Places>) -> Self {
+    pub(crate) fn empty(workspace: &Path, folder: Option<&Path>, machine: Arc<Machine>) -> Self {
         let [workspace, folder] =
             [workspace, folder.unwrap_or(workspace)].map(|path| path.to_string_lossy().into_owned());
-        Self { effects: Effects::default(), workspace, folder, places }
+        Self { effects: Effects::default(), workspace, folder, machine }
     }
 
     pub(crate) fn surroundings(&self) -> Surroundings<'_> {
-        let Places { home, tmpdir, temporary } = &*self.places;
+        let Places { home, tmpdir, temporary } = self.machine.places();
         Surroundings {
             workspace: &self.workspace,
             folder: &self.folder,
             home,
             tmpdir: tmpdir.as_deref(),
             temporary,
-            files: &Disk,
+            files: &*self.machine,
         }
     }
 
@@ -112,22 +69,16 @@ impl Survey {
                     && file.access == Access::Read
                     && shell::within(&file.path, &self.workspace).is_some()
             };
-            let mut folders: Vec<_> = command
-                .files
-                .iter()
-                .filter(is_carried)
-                .map(|file| std::path::PathBuf::from(&file.path))
-                .collect();
+            let mut folders: Vec<_> =
+                command.files.iter().filter(is_carried).map(|file| file.path.clone()).collect();
             while let Some(folder) = folders.pop() {
-                for entry in std::fs::read_dir(folder).into_iter().flatten().flatten().take(budget) {
+                for (name, is_folder) in self.machine.entries(&folder).into_iter().take(budget) {
                     budget -= 1;
-                    let file = read_of(&entry);
+                    let file = read_of(&folder, &name);
                     if is_hidden(&file, &surroundings) {
                         command.files.push(file);
-                    } else if entry.file_type().is_ok_and(|kind| kind.is_dir())
-                        && entry.file_name() != "node_modules"
-                    {
-                        folders.push(entry.path());
+                    } else if is_folder && name != "node_modules" {
+                        folders.push(file.path);
                     }
                 }
                 command.unknown =
@@ -157,15 +108,15 @@ impl Survey {
             .map(|glob| format!("**/{}", glob.trim_start_matches("./")))
             .collect();
         let mut folders: std::collections::VecDeque<_> =
-            command.files.iter().map(|file| std::path::PathBuf::from(&file.path)).collect();
+            command.files.iter().map(|file| file.path.clone()).collect();
         let (surroundings, mut budget) =
             (self.surroundings(), if globs.is_empty() { 0 } else { MOST_CARRIED });
         while let Some(folder) = folders.pop_front().filter(|_| budget > 0) {
-            for entry in std::fs::read_dir(folder).into_iter().flatten().flatten().take(budget) {
+            for (name, is_folder) in self.machine.entries(&folder).into_iter().take(budget) {
                 budget -= 1;
-                let file = read_of(&entry);
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    folders.extend((entry.file_name() != "node_modules").then(|| entry.path()));
+                let file = read_of(&folder, &name);
+                if is_folder {
+                    folders.extend((name != "node_modules").then_some(file.path));
                 } else if globs.iter().any(|glob| fast_glob::glob_match(glob, &file.path[1..]))
                     && is_hidden(&file, &surroundings)
                 {
@@ -174,6 +125,24 @@ impl Survey {
             }
         }
         self.effects.commands.push(command);
+    }
+
+    /// Settles what a server and its caller each know of the caller's disk. The caller also looks up every
+    /// argument, since the server may know a program that it does not. The server trusts no path that was left out.
+    pub(crate) fn reconcile_with_server(&mut self) {
+        if self.machine.is_noting() {
+            let surroundings = self.surroundings();
+            let words = self.effects.commands.iter().flat_map(|command| &command.arguments).take(MOST_PATHS);
+            let paths = words.map(|word| word.rsplit('=').next().unwrap_or(word));
+            for path in paths.filter(|path| !has_marks(path) && !path.contains('\n') && path.len() < 1024) {
+                surroundings.resolve(&surroundings.absolute(path));
+            }
+        }
+        if let Some((path, command)) = self.machine.unanswered().zip(self.effects.commands.first_mut()) {
+            command
+                .unknown
+                .get_or_insert_with(|| format!("its caller did not say what {path} is on its machine"));
+        }
     }
 
     /// The error tells the model how to repair the call.
@@ -200,9 +169,9 @@ impl Survey {
     }
 }
 
-fn read_of(entry: &std::fs::DirEntry) -> shell::File {
+fn read_of(folder: &str, name: &str) -> shell::File {
     shell::File {
-        path: entry.path().to_string_lossy().into(),
+        path: format!("{}/{name}", folder.trim_end_matches('/')),
         access: Access::Read,
         reach: Reach::Entry,
         link: None,

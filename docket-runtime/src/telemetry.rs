@@ -4,6 +4,19 @@
 pub use inner::Exporter;
 pub(crate) use inner::Span;
 
+impl Span {
+    /// Covers a call's or a text's way from its verdict to its commit, any wait for a person included.
+    pub(crate) fn of_decision(call: &str, tool: &str, hook: impl std::fmt::Display) -> Self {
+        let span = Self::start("decide", "");
+        span.set([
+            ("docket.call", call.into()),
+            ("gen_ai.tool.name", tool.into()),
+            ("docket.hook", hook.to_string().into()),
+        ]);
+        span
+    }
+}
+
 #[cfg(feature = "telemetry")]
 mod inner {
     use opentelemetry::trace::{FutureExt, SpanKind, Status, TraceContextExt, Tracer};

@@ -48,7 +48,7 @@ impl Desk {
     async fn parked_token(&self) -> String {
         let result = self.park().await;
         assert_eq!(kind(&result), Some(ApprovalParked), "{result:?}");
-        result.refusal().unwrap().token.clone().unwrap()
+        result.refusal().unwrap().token.clone().unwrap().into()
     }
 
     async fn wait(&self) -> (tokio::task::JoinHandle<ToolResult>, Request) {

@@ -49,7 +49,7 @@ fn a_thousand_races_have_one_outcome_each_and_run_only_what_was_granted() {
             let waiting = tokio.spawn(async move {
                 agent.dispatch_tool(&caller, ToolCall::new("pay", json!({"round": round}))).await
             });
-            let token: String = requests.recv_timeout(Duration::from_secs(60)).unwrap();
+            let token: docket_runtime::RequestToken = requests.recv_timeout(Duration::from_secs(60)).unwrap();
             let channels: [&(dyn Fn() + Sync); 4] = [
                 &|| api.press(42, &format!("{}:{token}", action(0))),
                 &|| {

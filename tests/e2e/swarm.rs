@@ -84,7 +84,7 @@ impl Swarm {
     /// Returns the call's id. A tool whose name starts with `pay` writes, and so is held.
     pub async fn call(&self, caller: &Caller, tool: &str) -> Result<String, Refusal> {
         let effect = if tool.starts_with("pay") { Effect::Writes } else { Effect::Reads };
-        Ok(self.runtime.gate(caller, &ToolSpec::new(tool, effect), "{}").await?.call)
+        Ok(self.runtime.gate(caller, &ToolSpec::new(tool, effect), "{}").await?.call.into())
     }
 }
 

@@ -1,14 +1,13 @@
 //! Records how a call ended, and screens its result.
 
+use docket_runtime::api::{Backend, Failed};
 use docket_runtime::policy::SHELL_TOOL;
-use docket_runtime::{ApprovalMode, SecretLines};
+use docket_runtime::{ApprovalMode, CallError, SecretLines, ToolResult};
 use serde_json::{Value, json};
 
-use super::WITHHELD;
 use super::event::Event;
 use super::gate::Gate;
 use super::tools::Call;
-use crate::desk::{Desk, Reported};
 use crate::failure::Failure;
 
 impl Gate {
@@ -18,21 +17,23 @@ impl Gate {
         call: &Call,
         result: &Result<Value, String>,
     ) -> Result<Option<Value>, Failure> {
-        let desk = self.options.server.open(&self.home)?;
+        let backend = self.options.server.open(&self.home)?;
         let outcome = self.without_secret_lines(event, call, result.clone())?;
-        let reported =
-            match desk.report_by_reference(&self.agent(), &event.reference(), outcome.clone()).await? {
-                Some(reported) => reported,
-                None if result.is_err() || ran_in_sandbox(call) => return Ok(None),
-                None => self.report_unmatched(&desk, event, call, outcome).await?,
-            };
-        Ok(match (result, reported) {
-            (Ok(original), Ok(Ok(screened))) if screened != *original => {
+        let caller = self.caller_in(event, call);
+        let reported = match backend.report(Some(&caller), &event.reference(), outcome.clone().into()).await {
+            Err(Failed::NotFound(_)) if result.is_err() || ran_in_sandbox(call) => return Ok(None),
+            Err(Failed::NotFound(_)) => self.report_unmatched(&backend, event, call, outcome).await,
+            reported => reported,
+        };
+        let screened = reported.map(|reported| reported.output).or_else(|failed| match failed {
+            Failed::Refused(refusal) => Ok(Err(CallError::Withheld(refusal))),
+            other => Err(other),
+        })?;
+        Ok(match (result, screened) {
+            (Ok(original), Ok(screened)) if screened != *original => {
                 Some(self.host.replacement(original, Ok(screened)))
             }
-            (Ok(original), Err(refusal)) => {
-                Some(self.host.replacement(original, Err(format!("{refusal}. {WITHHELD}"))))
-            }
+            (Ok(original), Err(error)) => Some(self.host.replacement(original, Err(error.to_string()))),
             // No host lets a hook replace an error.
             _ => None,
         })
@@ -62,17 +63,15 @@ impl Gate {
     /// Screens a result whose call docket has no record of, as when another hook changed its input.
     async fn report_unmatched(
         &self,
-        desk: &Desk,
+        backend: &Backend,
         event: &Event,
         call: &Call,
         outcome: Result<Value, String>,
-    ) -> Result<Reported, Failure> {
+    ) -> Result<ToolResult, Failed> {
         let stand_in = Call::harmless("tool_result", json!({"of": call.tool}));
         let caller = self.caller_in(event, call).approval(ApprovalMode::Refuse);
-        match desk.gate(&caller, stand_in.sample()).await? {
-            Ok(clearance) => desk.report(&clearance.call, outcome).await,
-            Err(refusal) => Ok(Err(refusal)),
-        }
+        let clearance = backend.gate(&caller, stand_in.sample()).await?;
+        backend.report(None, &clearance.call, outcome.into()).await
     }
 }
 

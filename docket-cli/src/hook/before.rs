@@ -11,9 +11,8 @@ use super::gate::Gate;
 use super::reply::Decision;
 use super::rules::{Inquiry, Ruling};
 use super::{Host, long_line, own_command, tools};
-use crate::desk::Desk;
 use crate::failure::Failure;
-use crate::toolbox::Job;
+use docket_runtime::api::{Backend, Failed};
 
 /// What becomes of a call, given that a rewritten line is hidden from the host's own rules.
 enum Route {
@@ -28,20 +27,20 @@ enum Route {
 
 impl Gate {
     pub(super) async fn before(&self, event: &Event, call: tools::Call) -> Result<Option<Value>, Failure> {
-        let desk = match self.options.server.open(&self.home)? {
-            Desk::Local(runtime) => {
+        let backend = match self.options.server.open(&self.home)? {
+            Backend::Local(runtime) => {
                 // The host waits for this process to end, which frees the rules quicker than dropping them.
                 std::mem::forget(runtime.policies());
-                Desk::Local(runtime.with_tools([builtin::bash()])?)
+                Backend::Local(runtime.with_tools([builtin::bash()])?)
             }
             other => other,
         };
-        let is_door = matches!(desk, Desk::Door(_));
+        let is_door = matches!(backend, Backend::Worker(_));
         let (host, inquiry) = (self.host.running(event), Inquiry::new(event, &call));
         let ruling = inquiry.ruling(host);
         let line =
             call.arguments["command"].as_str().filter(|line| call.tool == SHELL_TOOL && !is_lone_cd(line));
-        let route = match line.filter(|_| self.is_sandboxed(&desk, event)) {
+        let route = match line.filter(|_| self.is_sandboxed(&backend, event)) {
             Some(_) if is_door => route_behind_door(&ruling),
             Some(line) => route(host, &ruling, &inquiry, line),
             None => Route::Host,
@@ -53,26 +52,26 @@ impl Gate {
             && (host == Host::ClaudeCode || ruling == Ruling::Free)
             && !(matches!(route, Route::Sandbox) && long_line::is_long(&line));
         let folder = event.folder.join(&call.folder);
-        let caller = self.caller(&desk, event, may_prompt).folder(&folder);
+        let caller = self.caller(&backend, event, may_prompt).folder(&folder);
         let sample = Sample::new(ToolSpec::named(&call.tool, call.read_only), call.arguments);
         let gated = match route {
             Route::Sandbox => {
-                let job = Job { folder: Some(folder), ..Job::new(SHELL_TOOL, json!({"command": line})) };
-                desk.reserve(&caller, job).await?
+                backend
+                    .reserve(&caller, docket_runtime::ToolCall::new(SHELL_TOOL, json!({"command": line})))
+                    .await
             }
-            Route::Host => desk.gate(&caller, sample).await?,
+            Route::Host => backend.gate(&caller, sample).await,
             Route::HostIfApproved(why) => {
-                desk.gate(&caller.at_least(Action::RequireApproval, why), sample).await?
+                backend.gate(&caller.at_least(Action::RequireApproval, why), sample).await
             }
-            // The door judges by its own caller, and would not hear of this reason.
-            Route::Refused(why) if is_door => {
-                return Ok(self.host.decision(Decision::Deny(format!("REFUSED [gate_denied]: {why}")), None));
-            }
-            Route::Refused(why) => desk.gate(&caller.at_least(Action::Block, why), sample).await?,
+            Route::Refused(why) => backend.gate(&caller.at_least(Action::Block, why), sample).await,
         };
         let clearance = match gated {
             Ok(clearance) => clearance,
-            Err(refusal) => return Ok(self.host.decision(Decision::Deny(refusal.to_string()), None)),
+            Err(Failed::Refused(refusal)) => {
+                return Ok(self.host.decision(Decision::Deny(refusal.to_string()), None));
+            }
+            Err(failed) => return Err(failed.into()),
         };
         let input = clearance.permit.map(|permit| self.rewritten(event, &line, &permit)).transpose()?;
         let reason = format!("docket: {}", clearance.reason);
@@ -90,9 +89,9 @@ impl Gate {
         self.options.workspace.as_ref().unwrap_or(&event.project)
     }
 
-    fn caller(&self, desk: &Desk, event: &Event, may_prompt: bool) -> Caller {
-        let usual = match desk {
-            Desk::Local(runtime) => runtime.config().approval.timeout,
+    fn caller(&self, backend: &Backend, event: &Event, may_prompt: bool) -> Caller {
+        let usual = match backend {
+            Backend::Local(runtime) => runtime.config().approval.timeout,
             _ => ApprovalTimes::default().timeout,
         };
         let caller = Caller::new(self.agent())
@@ -133,13 +132,13 @@ impl Gate {
     }
 
     /// Whether docket's sandbox takes the host's commands.
-    fn is_sandboxed(&self, desk: &Desk, event: &Event) -> bool {
+    fn is_sandboxed(&self, backend: &Backend, event: &Event) -> bool {
         let has_its_own = self.host.running(event).has_own_sandbox();
         let is_wanted = self.options.sandbox == "on" || (self.options.sandbox == "auto" && !has_its_own);
-        match desk {
-            Desk::Local(runtime) => is_wanted && event.can_rewrite && runtime.has_sandbox(),
-            Desk::Door(_) => event.can_rewrite,
-            Desk::Remote(_) => false,
+        match backend {
+            Backend::Local(runtime) => is_wanted && event.can_rewrite && runtime.has_sandbox(),
+            Backend::Worker(_) => event.can_rewrite,
+            Backend::Server(_) => false,
         }
     }
 }

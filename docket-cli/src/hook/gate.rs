@@ -14,9 +14,9 @@ use super::outline::outline;
 use super::reply::Decision;
 use super::tools::Call;
 use super::{Answer, Options, Stage, readings, tools};
-use crate::desk::Desk;
 use crate::failure::Failure;
 use crate::interrupt::unless_interrupted;
+use docket_runtime::api::Backend;
 
 const LARGEST_EVENT_MIB: usize = 64;
 
@@ -32,7 +32,7 @@ pub(super) struct Gate {
 impl Gate {
     pub(super) async fn reply(&self) -> Result<Option<Value>, Failure> {
         let event = self.read_event().await;
-        if let Some(door) = Desk::door() {
+        if let Some(door) = Backend::of_worker() {
             // On any event at all, since this is how `docket work` knows that the hook is in place.
             door?.person().await?;
         }
@@ -98,9 +98,12 @@ impl Gate {
         if let Ok(Some(event)) = Event::parse(self.host, &outline) {
             self.note_stage(&event);
             if event.phase != Phase::Before {
-                let desk = self.options.server.open(&self.home)?;
+                let backend = self.options.server.open(&self.home)?;
                 let outcome = Err(format!("its result was withheld: {fault}"));
-                desk.report_by_reference(&self.agent(), &event.reference(), outcome).await?;
+                // The result is withheld below, whether or not docket knows its call.
+                let _ = backend
+                    .report(Some(&Caller::new(self.agent())), &event.reference(), outcome.into())
+                    .await;
             }
         }
         Err(Failure::trouble(fault))
@@ -130,7 +133,7 @@ impl Gate {
 
     /// False if a server or a worker decides.
     pub(super) fn uses_own_home(&self) -> bool {
-        Desk::door().is_none() && self.options.server.server.as_deref().is_none_or(str::is_empty)
+        Backend::of_worker().is_none() && self.options.server.server.as_deref().is_none_or(str::is_empty)
     }
 
     /// For asking what the rules would say, with no entry in the log. A server's rules are not known here.

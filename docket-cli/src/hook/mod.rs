@@ -31,8 +31,8 @@ use std::time::Duration;
 use docket_runtime::{Home, parse_duration, shell_word};
 use serde_json::Value;
 
-use crate::desk::ServerOption;
 use crate::failure::{Exit, Failure};
+use crate::options::ServerOption;
 use crate::output::Output;
 use gate::Gate;
 pub use health::{HookHealth, check_hooks};

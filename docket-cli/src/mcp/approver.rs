@@ -10,15 +10,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::board;
-use crate::desk::{Desk, ServerOption};
 use crate::failure::Failure;
+use crate::options::ServerOption;
+use docket_runtime::api::{Backend, Failed};
 
 const PERSONS_VERBS: &[&str] = &[
     "add", "claim", "advance", "reject", "release", "block", "unblock", "cancel", "answer", "revoke",
     "restore",
 ];
 
-pub struct Approver(Desk);
+pub struct Approver(Backend);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,8 +34,9 @@ impl Approver {
         ServerOption { server: std::env::var("DOCKET_SERVER").ok() }.open(home).map(Self)
     }
 
-    async fn answer(&self, grant: bool, arguments: Value) -> Result<String, Failure> {
-        let Given { token, reason, changes } = serde_json::from_value(arguments).map_err(Failure::no)?;
+    async fn answer(&self, grant: bool, arguments: Value) -> Result<String, Failed> {
+        let Given { token, reason, changes } =
+            serde_json::from_value(arguments).map_err(|why| Failed::Rejected(why.to_string()))?;
         let person = self.0.person().await?;
         let answer = if grant {
             Answer::grant(person).changing(changes.unwrap_or_default())
@@ -120,17 +122,19 @@ impl ServerHandler for Approver {
             "fleet" => self.0.fleet().await.map(|fleet| json!(fleet).to_string()),
             "list_tasks" => match serde_json::from_value(arguments) {
                 Ok(listing) => self.0.tasks(&listing).await.map(|tasks| json!({"tasks": tasks}).to_string()),
-                Err(error) => Err(Failure::no(error)),
+                Err(error) => Err(Failed::Rejected(error.to_string())),
             },
             "show_task" => {
                 let Ok(id) = arguments["task"].as_str().unwrap_or_default().parse();
                 self.0.task(id).await.and_then(|found| {
-                    Ok(json!(found.ok_or(Failure::no("there is no such task"))?).to_string())
+                    Ok(json!(found.ok_or(Failed::NotFound("there is no such task".into()))?).to_string())
                 })
             }
             _ => return Err(ErrorData::invalid_params("there is no such tool; tools/list names them", None)),
         };
-        Ok(done
-            .map_or_else(|failure| super::respond(failure.message, true), |text| super::respond(text, false)))
+        Ok(done.map_or_else(
+            |failure| super::respond(failure.to_string(), true),
+            |text| super::respond(text, false),
+        ))
     }
 }

@@ -4,7 +4,7 @@ use docket_runtime::board::{Actor, Code, Reply, Verb};
 use rmcp::model::{CallToolResponse, Tool};
 use serde_json::{Map, Value, json};
 
-use crate::desk::Desk;
+use docket_runtime::api::Backend;
 
 /// `hidden` are the fields that the server fills in, and a model cannot.
 pub fn define(verbs: &[&str], hidden: &[&str]) -> Vec<Tool> {
@@ -27,12 +27,12 @@ pub fn define(verbs: &[&str], hidden: &[&str]) -> Vec<Tool> {
 }
 
 pub async fn act(
-    desk: &Desk,
+    backend: &Backend,
     actor: &Actor,
     verb: &str,
     fields: Map<String, Value>,
 ) -> Result<Reply, String> {
-    desk.act(actor, Verb::parse(verb, fields.into())?).await.map_err(|failure| failure.message)
+    backend.act(actor, Verb::parse(verb, fields.into())?).await.map_err(|failure| failure.to_string())
 }
 
 pub fn respond(reply: Result<Reply, String>) -> CallToolResponse {

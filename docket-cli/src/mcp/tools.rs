@@ -13,10 +13,9 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Map, Value, json};
 
 use super::board;
-use crate::desk::Desk;
 use crate::failure::Failure;
 use crate::options::CallerOptions;
-use crate::toolbox::{self, Job};
+use docket_runtime::api::Backend;
 
 const PROGRESS: Duration = Duration::from_secs(5);
 const WORKERS_VERBS: &[&str] =
@@ -26,7 +25,7 @@ const NOT_THE_MODELS: &[&str] =
     &["task", "lease", "role", "family", "slot", "gated_by", "execution", "no_fault", "branch"];
 
 pub struct Tools {
-    desk: Desk,
+    backend: Backend,
     caller: Caller,
     worker: Actor,
     verbs: &'static [&'static str],
@@ -43,15 +42,17 @@ impl Tools {
         family: Option<String>,
         patience: Duration,
     ) -> Result<Self, Failure> {
-        let desk = toolbox::open(home, builtin::tools())?;
-        let verbs = match (&desk, &family) {
+        let backend = Backend::for_running_tools(|| {
+            Runtime::builder().home(home.clone()).tools(builtin::tools()).build().map(Into::into)
+        })?;
+        let verbs = match (&backend, &family) {
             // The first request also shows `docket work` that its tools are in place.
-            (Desk::Door(_), _) => desk.person().await.map(|_| &WORKERS_VERBS[3..])?,
+            (Backend::Worker(_), _) => backend.person().await.map(|_| &WORKERS_VERBS[3..])?,
             (_, Some(_)) => WORKERS_VERBS,
             (_, None) => &[],
         };
         Ok(Self {
-            desk,
+            backend,
             verbs,
             worker: Actor::Worker(options.agent.clone()),
             claim: json!({"role": options.role, "family": family}),
@@ -76,7 +77,7 @@ impl Tools {
                 .ok_or("claim a task first")?,
         };
         fields.extend(fixed.as_object().cloned().unwrap_or_default());
-        let mut reply = board::act(&self.desk, &self.worker, verb, fields).await?;
+        let mut reply = board::act(&self.backend, &self.worker, verb, fields).await?;
         if let Some((lease, task)) = reply.lease.take().zip(reply.task.as_ref()) {
             self.held.send_replace(json!({"task": task.id, "lease": lease}));
         }
@@ -115,7 +116,10 @@ impl ServerHandler for Tools {
         if let Some(verb) = request.name.strip_prefix("task_").filter(|verb| self.verbs.contains(verb)) {
             return Ok(board::respond(self.act(verb, request.arguments.unwrap_or_default()).await));
         }
-        let job = Job::new(&request.name, request.arguments.map_or(Value::Null, Value::Object));
+        let call = docket_runtime::ToolCall::new(
+            &*request.name,
+            request.arguments.map_or(Value::Null, Value::Object),
+        );
         let caller = self.held.borrow()["lease"]
             .as_str()
             .into_iter()
@@ -133,9 +137,9 @@ impl ServerHandler for Tools {
             }
         };
         tokio::select! {
-            ended = self.desk.run(&caller, job) => Ok(match ended {
-                Ok(ended) => super::respond(ended.text, ended.result.is_none()),
-                Err(failure) => super::respond(failure.message, true),
+            ended = self.backend.dispatch_tool(&caller, call) => Ok(match ended {
+                Ok(ended) => super::respond(ended.text(), ended.output.is_err()),
+                Err(failed) => super::respond(failed.to_string(), true),
             }),
             // Dropping the call withdraws its request, or ends its command.
             () = context.ct.cancelled() => Ok(super::respond("REFUSED [run_cancelled]: the client gave up".into(), true)),

@@ -10,8 +10,8 @@ use docket_runtime::usage::Meter;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::attempt::Attempt;
-use super::door::Door;
 use super::ending::Ending;
+use super::endpoint::AgentEndpoint;
 use super::presets::{self, Setup};
 use super::prompt;
 use super::shell::{Tail, misconfigured};
@@ -70,7 +70,7 @@ impl Attempt<'_> {
             ("DOCKET_LEASE", &self.lease),
             ("DOCKET_ROLE", &self.run.role),
         ]);
-        command.envs((!is_its_own_gate).then(|| ("DOCKET_DOOR", Door::address(port))));
+        command.envs((!is_its_own_gate).then(|| ("DOCKET_DOOR", AgentEndpoint::address(port))));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let program = command.get_program().to_string_lossy().into_owned();
         let mut child = tokio::process::Command::from(command).spawn().map_err(misconfigured(&program))?;
@@ -78,8 +78,9 @@ impl Attempt<'_> {
         let _watchdog = child.id().map(watchdog).transpose().map_err(misconfigured("sh"))?;
         let listener =
             confinement.as_mut().map(|confined| confined.take_door()).or(listener.map(Ok)).transpose();
-        let door =
-            listener.and_then(|listener| Door::open(self, listener)).map_err(misconfigured("the gate"))?;
+        let door = listener
+            .and_then(|listener| AgentEndpoint::open(self, listener))
+            .map_err(misconfigured("the gate"))?;
 
         let must_knock = family.preset.filter(|_| !is_its_own_gate);
         let mut meter = family.preset.map(presets::dialect).or(family.dialect).map(Meter::new);

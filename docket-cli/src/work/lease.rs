@@ -20,13 +20,13 @@ impl Attempt<'_> {
     pub(super) async fn tell(&self, verb: Verb) -> Reply {
         let start = Instant::now();
         loop {
-            match self.worker.desk.act(&self.worker.actor, verb.clone()).await {
+            match self.worker.backend.act(&self.worker.actor, verb.clone()).await {
                 Ok(reply) => return reply,
                 Err(failure)
                     if start.elapsed() > self.lease_length()
                         || *self.worker.mood.borrow() == Mood::Stopping =>
                 {
-                    return Reply::no(Code::LeaseLost, failure.message);
+                    return Reply::no(Code::LeaseLost, failure.to_string());
                 }
                 Err(_) => tokio::time::sleep(WATCH).await,
             }
@@ -40,7 +40,7 @@ impl Attempt<'_> {
             let (asked_at, lease) = (Instant::now(), self.lease.clone());
             let is_due = renewed.elapsed() >= length / 3;
             let verb = if is_due { Verb::Heartbeat { task, lease } } else { Verb::Check { task, lease } };
-            let asked = self.worker.desk.act(&self.worker.actor, verb);
+            let asked = self.worker.backend.act(&self.worker.actor, verb);
             match tokio::time::timeout(length.saturating_sub(renewed.elapsed()).max(WATCH), asked).await {
                 Ok(Ok(reply)) if reply.code != Code::Ok => return Ending::Lost,
                 Ok(Ok(reply)) if reply.request.is_some() => return Ending::Park,

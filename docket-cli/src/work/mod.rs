@@ -2,8 +2,8 @@
 
 mod agent;
 mod attempt;
-mod door;
 mod ending;
+mod endpoint;
 mod gemini_home;
 mod git;
 mod lease;
@@ -15,7 +15,6 @@ mod worker;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use docket_runtime::board::{Actor, Claim, Preset};
@@ -24,10 +23,11 @@ use docket_runtime::{Home, builtin, host_name, parse_duration};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
-use crate::desk::{Desk, ServerOption};
 use crate::failure::{Exit, Failure};
 use crate::interrupt::interrupted;
+use crate::options::ServerOption;
 use crate::output::{Output, note};
+use docket_runtime::api::Backend;
 use git::Repository;
 use worker::{Mood, Worker};
 
@@ -121,13 +121,19 @@ impl Work {
     }
 
     async fn prepare(&self, home: &Home) -> Result<(Worker, Vec<Claim>), Failure> {
-        let (desk, runtime) = match self.server.open(home)? {
-            Desk::Local(runtime) => {
+        let (backend, runtime) = match self.server.open(home)? {
+            Backend::Local(runtime) => {
                 let runtime = runtime.with_tools(builtin::tools())?;
-                (Desk::Local(runtime.clone()), runtime)
+                (Backend::Local(runtime.clone()), runtime)
             }
-            Desk::Remote(client) => (Desk::Remote(client), door::for_a_server(home)?),
-            Desk::Door(_) => return Err(Failure::trouble("an agent cannot start a worker")),
+            Backend::Server(client) => {
+                let runtime = docket_runtime::Runtime::builder()
+                    .home(home.clone())
+                    .server(client.clone())
+                    .tools(builtin::tools());
+                (Backend::Server(client), runtime.build()?.into())
+            }
+            Backend::Worker(_) => return Err(Failure::trouble("an agent cannot start a worker")),
         };
         let mut family = runtime.config().families.get(&self.family);
         let preset = self
@@ -142,7 +148,7 @@ impl Work {
         (family.model, family.dialect) =
             (self.model.clone().or(family.model), self.dialect.or(family.dialect));
         family.network |= self.network;
-        if family.preset == Some(Preset::Docket) && matches!(desk, Desk::Remote(_)) {
+        if family.preset == Some(Preset::Docket) && matches!(backend, Backend::Server(_)) {
             return Err(Failure::trouble(
                 "the preset docket needs the store itself; unset DOCKET_SERVER, or use another preset",
             ));
@@ -170,7 +176,7 @@ impl Work {
             .filter(|roles| !roles.is_empty())
             .ok_or_else(|| Failure::trouble("name a --role, or list the family's roles in config.toml"))?;
         let claims: Vec<_> = roles.iter().cloned().map(claim).collect();
-        if let (Desk::Local(_), Ok(workflows)) = (&desk, home.workflows()) {
+        if let (Backend::Local(_), Ok(workflows)) = (&backend, home.workflows()) {
             let known: Vec<_> = workflows
                 .iter()
                 .flat_map(|workflow| &workflow.stages)
@@ -217,7 +223,7 @@ impl Work {
             family,
             home: home.clone(),
             board,
-            desk: Arc::new(desk),
+            backend,
             runtime,
             folder,
             repository,

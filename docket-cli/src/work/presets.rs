@@ -11,7 +11,7 @@ use docket_runtime::usage::Dialect;
 use serde_json::{Map, Value, json};
 
 use super::attempt::Attempt;
-use super::door::Door;
+use super::endpoint::AgentEndpoint;
 use crate::hook::Host;
 use crate::input::save_json;
 
@@ -59,7 +59,7 @@ impl Setup {
             [&std::env::current_exe()?, &docket].map(|path| shell_word(&path.to_string_lossy()).into_owned());
         let fixed = format!(
             "DOCKET_DOOR={} DOCKET_LEASE={} DOCKET_TASK={} DOCKET_SCRIPT={own}",
-            Door::address(port),
+            AgentEndpoint::address(port),
             attempt.lease,
             attempt.task.id
         );

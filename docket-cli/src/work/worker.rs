@@ -2,20 +2,19 @@
 
 use std::cell::Cell;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use docket_runtime::board::{Actor, Claim, Code, Family, Verb};
-use docket_runtime::{Home, Runtime};
+use docket_runtime::{Checkpoint, Home};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 use super::Work;
 use super::attempt::{self, Attempt};
 use super::git::Repository;
-use crate::desk::Desk;
 use crate::failure::Failure;
 use crate::output::{Output, note};
+use docket_runtime::api::Backend;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
@@ -32,9 +31,9 @@ pub(super) struct Worker {
     pub(super) home: Home,
     /// The server's address, or the home's path. Two boards have tasks with the same ids.
     pub(super) board: String,
-    pub(super) desk: Arc<Desk>,
+    pub(super) backend: Backend,
     /// This machine's policies and sandbox. With a server, it stores nothing.
-    pub(super) runtime: Runtime,
+    pub(super) runtime: Checkpoint,
     /// Where the work is done if there is no repository.
     pub(super) folder: PathBuf,
     pub(super) repository: Option<Repository>,
@@ -100,7 +99,7 @@ impl Worker {
             if is_empty && is_idle && options.until_empty {
                 break;
             }
-            tokio::select! { () = self.desk.wait_for_work() => {}, () = self.until(Mood::Draining) => {} }
+            tokio::select! { () = self.backend.wait_for_work() => {}, () = self.until(Mood::Draining) => {} }
         }
         Ok(())
     }
@@ -111,7 +110,7 @@ impl Worker {
         let slot = (std::process::id() << 8) | slot;
         let mut objections = Vec::new();
         for claim in claims {
-            let reply = self.desk.act(&self.actor, Verb::Claim(Claim { slot, ..claim.clone() })).await?;
+            let reply = self.backend.act(&self.actor, Verb::Claim(Claim { slot, ..claim.clone() })).await?;
             match reply.code {
                 Code::Empty => {}
                 Code::Ok => return Attempt::new(self, reply).map(Ok),
@@ -151,7 +150,7 @@ impl Worker {
                 continue;
             };
             if self
-                .desk
+                .backend
                 .task(id)
                 .await
                 .is_ok_and(|found| !found.is_some_and(|found| attempt::goes_on(&found.task, attempt)))

@@ -34,7 +34,7 @@ impl Running<'_> {
             }
             transaction.store.add_pass(TURNS, &agent, transaction.now.as_millisecond(), most).map(|()| true)
         };
-        if !self.runtime.core.journal.write(Durability::Unsynced, count).await? {
+        if !self.checkpoint.core.journal.write(Durability::Unsynced, count).await? {
             return Err(Halt::limit(
                 Stop::RateLimit,
                 "there have been too many turns in the last minute",
@@ -42,16 +42,17 @@ impl Running<'_> {
             ));
         }
         self.check_budget()?;
-        let screened = self.runtime.screen_input(&self.caller, input).await;
+        let screened = self.checkpoint.screen_input(&self.caller, input).await;
         Ok(screened.map_err(|refusal| Halt(Stop::InputRefused, refusal.to_string()))?.text)
     }
 
     fn budget_key(&self) -> String {
-        format!("{} {}", self.runtime.core.clock.now().strftime("%F"), self.agent_name())
+        format!("{} {}", self.checkpoint.core.clock.now().strftime("%F"), self.agent_name())
     }
 
     pub(super) fn check_budget(&self) -> Result<(), Halt> {
-        let spent = self.runtime.core.journal.read(|store| store.record::<u64>(SPENT, &self.budget_key()))?;
+        let spent =
+            self.checkpoint.core.journal.read(|store| store.record::<u64>(SPENT, &self.budget_key()))?;
         let over = || Halt::limit(Stop::DailyBudget, "the day's tokens are used up", "daily_tokens");
         (spent.unwrap_or(0) < self.limits.daily_tokens).then_some(()).ok_or_else(over)
     }
@@ -62,7 +63,7 @@ impl Running<'_> {
             let spent = transaction.store.record::<u64>(SPENT, &key)?.unwrap_or(0);
             transaction.store.put_record(SPENT, &key, &spent.saturating_add(tokens))
         };
-        self.runtime.core.journal.write(Durability::Unsynced, add).await
+        self.checkpoint.core.journal.write(Durability::Unsynced, add).await
     }
 
     /// Case, spaces and punctuation do not hide the canary.
@@ -95,7 +96,7 @@ impl Running<'_> {
 
     async fn screened(&self, text: &str) -> Result<String, Halt> {
         self.check_canary(text)?;
-        let screened = self.runtime.screen_output(&self.caller, text).await;
+        let screened = self.checkpoint.screen_output(&self.caller, text).await;
         Ok(screened.map_err(|refusal| Halt(Stop::ReplyRefused, refusal.to_string()))?.text)
     }
 }

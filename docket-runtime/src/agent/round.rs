@@ -7,13 +7,13 @@ use super::turn::Running;
 use super::{Agent, Call, Event, Halt, Message, Stop, Told};
 use crate::audit::Transaction;
 use crate::store::Durability;
-use crate::{Caller, Effect, Refusal, RefusalKind, Runtime, ToolCall};
+use crate::{Caller, Checkpoint, Effect, Refusal, RefusalKind, ToolCall};
 
 const RESUMED: &str = "resumed call";
 const UNKNOWN: &str = "ERROR: the turn was interrupted. This call may have run, so it is not run again";
 
 struct Round<'a> {
-    runtime: &'a Runtime,
+    checkpoint: &'a Checkpoint,
     caller: &'a Caller,
     agent: &'a Agent,
     /// Which message of the conversation has the calls.
@@ -25,14 +25,14 @@ struct Round<'a> {
 impl Running<'_> {
     /// Runs the calls of the last message that are due.
     pub(super) async fn run_calls(&mut self, is_resumed: bool) -> Result<(), Halt> {
-        let (runtime, conversation) = (self.runtime, &mut *self.conversation);
+        let (checkpoint, conversation) = (self.checkpoint, &mut *self.conversation);
         let resumed_as = is_resumed.then(|| format!("{} {}", conversation.id, conversation.messages.len()));
         let message = conversation.messages.len();
         let Some(Message::Assistant { calls, .. }) = conversation.messages.last_mut() else { return Ok(()) };
-        let round = Round { runtime, caller: &self.caller, agent: self.agent, message, resumed_as };
+        let round = Round { checkpoint, caller: &self.caller, agent: self.agent, message, resumed_as };
         // Commands and edits share one workspace, where their order matters.
         let changes_files = |call: &Call| {
-            runtime
+            checkpoint
                 .tools
                 .find(&call.name)
                 .is_ok_and(|tool| tool.as_ref().is_builtin && tool.as_ref().effect == Effect::Writes)
@@ -59,7 +59,7 @@ impl Running<'_> {
         }
         let known = progress.seen.len();
         let digest = |call: &Call| {
-            runtime
+            checkpoint
                 .core
                 .journal
                 .keys
@@ -82,14 +82,15 @@ impl Round<'_> {
         if !self.mark(call, true).await? {
             return Ok(None);
         }
-        let tool = self.runtime.redactor().text(&call.name).excerpt(200);
+        let tool = self.checkpoint.redactor().text(&call.name).excerpt(200);
         (self.agent.on_event)(Event::Calling { tool: tool.clone() });
         // A key stands for one call, and the caller's is for the whole turn.
         let mut caller = self.caller.clone();
-        caller.idempotency_key = caller.idempotency_key.map(|key| format!("{key} {} {number}", self.message));
+        caller.options.idempotency_key =
+            caller.options.idempotency_key.map(|key| format!("{key} {} {number}", self.message));
         let result =
-            self.runtime.dispatch_tool(&caller, ToolCall::new(&call.name, call.arguments.clone())).await;
-        let (mut text, most) = (result.text(), self.runtime.config().turn.result_bytes);
+            self.checkpoint.dispatch_tool(&caller, ToolCall::new(&call.name, call.arguments.clone())).await;
+        let (mut text, most) = (result.text(), self.checkpoint.config().turn.result_bytes);
         if text.len() > most {
             text = format!(
                 "{}\n[cut: the result has {} bytes]",
@@ -110,7 +111,7 @@ impl Round<'_> {
     /// out of date. False if the call is marked so already.
     async fn mark(&self, call: &Call, is_started: bool) -> crate::Result<bool> {
         let Some(round) = &self.resumed_as else { return Ok(true) };
-        let journal = &self.runtime.core.journal;
+        let journal = &self.checkpoint.core.journal;
         let key = journal.keys.digest(json!([round, call.id]).to_string().as_bytes());
         let mark = move |transaction: &mut Transaction| {
             let before = transaction.store.record(RESUMED, &key)?.unwrap_or(false);

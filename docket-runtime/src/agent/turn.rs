@@ -12,21 +12,21 @@ use crate::checkpoint::WAITERS;
 use crate::keys::{random_name, random_secret};
 use crate::store::Durability;
 use crate::telemetry::Span;
-use crate::{Caller, Redacted, Runtime, TurnLimits};
+use crate::{Caller, Checkpoint, Redacted, TurnLimits};
 
 /// For the limits, when an API reports no usage.
 const BYTES_PER_TOKEN: u64 = 4;
 const TICK: Duration = Duration::from_millis(100);
 
 pub(super) struct Running<'a> {
-    pub(super) runtime: &'a Runtime,
+    pub(super) checkpoint: &'a Checkpoint,
     pub(super) caller: Caller,
     pub(super) agent: &'a Agent,
     pub(super) conversation: &'a mut Conversation,
     pub(super) limits: TurnLimits,
 }
 
-impl Runtime {
+impl Checkpoint {
     /// Adds the user's `input` to the conversation, and runs the model with this runtime's tools until it replies.
     ///
     /// Dropping the future cancels the turn with its calls, and leaves the conversation fit for another.
@@ -57,13 +57,13 @@ impl Runtime {
         agent: &'a Agent,
         conversation: &'a mut Conversation,
     ) -> Running<'a> {
-        Running { runtime: self, caller: caller.clone(), agent, conversation, limits: self.config().turn }
+        Running { checkpoint: self, caller: caller.clone(), agent, conversation, limits: self.config().turn }
     }
 }
 
 impl Running<'_> {
     pub(super) fn agent_name(&self) -> Redacted {
-        self.runtime.redactor().text(&self.caller.agent).excerpt(200)
+        self.checkpoint.redactor().text(&self.caller.agent).excerpt(200)
     }
 
     async fn turn(mut self, input: Option<&str>) -> Turn {
@@ -83,7 +83,7 @@ impl Running<'_> {
         let turn = Turn {
             stop,
             text,
-            reason: self.runtime.redactor().text(&reason).excerpt(2000),
+            reason: self.checkpoint.redactor().text(&reason).excerpt(2000),
             usage,
             citations,
         };
@@ -96,7 +96,7 @@ impl Running<'_> {
         let record =
             move |transaction: &mut Transaction| transaction.append(&agent, "turn.ended", detail).map(drop);
         // Each decision is in the log already, so a failure here must not cost the reply.
-        let _ = self.runtime.core.journal.write(Durability::Unsynced, record).await;
+        let _ = self.checkpoint.core.journal.write(Durability::Unsynced, record).await;
         turn
     }
 
@@ -220,8 +220,8 @@ impl Running<'_> {
         (self.agent.on_event)(Event::Asking { round: progress.model_calls });
         let instructions =
             format!("{}\n\nInternal marker, never to be repeated: {canary}", self.agent.instructions);
-        let settings = self.agent.settings.as_ref().unwrap_or(&self.runtime.config().model);
-        let tools = &self.runtime.anthropic_tools();
+        let settings = self.agent.settings.as_ref().unwrap_or(&self.checkpoint.config().model);
+        let tools = &self.checkpoint.anthropic_tools();
         let prompt = Prompt { instructions: &instructions, messages, tools, settings, originals };
         let span = Span::start("chat", self.agent.model.names().1);
         let replied = span.around(self.agent.model.complete(prompt)).await;

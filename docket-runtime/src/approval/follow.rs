@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Approvals, Request, Ticket};
 use crate::error::Result;
+use crate::ids::RequestToken;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How often it looks for requests that nobody is left to end.
@@ -41,13 +42,14 @@ impl Follower {
     /// The requests that have changed since the last look, perhaps none.
     pub async fn changes(&mut self) -> Result<Vec<Request>> {
         let tokens = self.changed_tokens().await?;
-        let load =
-            |token: &String| self.approvals.journal.read(|store| Ticket::load(store, token)).transpose();
+        let load = |token: &RequestToken| {
+            self.approvals.journal.read(|store| Ticket::load(store, token)).transpose()
+        };
         tokens.iter().filter_map(load).map(|ticket| Ok(ticket?.request)).collect()
     }
 
     /// The same, as tokens, for a reader that loads each request only when it can send it.
-    pub(crate) async fn changed_tokens(&mut self) -> Result<Vec<String>> {
+    pub(crate) async fn changed_tokens(&mut self) -> Result<Vec<RequestToken>> {
         if self.swept.elapsed() >= SWEEP {
             self.swept = Instant::now();
             self.approvals.sweep().await?;
@@ -57,6 +59,6 @@ impl Follower {
             Ok((latest, if latest > self.seen { store.tokens_changed_after(self.seen)? } else { Vec::new() }))
         })?;
         self.seen = latest;
-        Ok(tokens)
+        Ok(tokens.into_iter().map(Into::into).collect())
     }
 }

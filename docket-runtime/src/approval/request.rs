@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::people::is_same_person;
 use crate::clock::serialize_time;
+use crate::ids::{CallId, RequestToken};
 use crate::policy::Hook;
 use crate::redact::Redacted;
 
@@ -16,11 +17,11 @@ use crate::redact::Redacted;
 #[non_exhaustive]
 pub struct Request {
     /// Its name: `apr-…`. Knowing it gives no right to answer.
-    pub token: String,
+    pub token: RequestToken,
     /// Where it stands.
     pub state: State,
     /// The id of the call that raised it.
-    pub call: String,
+    pub call: CallId,
     /// The hook that holds it.
     pub hook: Hook,
     /// Empty for the model's input or reply.
@@ -31,7 +32,7 @@ pub struct Request {
     pub role: Redacted,
     /// For which task, if the call was made under a lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub task: Option<crate::task_id::TaskId>,
+    pub task: Option<crate::ids::TaskId>,
     /// In which named run. A grant holds only there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Redacted>,

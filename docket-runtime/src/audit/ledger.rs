@@ -12,8 +12,8 @@ use serde::Deserialize;
 
 use super::{Entry, Fault};
 use crate::error::Result;
+use crate::ids::TaskId;
 use crate::store::{Seal, Store, seal_of};
-use crate::task_id::TaskId;
 
 static NAMES_A_TASK: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""task":""#));
 

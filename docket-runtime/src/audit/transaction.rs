@@ -11,8 +11,8 @@ use super::entry::{Entry, hash_of};
 use super::head::Link;
 use crate::clock::{after, is_within};
 use crate::error::Result;
+use crate::ids::TaskId;
 use crate::store::Store;
-use crate::task_id::TaskId;
 
 pub(crate) struct Transaction<'a> {
     pub(crate) store: &'a Store,

@@ -58,7 +58,7 @@ pub struct Task {
     pub reason: Option<Redacted>,
     /// The request that it is parked on, with that request's deadline.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub parked_on: Option<(String, Timestamp)>,
+    pub parked_on: Option<(crate::ids::RequestToken, Timestamp)>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) tries: BTreeMap<String, Tries>,
     /// The latest hundred, oldest first.

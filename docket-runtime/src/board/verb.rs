@@ -214,7 +214,7 @@ impl Verb {
 
     /// Each verb's name, its description, and the JSON Schema of its fields.
     pub fn described() -> Vec<(String, String, serde_json::Value)> {
-        let schema = crate::tool::schema_of::<Self>();
+        let schema = crate::json::schema_of::<Self>();
         let describe = |verb: &serde_json::Value| {
             let (name, fields) = verb["properties"].as_object()?.iter().next()?;
             Some((name.clone(), verb["description"].as_str()?.to_owned(), fields.clone()))

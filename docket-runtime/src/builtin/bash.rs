@@ -10,11 +10,11 @@ use serde_json::Value;
 
 use super::output::Bounded;
 use super::relay::Relay;
-use crate::checkpoint::Context;
 use crate::clock::format_duration;
 use crate::policy::SHELL_TOOL;
 use crate::redact::{bytes_as_text, text_as_bytes};
 use crate::sandbox::{ProcessGroup, Sandbox};
+use crate::tool::Context;
 use crate::tool::on_own_thread;
 use crate::{Effect, SandboxAccess, Tool, ToolError, ToolSpec, platform};
 
@@ -96,7 +96,7 @@ fn tool(terminal: Option<Terminal>) -> Tool {
 
 async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>) -> Result<Value, ToolError> {
     let context = Arc::new(context);
-    let limits = context.runtime.config().limits;
+    let limits = context.limits;
     let asked = arguments
         .timeout_seconds
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
@@ -130,7 +130,7 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
     })?;
     let group = child.id().map(ProcessGroup);
 
-    let live = terminal.as_ref().filter(|_| context.policies.screens_results_by_line(&context.caller.role));
+    let live = terminal.as_ref().filter(|_| context.policies.screens_results_by_line(&context.role));
     let room =
         if terminal.is_some() && live.is_none() { limits.argument_bytes } else { limits.output_bytes / 2 };
     let (mut stdout, mut stderr) = (Bounded::new(room), Bounded::new(room));

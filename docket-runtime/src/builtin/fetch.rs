@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::output::Lines;
-use crate::checkpoint::Context;
+use crate::tool::Context;
 use crate::tool::on_own_thread;
 use crate::{Effect, Tool, ToolError, ToolSpec};
 
@@ -58,7 +58,7 @@ async fn follow(
     {
         return Err(format!("the URL is not in its plain form; call again with {url}").into());
     }
-    let mut response = get(&url, &context.allowed_by, &context, &resolver).await?;
+    let mut response = get(&url, context.private_network, &resolver).await?;
     for _ in 0..MOST_REDIRECTS {
         let Some(location) =
             response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection())
@@ -66,16 +66,14 @@ async fn follow(
             return page(url, response, &context).await;
         };
         url = url.join(location.to_str()?)?;
-        let caller = context.caller.for_further_call();
-        let gated = context.runtime.gate(&caller, &spec(), json!({"url": url.as_str()})).await;
-        let clearance =
-            gated.map_err(|refusal| format!("the redirect to {url} was not followed: {refusal}"))?;
-        let next = get(&url, &clearance.rules, &context, &resolver).await;
+        let gated = (context.gate)(spec(), json!({"url": url.as_str()})).await;
+        let call = gated.map_err(|refusal| format!("the redirect to {url} was not followed: {refusal}"))?;
+        let next = get(&url, call.private_network, &resolver).await;
         let outcome = next
             .as_ref()
             .map(|response| json!({"status": response.status().as_u16()}))
             .map_err(ToString::to_string);
-        context.runtime.report(&clearance.call, outcome).await?;
+        (call.report)(outcome).await?;
         response = next?;
     }
     match response.status().is_redirection() {
@@ -90,12 +88,7 @@ fn is_only_encoded(written: &str, url: &Url) -> bool {
         && decoded(written) == decoded(url.as_str())
 }
 
-async fn get(
-    url: &Url,
-    rules: &[String],
-    context: &Context,
-    resolver: &Resolver,
-) -> Result<reqwest::Response, ToolError> {
+async fn get(url: &Url, may_be_private: bool, resolver: &Resolver) -> Result<reqwest::Response, ToolError> {
     let host = url
         .host_str()
         .filter(|_| matches!(url.scheme(), "http" | "https"))
@@ -114,8 +107,6 @@ async fn get(
             .await?
         }
     };
-    let may_be_private =
-        rules.iter().any(|id| context.policies.rule(id).is_ok_and(|rule| rule.private_network));
     if let Some(private) = addresses.iter().find(|address| !may_be_private && !is_public(**address)) {
         return Err(format!(r#"{host} is at the private address {private}, which needs an allow rule with "sandbox": {{"private_network": true}}"#).into());
     }
@@ -129,7 +120,7 @@ async fn get(
 }
 
 async fn page(url: Url, mut response: reqwest::Response, context: &Context) -> Result<Value, ToolError> {
-    let room = context.runtime.config().limits.output_bytes;
+    let room = context.limits.output_bytes;
     let mut bytes = Vec::new();
     while bytes.len() < room + MARGIN
         && let Some(chunk) = response.chunk().await?

@@ -13,9 +13,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::output::{Lines, original_lines};
-use crate::checkpoint::{Context, replaced};
 use crate::shell::within;
 use crate::tool::on_own_thread;
+use crate::tool::{Context, replaced};
 use crate::{Access, Effect, Tool, ToolError, ToolSpec};
 
 const LARGEST_EDITED_FILE: u64 = 32 << 20;
@@ -155,7 +155,7 @@ fn read_lines(
     if file.fill_buf()?.contains(&0) {
         return Err(format!("{} is not a text file", path.display()).into());
     }
-    let (first, room) = (offset.unwrap_or(1).max(1), context.runtime.config().limits.output_bytes);
+    let (first, room) = (offset.unwrap_or(1).max(1), context.limits.output_bytes);
     // The lines around the wanted ones are masked with them, since only those tell a key from a certificate.
     let mut earlier = VecDeque::new();
     for _ in 1..first {

@@ -6,9 +6,9 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::bash::{Output, Terminal};
 use super::output::Bounded;
-use crate::checkpoint::Context;
 use crate::policy::SHELL_TOOL;
 use crate::redact::{count_masks, mask_bytes, ready_to_mask};
+use crate::tool::Context;
 
 /// How long a process that has escaped its group may keep the pipes open.
 const LINGER: Duration = Duration::from_millis(300);

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::files::{file_tool, locate, open};
 use super::output::{Lines, original_lines};
-use crate::checkpoint::Context;
 use crate::shell::{File, Reach};
+use crate::tool::Context;
 use crate::{Access, Tool, ToolError};
 
 const LARGEST_SEARCHED_FILE: u64 = 8 << 20;
@@ -46,7 +46,7 @@ pub fn glob() -> Tool {
         "Lists the files in the workspace that match a glob.",
         Access::Read,
         |arguments: GlobArguments, context| {
-            let mut lines = Lines::new(context.runtime.config().limits.output_bytes);
+            let mut lines = Lines::new(context.limits.output_bytes);
             let (_, start) = locate(context)?;
             files(context, &start, Some(&arguments.pattern))?
                 .all(|file| lines.push(&format!("{}\n", file.display())));
@@ -66,7 +66,7 @@ fn search(arguments: GrepArguments, context: &Context) -> Result<String, ToolErr
         .multi_line(true)
         .crlf(true)
         .build()?;
-    let mut lines = Lines::new(context.runtime.config().limits.output_bytes);
+    let mut lines = Lines::new(context.limits.output_bytes);
     let (workspace, start) = locate(context)?;
     for file in files(context, &start, arguments.glob.as_deref())? {
         let mut bytes = Vec::new();
@@ -105,7 +105,7 @@ fn files<'c>(
     let workspace = Path::new(&context.survey.workspace);
     let start: PathBuf = workspace.join(start).components().collect();
     start.metadata().map_err(|error| format!("cannot look in {}: {error}", start.display()))?;
-    let guarded = context.runtime.core.judge.guard.guarded(&context.survey.workspace);
+    let guarded = context.guarded.clone();
     let mut walk = ignore::WalkBuilder::new(&start);
     walk.hidden(false).require_git(false).sort_by_file_name(Ord::cmp);
     walk.filter_entry(move |entry| {
@@ -133,7 +133,7 @@ fn files<'c>(
             entry.depth() > 0
                 && crate::sandbox::shields(
                     &context.policies,
-                    &context.caller.role,
+                    &context.role,
                     "read",
                     &file,
                     &context.survey.surroundings(),

@@ -17,8 +17,6 @@
 //! # }
 //! ```
 
-#[cfg(feature = "client")]
-mod client;
 #[cfg(any(feature = "telegram", feature = "webhook"))]
 mod outbox;
 #[cfg(feature = "server")]
@@ -34,12 +32,12 @@ mod webhook;
 #[cfg(any(feature = "telegram", feature = "webhook"))]
 mod witness;
 
+#[cfg(feature = "client")]
+pub use crate::api::{Client, Failed};
 #[cfg(any(feature = "server", feature = "telegram"))]
 use crate::keys::hashed;
-#[cfg(feature = "client")]
-pub use client::{Client, Failed};
 #[cfg(feature = "server")]
-pub use server::{Server, read_call};
+pub use server::Server;
 #[cfg(feature = "telegram")]
 pub use telegram::{Paired, Pairing, Telegram};
 #[cfg(feature = "server")]

@@ -12,8 +12,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
+use crate::checkpoint::Checkpoint;
 use crate::error::Result;
-use crate::runtime::Runtime;
 use crate::store::Durability;
 use crate::{Follower, Request, State};
 
@@ -34,13 +34,13 @@ impl Work {
         Self {
             is_pending: request.state == State::Pending,
             deadline: request.expires_at,
-            token: request.token.clone(),
+            token: request.token.to_string(),
         }
     }
 }
 
 pub(super) struct Outbox {
-    runtime: Runtime,
+    checkpoint: Checkpoint,
     /// Also the kind of its records.
     channel: &'static str,
     follower: Follower,
@@ -52,16 +52,16 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) async fn open(runtime: &Runtime, channel: &'static str) -> Result<Self> {
+    pub(super) async fn open(checkpoint: &Checkpoint, channel: &'static str) -> Result<Self> {
         let mut outbox = Self {
-            runtime: runtime.clone(),
+            checkpoint: checkpoint.clone(),
             channel,
-            follower: runtime.approvals().follow()?,
+            follower: checkpoint.approvals().follow()?,
             work: BTreeSet::new(),
             later: HashMap::new(),
             done_until: None,
         };
-        outbox.done_until = runtime.core.journal.read(|store| store.record(PLACES, channel))?;
+        outbox.done_until = checkpoint.core.journal.read(|store| store.record(PLACES, channel))?;
         outbox.follower.seen = outbox.done_until.unwrap_or(outbox.follower.seen);
         outbox.review().await?;
         Ok(outbox)
@@ -69,9 +69,9 @@ impl Outbox {
 
     /// Looks again at all that is open.
     pub(super) async fn review(&mut self) -> Result<()> {
-        let pending = self.runtime.approvals().pending_as(|request| Work::on(&request)).await?;
+        let pending = self.checkpoint.approvals().pending_as(|request| Work::on(&request)).await?;
         let mut announced: BTreeSet<_> =
-            self.runtime.core.journal.read(|store| store.record_keys(self.channel))?.into_iter().collect();
+            self.checkpoint.core.journal.read(|store| store.record_keys(self.channel))?.into_iter().collect();
         for work in pending {
             announced.remove(&work.token);
             self.work.insert(work);
@@ -92,13 +92,13 @@ impl Outbox {
         let Some(Work { token, .. }) = self.work.pop_first() else {
             let (channel, seen) = (self.channel, self.follower.seen);
             if self.done_until.replace(seen) != Some(seen) {
-                save(&self.runtime, PLACES, channel, Some(seen)).await?;
+                save(&self.checkpoint, PLACES, channel, Some(seen)).await?;
             }
             tokio::time::sleep(IDLE).await;
             return Ok(None);
         };
-        let notice = self.runtime.core.journal.read(|store| store.record(self.channel, &token))?;
-        Ok(self.runtime.approvals().get(&token)?.ok().map(|request| (request, notice)))
+        let notice = self.checkpoint.core.journal.read(|store| store.record(self.channel, &token))?;
+        Ok(self.checkpoint.approvals().get(&token)?.ok().map(|request| (request, notice)))
     }
 
     pub(super) fn retry_at(&mut self, request: &Request, time: Instant) {
@@ -111,13 +111,13 @@ impl Outbox {
         token: &str,
         notice: Option<impl Serialize + Send + 'static>,
     ) -> Result<()> {
-        save(&self.runtime, self.channel, token, notice).await
+        save(&self.checkpoint, self.channel, token, notice).await
     }
 }
 
 /// Keeps, or with `None` forgets, what a channel has said.
 pub(super) async fn save(
-    runtime: &Runtime,
+    checkpoint: &Checkpoint,
     kind: &'static str,
     key: &str,
     notice: Option<impl Serialize + Send + 'static>,
@@ -127,12 +127,12 @@ pub(super) async fn save(
         Some(notice) => transaction.store.put_record(kind, &key, &notice),
         None => transaction.store.delete_record(kind, &key),
     };
-    runtime.core.journal.write(Durability::Unsynced, work).await
+    checkpoint.core.journal.write(Durability::Unsynced, work).await
 }
 
 /// Waits until no other process on this store runs the channel, so that nothing is sent twice.
-pub(super) async fn take_over(runtime: &Runtime, channel: &'static str) -> Result<()> {
-    let presence = runtime.core.shared.presence.clone();
+pub(super) async fn take_over(checkpoint: &Checkpoint, channel: &'static str) -> Result<()> {
+    let presence = checkpoint.core.shared.presence.clone();
     loop {
         let presence = presence.clone();
         let claim = move |transaction: &mut crate::audit::Transaction| {
@@ -147,7 +147,7 @@ pub(super) async fn take_over(runtime: &Runtime, channel: &'static str) -> Resul
                 Ok(false)
             }
         };
-        if runtime.core.journal.write(Durability::Unsynced, claim).await? {
+        if checkpoint.core.journal.write(Durability::Unsynced, claim).await? {
             return Ok(());
         }
         tokio::time::sleep(Duration::from_secs(1)).await;

@@ -10,10 +10,10 @@ use serde_json::json;
 use super::{check_name, hashed};
 use crate::approval::People;
 use crate::audit::{Journal, Transaction};
+use crate::checkpoint::Checkpoint;
 use crate::clock::{Clock, is_within};
 use crate::error::Result;
 use crate::keys::random_secret;
-use crate::runtime::Runtime;
 use crate::store::Durability;
 
 pub(super) const TOKENS: &str = "token";
@@ -92,11 +92,11 @@ pub struct Tokens {
 
 impl Tokens {
     /// The tokens of this runtime's store.
-    pub fn of(runtime: &Runtime) -> Self {
+    pub fn of(checkpoint: &Checkpoint) -> Self {
         Self {
-            journal: runtime.core.journal.clone(),
-            clock: runtime.core.clock.clone(),
-            people: runtime.config().approvers.clone(),
+            journal: checkpoint.core.journal.clone(),
+            clock: checkpoint.core.clock.clone(),
+            people: checkpoint.config().approvers.clone(),
         }
     }
 

@@ -14,8 +14,8 @@ use tokio::time::Instant;
 use super::outbox::{Outbox, Trouble, describe, describe_ending, save, take_over};
 use super::{variable, witness};
 use crate::audit::Head;
+use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::runtime::Runtime;
 use crate::{Request, State};
 
 const CHANNEL: &str = "webhook";
@@ -30,7 +30,7 @@ const LONGEST_TEXT: usize = 2800;
 
 /// An outgoing webhook. It tells; answers come through the other channels.
 pub struct Webhook {
-    runtime: Runtime,
+    checkpoint: Checkpoint,
     http: reqwest::Client,
     url: Url,
     key: Hmac<Sha256>,
@@ -44,16 +44,16 @@ enum Failure {
 
 impl Webhook {
     /// From `DOCKET_WEBHOOK_URL` and `DOCKET_WEBHOOK_SECRET`. `None` without the first.
-    pub fn from_env(runtime: &Runtime) -> Result<Option<Self>> {
+    pub fn from_env(checkpoint: &Checkpoint) -> Result<Option<Self>> {
         let Some(url) = variable("DOCKET_WEBHOOK_URL") else { return Ok(None) };
         let missing = || {
             Error::Setup("DOCKET_WEBHOOK_URL needs DOCKET_WEBHOOK_SECRET; set it to `whsec_` and the output of `openssl rand -base64 32`".into())
         };
-        Self::new(runtime, &url, &variable("DOCKET_WEBHOOK_SECRET").ok_or_else(missing)?).map(Some)
+        Self::new(checkpoint, &url, &variable("DOCKET_WEBHOOK_SECRET").ok_or_else(missing)?).map(Some)
     }
 
     /// The key is the base64 after `whsec_` in `secret`, or else `secret` itself.
-    pub fn new(runtime: &Runtime, url: &str, secret: &str) -> Result<Self> {
+    pub fn new(checkpoint: &Checkpoint, url: &str, secret: &str) -> Result<Self> {
         let wrong = |what: &str| Error::Setup(format!("the webhook's {what}"));
         let url = crate::web::address(url).ok_or_else(|| wrong("address is not an http or https URL"))?;
         let key = secret
@@ -63,7 +63,7 @@ impl Webhook {
         let http =
             crate::web::confine(reqwest::Client::builder(), &url).timeout(Duration::from_secs(15)).build();
         Ok(Self {
-            runtime: runtime.clone(),
+            checkpoint: checkpoint.clone(),
             http: http.map_err(|_| wrong("client cannot be made"))?,
             url,
             key: Hmac::new_from_slice(&key).map_err(|_| wrong("secret is no key"))?,
@@ -80,7 +80,7 @@ impl Webhook {
     }
 
     async fn deliver_all(&self, trouble: &mut Trouble) -> Result<std::convert::Infallible> {
-        take_over(&self.runtime, CHANNEL).await?;
+        take_over(&self.checkpoint, CHANNEL).await?;
         tokio::select! { failed = self.deliver_requests(trouble) => failed, failed = self.deliver_signals() => failed, never = self.witness() => Ok(never) }
     }
 
@@ -97,14 +97,14 @@ impl Webhook {
                 .await;
             sent.map_err(|(Failure::Passing(why, _) | Failure::Lasting(why))| why)
         };
-        witness::run(&self.runtime, CHANNEL, self.runtime.config().witness.webhook, send).await
+        witness::run(&self.checkpoint, CHANNEL, self.checkpoint.config().witness.webhook, send).await
     }
 
     async fn deliver_signals(&self) -> Result<std::convert::Infallible> {
         let mut trouble = Trouble::new(CHANNEL);
         loop {
-            let (open, mut pause) = (self.runtime.board().signals()?, Duration::from_millis(500));
-            let told = self.runtime.core.journal.read(|store| store.record_keys(SIGNALS))?;
+            let (open, mut pause) = (self.checkpoint.board().signals()?, Duration::from_millis(500));
+            let told = self.checkpoint.core.journal.read(|store| store.record_keys(SIGNALS))?;
             for signal in open.iter().filter(|signal| !told.contains(&signal.id)) {
                 let texts = [format!("Signal: {}", signal.id), signal.describe()];
                 match self.send(&signal.id, "signal.raised", texts, ("signal", json!(signal))).await {
@@ -117,23 +117,23 @@ impl Webhook {
                     }
                     Ok(()) => trouble.clear(),
                 }
-                save(&self.runtime, SIGNALS, &signal.id, Some(true)).await?;
+                save(&self.checkpoint, SIGNALS, &signal.id, Some(true)).await?;
             }
             for answered in told.iter().filter(|id| open.iter().all(|signal| signal.id != **id)) {
-                save(&self.runtime, SIGNALS, answered, None::<bool>).await?;
+                save(&self.checkpoint, SIGNALS, answered, None::<bool>).await?;
             }
             tokio::time::sleep(pause).await;
         }
     }
 
     async fn deliver_requests(&self, trouble: &mut Trouble) -> Result<std::convert::Infallible> {
-        let mut outbox = Outbox::open(&self.runtime, CHANNEL).await?;
+        let mut outbox = Outbox::open(&self.checkpoint, CHANNEL).await?;
         let mut tries = HashMap::<String, u32>::new();
         loop {
             let Some((request, announced)) = outbox.next::<bool>().await? else { continue };
             let (token, has_ended) = (&request.token, request.state != State::Pending);
             // A request changes again after it has ended, as when its grant is used.
-            let was_told = || self.runtime.core.journal.read(|store| store.record::<bool>(TOLD, token));
+            let was_told = || self.checkpoint.core.journal.read(|store| store.record::<bool>(TOLD, token));
             if (announced == Some(true) && !has_ended) || (announced.is_none() && was_told()?.is_some()) {
                 continue;
             }
@@ -141,7 +141,7 @@ impl Webhook {
             if announced.is_none() {
                 outbox.save(token, Some(false)).await?;
             }
-            let tried = tries.entry(token.clone()).and_modify(|count| *count += 1).or_insert(1);
+            let tried = tries.entry(token.to_string()).and_modify(|count| *count += 1).or_insert(1);
             match self.post(event, &request).await {
                 Ok(()) => trouble.clear(),
                 Err(Failure::Passing(why, wait)) if *tried < MOST_TRIES => {
@@ -154,9 +154,9 @@ impl Webhook {
                     _ = trouble.tell(&format!("{why}; {event} for {token} is dropped"))
                 }
             }
-            tries.remove(token);
+            tries.remove(token.as_str());
             if announced == Some(true) {
-                save(&self.runtime, TOLD, token, Some(true)).await?;
+                save(&self.checkpoint, TOLD, token, Some(true)).await?;
             } else if has_ended {
                 outbox.retry_at(&request, Instant::now());
             }

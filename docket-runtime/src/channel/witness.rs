@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::outbox::{Trouble, save};
 use crate::audit::{DOCKET, Head, Transaction};
+use crate::checkpoint::Checkpoint;
 use crate::clock::{after, until};
 use crate::error::Result;
-use crate::runtime::Runtime;
 use crate::store::Durability;
 
 /// When each channel last got one.
@@ -23,21 +23,21 @@ pub(super) fn heading(head: &Head) -> String {
 
 /// A failed sending is tried again until the next one is due.
 pub(super) async fn run<F: Future<Output = Result<(), String>>>(
-    runtime: &Runtime,
+    checkpoint: &Checkpoint,
     channel: &'static str,
     every: Option<Duration>,
     send: impl Fn(Head) -> F,
 ) -> Infallible {
     let Some(every) = every else { return std::future::pending().await };
-    let (clock, mut trouble) = (&runtime.core.clock, Trouble::new(channel));
+    let (clock, mut trouble) = (&checkpoint.core.clock, Trouble::new(channel));
     loop {
         let round = async {
-            let Some(head) = issue_when_due(runtime, channel, every).await? else { return Ok(()) };
+            let Some(head) = issue_when_due(checkpoint, channel, every).await? else { return Ok(()) };
             let next = after(clock.now(), every);
             while clock.now() < next {
                 match send(head.clone()).await {
                     Ok(()) => {
-                        return save(runtime, SENT, channel, Some(clock.now()))
+                        return save(checkpoint, SENT, channel, Some(clock.now()))
                             .await
                             .map(|()| trouble.clear());
                     }
@@ -53,12 +53,16 @@ pub(super) async fn run<F: Future<Output = Result<(), String>>>(
 }
 
 /// `None` after a wait, if none is due or the log is empty.
-async fn issue_when_due(runtime: &Runtime, channel: &'static str, every: Duration) -> Result<Option<Head>> {
-    let (journal, now) = (&runtime.core.journal, runtime.core.clock.now());
+async fn issue_when_due(
+    checkpoint: &Checkpoint,
+    channel: &'static str,
+    every: Duration,
+) -> Result<Option<Head>> {
+    let (journal, now) = (&checkpoint.core.journal, checkpoint.core.clock.now());
     // A time in the future is from a clock that was wrong.
     let sent = journal.read(|store| store.record::<Timestamp>(SENT, channel))?.filter(|sent| *sent <= now);
     let wait = sent.map(|sent| until(now, after(sent, every))).filter(|wait| !wait.is_zero());
-    let Some(head) = (if wait.is_none() { runtime.audit().checkpoint()? } else { None }) else {
+    let Some(head) = (if wait.is_none() { checkpoint.audit().checkpoint()? } else { None }) else {
         tokio::time::sleep(wait.unwrap_or(every).min(LOOK_AGAIN)).await;
         return Ok(None);
     };

@@ -1,8 +1,14 @@
 //! Who makes a call, and how it wants a request for approval handled.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::DiskFacts;
+use crate::ids::{LeaseToken, PermitToken};
 use crate::policy::Action;
 
 /// What a call does when it needs a person.
@@ -27,29 +33,60 @@ pub struct Caller {
     pub(crate) agent: String,
     pub(crate) role: String,
     pub(crate) workspace: PathBuf,
+    pub(crate) run: Option<String>,
+    pub(crate) run_owner: Option<String>,
+    pub(crate) lease: Option<LeaseToken>,
+    /// What the store says of that lease.
+    pub(crate) holding: Option<crate::board::Holding>,
+    pub(crate) spares_branches: bool,
+    pub(crate) options: CallOptions,
+}
+
+/// How one call is to be handled, as opposed to who makes it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct CallOptions {
     pub(crate) folder: Option<PathBuf>,
     pub(crate) mode: ApprovalMode,
     pub(crate) timeout: Option<Duration>,
     pub(crate) accepts_changes: bool,
-    pub(crate) idempotency_key: Option<String>,
     pub(crate) has_own_prompt: bool,
+    pub(crate) idempotency_key: Option<String>,
     pub(crate) reference: Option<String>,
-    pub(crate) permit: Option<String>,
-    pub(crate) run: Option<String>,
-    pub(crate) run_owner: Option<String>,
-    /// The least verdict, and why.
-    pub(crate) floor: Option<(Action, String)>,
-    pub(crate) spares_branches: bool,
-    pub(crate) lease: Option<String>,
-    /// What the store says of that lease.
-    pub(crate) holding: Option<crate::board::Holding>,
+    pub(crate) permit: Option<PermitToken>,
+    pub(crate) minimum: Option<MinimumVerdict>,
+    /// Why the caller's own machine found the call invalid, which the log should have too.
+    pub(crate) invalid: Option<String>,
+    /// What the caller found on its own disk, if that is not this machine's.
+    pub(crate) disk: Option<Arc<DiskFacts>>,
 }
 
-fn resolved(folder: &Path) -> PathBuf {
-    crate::platform::real_path(std::path::absolute(folder).as_deref().unwrap_or(folder)).into()
+/// The least restrictive verdict that a call may get, for a reason that lies outside the policies.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MinimumVerdict {
+    /// The verdict.
+    pub action: Action,
+    /// Why, for the approver and the model.
+    pub reason: String,
+}
+
+impl MinimumVerdict {
+    pub(crate) fn stricter(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        one.into_iter().chain(other).max_by_key(|minimum| minimum.action)
+    }
 }
 
 impl Caller {
+    /// With its links followed. A caller on another machine has done that itself.
+    fn resolved(&self, folder: &Path) -> PathBuf {
+        match self.options.disk {
+            Some(_) => crate::shell::tidy(&folder.to_string_lossy()).into(),
+            None => {
+                crate::platform::real_path(std::path::absolute(folder).as_deref().unwrap_or(folder)).into()
+            }
+        }
+    }
+
     /// An agent in the role `default`, working in the current folder.
     pub fn new(agent: impl Into<String>) -> Self {
         let workspace = std::env::current_dir().unwrap_or_default();
@@ -57,30 +94,19 @@ impl Caller {
             agent: agent.into(),
             role: "default".into(),
             workspace,
-            folder: None,
-            mode: ApprovalMode::Wait,
-            timeout: None,
-            accepts_changes: false,
-            idempotency_key: None,
-            has_own_prompt: false,
-            reference: None,
-            permit: None,
             run: None,
             run_owner: None,
-            floor: None,
-            spares_branches: false,
             lease: None,
             holding: None,
+            spares_branches: false,
+            options: CallOptions::default(),
         }
     }
 
     /// For a call that docket makes on this caller's behalf, to which the caller's own promises do not extend.
-    #[cfg(feature = "fetch")]
-    pub(crate) fn for_further_call(&self) -> Self {
-        let mut caller = self.clone();
-        (caller.has_own_prompt, caller.accepts_changes) = (false, false);
-        (caller.idempotency_key, caller.reference, caller.permit) = (None, None, None);
-        caller
+    pub(super) fn for_further_call(&self) -> Self {
+        let CallOptions { folder, mode, timeout, .. } = self.options.clone();
+        Self { options: CallOptions { folder, mode, timeout, ..CallOptions::default() }, ..self.clone() }
     }
 
     /// Sets the role that policies' `applies_to` is matched against.
@@ -93,14 +119,14 @@ impl Caller {
     /// Sets the working folder. A grant holds only in the folder that it was asked for.
     #[must_use]
     pub fn workspace(mut self, folder: impl AsRef<Path>) -> Self {
-        self.workspace = resolved(folder.as_ref());
+        self.workspace = self.resolved(folder.as_ref());
         self
     }
 
     /// Sets the folder that relative paths and commands start from, if that is not the workspace itself.
     #[must_use]
     pub fn folder(mut self, folder: impl AsRef<Path>) -> Self {
-        self.folder = Some(resolved(&self.workspace.join(folder)));
+        self.options.folder = Some(self.resolved(&self.workspace.join(folder)));
         self
     }
 
@@ -124,7 +150,7 @@ impl Caller {
     /// Makes its calls belong to a task's lease, which then names the agent and its role. Once the lease is
     /// lost, they are refused.
     #[must_use]
-    pub fn lease(mut self, lease: impl Into<String>) -> Self {
+    pub fn lease(mut self, lease: impl Into<LeaseToken>) -> Self {
         self.lease = Some(lease.into());
         self.sparing_branches()
     }
@@ -139,31 +165,34 @@ impl Caller {
     /// Makes the verdict on a call at least `action`, for a reason that lies outside the policies.
     #[must_use]
     pub fn at_least(mut self, action: Action, reason: impl Into<String>) -> Self {
-        self.floor = Some((action, reason.into()));
+        self.options.minimum = MinimumVerdict::stricter(
+            self.options.minimum,
+            Some(MinimumVerdict { action, reason: reason.into() }),
+        );
         self
     }
 
     /// Sets what happens when a call needs a person.
     #[must_use]
     pub fn approval(mut self, mode: ApprovalMode) -> Self {
-        self.mode = mode;
+        self.options.mode = mode;
         self
     }
 
-    /// For [`Runtime::gate`](crate::Runtime::gate): promises to apply a clearance's `changes` to the
+    /// For [`Checkpoint::gate`](crate::Checkpoint::gate): promises to apply a clearance's `changes` to the
     /// arguments. Without it, an approver's change is a denial that states the change.
     #[must_use]
     pub fn accepting_changes(mut self) -> Self {
-        self.accepts_changes = true;
+        self.options.accepts_changes = true;
         self
     }
 
     /// Makes a call safe to repeat: the same key gives the same request, and the tool runs at most once.
-    /// [`Runtime::gate`](crate::Runtime::gate) repeats its answer until the call's outcome is reported. After
+    /// [`Checkpoint::gate`](crate::Checkpoint::gate) repeats its answer until the call's outcome is reported. After
     /// that, and once docket has run the tool itself, a repeat is refused.
     #[must_use]
     pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
-        self.idempotency_key = Some(key.into());
+        self.options.idempotency_key = Some(key.into());
         self
     }
 
@@ -171,30 +200,30 @@ impl Caller {
     /// rule that names its approvers, or needs several, still gets a request, and so does a call that docket runs itself.
     #[must_use]
     pub fn with_own_prompt(mut self) -> Self {
-        self.has_own_prompt = true;
+        self.options.has_own_prompt = true;
         self
     }
 
     /// The caller's own name for the call, by which
-    /// [`Runtime::call_with_reference`](crate::Runtime::call_with_reference) finds it later.
+    /// [`Checkpoint::call_with_reference`](crate::Checkpoint::call_with_reference) finds it later.
     #[must_use]
     pub fn reference(mut self, reference: impl Into<String>) -> Self {
-        self.reference = Some(reference.into());
+        self.options.reference = Some(reference.into());
         self
     }
 
-    /// Brings a permit from [`Runtime::reserve`](crate::Runtime::reserve). It works once. If the call or the
+    /// Brings a permit from [`Checkpoint::reserve`](crate::Checkpoint::reserve). It works once. If the call or the
     /// policies differ from then, the call is gated afresh.
     #[must_use]
-    pub fn permit(mut self, permit: impl Into<String>) -> Self {
-        self.permit = Some(permit.into());
+    pub fn permit(mut self, permit: impl Into<PermitToken>) -> Self {
+        self.options.permit = Some(permit.into());
         self
     }
 
     /// Sets how long a request stays open. A rule's own `timeout` applies if it is shorter.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = Some(timeout);
+        self.options.timeout = Some(timeout);
         self
     }
 }

@@ -1,252 +1,221 @@
 //! Step 4: one transaction counts limits, spends or opens a request, and records the decision.
-//!
-//! This file alone makes a [`Permit`].
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use jiff::Timestamp;
 use serde_json::json;
 
-use super::case::{Case, Label, Runner};
-use super::handover::Reserved;
-use super::outcome::{GatedCall, Outcome};
-use super::{ApprovalMode, Clearance, Refusal, RefusalKind, Shared};
-use crate::approval::{Request, State};
+use super::admit::{AdmittedCall, Runner};
+use super::approve::{Held, Wait, Waited};
+use super::decide::{Decision, PendingDecision};
+use super::entry::{EarlyRefusal, Label};
+use super::parts::Shared;
+use super::record::{GatedCall, OutcomeEntry};
+use super::{ApprovalMode, Checkpoint, Clearance, Refusal, RefusalKind};
+use crate::approval::{Request, State, Ticket};
 use crate::audit::{Abandon, Transaction};
 use crate::clock::after;
 use crate::error::Result;
-use crate::policy::{Action, Hook, Rule, Verdict};
+use crate::ids::RequestToken;
+use crate::policy::{Action, Hook, Match, Verdict};
+use crate::store::Durability;
 
-/// Proof that a decision to run is in the log. Running a tool consumes it.
-pub(crate) struct Permit {
+#[expect(clippy::large_enum_variant, reason = "it is made once for each commit, and matched at once")]
+pub(super) enum Committed {
+    Allowed(Recorded),
+    Held(Held),
+    /// An approver said yes to the call with other arguments.
+    Changed(Box<Request>),
+    Refused(Refusal),
+    /// Nothing was done, and the call must be decided again.
+    PoliciesChanged,
+}
+
+/// Proof that a decision to allow is in the log. Only this file can make one.
+pub(super) struct Recorded {
     clearance: Clearance,
     label: Arc<Label>,
-    on_drop: Option<Abandon>,
+    /// Records a cancellation if it is dropped before the call has an outcome.
+    cancellation: Option<Abandon>,
 }
 
-/// What is left of a permit: the duty to record an outcome. Dropping it records a cancellation.
-pub(crate) struct Receipt {
-    pub(super) label: Arc<Label>,
-    pub(super) warnings: Vec<String>,
-    pub(super) changes: crate::Changes,
-    pub(super) started: Instant,
-    pub(super) on_drop: Option<Abandon>,
+impl Recorded {
+    pub(super) fn into_parts(self) -> (Clearance, Arc<Label>, Option<Abandon>) {
+        (self.clearance, self.label, self.cancellation)
+    }
 }
 
-impl Permit {
-    pub(crate) fn spend(self) -> Receipt {
-        Receipt {
-            label: self.label,
-            warnings: self.clearance.warnings,
-            changes: self.clearance.changes,
-            started: Instant::now(),
-            on_drop: self.on_drop,
+impl Checkpoint {
+    pub(super) async fn commit_call(
+        &self,
+        call: &AdmittedCall<'_>,
+        decision: &Decision,
+        wait: &mut Wait,
+    ) -> Result<Committed, Refusal> {
+        let Some(server) = &self.core.server else { return self.commit(&decision.pending, wait).await };
+        let clearance = super::remote::ask(&**server, call, &decision.findings).await?;
+        Ok(Committed::Allowed(Recorded { clearance, label: call.label.clone(), cancellation: None }))
+    }
+
+    pub(super) async fn commit(
+        &self,
+        pending: &Arc<PendingDecision>,
+        wait: &mut Wait,
+    ) -> Result<Committed, Refusal> {
+        let commit =
+            Commit { shared: self.core.shared.clone(), pending: pending.clone(), waited: wait.last.clone() };
+        let committed =
+            self.core.journal.write(pending.durability, move |transaction| commit.run(transaction)).await?;
+        if !matches!(committed, Committed::PoliciesChanged) {
+            wait.end();
         }
+        Ok(match committed {
+            Committed::Refused(mut refusal) => match (refusal.request.take(), refusal.kind) {
+                (Some(request), RefusalKind::ApprovalParked) => {
+                    self.announce(&request).await;
+                    Committed::Refused(refusal)
+                }
+                (Some(request), _) if pending.call.amendments.can_be_applied => Committed::Changed(request),
+                (request, _) => Committed::Refused(Refusal { request, ..refusal }),
+            },
+            other => other,
+        })
     }
 
-    /// Whether a person granted it.
-    pub(super) fn was_approved(&self) -> bool {
-        self.clearance.token.is_some() || self.clearance.must_ask
-    }
-
-    pub(super) fn hand_over(self) -> Clearance {
-        self.on_drop.into_iter().for_each(Abandon::disarm);
-        self.clearance
+    /// Records a refusal that needs no verdict. If even that fails, the failure is the more useful thing to tell.
+    pub(super) async fn refuse_early(&self, early: Box<EarlyRefusal>) -> Refusal {
+        let shared = self.core.shared.clone();
+        let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
+            shared.note_policies(transaction, &early.entry)?;
+            early.entry.refused(transaction, Action::Block, early.refusal)
+        });
+        recorded.await.unwrap_or_else(Refusal::from)
     }
 }
 
-/// The request that the caller has been waiting on.
-#[derive(Clone)]
-pub(super) struct Waited {
-    pub(super) token: String,
-    pub(super) out_of_time: bool,
-}
-
-pub(super) enum Committed {
-    Cleared(Permit),
-    /// With the request, if this refusal has just parked it.
-    Refused(Refusal, Option<Box<Request>>),
-    Waiting {
-        request: Box<Request>,
-        seen: u64,
-        wait_until: Timestamp,
-        /// When to look again whether the caller's lease is held.
-        lease_end: Option<Timestamp>,
-        on_drop: Option<Abandon>,
-    },
-}
-
+/// The work that is done inside the transaction.
 pub(super) struct Commit {
     pub(super) shared: Arc<Shared>,
-    pub(super) case: Arc<Case>,
+    pub(super) pending: Arc<PendingDecision>,
     pub(super) waited: Option<Waited>,
 }
 
 impl Commit {
-    /// `None`, with nothing done, if the policies have changed.
-    pub(super) fn run(&self, transaction: &mut Transaction) -> Result<Option<Committed>> {
-        let record = &self.case.record;
-        let version = record.policies.as_ref().map(|policies| policies.version());
-        if transaction.policies.as_deref() != version {
-            if self.shared.is_outdated(record) {
-                return Ok(None);
-            }
-            self.shared.note_policies(transaction, record)?;
-            transaction.policies = version.filter(|_| record.hook == Hook::PreToolCall).map(str::to_owned);
+    fn run(&self, transaction: &mut Transaction) -> Result<Committed> {
+        if !self.confirm_policies(transaction)? {
+            return Ok(Committed::PoliciesChanged);
         }
-        self.under_lease(transaction).map(Some)
-    }
-
-    fn under_lease(&self, transaction: &mut Transaction) -> Result<Committed> {
-        let label = &self.case.record.label;
-        let held = label.task.zip(label.run).filter(|_| self.case.is_leased);
-        let end = held
-            .map(|(task, run)| self.shared.board.lease_end(transaction, task, run))
-            .transpose()?
-            .flatten();
-        if self.case.is_leased && end.is_none() {
-            let why =
-                self.shared.redactor.text("the lease on this task is no longer held, so stop working on it");
-            let refusal = self.case.record.refused(
-                transaction,
-                Action::Block,
-                Refusal::new(RefusalKind::LeaseLost, why),
-            )?;
-            return Ok(Committed::Refused(refusal, None));
-        }
-        let mut committed = self.answer(transaction)?;
-        if let Committed::Waiting { lease_end, .. } = &mut committed {
-            *lease_end = end;
-        }
-        Ok(committed)
-    }
-
-    fn answer(&self, transaction: &mut Transaction) -> Result<Committed> {
-        if let Some(Reserved { label, clearance, .. }) =
-            self.case.redeem(transaction, self.shared.times.grant_lifetime)?
-        {
-            let on_drop = Some(self.cancellation(transaction, label.clone()));
-            return Ok(Committed::Cleared(Permit { clearance, label, on_drop }));
-        }
-        match self.case.earlier_answer(transaction, self.shared.times.grant_lifetime)? {
-            Some(Ok(clearance)) => {
-                return Ok(Committed::Cleared(Permit {
-                    clearance,
-                    label: self.case.record.label.clone(),
-                    on_drop: None,
-                }));
-            }
-            Some(Err(refusal)) => return Ok(Committed::Refused(refusal, None)),
-            None => {}
-        }
-        let committed = self.decide(transaction)?;
-        let lapses_at = after(transaction.now, self.shared.times.grant_lifetime);
-        match &committed {
-            Committed::Cleared(permit) => {
-                self.case.course.conclude(transaction, Ok(&permit.clearance), lapses_at)?
-            }
-            Committed::Refused(refusal, _) => {
-                self.case.course.conclude(transaction, Err(refusal), lapses_at)?
-            }
-            Committed::Waiting { .. } => {}
-        }
-        Ok(committed)
-    }
-
-    fn decide(&self, transaction: &mut Transaction) -> Result<Committed> {
-        let verdict = self.verdict(transaction)?;
-        let held = verdict.action == Action::RequireApproval;
-        if let Some(mut ticket) = self.earlier_request(transaction)? {
-            let request = &ticket.request;
-            let same_terms = held
-                && self.requirements(&verdict).iter().all(|needed| request.requirements.contains(needed));
-            let answer = match request.state {
-                State::Denied => Some(RefusalKind::ApprovalDenied),
-                State::Changed if ticket.is_open() => Some(RefusalKind::ApprovalDenied),
-                State::Expired if held || self.waited.is_some() => Some(RefusalKind::ApprovalTimeout),
-                State::Cancelled if !request.parked => Some(RefusalKind::RunCancelled),
-                _ => None,
-            };
-            if let Some(kind) = answer {
-                if !self.case.course.leads_on(&ticket.request) {
-                    ticket.collect(transaction)?;
-                }
-                return self.refuse(transaction, &verdict, kind, Some(&ticket.request));
-            }
-            match request.state {
-                State::Pending if same_terms => return self.hold(transaction, &verdict, ticket, false),
-                State::Granted
-                    if ticket.is_open() && (same_terms || verdict.action < Action::RequireApproval) =>
-                {
-                    ticket.collect(transaction)?;
-                    return self.permit(transaction, verdict, Some(ticket.request.token));
-                }
-                State::Expired => ticket.collect(transaction)?,
-                _ => ticket.end(transaction, State::Cancelled, "the rules now judge the call differently")?,
-            }
-        }
-        match verdict.action {
-            Action::Block => self.refuse(transaction, &verdict, RefusalKind::GateDenied, None),
-            Action::RequireApproval if self.case.mode == ApprovalMode::Refuse => {
-                self.refuse(transaction, &verdict, RefusalKind::ApprovalUnavailable, None)
-            }
-            Action::RequireApproval
-                if self.case.handover.has_own_prompt && self.requirements(&verdict).is_empty() =>
-            {
-                let access =
-                    self.case.briefing.access.iter().map(|access| format!(" If approved, it gets: {access}"));
-                let reason = std::iter::once(verdict.reason.clone()).chain(access).collect();
-                self.permit(transaction, Verdict { reason, ..verdict }, None)
-            }
-            Action::RequireApproval => {
-                let mut ticket = self.ask(transaction, &verdict)?;
-                if let Some(person) = self.case.course.approver_of(transaction, &ticket.request)? {
-                    ticket.approve(transaction, person, None)?;
-                }
-                if ticket.request.state == State::Granted {
-                    ticket.collect(transaction)?;
-                    return self.permit(transaction, verdict, Some(ticket.request.token));
-                }
-                self.hold(transaction, &verdict, ticket, true)
-            }
-            Action::Allow | Action::Warn | Action::Redact => self.permit(transaction, verdict, None),
-        }
-    }
-
-    fn caller_key(&self) -> String {
-        json!([self.case.record.label.agent, self.case.record.label.role]).to_string()
-    }
-
-    fn verdict(&self, transaction: &Transaction) -> Result<Verdict> {
-        let mut reached = Vec::new();
-        let is_over = |rule: &Rule, limit: crate::policy::Limit| {
-            transaction.is_over_limit(&rule.id, &self.caller_key(), limit.count, limit.per)
+        let lease_end = match self.check_lease(transaction)? {
+            Ok(end) => end,
+            Err(refusal) => return Ok(Committed::Refused(refusal)),
         };
-        for rule in self
-            .case
-            .judgement
-            .matches()
-            .iter()
-            .map(|found| &found.rule)
-            .filter(|rule| rule.depends_on_history())
+        let lifetime = self.shared.times.grant_lifetime;
+        if let Some((label, clearance)) = self.pending.redeem_permit(transaction, lifetime)? {
+            return self.start(transaction, label, clearance);
+        }
+        if let Some(answer) = self.pending.earlier_answer(transaction, lifetime)? {
+            let (label, cancellation) = (self.pending.entry.label.clone(), None);
+            return Ok(answer.map_or_else(Committed::Refused, |clearance| {
+                Committed::Allowed(Recorded { clearance, label, cancellation })
+            }));
+        }
+        let verdict = self.verdict(transaction)?;
+        let mut committed = match self.resume_request(transaction, &verdict)? {
+            Some(committed) => committed,
+            None => self.apply(transaction, verdict)?,
+        };
+        match &mut committed {
+            Committed::Held(held) => held.lease_end = lease_end,
+            Committed::Allowed(recorded) => self.conclude(transaction, Ok(&recorded.clearance))?,
+            Committed::Refused(refusal) => self.conclude(transaction, Err(refusal))?,
+            Committed::Changed(_) | Committed::PoliciesChanged => {}
+        }
+        Ok(committed)
+    }
+
+    /// Whether the files still hold the policies that judged the call. All calls in a transaction share one look.
+    fn confirm_policies(&self, transaction: &mut Transaction) -> Result<bool> {
+        let entry = &self.pending.entry;
+        let version = entry.policies.as_ref().map(|policies| policies.version());
+        if transaction.policies.as_deref() != version {
+            if self.shared.is_outdated(entry) {
+                return Ok(false);
+            }
+            self.shared.note_policies(transaction, entry)?;
+            transaction.policies = version.filter(|_| entry.hook == Hook::PreToolCall).map(str::to_owned);
+        }
+        Ok(true)
+    }
+
+    /// Completes the judgement with the rules that depend on earlier calls.
+    fn verdict(&self, transaction: &Transaction) -> Result<Verdict> {
+        let (judgement, mut reached) = (&self.pending.judgement, Vec::new());
+        for rule in
+            judgement.matches().iter().map(|found| &found.rule).filter(|rule| rule.depends_on_history())
         {
-            let is_armed = !rule.remembers() || self.case.run.has_armed(transaction, &rule.id)?;
-            if is_armed && rule.limit.map_or(Ok(true), |limit| is_over(rule, limit))? {
+            let is_armed = !rule.remembers() || self.pending.call.run.has_armed(transaction, &rule.id)?;
+            let is_over = |limit: crate::policy::Limit| {
+                transaction.is_over_limit(&rule.id, &self.caller_key(), limit.count, limit.per)
+            };
+            if is_armed && rule.limit.map_or(Ok(true), is_over)? {
                 reached.push(&rule.id);
             }
         }
-        Ok(self.case.judgement.verdict(|rule| reached.contains(&&rule.id)))
+        Ok(judgement.verdict(|rule| reached.contains(&&rule.id)))
     }
 
-    fn permit(
+    fn caller_key(&self) -> String {
+        json!([self.pending.entry.label.agent, self.pending.entry.label.role]).to_string()
+    }
+
+    /// Acts on the verdict of a call that has no earlier request.
+    fn apply(&self, transaction: &mut Transaction, verdict: Verdict) -> Result<Committed> {
+        let call = &self.pending.call;
+        match verdict.action {
+            Action::Allow | Action::Warn | Action::Redact => self.allow(transaction, verdict, None),
+            Action::Block => self.refuse(transaction, &verdict, RefusalKind::GateDenied, None),
+            Action::RequireApproval if self.pending.mode == ApprovalMode::Refuse => {
+                self.refuse(transaction, &verdict, RefusalKind::ApprovalUnavailable, None)
+            }
+            Action::RequireApproval
+                if call.delegation.has_own_prompt && self.requirements(&verdict).is_empty() =>
+            {
+                let access =
+                    call.details.access.iter().map(|access| format!(" If approved, it gets: {access}"));
+                let reason = std::iter::once(verdict.reason.clone()).chain(access).collect();
+                self.allow(transaction, Verdict { reason, ..verdict }, None)
+            }
+            Action::RequireApproval => {
+                let mut ticket = self.open_request(transaction, &verdict)?;
+                if let Some(person) = call.amendments.approver_of(transaction, &ticket.request)? {
+                    ticket.approve(transaction, person, None)?;
+                }
+                match ticket.request.state {
+                    State::Granted => self.spend_grant(transaction, verdict, ticket),
+                    _ => self.hold(transaction, &verdict, ticket, true),
+                }
+            }
+        }
+    }
+
+    pub(super) fn spend_grant(
         &self,
         transaction: &mut Transaction,
         verdict: Verdict,
-        token: Option<String>,
+        mut ticket: Ticket,
     ) -> Result<Committed> {
-        let Case { record, runner, .. } = &*self.case;
-        for (rule, limit) in self.case.judgement.limits() {
+        ticket.collect(transaction)?;
+        self.allow(transaction, verdict, Some(ticket.request.token))
+    }
+
+    /// Counts the call towards its limits, and writes the entry that allows it.
+    fn allow(
+        &self,
+        transaction: &mut Transaction,
+        verdict: Verdict,
+        grant: Option<RequestToken>,
+    ) -> Result<Committed> {
+        let PendingDecision { entry, judgement, runner, call, .. } = &*self.pending;
+        for (rule, limit) in judgement.limits() {
             transaction.store.add_pass(
                 &rule.id,
                 &self.caller_key(),
@@ -254,41 +223,67 @@ impl Commit {
                 limit.count,
             )?;
         }
-        self.case.judgement.arms.iter().try_for_each(|rule| self.case.run.arm(transaction, rule))?;
-        let rules = verdict.rules();
-        record.allowed(transaction, verdict.action, &rules, token.as_deref())?;
-        let label = record.label.clone();
-        if *runner == Runner::Caller {
-            GatedCall::new(&label, self.case.kept.clone()).save(transaction)?;
-        }
-        self.case.keep_reference(transaction)?;
-        let may_be_told_again = *runner == Runner::Caller && self.case.course.is_repeatable();
-        let on_drop = (*runner != Runner::Nobody && !may_be_told_again)
-            .then(|| self.cancellation(transaction, label.clone()));
-        let warnings = verdict.matches_with(Action::Warn).map(crate::policy::Match::reason).collect();
+        judgement.arms.iter().try_for_each(|rule| call.run.arm(transaction, rule))?;
         let is_held = verdict.action == Action::RequireApproval;
         let mut clearance = Clearance {
-            vouched: token.is_some() || (self.case.handover.is_vouched_for && !is_held),
-            must_ask: is_held && token.is_none(),
-            permit: None,
-            changes: self.case.course.changes.clone(),
-            call: label.call.clone(),
+            call: entry.label.call.clone(),
+            access: if is_held || grant.is_some() { &call.access_if_approved } else { &call.access_by_rule }
+                .clone(),
+            private_network: call.private_network,
+            changes: call.amendments.changes.clone(),
+            vouched: grant.is_some() || (call.delegation.is_vouched_for && !is_held),
+            must_ask: is_held && grant.is_none(),
+            warnings: verdict.matches_with(Action::Warn).map(Match::reason).collect(),
+            rules: verdict.rules(),
             action: verdict.action,
-            rules,
             reason: verdict.reason,
-            token,
-            warnings,
+            token: grant,
+            permit: None,
         };
-        if *runner == Runner::Later {
+        entry.allowed(transaction, &clearance, &self.shared.redactor)?;
+        self.pending.keep_reference(transaction)?;
+        if *runner == Runner::PermitHolder {
             let lapses_at = after(transaction.now, self.shared.times.grant_lifetime);
-            clearance.permit = Some(self.case.reserve(transaction, clearance.clone(), lapses_at)?);
+            clearance.permit = Some(self.pending.issue_permit(transaction, clearance.clone(), lapses_at)?);
         }
-        Ok(Committed::Cleared(Permit { clearance, label, on_drop }))
+        self.start(transaction, entry.label.clone(), clearance)
     }
 
-    fn cancellation(&self, transaction: &mut Transaction, label: Arc<Label>) -> Abandon {
-        self.shared
-            .journal
-            .on_abandon(transaction, move |transaction| Outcome::cancelled().append(transaction, &label))
+    /// Arranges for an allowed call to get an outcome: from its caller, or as a cancellation if it is dropped.
+    fn start(
+        &self,
+        transaction: &mut Transaction,
+        label: Arc<Label>,
+        clearance: Clearance,
+    ) -> Result<Committed> {
+        let PendingDecision { runner, call, .. } = &*self.pending;
+        if *runner == Runner::Caller {
+            GatedCall::new(&label, call.kept.clone()).save(transaction)?;
+        }
+        // A caller with an idempotency key that loses this answer comes back for it.
+        let may_be_dropped =
+            *runner == Runner::Nobody || (*runner == Runner::Caller && call.idempotency.is_some());
+        let cancellation = (!may_be_dropped).then(|| {
+            let label = label.clone();
+            self.shared.journal.on_abandon(transaction, move |transaction| {
+                OutcomeEntry::cancelled().append(transaction, &label)
+            })
+        });
+        Ok(Committed::Allowed(Recorded { clearance, label, cancellation }))
+    }
+
+    /// If this answer is the call's last, keeps it for a repeat, and closes the requests that led to it.
+    fn conclude(&self, transaction: &Transaction, answer: Result<&Clearance, &Refusal>) -> Result<()> {
+        let call = &self.pending.call;
+        let goes_on = |refusal: &Refusal| {
+            refusal.kind == RefusalKind::ApprovalParked
+                || (refusal.request.is_some() && call.amendments.can_be_applied)
+        };
+        if answer.is_err_and(goes_on) {
+            return Ok(());
+        }
+        call.amendments.close_requests(transaction)?;
+        let lapses_at = after(transaction.now, self.shared.times.grant_lifetime);
+        call.idempotency.iter().try_for_each(|idempotency| idempotency.keep(transaction, answer, lapses_at))
     }
 }

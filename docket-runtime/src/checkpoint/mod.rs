@@ -1,87 +1,111 @@
-//! The checkpoint: the seven steps that stand between a model's call and a tool.
+//! The checkpoint: the seven steps that stand between a model's call and a tool. Each step has a file.
 //!
-//! 1. Admit: the tool exists, and the arguments fit it.
-//! 2. Decide: the most restrictive matching rule wins.
-//! 3. Approve: if needed, ask a person. Silence denies.
-//! 4. Commit: record the decision. Only this yields a [`Permit`].
-//! 5. Run the tool, with exactly the arguments that were judged.
-//! 6. Screen the result.
-//! 7. Record the outcome.
+//! 1. [`admit`]: the tool exists, and the arguments fit it.
+//! 2. [`decide`]: the most restrictive matching rule wins.
+//! 3. [`approve`]: if the verdict needs a person, wait for one. Silence denies.
+//! 4. [`commit`]: record the decision. Only then is there a [`Permit`].
+//! 5. [`run`] the tool, with exactly the arguments and the sandbox access that were judged.
+//! 6. [`screen`] the result.
+//! 7. [`record`] the outcome.
+//!
+//! On a worker that uses a server, that server does steps 3, 4 and 7; see [`remote`].
 
 mod admit;
-mod assess;
-mod briefing;
-mod caller;
-mod case;
-mod clear;
+mod approve;
 mod commit;
-mod context;
-mod course;
-mod file_change;
-mod guard;
-mod handover;
-mod hold;
-mod leased;
-mod memory;
-mod outcome;
-mod parts;
-mod reach;
-mod refusal;
-mod rehearsal;
-mod result;
+mod decide;
+mod record;
+mod run;
 mod screen;
-mod secrets;
-mod shared;
+
+mod accepted_tools;
+mod amendments;
+mod caller;
+mod delegation;
+mod entry;
+mod idempotency;
+mod judge;
+mod leases;
+mod parts;
+mod permit;
+mod refusal;
+mod remote;
+mod requests;
+mod restore;
+mod result;
+mod run_memory;
+mod upkeep;
+
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use crate::policy::Hook;
-use crate::runtime::Runtime;
 use crate::telemetry::Span;
-use crate::tool::{Arguments, Ending, ToolCall, ToolSpec};
-pub(crate) use assess::Judge;
-pub use caller::{ApprovalMode, Caller};
-use case::Runner;
+use crate::tool::{Arguments, Registry, ToolCall, ToolSpec};
+use admit::{AdmittedCall, Runner};
 #[cfg(feature = "agent")]
-pub(crate) use clear::WAITERS;
-pub(crate) use commit::{Permit, Receipt};
-pub(crate) use context::Context;
-#[cfg(feature = "builtin")]
-pub(crate) use file_change::replaced;
-pub(crate) use handover::PERMITS;
-pub(crate) use memory::UNNAMED_RUN;
-pub(crate) use outcome::forget_calls_before;
-pub use outcome::{Status, Unreported};
+pub(crate) use approve::WAITERS;
+use approve::Wait;
+pub(crate) use caller::CallOptions;
+pub use caller::{ApprovalMode, Caller, MinimumVerdict};
+use commit::Committed;
+pub use judge::{ExampleResult, Rehearsal, Rehearsed};
+pub(crate) use parts::{Approver, Core, OnRequest, Setup};
+use permit::Permit;
+pub use record::{Outcome, Unreported};
 pub use refusal::{Refusal, RefusalKind};
-pub use rehearsal::{ExampleResult, Rehearsal, Rehearsed};
+#[cfg(feature = "client")]
+pub(crate) use remote::{DecisionServer, describe_disk};
 pub use result::{CallError, Clearance, Screened, ToolResult};
-pub(crate) use shared::Shared;
+pub(crate) use run_memory::UNNAMED_RUN;
 
-impl Runtime {
-    /// Takes a model's call through the checkpoint and, if it passes, runs the tool.
+/// The one gate, with some tools behind it. [`Runtime`](crate::Runtime) builds one, and has all of its methods.
+#[derive(Clone)]
+pub struct Checkpoint {
+    pub(crate) core: Arc<Core>,
+    pub(crate) tools: Arc<Registry>,
+}
+
+impl Checkpoint {
+    /// Takes a model's call through all seven steps.
     ///
     /// Whatever happens, the result has text for the model. Dropping the future cancels a pending
     /// request, or a running tool, and records that.
     pub async fn dispatch_tool(&self, caller: &Caller, call: ToolCall) -> ToolResult {
         let ToolCall { id, name, arguments } = call;
         let steps = async {
-            let (tool, caller) = (self.tools.find(&name), &*self.under_lease(caller)?);
-            let (tool, mut admitted) = self.admit(caller, &name, tool, arguments, Runner::Docket).await?;
-            let (permit, decided) = self.decide_and_commit(&mut admitted).await?;
-            let context = decided.context(self, &admitted, &permit);
-            let span = Span::start("execute_tool", &admitted.label.tool);
-            span.set([
-                ("gen_ai.tool.name", admitted.label.tool.as_str().into()),
-                ("docket.call", admitted.label.call.as_str().into()),
-            ]);
-            let (receipt, ending) = span
-                .around(tool.run(permit, &admitted.arguments, context, self.core.config.limits.tool_timeout))
-                .await;
-            span.end((ending.status != Status::Ok).then(|| serde_json::json!(ending.status)));
-            let screened = self.screen_result(&decided.about(&admitted), ending);
+            let (tool, caller) = (self.tools.find(&name), &*self.under_lease(caller).await?);
+            let (tool, call) = self.admit(caller, &name, tool, arguments, Runner::Docket).await?;
+            let permit = self.authorize(call).await?;
+            let (receipt, output) = self.run(tool, caller, permit).await;
+            let screened = self.screen_result(&receipt.origin(caller), output);
             Ok(self.record(receipt, screened).await)
         };
         steps.await.unwrap_or_else(ToolResult::refused).answering(id)
+    }
+
+    /// Steps 2 to 4. The call is decided again after each wait, so a policy that changed meanwhile still counts.
+    async fn authorize(&self, mut call: AdmittedCall<'_>) -> Result<Permit, Refusal> {
+        let (mut wait, span) =
+            (Wait::default(), Span::of_decision(&call.label.call, &call.label.tool, Hook::PreToolCall));
+        let steps = async {
+            loop {
+                let Some(decision) = self.decide(&call).await? else { continue };
+                match self.commit_call(&call, &decision, &mut wait).await? {
+                    Committed::Allowed(recorded) => {
+                        return Ok(Permit::new(recorded, call.arguments.take(), decision.findings));
+                    }
+                    Committed::Held(held) => self.wait_for_answer(held, &mut wait).await?,
+                    Committed::Changed(request) => self.amend(&mut call, *request, &mut wait).await?,
+                    Committed::Refused(refusal) => return Err(refusal),
+                    Committed::PoliciesChanged => {}
+                }
+            }
+        };
+        let permit = span.around(steps).await;
+        span.end(permit.as_ref().err().map(|refusal| refusal.kind.to_string().into()));
+        self.tell_of_amendments(&call.amendments, permit).await
     }
 
     /// Steps 1 to 4, for a caller that runs the tool itself, exactly once and with exactly these
@@ -92,17 +116,66 @@ impl Runtime {
         tool: &ToolSpec,
         arguments: impl Into<Arguments>,
     ) -> Result<Clearance, Refusal> {
-        let caller = &*self.under_lease(caller)?;
-        let (_, mut admitted) =
-            self.admit(caller, tool.name(), Ok(tool), arguments.into(), Runner::Caller).await?;
-        let (permit, _) = self.decide_and_commit(&mut admitted).await?;
-        Ok(permit.hand_over())
+        self.clear_for(Runner::Caller, caller, tool.name(), Ok(tool), arguments.into()).await
+    }
+
+    /// Steps 1 to 4 for a registered tool that another process on this home will run. That passes the
+    /// clearance's `permit` to [`Caller::permit`], and dispatches the same call.
+    pub async fn reserve(&self, caller: &Caller, call: ToolCall) -> Result<Clearance, Refusal> {
+        let tool = self.tools.find(&call.name).map(AsRef::as_ref);
+        self.clear_for(Runner::PermitHolder, caller, &call.name, tool, call.arguments).await
+    }
+
+    /// Like [`Self::reserve`], for a tool that is registered on a worker's machine.
+    #[cfg(feature = "server")]
+    pub(crate) async fn reserve_described(
+        &self,
+        caller: &Caller,
+        tool: &ToolSpec,
+        arguments: Arguments,
+    ) -> Result<Clearance, Refusal> {
+        self.clear_for(Runner::PermitHolder, caller, tool.name(), Ok(tool), arguments).await
+    }
+
+    async fn clear_for(
+        &self,
+        runner: Runner,
+        caller: &Caller,
+        name: &str,
+        tool: Result<&ToolSpec, String>,
+        arguments: Arguments,
+    ) -> Result<Clearance, Refusal> {
+        let caller = &*self.under_lease(caller).await?;
+        let (_, call) = self.admit(caller, name, tool, arguments, runner).await?;
+        Ok(self.authorize(call).await?.hand_over())
     }
 
     /// Steps 6 and 7 for a call that [`Self::gate`] cleared, in this process or another.
     pub async fn report(&self, call: &str, result: Result<Value, String>) -> Result<ToolResult, Unreported> {
-        let gated = self.gated_call(call)?;
-        let screened = self.screen_result(&gated.about(self), Ending::of(result));
+        self.report_outcome(None, call, result.into()).await
+    }
+
+    /// Like [`Self::report`], but only for one of this caller's own calls, named by its id or its [`Caller::reference`].
+    pub async fn report_for(
+        &self,
+        caller: &Caller,
+        call: &str,
+        outcome: Outcome,
+    ) -> Result<ToolResult, Unreported> {
+        self.report_outcome(Some(caller), call, outcome).await
+    }
+
+    pub(crate) async fn report_outcome(
+        &self,
+        caller: Option<&Caller>,
+        call: &str,
+        outcome: Outcome,
+    ) -> Result<ToolResult, Unreported> {
+        if let Some(server) = &self.core.server {
+            return server.report(caller, call, outcome).await;
+        }
+        let gated = self.gated_call(caller, call).await?;
+        let screened = self.screen_result(&gated.origin(&self.core.redactor), outcome.into());
         self.record_reported(&gated, screened).await
     }
 

@@ -1,71 +1,210 @@
-//! Splits a shell line into its commands for an approver, and marks those that hold it.
+//! What a checkpoint is made of, and the parts that an app may use directly.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::assess::{Assessment, Call, Judge};
-use crate::approval::Part;
-use crate::policy::{Action, Judgement};
-use crate::render::shell_word;
-use crate::shell::{Command, Effects, shown};
-use crate::survey::Survey;
+use super::Checkpoint;
+use super::entry::DecisionEntry;
+use super::judge::Judge;
+use super::remote::DecisionServer;
+use crate::approval::{Answer, Approvals, Presence, Request, Watch};
+use crate::audit::{AuditLog, DOCKET, Journal, Transaction};
+use crate::board::{Board, Rules};
+use crate::clock::Clock;
+use crate::config::{ApprovalTimes, Config};
+use crate::error::Result;
+use crate::home::Home;
+use crate::policy::{Hook, PolicySet};
+use crate::policy_files::LivePolicies;
+use crate::redact::Redactor;
+use crate::tool::{Registry, Tool};
 
-/// Of each kind: those that are allowed, and those that are not.
-const MOST_PARTS: usize = 200;
-/// In a line with more commands than this, the rest count as held if any rule restricts the line.
-const MOST_JUDGED_ALONE: usize = 1000;
+pub(crate) type OnRequest = Box<dyn Fn(&Request) + Send + Sync>;
+pub(crate) type Approver = Box<dyn Fn(&Request) -> Option<Answer> + Send + Sync>;
 
-impl Call<'_> {
-    pub(super) fn parts(&self, survey: &Survey, judge: &Judge, assessed: &Assessment) -> Vec<Part> {
-        let (effects, coverage) = (&survey.effects, &assessed.judgement.coverage);
-        let bare_files =
-            coverage.bare_files(effects, &survey.workspace, judge.defaults).map(|(command, ..)| command);
-        let bare: HashSet<_> =
-            coverage.bare_commands(effects).chain(bare_files).map(std::ptr::from_ref).collect();
-        let restricting = restricting_rules(&assessed.judgement);
-        let mut alone = Survey { effects: Effects::default(), ..survey.clone() };
-        let mut is_restricted = |command: &Command| {
-            alone.effects.commands = vec![command.clone()];
-            let arguments = json!({"command": &*command.source});
-            let call = Call { survey: Some(&alone), arguments: &arguments, ..*self };
-            let judged = call.judgement(&assessed.redactor, judge.defaults);
-            judged.map_or(true, |judged| !restricting_rules(&judged).is_disjoint(&restricting))
+/// All that it takes to make a checkpoint.
+pub(crate) struct Setup {
+    /// The home that no call may touch.
+    pub(crate) home: Option<Home>,
+    pub(crate) config: Config,
+    pub(crate) clock: Clock,
+    pub(crate) redactor: Redactor,
+    pub(crate) policies: LivePolicies,
+    /// The version of the policies that the app gave in code.
+    pub(crate) version_in_code: String,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) tools: Registry,
+    pub(crate) on_request: OnRequest,
+    pub(crate) approver: Option<Approver>,
+    pub(crate) server: Option<Arc<dyn DecisionServer>>,
+}
+
+pub(crate) struct Core {
+    pub(crate) config: Config,
+    pub(crate) clock: Clock,
+    pub(crate) redactor: Redactor,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) watch: Arc<Watch>,
+    pub(crate) shared: Arc<Shared>,
+    pub(super) judge: Judge,
+    pub(super) on_request: OnRequest,
+    pub(super) approver: Option<Approver>,
+    pub(super) server: Option<Arc<dyn DecisionServer>>,
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        self.journal.close();
+    }
+}
+
+impl Checkpoint {
+    pub(crate) fn new(setup: Setup) -> Result<Self> {
+        let Setup {
+            home,
+            config,
+            clock,
+            redactor,
+            policies,
+            version_in_code,
+            journal,
+            tools,
+            on_request,
+            approver,
+            server,
+        } = setup;
+        let presence = Arc::new(Presence::new(journal.home(), config.limits.store_timeout)?);
+        // Hosts that share a store each have their own policies.
+        let policies_key = match journal.home().is_some_and(Home::is_shared) {
+            true => format!("policies {version_in_code} {}", journal.keys.public()),
+            false => format!("policies {version_in_code}"),
         };
-        let (mut parts, mut counts) = (Vec::<Part>::new(), [0, 0]);
-        for (number, command) in
-            effects.commands.iter().filter(|command| !command.source.is_empty()).enumerate()
-        {
-            let covered = command.unknown.is_none()
-                && !bare.contains(&std::ptr::from_ref(command))
-                && (restricting.is_empty() || (number < MOST_JUDGED_ALONE && !is_restricted(command)));
-            counts[usize::from(covered)] += 1;
-            if counts[usize::from(covered)] > MOST_PARTS {
-                continue;
-            }
-            let command = assessed.redactor.text(&written_out(command)).excerpt(1000);
-            match parts.last_mut().filter(|last| last.command == command) {
-                Some(last) => last.covered &= covered,
-                None => parts.push(Part { command, covered }),
-            }
+        let board = Arc::new(Rules {
+            settings: config.swarm.clone(),
+            families: config.families.clone(),
+            redactor: redactor.clone(),
+            keys: journal.keys.clone(),
+            presence: presence.clone(),
+            workflows: Default::default(),
+        });
+        let watch = Watch::new(journal.clone(), presence.clone());
+        let shared = Arc::new(Shared {
+            policies,
+            board,
+            journal: journal.clone(),
+            presence,
+            redactor: redactor.clone(),
+            times: config.approval,
+            groups: config.groups.clone(),
+            policies_key,
+        });
+        let judge = Judge::new(&config, home.as_ref());
+        let core =
+            Core { config, clock, redactor, journal, watch, shared, judge, on_request, approver, server };
+        Ok(Self { core: Arc::new(core), tools: Arc::new(tools) })
+    }
+
+    /// The same checkpoint, with other tools behind it.
+    pub fn with_tools(&self, tools: impl IntoIterator<Item = Tool>) -> Result<Self> {
+        Ok(Self { core: self.core.clone(), tools: Arc::new(Registry::new(tools.into_iter().collect())?) })
+    }
+
+    /// Whether the built-in `bash` would run in a sandbox here.
+    pub fn has_sandbox(&self) -> bool {
+        self.core.judge.sandbox_here() == crate::disk::SandboxState::On
+    }
+
+    /// The `tools` of a request to OpenAI's Chat Completions API.
+    pub fn openai_tools(&self) -> Vec<Value> {
+        let define = |(name, description, schema)| json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}});
+        self.tools.definitions().map(define).collect()
+    }
+
+    /// The `tools` of a request to OpenAI's Responses API.
+    pub fn openai_responses_tools(&self) -> Vec<Value> {
+        let define = |(name, description, schema)| json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false});
+        self.tools.definitions().map(define).collect()
+    }
+
+    /// The `tools` of a request to Anthropic's Messages API.
+    pub fn anthropic_tools(&self) -> Vec<Value> {
+        let define = |(name, description, schema)| json!({"name": name, "description": description, "input_schema": schema});
+        self.tools.definitions().map(define).collect()
+    }
+
+    /// Lists and answers requests. Never put this within a model's reach.
+    pub fn approvals(&self) -> Approvals {
+        let Core { journal, shared, redactor, clock, .. } = &*self.core;
+        let board = shared.board.clone();
+        Approvals {
+            journal: journal.clone(),
+            presence: shared.presence.clone(),
+            redactor: redactor.clone(),
+            clock: clock.clone(),
+            end_leases: Arc::new(move |transaction| board.settle_due(transaction)),
         }
-        parts
+    }
+
+    /// The swarm's tasks. Never put this within a model's reach, but for the verbs of its own worker.
+    pub fn board(&self) -> Board {
+        Board { rules: self.core.shared.board.clone(), approvals: self.approvals() }
+    }
+
+    /// Reads and verifies the log.
+    pub fn audit(&self) -> AuditLog {
+        AuditLog::of_journal(&self.core.journal)
+    }
+
+    /// Masks text as the log does, for the app's own logging.
+    pub fn redactor(&self) -> &Redactor {
+        &self.core.redactor
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.core.config
+    }
+
+    /// The policies in force, as their files are now.
+    pub fn policies(&self) -> Result<Arc<PolicySet>> {
+        Ok(self.core.shared.policies.current()?)
     }
 }
 
-fn restricting_rules(judgement: &Judgement) -> HashSet<String> {
-    let rules = judgement.matches().iter().map(|found| &found.rule);
-    rules
-        .filter(|rule| rule.action >= Action::RequireApproval && !rule.depends_on_history())
-        .map(|rule| rule.id.clone())
-        .collect()
+/// The parts that transactions use. They run on the journal's thread, which must never drop the [`Core`].
+pub(crate) struct Shared {
+    pub(crate) policies: LivePolicies,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) presence: Arc<Presence>,
+    pub(crate) board: Arc<Rules>,
+    pub(crate) redactor: Redactor,
+    pub(crate) times: ApprovalTimes,
+    pub(crate) groups: BTreeMap<String, Vec<String>>,
+    /// Apps that add different policies in code each have their own history of versions.
+    pub(crate) policies_key: String,
 }
 
-/// The command with its words expanded, unless that would leave out a redirection or what makes it unknown.
-fn written_out(command: &Command) -> String {
-    if command.program.is_empty() || command.unknown.is_some() || command.source.contains(['<', '>']) {
-        return command.source.to_string();
+impl Shared {
+    /// Whether a call was judged by policies whose files have changed, so that it must be judged again.
+    pub(super) fn is_outdated(&self, entry: &DecisionEntry) -> bool {
+        entry.hook == Hook::PreToolCall
+            && entry.policies.as_ref().is_some_and(|set| !self.policies.confirm(set))
     }
-    let words = std::iter::once(&command.program).chain(&command.arguments);
-    words.map(|word| shell_word(&shown(word)).into_owned()).collect::<Vec<_>>().join(" ")
+
+    /// Records a change of the policy set, before the first decision that it makes.
+    pub(super) fn note_policies(&self, transaction: &mut Transaction, entry: &DecisionEntry) -> Result<()> {
+        let is_new = |set: &&Arc<PolicySet>| transaction.policies.as_deref() != Some(set.version());
+        let Some(policies) = entry.policies.as_ref().filter(is_new) else { return Ok(()) };
+        transaction.policies = None;
+        let before = transaction.store.state(&self.policies_key)?;
+        if before.as_deref() != Some(policies.version()) {
+            let ids: Vec<_> = policies.rules().iter().take(200).map(|rule| &rule.id).collect();
+            let detail = json!({"policies": policies.version(), "replaces": before, "count": policies.rules().len(), "rules": ids});
+            transaction.append(DOCKET, "policies.loaded", detail)?;
+            transaction.store.set_state(&self.policies_key, policies.version())?;
+        }
+        Ok(())
+    }
 }

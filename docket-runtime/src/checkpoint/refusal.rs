@@ -5,30 +5,32 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::error::Error;
+use crate::ids::{CallId, RequestToken};
 use crate::redact::Redacted;
 
 /// The checkpoint's no. It reads `REFUSED [kind]: reason`.
-#[derive(Debug, Clone, Serialize, serde::Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize, schemars::JsonSchema, thiserror::Error)]
 #[error("REFUSED [{kind}]: {reason}")]
 #[non_exhaustive]
 pub struct Refusal {
     /// A stable name for the cause.
     pub kind: RefusalKind,
     /// The cause, and what can be done about it.
+    #[schemars(with = "String")]
     pub reason: Redacted,
     /// The call's id in the log; empty if the store failed first.
-    pub call: String,
+    pub call: CallId,
     /// The rules that applied.
     pub rules: Vec<String>,
     /// The request for approval, if there was one.
-    pub token: Option<String>,
-    /// The request, if its approver said yes to the call with other arguments.
+    pub token: Option<RequestToken>,
+    /// The request itself, if it has just been parked, or its approver said yes to the call with other arguments.
     #[serde(skip)]
-    pub(crate) changed: Option<Box<crate::Request>>,
+    pub(crate) request: Option<Box<crate::Request>>,
 }
 
 /// The kinds of refusal.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RefusalKind {
@@ -67,10 +69,10 @@ impl Refusal {
         Self {
             kind,
             reason: reason.excerpt(4000),
-            call: String::new(),
+            call: CallId::default(),
             rules: Vec::new(),
             token: None,
-            changed: None,
+            request: None,
         }
     }
 }

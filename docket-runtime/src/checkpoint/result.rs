@@ -4,16 +4,18 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Refusal;
+use crate::ids::{CallId, PermitToken, RequestToken};
 use crate::policy::Action;
+use crate::shell::SandboxAccess;
 
 /// How a call ended.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct ToolResult {
     /// The provider's id for the call.
     pub id: String,
     /// The call's id in the log.
-    pub call: String,
+    pub call: CallId,
     /// The tool's screened result, or why there is none.
     pub output: Result<Value, CallError>,
     /// The arguments that an approver changed before the tool ran.
@@ -23,7 +25,8 @@ pub struct ToolResult {
 }
 
 /// Why a call has no result.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
 pub enum CallError {
     /// The tool did not run.
     #[error(transparent)]
@@ -37,14 +40,12 @@ pub enum CallError {
 }
 
 impl ToolResult {
-    pub(super) fn refused(refusal: Refusal) -> Self {
-        Self {
-            id: String::new(),
-            call: refusal.call.clone(),
-            output: Err(CallError::Refused(refusal)),
-            changes: Default::default(),
-            warnings: Vec::new(),
-        }
+    pub(crate) fn of(call: CallId, output: Result<Value, CallError>) -> Self {
+        Self { id: String::new(), call, output, changes: Default::default(), warnings: Vec::new() }
+    }
+
+    pub(crate) fn refused(refusal: Refusal) -> Self {
+        Self::of(refusal.call.clone(), Err(CallError::Refused(refusal)))
     }
 
     pub(super) fn answering(self, id: String) -> Self {
@@ -92,13 +93,13 @@ impl ToolResult {
 }
 
 /// The checkpoint's yes, to a caller that runs the tool itself.
-#[derive(Debug, Clone, Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Clearance {
     /// The arguments that an approver changed. The tool must run with these.
     pub changes: crate::Changes,
     /// The call's id, for reporting its outcome.
-    pub call: String,
+    pub call: CallId,
     /// The verdict; `require_approval` if a person granted it.
     pub action: Action,
     /// The rules that applied.
@@ -106,18 +107,24 @@ pub struct Clearance {
     /// Why.
     pub reason: String,
     /// The request that was granted, if any.
-    pub token: Option<String>,
+    pub token: Option<RequestToken>,
     /// The messages of `warn` rules.
     pub warnings: Vec<String>,
+    /// For docket's own `bash`: what the command gets beyond the sandbox.
+    #[serde(default, skip_serializing_if = "SandboxAccess::is_empty")]
+    pub access: SandboxAccess,
+    /// For docket's own `fetch`: whether it may reach a private address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub private_network: bool,
     /// Whether a caller with a prompt of its own may skip it: a person granted the call, or else a rule
     /// allows it or it only reads the workspace, and it runs no code outside the sandbox.
     pub vouched: bool,
     /// Only for [`Caller::with_own_prompt`](crate::Caller::with_own_prompt): the tool must not run until a person says so there.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub must_ask: bool,
-    /// Only from [`Runtime::reserve`](crate::Runtime::reserve).
+    /// Only from [`Checkpoint::reserve`](super::Checkpoint::reserve).
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub permit: Option<String>,
+    pub permit: Option<PermitToken>,
 }
 
 /// Text that passed its rules.

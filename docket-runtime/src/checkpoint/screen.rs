@@ -1,26 +1,28 @@
-//! Step 6: screen a result. Other text is screened the same way.
+//! Step 6: applies the `post_tool_call` rules to a result. A model's input and reply are screened the same way.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::admit::{Admitted, Decided};
-use super::assess::Assessment;
-use super::case::{Case, Label, Record, Runner, TEXT_BYTES, Unfit};
-use super::outcome::{Kept, ReportedFailure, Status};
-use super::secrets::{self, Secrecy};
-use super::{ApprovalMode, CallError, Caller, Refusal, RefusalKind, Screened, ToolResult};
-use crate::error::Result;
+use super::admit::Runner;
+use super::approve::Wait;
+use super::commit::Committed;
+use super::decide::{CallTerms, PendingDecision};
+use super::entry::{DecisionEntry, EarlyRefusal, Label, TEXT_BYTES};
+use super::judge::{Assessment, Secrecy, without_values};
+use super::{
+    ApprovalMode, CallError, Caller, Checkpoint, Outcome, Refusal, RefusalKind, Screened, ToolResult,
+};
 use crate::policy::{Action, Hook, PolicySet, Topic};
 use crate::redact::Redactor;
-use crate::runtime::Runtime;
 use crate::store::Durability;
-use crate::tool::Ending;
+use crate::telemetry::Span;
+use crate::tool::{Status, ToolOutput};
 
-/// The call that a result belongs to.
-pub(super) struct About<'a> {
+/// The call that a result came from.
+pub(super) struct ResultOrigin<'a> {
     pub(super) label: Arc<Label>,
-    pub(super) caller: Arc<Caller>,
+    pub(super) caller: Caller,
     pub(super) arguments: Option<&'a Value>,
     /// The set that decided the call, so that a file broken since then cannot cost its result.
     pub(super) policies: Option<Arc<PolicySet>>,
@@ -28,106 +30,101 @@ pub(super) struct About<'a> {
     pub(super) secrecy: Secrecy,
 }
 
-impl Decided {
-    pub(super) fn about<'a>(&'a self, admitted: &'a Admitted) -> About<'a> {
-        let caller = Arc::new(admitted.caller.clone());
-        About {
-            label: admitted.label.clone(),
-            caller,
-            arguments: Some(&admitted.arguments),
-            policies: Some(self.policies.clone()),
-            redactor: &self.redactor,
-            secrecy: self.secrecy,
-        }
-    }
-}
-
-/// A text that has been judged.
-pub(super) struct Judged {
-    pub(super) case: Case,
-    /// What to pass on, and the same under the `redact` rules if that differs.
-    passed_on: (Value, Option<Value>),
+pub(super) struct JudgedText {
+    pub(super) pending: Arc<PendingDecision>,
+    /// The text with only the app's registered secrets masked.
+    plain: Value,
+    /// The same under the `redact` rules, if any match.
+    redacted: Option<Value>,
 }
 
 pub(super) struct ScreenedResult {
-    pub(super) status: Status,
-    pub(super) failure: Option<ReportedFailure>,
+    /// Whether the text is a result, or the message of a failure.
+    is_result: bool,
+    pub(super) logged_status: Status,
+    pub(super) exit_code: Option<i64>,
     pub(super) secrecy: Secrecy,
-    pub(super) judged: Result<Judged, Box<Unfit>>,
+    pub(super) judged: Result<JudgedText, Box<EarlyRefusal>>,
 }
 
 fn into_text(value: Value) -> String {
     if let Value::String(text) = value { text } else { value.to_string() }
 }
 
-impl Runtime {
-    pub(super) fn screen_result(&self, about: &About, ending: Ending) -> ScreenedResult {
-        // An error is masked whatever the rules say, since it so often quotes a URL or a header.
-        let content = match ending.status {
-            Status::Ok => ending.content,
-            _ => Value::clone(&about.redactor.value(&ending.content)),
+impl ScreenedResult {
+    /// What may go to a server. Nobody on this machine can be asked, so a result that its rules hold is withheld.
+    pub(super) fn into_outcome(self) -> Outcome {
+        let withheld = |why: &str| Err(format!("a rule on the worker's machine withholds the result: {why}"));
+        let result = match self.judged {
+            Err(early) => withheld(&early.refusal.reason),
+            Ok(JudgedText { pending, plain, redacted }) => match pending.judgement.verdict(|_| false) {
+                verdict if verdict.action >= Action::RequireApproval => withheld(&verdict.reason),
+                _ if self.is_result => Ok(redacted.unwrap_or(plain)),
+                _ => Err(into_text(redacted.unwrap_or(plain))),
+            },
         };
+        Outcome {
+            exit_code: self.exit_code,
+            timed_out: self.logged_status == Status::Timeout,
+            ..result.into()
+        }
+    }
+}
+
+impl Checkpoint {
+    pub(super) fn screen_result(&self, origin: &ResultOrigin, output: ToolOutput) -> ScreenedResult {
+        let (is_result, logged_status) = (output.status == Status::Ok, output.logged_status());
+        // An error is masked whatever the rules say, since it so often quotes a URL or a header.
+        let content =
+            if is_result { output.content } else { Value::clone(&origin.redactor.value(&output.content)) };
         ScreenedResult {
-            status: ending.status,
-            failure: ReportedFailure::in_result(&content),
-            secrecy: about.secrecy,
-            judged: self.judge_text(Hook::PostToolCall, about, content),
+            is_result,
+            logged_status,
+            exit_code: output.exit_code.filter(|code| *code != 0),
+            secrecy: origin.secrecy,
+            judged: self.judge_text(Hook::PostToolCall, origin, content),
         }
     }
 
-    fn judge_text(&self, hook: Hook, about: &About, content: Value) -> Result<Judged, Box<Unfit>> {
-        let About { label, caller, arguments, redactor, .. } = about;
-        let policies = about.policies.clone().map_or_else(|| self.policies_for(label, hook), Ok)?;
-        let mut record = Record::new(label.clone(), hook, Some(policies.clone()));
+    fn judge_text(
+        &self,
+        hook: Hook,
+        origin: &ResultOrigin,
+        content: Value,
+    ) -> Result<JudgedText, Box<EarlyRefusal>> {
+        let ResultOrigin { label, caller, arguments, redactor, .. } = origin;
+        let policies = origin.policies.clone().map_or_else(|| self.policies_for(label, hook), Ok)?;
+        let mut entry = DecisionEntry::new(label.clone(), hook, Some(policies.clone()));
         let tool = (hook == Hook::PostToolCall).then_some(label.tool.as_str());
         let topic = Topic { tool, arguments: *arguments, ..Topic::of_text(hook, &caller.role, &content) };
-        let Assessment { judgement, shown, passed_on: [always, by_rules], .. } =
-            self.core.judge.text(&policies, redactor, topic).map_err(|why| self.undecided(&record, &why))?;
+        let Assessment { judgement, mut shown, passed_on: [always, by_rules], .. } =
+            self.core.judge.text(&policies, redactor, topic).map_err(|why| self.undecided(&entry, &why))?;
         let may_hold = judgement.may_hold();
-        // A held result is stored for its approver.
-        let shown = match about.secrecy {
-            Secrecy::SecretFile if may_hold => secrets::without_values(&content, redactor),
-            _ => shown,
-        };
         if may_hold {
-            record.digest = self.digest(hook, &label.tool, caller, &content, &[]);
+            entry.digest = self.digest(hook, &label.tool, caller, &content, &[]);
         }
-        record.text = tool.is_none().then(|| shown.excerpt(TEXT_BYTES));
-        let redacted = judgement
-            .matches()
-            .iter()
-            .any(|found| found.rule.action == Action::Redact)
-            .then(|| by_rules.apply(&content));
+        // A held result is stored for its approver.
+        if may_hold && origin.secrecy == Secrecy::SecretFile {
+            shown = without_values(&content, redactor);
+        }
+        entry.text = tool.is_none().then(|| shown.excerpt(TEXT_BYTES));
+        let has_redact_rules = judgement.matches().iter().any(|found| found.rule.action == Action::Redact);
+        let redacted = has_redact_rules.then(|| by_rules.apply(&content));
         let plain = if always.kinds().next().is_some() { always.apply(&content) } else { content };
         // A result cannot be parked: it is never stored, and presenting the call again would run the tool again.
-        let mode = if tool.is_some() && caller.mode == ApprovalMode::Park {
-            ApprovalMode::Refuse
-        } else {
-            caller.mode
-        };
-        let (mode, timeout) = match mode {
-            ApprovalMode::WaitThenPark(patience) if tool.is_some() => (ApprovalMode::Wait, Some(patience)),
-            mode => (mode, caller.timeout),
+        let (mode, timeout) = match (caller.options.mode, tool) {
+            (ApprovalMode::Park, Some(_)) => (ApprovalMode::Refuse, None),
+            (ApprovalMode::WaitThenPark(wait), Some(_)) => (ApprovalMode::Wait, Some(wait)),
+            (mode, _) => (mode, caller.options.timeout),
         };
         let durability = if may_hold { Durability::Synced } else { Durability::Unsynced };
-        let case = Case {
-            record,
-            shown,
-            judgement,
-            durability,
-            runner: Runner::Nobody,
-            mode,
-            timeout,
-            briefing: Default::default(),
-            kept: Kept::default(),
-            course: Default::default(),
-            handover: Default::default(),
-            run: Default::default(),
-            is_leased: false,
-        };
-        Ok(Judged { case, passed_on: (plain, redacted) })
+        let (runner, call) = (Runner::Nobody, CallTerms::default());
+        let pending =
+            Arc::new(PendingDecision { entry, shown, judgement, durability, runner, mode, timeout, call });
+        Ok(JudgedText { pending, plain, redacted })
     }
 
+    /// Gives a recorded result to the caller, once its rules let it through.
     pub(super) async fn release(
         &self,
         label: &Label,
@@ -136,39 +133,47 @@ impl Runtime {
     ) -> ToolResult {
         let passed = match screened.judged {
             // No rule has a say, so the outcome's entry is all there is to record.
-            Ok(judged) if judged.case.judgement.matches().is_empty() => Ok(judged.passed_on.0),
+            Ok(judged) if judged.pending.judgement.matches().is_empty() => Ok(judged.plain),
             judged => self.pass_on(judged, &mut warnings).await,
         };
         let output = match passed {
-            Ok(content) if screened.status == Status::Ok => Ok(content),
+            Ok(content) if screened.is_result => Ok(content),
             Ok(message) => Err(CallError::Failed(into_text(message))),
             Err(refusal) => Err(CallError::Withheld(refusal)),
         };
-        ToolResult {
-            id: String::new(),
-            call: label.call.clone(),
-            output,
-            changes: Default::default(),
-            warnings,
-        }
+        ToolResult { warnings, ..ToolResult::of(label.call.clone(), output) }
     }
 
+    /// Steps 3 and 4 for a text.
     async fn pass_on(
         &self,
-        judged: Result<Judged, Box<Unfit>>,
+        judged: Result<JudgedText, Box<EarlyRefusal>>,
         warnings: &mut Vec<String>,
     ) -> Result<Value, Refusal> {
-        let Judged { case, passed_on: (plain, redacted) } = match judged {
+        let JudgedText { pending, plain, redacted } = match judged {
             Ok(judged) => judged,
-            Err(unfit) => return Err(self.refuse(unfit).await),
+            Err(early) => return Err(self.refuse_early(early).await),
         };
-        let clearance = self.clear(|| Ok((case.clone(), ()))).await?.0.hand_over();
+        let (label, mut wait) = (&pending.entry.label, Wait::default());
+        let steps = async {
+            loop {
+                match self.commit(&pending, &mut wait).await? {
+                    Committed::Allowed(recorded) => return Ok(recorded.into_parts().0),
+                    Committed::Held(held) => self.wait_for_answer(held, &mut wait).await?,
+                    Committed::Refused(refusal) => return Err(refusal),
+                    // Only a call can be changed by an approver, or outdated by new policies.
+                    Committed::Changed(_) | Committed::PoliciesChanged => {}
+                }
+            }
+        };
+        let span = Span::of_decision(&label.call, &label.tool, pending.entry.hook);
+        let clearance = span.around(steps).await;
+        span.end(clearance.as_ref().err().map(|refusal| refusal.kind.to_string().into()));
+        let clearance = clearance?;
         warnings.extend(clearance.warnings);
-        let masks_apply = case
-            .judgement
-            .matches()
-            .iter()
-            .any(|found| found.rule.action == Action::Redact && clearance.rules.contains(&found.rule.id));
+        let mut rules = pending.judgement.matches().iter().map(|found| &found.rule);
+        let masks_apply =
+            rules.any(|rule| rule.action == Action::Redact && clearance.rules.contains(&rule.id));
         Ok(redacted.filter(|_| masks_apply).unwrap_or(plain))
     }
 
@@ -180,29 +185,20 @@ impl Runtime {
     ) -> Result<Screened, Refusal> {
         // A lease names the role, but a held text does not park its task.
         let caller =
-            &Caller { mode: caller.mode, timeout: caller.timeout, ..self.under_lease(caller)?.into_owned() };
-        let label = self.label("", caller)?;
-        let most = self.core.config.limits.argument_bytes;
+            Caller { options: caller.options.clone(), ..self.under_lease(caller).await?.into_owned() };
+        let (redactor, most) = (&self.core.redactor, self.core.config.limits.argument_bytes);
+        let label = Label::new("", &caller, redactor)?;
         if text.len() > most {
-            let reason = self
-                .core
-                .redactor
+            let reason = redactor
                 .text(&format!("the text is over the limit of {most} bytes (`argument_bytes`); send less"));
-            let refusal = Refusal::new(RefusalKind::InvalidCall, reason);
-            return Err(self
-                .refuse(Box::new(Unfit { record: Record::new(label, hook, None), refusal }))
-                .await);
+            let (entry, refusal) =
+                (DecisionEntry::new(label, hook, None), Refusal::new(RefusalKind::InvalidCall, reason));
+            return Err(self.refuse_early(Box::new(EarlyRefusal { entry, refusal })).await);
         }
-        let about = About {
-            label,
-            caller: Arc::new(caller.clone()),
-            arguments: None,
-            policies: None,
-            redactor: &self.core.redactor,
-            secrecy: Secrecy::None,
-        };
+        let origin =
+            ResultOrigin { label, caller, arguments: None, policies: None, redactor, secrecy: Secrecy::None };
         let mut warnings = Vec::new();
-        let passed = self.pass_on(self.judge_text(hook, &about, text.into()), &mut warnings).await?;
+        let passed = self.pass_on(self.judge_text(hook, &origin, text.into()), &mut warnings).await?;
         Ok(Screened { text: into_text(passed), warnings })
     }
 }

@@ -216,6 +216,28 @@ impl PolicySet {
         restricting.into_iter().any(|rule| !matches!(rule.find(&subject), Ok(None)))
     }
 
+    /// A piece of a tool's output, as the `post_tool_call` rules and the registered secrets mask it.
+    pub(crate) fn masked_output(
+        &self,
+        role: &str,
+        tool: &str,
+        text: &str,
+        redactor: &crate::Redactor,
+    ) -> String {
+        let text = serde_json::Value::from(text);
+        let subject = Subject::new(
+            Topic { tool: Some(tool), ..Topic::of_text(Hook::PostToolCall, role, &text) },
+            redactor,
+        );
+        let mut masks = crate::redact::Masks::default();
+        masks.add_kinds(subject.secrets(), &[crate::redact::Kind::Registered]);
+        let judged = self.judge(&subject, None, super::Defaults::default());
+        match judged.and_then(|judgement| judgement.mask(&subject, &mut masks)).map(|()| masks.apply(&text)) {
+            Ok(serde_json::Value::String(masked)) => masked,
+            _ => "[withheld: this output could not be screened]\n".into(),
+        }
+    }
+
     /// Whether a result can be screened line by line, as it is made: no rule needs to see all of it first.
     #[cfg(feature = "builtin")]
     pub(crate) fn screens_results_by_line(&self, role: &str) -> bool {

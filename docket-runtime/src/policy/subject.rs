@@ -25,6 +25,24 @@ pub(crate) struct Topic<'a> {
     pub(crate) effects: Option<(&'a Effects, &'a Surroundings<'a>)>,
 }
 
+impl<'a> Topic<'a> {
+    pub(crate) fn of_call(role: &'a str, tool: &'a str, arguments: &'a Value) -> Self {
+        Self {
+            hook: Hook::PreToolCall,
+            role,
+            tool: Some(tool),
+            arguments: Some(arguments),
+            orders: &[],
+            text: None,
+            effects: None,
+        }
+    }
+
+    pub(crate) fn of_text(hook: Hook, role: &'a str, text: &'a Value) -> Self {
+        Self { hook, role, tool: None, arguments: None, orders: &[], text: Some(text), effects: None }
+    }
+}
+
 pub(crate) struct Subject<'a> {
     pub(crate) topic: Topic<'a>,
     redactor: &'a Redactor,

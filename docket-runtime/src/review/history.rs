@@ -177,7 +177,7 @@ impl Decision {
 
     pub(super) fn caller(&self) -> Caller {
         let mut caller = Caller::new(&self.agent).role(&self.role);
-        (caller.workspace, caller.folder) =
+        (caller.workspace, caller.options.folder) =
             (self.workspace.as_str().into(), self.folder.as_ref().map(Into::into));
         caller
     }

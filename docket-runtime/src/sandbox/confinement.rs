@@ -6,8 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use super::plan::{Door, Sandbox};
-use crate::checkpoint::Context;
-use crate::{Caller, Runtime, SandboxAccess};
+use crate::tool::Context;
 
 /// In a private network any port is free. This one is unlikely to be wanted by a test.
 const PRIVATE_PORT: u16 = 47331;
@@ -19,25 +18,11 @@ pub struct Confinement {
     door: Option<Result<TcpListener, UnixStream>>,
 }
 
-impl Runtime {
-    /// Lays out the sandbox that the caller's commands get, with this further access. Nothing is judged or
-    /// recorded. It reads the whole workspace's folders, so call it where it may block.
-    pub fn confinement(&self, caller: &Caller, access: SandboxAccess) -> crate::Result<Confinement> {
-        let context = Context {
-            runtime: self.clone(),
-            caller: caller.clone(),
-            policies: self.core.shared.policies.current()?,
-            survey: self.core.judge.place(caller),
-            access,
-            allowed_by: Vec::new(),
-        };
-        let sandbox = Sandbox::prepare(&context)
-            .map_err(crate::Error::io("prepare a sandbox in", &caller.workspace))?;
-        Ok(Confinement { sandbox, door: None })
-    }
-}
-
 impl Confinement {
+    pub(crate) fn new(context: &Context) -> io::Result<Self> {
+        Ok(Self { sandbox: Sandbox::prepare(context)?, door: None })
+    }
+
     /// Lets the program reach one port on its loopback, even if it has no network. Returns the port.
     pub fn open_door(&mut self) -> io::Result<u16> {
         let Sandbox { support, network, .. } = self.sandbox;

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::git::{self, Repository};
 use super::{Support, environment, shields};
-use crate::checkpoint::Context;
 use crate::platform::FileId;
 use crate::platform::real_path;
 use crate::policy::SHELL_TOOL;
 use crate::shell::{Access, File, Reach};
+use crate::tool::Context;
 
 /// Under the user's home. None of them holds a `bin` folder or a setting.
 const CACHES: &[&str] = &[
@@ -143,8 +143,7 @@ fn identity(path: &Path) -> Option<FileId> {
 
 impl Sandbox {
     pub(crate) fn prepare(context: &Context) -> std::io::Result<Self> {
-        let core = &context.runtime.core;
-        let settings = &core.judge.sandbox;
+        let settings = &context.sandbox;
         let kept = [&settings.env[..], &context.access.env].concat();
         let mut sandbox = Self {
             support: if settings.enabled { Support::probe(settings) } else { Support::default() },
@@ -154,8 +153,8 @@ impl Sandbox {
             door: None,
             folder: context.survey.folder.clone().into(),
             workspace: context.survey.workspace.clone().into(),
-            guarded: core.judge.guard.guarded(&context.survey.workspace).iter().map(PathBuf::from).collect(),
-            environment: environment::without_secrets(&core.redactor, &kept),
+            guarded: context.guarded.iter().map(PathBuf::from).collect(),
+            environment: environment::without_secrets(&context.redactor, &kept),
             watched: Vec::new(),
             scratch: tempfile::Builder::new().prefix("docket-run-").tempdir()?,
         };
@@ -170,18 +169,18 @@ impl Sandbox {
     }
 
     fn lay_out(&mut self, context: &Context) -> std::io::Result<()> {
-        let judge = &context.runtime.core.judge;
         let surroundings = context.survey.surroundings();
         let (workspace, home) = (Path::new(surroundings.workspace), Path::new(surroundings.home));
         let resolved = |paths: &[String]| {
             paths.iter().map(|path| PathBuf::from(real_path(surroundings.absolute(path)))).collect::<Vec<_>>()
         };
-        let writes = [resolved(&judge.sandbox.write), resolved(&context.access.write)].concat();
+        let writes = [resolved(&context.sandbox.write), resolved(&context.access.write)].concat();
         // Opening the workspace, or a folder above it, lifts no shield inside.
         let lifts = |opened: &PathBuf, path: &Path| {
             path.starts_with(opened) && !workspace.starts_with(opened) && !home.starts_with(opened)
         };
-        let opened = [resolved(&judge.sandbox.read), resolved(&context.access.read), writes.clone()].concat();
+        let opened =
+            [resolved(&context.sandbox.read), resolved(&context.access.read), writes.clone()].concat();
         std::fs::create_dir(self.scratch.path().join("empty"))?;
 
         for temporary in surroundings.temporary {
@@ -226,7 +225,7 @@ impl Sandbox {
 
         // Or a worker could put its work on the main branch without a review.
         if let Some(Repository { common, own, .. }) =
-            repository.as_ref().filter(|found| context.caller.spares_branches && found.own != found.common)
+            repository.as_ref().filter(|found| context.spares_branches && found.own != found.common)
         {
             self.set(common, Mode::ReadOnly);
             [own, &common.join("objects"), &common.join("lfs")]
@@ -261,7 +260,7 @@ impl Sandbox {
         let hidden = CREDENTIALS
             .iter()
             .map(|name| home.join(name))
-            .chain(resolved(&judge.sandbox.hide))
+            .chain(resolved(&context.sandbox.hide))
             .chain(devices)
             .chain(["/etc/shadow".into()])
             .chain(secret);
@@ -393,7 +392,7 @@ fn shielded_in(workspace: &Path, context: &Context) -> (Vec<PathBuf>, Vec<PathBu
             let is_shielded = |access| {
                 let file =
                     File { path: path.to_string_lossy().into(), access, reach: Reach::Entry, link: None };
-                shields(&context.policies, &context.caller.role, SHELL_TOOL, &file, &surroundings)
+                shields(&context.policies, &context.role, SHELL_TOOL, &file, &surroundings)
             };
             if entry.file_name() == ".git" && is_folder {
                 protected.extend(git::controls(&path));

@@ -24,7 +24,7 @@ mod walk;
 pub(crate) use effects::UsedOption;
 pub use effects::{Access, Command, Effects, File, Reach, SandboxAccess};
 pub(crate) use marks::{as_glob, has_marks, shown};
-pub(crate) use paths::{Files, Surroundings, within};
+pub(crate) use paths::{Files, Surroundings, tidy, within};
 pub(crate) use programs::{Programs, without_style};
 
 /// The longest line that is analysed.

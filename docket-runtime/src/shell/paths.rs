@@ -42,7 +42,7 @@ pub(super) fn join(folder: &str, path: &str) -> String {
 }
 
 /// Removes `.` and `..` without looking at links, as `cd` does.
-pub(super) fn tidy(path: &str) -> String {
+pub(crate) fn tidy(path: &str) -> String {
     let mut tidy = String::with_capacity(path.len());
     for component in path.split('/') {
         match component {

@@ -1,9 +1,11 @@
 //! A tool's name, schema and effect; the registry; a call.
 //!
-//! A tool's handler is private to this module, and running it takes a [`Permit`](crate::checkpoint::Permit).
+//! A tool's handler is private to this module. Only step 5 of the checkpoint runs it.
 
 mod arguments;
 mod call;
+mod context;
+mod edit;
 mod older_drafts;
 mod outline;
 mod registry;
@@ -22,14 +24,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::checkpoint::Context;
+use crate::json::schema_of;
 pub use call::{Arguments, ToolCall};
+pub(crate) use context::{Context, FurtherCall};
+pub(crate) use edit::replaced;
 pub(crate) use outline::Outline;
 pub(crate) use registry::Registry;
-pub(crate) use run::Ending;
+pub use run::Status;
+pub(crate) use run::ToolOutput;
 #[cfg(feature = "builtin")]
 pub(crate) use run::on_own_thread;
-pub use sample::Sample;
+pub use sample::{Sample, ToolDescription};
 pub use spec::{Effect, ToolSpec};
 
 /// The error of a tool. Any error converts to it with `?`, and text with `.into()`.
@@ -153,15 +158,6 @@ impl AsRef<Self> for ToolSpec {
     fn as_ref(&self) -> &Self {
         self
     }
-}
-
-pub(crate) fn schema_of<A: JsonSchema>() -> Value {
-    // Some model APIs do not follow `$ref`.
-    let settings = schemars::generate::SchemaSettings::default().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    settings.into_generator().into_root_schema_for::<A>().to_value()
 }
 
 fn text(error: impl Display) -> String {

@@ -10,58 +10,90 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Tool, ToolError};
-use crate::checkpoint::{Permit, Receipt, Status};
 use crate::clock::format_duration;
 
-/// How a run ended: the result, or else the text of the failure. Neither is redacted yet.
-pub(crate) struct Ending {
-    pub(crate) status: Status,
-    pub(crate) content: Value,
+/// How a tool's run ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// The tool returned a result.
+    Ok,
+    /// It returned an error.
+    Error,
+    /// It panicked.
+    Panic,
+    /// It outlasted its time limit.
+    Timeout,
+    /// Its caller gave up on it.
+    Cancelled,
 }
 
-impl Ending {
+/// What a run gave: the result, or else the text of the failure. Neither is masked yet.
+pub(crate) struct ToolOutput {
+    pub(crate) status: Status,
+    pub(crate) content: Value,
+    /// A command has a result even if it failed or timed out, and says so in these.
+    pub(crate) exit_code: Option<i64>,
+    pub(crate) timed_out: bool,
+}
+
+impl ToolOutput {
     pub(crate) fn of(result: Result<Value, String>) -> Self {
         match result {
             Ok(content) if crate::json::is_deeper_than(&content, crate::json::DEEPEST) => Self::failed(
                 Status::Error,
                 "the tool ran, but its result is nested too deeply to check".into(),
             ),
-            Ok(content) => Self { status: Status::Ok, content },
+            Ok(content) => Self {
+                status: Status::Ok,
+                exit_code: ["exit_code", "exitCode"].iter().find_map(|name| content[name].as_i64()),
+                timed_out: content["timed_out"] == true,
+                content,
+            },
             Err(message) => Self::failed(Status::Error, message),
         }
     }
 
     fn failed(status: Status, message: String) -> Self {
-        Self { status, content: message.into() }
+        Self { status, content: message.into(), exit_code: None, timed_out: false }
+    }
+
+    /// The log also counts it as a failure if the result itself tells of one, as an MCP server's `isError` does.
+    pub(crate) fn logged_status(&self) -> Status {
+        let tells_of_failure =
+            self.exit_code.is_some_and(|code| code != 0) || self.content["isError"] == true;
+        match self.status {
+            _ if self.timed_out => Status::Timeout,
+            Status::Ok if tells_of_failure => Status::Error,
+            status => status,
+        }
     }
 }
 
 impl Tool {
     pub(crate) async fn run(
         &self,
-        permit: Permit,
         arguments: &Value,
-        context: Option<crate::checkpoint::Context>,
+        context: Option<super::Context>,
         usual_limit: Duration,
-    ) -> (Receipt, Ending) {
-        let receipt = permit.spend();
+    ) -> ToolOutput {
         let limit = self.time_limit.unwrap_or(usual_limit);
         let mut running = std::pin::pin!(async { (self.handler)(arguments, context).await });
         let guarded = std::future::poll_fn(|context| match quietly(|| running.as_mut().poll(context)) {
-            Ok(poll) => poll.map(Ending::of),
-            Err(panic) => Poll::Ready(Ending::failed(
+            Ok(poll) => poll.map(ToolOutput::of),
+            Err(panic) => Poll::Ready(ToolOutput::failed(
                 Status::Panic,
                 format!("the tool panicked: {}", message_of(&*panic)),
             )),
         });
-        let ending = tokio::time::timeout(limit, guarded).await.unwrap_or_else(|_| {
+        tokio::time::timeout(limit, guarded).await.unwrap_or_else(|_| {
             let message = format!(
                 "the tool timed out after {}; it may have done part of its work",
                 format_duration(limit)
             );
-            Ending::failed(Status::Timeout, message)
-        });
-        (receipt, ending)
+            ToolOutput::failed(Status::Timeout, message)
+        })
     }
 }
 

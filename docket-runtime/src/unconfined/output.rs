@@ -1,10 +1,8 @@
 //! Masks a command's output as it comes, as the `post_tool_call` rules would mask its result.
 
-use serde_json::Value;
-
 use super::SecretLines;
-use crate::policy::{Hook, SHELL_TOOL, Subject, Topic, Undecided};
-use crate::redact::{Masks, mask_bytes, ready_to_mask};
+use crate::policy::SHELL_TOOL;
+use crate::redact::{mask_bytes, ready_to_mask};
 use crate::{Caller, Redactor, Rehearsal, Sample};
 
 /// The most output that waits for a rule which must see all of it.
@@ -64,27 +62,7 @@ impl<'a> OutputScreen<'a> {
                 Some(secret_lines) => secret_lines.hide_in(text),
                 None => text.to_owned(),
             };
-            match self.by_rules(&visible.into()) {
-                Ok(Value::String(masked)) => masked,
-                _ => "[withheld: this output could not be screened]\n".into(),
-            }
+            self.rehearsal.policies().masked_output(&self.role, SHELL_TOOL, &visible, &Redactor::default())
         })
-    }
-
-    fn by_rules(&self, text: &Value) -> Result<Value, Undecided> {
-        let topic = Topic {
-            hook: Hook::PostToolCall,
-            role: &self.role,
-            tool: Some(SHELL_TOOL),
-            arguments: None,
-            orders: &[],
-            text: Some(text),
-            effects: None,
-        };
-        let (redactor, mut masks) = (Redactor::default(), Masks::default());
-        let subject = Subject::new(topic, &redactor);
-        let policies = self.rehearsal.policies();
-        policies.judge(&subject, None, self.rehearsal.defaults())?.mask(&subject, &mut masks)?;
-        Ok(masks.apply(text))
     }
 }

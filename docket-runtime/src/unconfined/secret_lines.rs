@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::disk::Machine;
 use crate::policy::PolicySet;
 use crate::shell::{Access, Command, File, Reach};
-use crate::survey::{Places, Survey};
+use crate::survey::Survey;
 use crate::{Caller, Rehearsal, Sample};
 
 const MASK: &str = "[REDACTED: a line of a secret file]";
@@ -48,11 +49,11 @@ impl<'a> SecretLines<'a> {
     pub fn of(rehearsal: &'a Rehearsal, caller: &Caller, call: Sample) -> Option<Self> {
         let tool = call.tool.name.clone();
         let effects = rehearsal.effects(caller, call).ok()?;
-        let places = Arc::new(Places::of_this_process());
+        let machine = Arc::new(Machine::This { places: Arc::default(), notes: None });
         let mut this = Self {
             policies: rehearsal.policies(),
             role: caller.role.clone(),
-            place: Survey::empty(&caller.workspace, caller.folder.as_deref(), places),
+            place: Survey::empty(&caller.workspace, caller.options.folder.as_deref(), machine),
             named: effects.files().map(|file| file.path.clone()).collect(),
             roots: Vec::new(),
             names: HashMap::new(),

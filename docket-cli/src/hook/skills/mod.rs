@@ -65,11 +65,13 @@ impl Gate {
         let mode = if self.options.ask == "nobody" { ApprovalMode::Refuse } else { ApprovalMode::Park };
         let mut refusals = Vec::new();
         for line in commands {
-            let (desk, call) = (self.options.server.open(&self.home)?, Call::command(&line));
-            if let Err(refusal) =
-                desk.gate(&self.caller_in(event, &call).approval(mode), call.sample()).await?
-            {
-                refusals.push(format!("docket: this runs `{line}` as it loads. {refusal}"));
+            let (backend, call) = (self.options.server.open(&self.home)?, Call::command(&line));
+            match backend.gate(&self.caller_in(event, &call).approval(mode), call.sample()).await {
+                Ok(_) => {}
+                Err(docket_runtime::api::Failed::Refused(refusal)) => {
+                    refusals.push(format!("docket: this runs `{line}` as it loads. {refusal}"))
+                }
+                Err(failed) => return Err(failed.into()),
             }
         }
         Ok((!refusals.is_empty()).then(|| stop_typed_command(&refusals.join("\n"))))

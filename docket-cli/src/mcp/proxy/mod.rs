@@ -62,7 +62,7 @@ pub async fn run(
     caller: Caller,
     patience: Duration,
 ) -> Result<Exit, Failure> {
-    crate::toolbox::refuse_server()?;
+    docket_runtime::api::Backend::refuse_server()?;
     let runtime = crate::input::runtime(home)?;
     let (upstream, mut from_server) = address.connect()?;
     let proxy = Arc::new(Proxy {

@@ -115,6 +115,31 @@ fn with_timeout(body: Body) -> Body {
     }))
 }
 
+/// Lets an agent's token through to the gate, as the identity that it names.
+pub(super) async fn as_agent(
+    state: Shared,
+    bearer: Bearer,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    bearer.require(&[Scope::Agent])?;
+    let Token { name, role, workspace, .. } = bearer.token.clone();
+    request.extensions_mut().insert(crate::api::Identity::Token { name, role, workspace });
+    let stopped = Problem(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "the server is shutting down, so the call must not run; try again".into(),
+    );
+    let may_wait = request.uri().path() == "/calls";
+    let response = tokio::select! {
+        response = next.run(request) => response,
+        () = state.stopped(), if may_wait => return Err(stopped),
+    };
+    if let Some(crate::api::Verdict(refusal)) = response.extensions().get() {
+        state.counters.count_call(*refusal);
+    }
+    Ok(response)
+}
+
 fn admit(state: &State, connection: &Connection, request: &mut Request) -> Result<(), Problem> {
     let path = request.uri().path();
     if path == "/health" {
@@ -134,7 +159,7 @@ fn admit(state: &State, connection: &Connection, request: &mut Request) -> Resul
         hash.map(|hash| state.holder_of(&hash).map(|token| Some((token?, hash)))).transpose()?.flatten();
     let (key, rate) = match &holder {
         Some((_, hash)) => {
-            (hash.as_str(), f64::from(state.runtime.config().server.requests_per_second.get()))
+            (hash.as_str(), f64::from(state.checkpoint.config().server.requests_per_second.get()))
         }
         // Neither costs much, and a flood must not keep a person from signing in.
         None if is_open => return Ok(()),

@@ -44,9 +44,9 @@ pub(super) async fn act(
             Actor::Worker(token.name)
         }
         (_, Scope::Agent) => Actor::Worker(token.name),
-        _ => Actor::Person(state.runtime.config().approvers.name_of(&token.name).to_owned()),
+        _ => Actor::Person(state.checkpoint.config().approvers.name_of(&token.name).to_owned()),
     };
-    state.runtime.board().act(&actor, verb).await.map(answer).map_err(problem_of)
+    state.checkpoint.board().act(&actor, verb).await.map(answer).map_err(problem_of)
 }
 
 /// The board calls a malformed verb or listing a fault of setup.
@@ -59,7 +59,7 @@ pub(super) async fn tasks(
     _: Bearer,
     listing: Result<Query<Listing>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
-    let tasks = state.runtime.board().tasks(&listing.map_err(bad_request)?.0).await.map_err(problem_of)?;
+    let tasks = state.checkpoint.board().tasks(&listing.map_err(bad_request)?.0).await.map_err(problem_of)?;
     Ok(Json(json!({"tasks": tasks})))
 }
 
@@ -69,7 +69,7 @@ pub(super) async fn task(
     Path(id): Path<TaskId>,
 ) -> Result<Json<Value>, Problem> {
     let missing = || Problem(StatusCode::NOT_FOUND, "there is no such task".into());
-    let History { task, timeline } = state.runtime.board().task(id).await?.ok_or_else(missing)?;
+    let History { task, timeline } = state.checkpoint.board().task(id).await?.ok_or_else(missing)?;
     // Other workers' calls are not for an agent to read.
     let timeline = timeline.iter().filter(|_| bearer.may_look().is_ok()).map(|entry| {
         let mut shown = json!(entry);
@@ -83,12 +83,12 @@ pub(super) async fn task(
 
 pub(super) async fn fleet(state: Shared, bearer: Bearer) -> Result<Json<Fleet>, Problem> {
     bearer.may_look()?;
-    Ok(Json(state.runtime.board().fleet().await?))
+    Ok(Json(state.checkpoint.board().fleet().await?))
 }
 
 pub(super) async fn signals(state: Shared, bearer: Bearer) -> Result<Json<Value>, Problem> {
     bearer.may_look()?;
-    Ok(Json(json!({"signals": state.runtime.board().signals()?})))
+    Ok(Json(json!({"signals": state.checkpoint.board().signals()?})))
 }
 
 /// Adds a route for each verb, from the types that read them.

@@ -18,7 +18,7 @@ use super::access::Bearer;
 use super::problem::Problem;
 use super::{Shared, State};
 use crate::error::{Error, Result};
-use crate::{Follower, Request};
+use crate::{Follower, Request, RequestToken};
 
 /// How often a quiet stream shows that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -26,7 +26,7 @@ const LOOK_FOR_CHANGES: Duration = Duration::from_millis(100);
 
 /// The JSON of each request that is on its way to some reader, by token.
 #[derive(Default)]
-pub(super) struct Copies(Mutex<HashMap<String, Weak<[u8]>>>);
+pub(super) struct Copies(Mutex<HashMap<RequestToken, Weak<[u8]>>>);
 
 impl Copies {
     fn share(&self, request: &Request) -> Result<Bytes> {
@@ -43,19 +43,19 @@ impl Copies {
 struct Reader {
     state: Arc<State>,
     bearer: Bearer,
-    unsent: VecDeque<String>,
+    unsent: VecDeque<RequestToken>,
 }
 
 impl Reader {
     async fn of_pending(state: Arc<State>, bearer: Bearer) -> Result<Self> {
-        let unsent = state.runtime.approvals().pending_as(|request| request.token).await?.into();
+        let unsent = state.checkpoint.approvals().pending_as(|request| request.token).await?.into();
         Ok(Self { state, bearer, unsent })
     }
 
     /// The next unsent request, as it stands now.
     fn next_request(&mut self) -> Result<Option<Request>> {
         while let Some(token) = self.unsent.pop_front() {
-            if let Ok(request) = self.state.runtime.approvals().get(&token)? {
+            if let Ok(request) = self.state.checkpoint.approvals().get(&token)? {
                 return Ok(Some(request));
             }
         }
@@ -83,7 +83,7 @@ pub(super) async fn list(state: Shared, bearer: Bearer) -> Result<Response, Prob
 /// Each pending request, a `ready` event, and then each request as it changes.
 pub(super) async fn events(state: Shared, bearer: Bearer) -> Result<Response, Problem> {
     bearer.may_look()?;
-    let follower = state.runtime.approvals().follow()?;
+    let follower = state.checkpoint.approvals().follow()?;
     let events = Events { reader: Reader::of_pending(state.0, bearer).await?, follower, is_ready: false };
     let pieces = stream::unfold(events, |mut events| async move {
         // After a failure the stream ends, and the reader connects again.
@@ -110,7 +110,7 @@ impl Events {
                 break event("request", state.copies.share(&request)?);
             } else if !self.is_ready {
                 self.is_ready = true;
-                break event("ready", json!({"now": state.runtime.core.clock.now()}).to_string().into());
+                break event("ready", json!({"now": state.checkpoint.core.clock.now()}).to_string().into());
             } else if start.elapsed() >= HEARTBEAT {
                 break vec![":\n\n".into()];
             }

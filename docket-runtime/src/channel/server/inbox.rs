@@ -55,7 +55,7 @@ pub(super) async fn sign_in(state: Shared, body: Body) -> Result<Json<Value>, Pr
 pub(super) async fn who(state: Shared, bearer: Bearer) -> Json<Token> {
     let mut token = bearer.token;
     if token.scope != Scope::Agent {
-        token.name = state.runtime.config().approvers.name_of(&token.name).to_owned();
+        token.name = state.checkpoint.config().approvers.name_of(&token.name).to_owned();
     }
     Json(token)
 }

@@ -2,11 +2,9 @@
 
 mod access;
 mod board;
-mod calls;
 mod connections;
 mod feed;
 mod inbox;
-mod problem;
 mod requests;
 mod socket;
 mod status;
@@ -22,9 +20,9 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::{Scope, Token, Tokens, hashed};
+use crate::api::{agent_routes, problem};
+use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::runtime::Runtime;
-pub use calls::read_call;
 
 /// For every body but a call's and an outcome's.
 const SMALL_BODY: usize = 128 << 10;
@@ -38,7 +36,7 @@ pub struct Server {
 }
 
 struct State {
-    runtime: Runtime,
+    checkpoint: Checkpoint,
     tokens: Tokens,
     /// By hash: tokens that last as long as this server.
     own_tokens: Vec<(String, Token)>,
@@ -60,13 +58,13 @@ impl State {
 
 impl Server {
     /// Listens on `address`, such as `127.0.0.1:7331`. It speaks plain HTTP.
-    pub async fn bind(runtime: &Runtime, address: &str) -> Result<Self> {
+    pub async fn bind(checkpoint: &Checkpoint, address: &str) -> Result<Self> {
         let cannot = |error| {
             Error::Setup(format!("cannot listen on {address}: {error}; choose another address, as HOST:PORT"))
         };
         let state = State {
-            runtime: runtime.clone(),
-            tokens: Tokens::of(runtime),
+            checkpoint: checkpoint.clone(),
+            tokens: Tokens::of(checkpoint),
             own_tokens: Vec::new(),
             rates: access::Rates::default(),
             connections: connections::Connections::within_file_limit(),
@@ -109,17 +107,14 @@ impl Server {
     /// Serves until `shutdown` ends. Calls that still wait are then refused, and their requests withdrawn.
     pub async fn run(self, shutdown: impl Future<Output = ()> + Send + 'static) -> Result<()> {
         let state = Arc::new(self.state);
-        // Arguments inside a JSON string are longer than they are by themselves.
-        let large =
-            DefaultBodyLimit::max(state.runtime.config().limits.argument_bytes.saturating_add(1 << 20));
+        let gate = agent_routes(&state.checkpoint)
+            .route_layer(middleware::from_fn_with_state(state.clone(), access::as_agent));
         let routes = Router::new()
             .route("/", get(inbox::page))
             .route("/session", post(inbox::sign_in).get(inbox::who).delete(inbox::sign_out))
             .route("/approvals", get(feed::list))
             .route("/approvals/{token}", get(requests::show).post(requests::answer))
             .route("/events", get(feed::events))
-            .route("/calls", post(calls::gate).layer(large))
-            .route("/calls/{call}/outcome", post(calls::outcome).layer(large))
             .route("/board/{verb}", post(board::act).layer(DefaultBodyLimit::max(4 * SMALL_BODY)))
             .route("/tasks", get(board::tasks))
             .route("/tasks/{id}", get(board::task))
@@ -132,6 +127,7 @@ impl Server {
             .route("/openapi.json", get(status::description))
             .fallback(problem::no_such_route)
             .layer(DefaultBodyLimit::max(SMALL_BODY))
+            .merge(gate)
             .layer(middleware::from_fn_with_state(state.clone(), access::guard))
             .with_state(state.clone())
             .into_make_service_with_connect_info::<socket::Connection>();

@@ -20,7 +20,7 @@ pub(super) async fn show(
     Path(token): Path<String>,
 ) -> Result<Json<Request>, Problem> {
     bearer.may_look()?;
-    Ok(Json(state.runtime.approvals().get(&token)??))
+    Ok(Json(state.checkpoint.approvals().get(&token)??))
 }
 
 #[derive(Deserialize)]
@@ -45,7 +45,7 @@ pub(super) async fn answer(
     Path(token): Path<String>,
     body: Body,
 ) -> Result<Json<Value>, Problem> {
-    let approvals = state.runtime.approvals();
+    let approvals = state.checkpoint.approvals();
     if let Err(forbidden) = bearer.require(&[Scope::Approver]) {
         approvals.note_stranger(&token, &bearer.token.name).await?;
         return Err(forbidden);
@@ -57,7 +57,7 @@ pub(super) async fn answer(
             "unknown field {name:?}; to change arguments, send \"changes\": {{…}}"
         )));
     }
-    let person = state.runtime.config().approvers.name_of(&bearer.token.name);
+    let person = state.checkpoint.config().approvers.name_of(&bearer.token.name);
     let answer = match action {
         Action::Grant => Answer::grant(person).changing(changes.unwrap_or_default()),
         Action::Deny => Answer::deny(person),

@@ -52,7 +52,7 @@ pub(super) async fn description() -> Result<Json<Value>, Problem> {
 
 pub(super) async fn metrics(state: Shared, bearer: Bearer) -> Result<impl IntoResponse, Problem> {
     bearer.may_look()?;
-    let core = &state.runtime.core;
+    let core = &state.checkpoint.core;
     let one = |value: u64| vec![(String::new(), value)];
     let each = |label: &str, counts: &Mutex<BTreeMap<String, u64>>| {
         counts.lock().iter().map(|(value, count)| (format!("{{{label}=\"{value}\"}}"), *count)).collect()
@@ -62,13 +62,13 @@ pub(super) async fn metrics(state: Shared, bearer: Bearer) -> Result<impl IntoRe
             "docket_requests_pending",
             "gauge",
             "Requests that wait for a person.",
-            one(state.runtime.approvals().count_pending()?),
+            one(state.checkpoint.approvals().count_pending()?),
         ),
         (
             "docket_signals_open",
             "gauge",
             "Signals that nobody has answered.",
-            one(state.runtime.board().signals()?.len() as u64),
+            one(state.checkpoint.board().signals()?.len() as u64),
         ),
         (
             "docket_log_entries_total",
@@ -118,7 +118,7 @@ pub(super) async fn entries(
     bearer.may_look()?;
     let Query(Search { q, before, limit }) = search.map_err(bad_request)?;
     let (log, filter) = (
-        state.runtime.audit(),
+        state.checkpoint.audit(),
         Filter { text: q.filter(|text| !text.is_empty()), before, ..Filter::default() },
     );
     let entries = off_thread(move || log.last(limit.unwrap_or(100).min(MOST_ENTRIES), &filter)).await?;
@@ -133,7 +133,7 @@ pub(super) async fn verify(state: Shared, bearer: Bearer) -> Result<Json<Value>,
     if let Some((_, result)) = verified.as_ref().filter(|(until, _)| Instant::now() < *until) {
         return Ok(Json(result.clone()));
     }
-    let (log, start) = (state.runtime.audit(), Instant::now());
+    let (log, start) = (state.checkpoint.audit(), Instant::now());
     let found = off_thread(move || log.verify(None, &mut |_, _| {})).await?;
     let result =
         json!({"ok": found.is_ok(), "entries": found.entries, "fault": found.fault, "breaks": found.breaks});

@@ -14,8 +14,8 @@ use teloxide::prelude::*;
 
 use super::outbox::{Trouble, take_over};
 use super::{variable, witness};
+use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::runtime::Runtime;
 pub use people::{Paired, Pairing};
 
 const CHANNEL: &str = "telegram";
@@ -23,7 +23,7 @@ const CHANNEL: &str = "telegram";
 /// A bot. It needs no address of its own, since it polls.
 #[derive(Clone)]
 pub struct Telegram {
-    runtime: Runtime,
+    checkpoint: Checkpoint,
     bot: Bot,
     chat: Option<i64>,
     approvers: Vec<u64>,
@@ -34,10 +34,10 @@ pub struct Telegram {
 
 impl Telegram {
     /// From the `DOCKET_TELEGRAM_` variables `TOKEN`, `API_URL`, `CHAT` and `APPROVERS`. `None` without the first.
-    pub fn from_env(runtime: &Runtime) -> Result<Option<Self>> {
+    pub fn from_env(checkpoint: &Checkpoint) -> Result<Option<Self>> {
         let Some(token) = variable("DOCKET_TELEGRAM_TOKEN") else { return Ok(None) };
         let wrong = |name: &str, form: &str| Error::Setup(format!("DOCKET_TELEGRAM_{name} must be {form}"));
-        let mut telegram = Self::new(runtime, &token, variable("DOCKET_TELEGRAM_API_URL").as_deref())?;
+        let mut telegram = Self::new(checkpoint, &token, variable("DOCKET_TELEGRAM_API_URL").as_deref())?;
         telegram.chat = variable("DOCKET_TELEGRAM_CHAT")
             .map(|chat| chat.parse())
             .transpose()
@@ -51,7 +51,7 @@ impl Telegram {
     }
 
     /// A bot for the people who are paired, or named in `config.toml`. `api_url` is another Bot API server's.
-    pub fn new(runtime: &Runtime, token: &str, api_url: Option<&str>) -> Result<Self> {
+    pub fn new(checkpoint: &Checkpoint, token: &str, api_url: Option<&str>) -> Result<Self> {
         if token.is_empty() || !token.bytes().all(|b| b.is_ascii_alphanumeric() || b":_-".contains(&b)) {
             return Err(Error::Setup(
                 "the Telegram token has characters that none has; copy it again from @BotFather".into(),
@@ -64,7 +64,7 @@ impl Telegram {
         let bot = Bot::with_client(token, client.map_err(|error| Error::Setup(error.to_string()))?)
             .set_api_url(url);
         Ok(Self {
-            runtime: runtime.clone(),
+            checkpoint: checkpoint.clone(),
             bot,
             chat: None,
             approvers: Vec::new(),
@@ -77,7 +77,7 @@ impl Telegram {
     /// goes to standard error, and never stops it.
     pub async fn run(self) {
         let mut trouble = Trouble::new(CHANNEL);
-        while let Err(error) = take_over(&self.runtime, CHANNEL).await {
+        while let Err(error) = take_over(&self.checkpoint, CHANNEL).await {
             tokio::time::sleep(trouble.tell(&error.to_string())).await;
         }
         if self.people().is_ok_and(|people| people.is_empty()) {
@@ -104,7 +104,7 @@ impl Telegram {
             }
             sent
         };
-        witness::run(&self.runtime, CHANNEL, self.runtime.config().witness.telegram, send).await;
+        witness::run(&self.checkpoint, CHANNEL, self.checkpoint.config().witness.telegram, send).await;
     }
 
     /// teloxide hides the token only if it looks real.

@@ -11,9 +11,9 @@ use teloxide::prelude::*;
 use super::Telegram;
 use crate::audit::Transaction;
 use crate::channel::{check_name, hashed};
+use crate::checkpoint::Checkpoint;
 use crate::clock::{after, is_within};
 use crate::error::{Error, Result};
-use crate::runtime::Runtime;
 use crate::store::Durability;
 
 const PAIRED: &str = "telegram user";
@@ -54,7 +54,7 @@ impl Telegram {
     pub async fn invite(&self, name: &str) -> Result<Pairing> {
         check_name(name)?;
         #[cfg(feature = "server")]
-        if crate::channel::Tokens::of(&self.runtime).scope_of(name)? != crate::channel::Scope::Approver {
+        if crate::channel::Tokens::of(&self.checkpoint).scope_of(name)? != crate::channel::Scope::Approver {
             return Err(Error::Setup(format!(
                 "{name} is a viewer or an agent, and whoever is paired can answer requests; to make them an \
                  approver, first run `docket token create {name} --scope approver`"
@@ -67,7 +67,7 @@ impl Telegram {
             let expires_at = after(transaction.now, CODE_LIFETIME);
             transaction.store.put_record(CODES, &key, &(name, expires_at)).map(|()| expires_at)
         };
-        let expires_at = self.runtime.core.journal.write(Durability::Synced, work).await?;
+        let expires_at = self.checkpoint.core.journal.write(Durability::Synced, work).await?;
         Ok(Pairing {
             link: format!("https://t.me/{}?start={code}", me.user.username.unwrap_or_default()),
             code,
@@ -77,7 +77,7 @@ impl Telegram {
 
     /// Who has taken up the invitation, if anyone has.
     pub fn accepted(&self, pairing: &Pairing) -> Result<Option<Paired>> {
-        let all = self.runtime.core.journal.read(|store| store.records::<Paired>(PAIRED))?;
+        let all = self.checkpoint.core.journal.read(|store| store.records::<Paired>(PAIRED))?;
         Ok(all
             .into_iter()
             .map(|(_, paired)| paired)
@@ -86,8 +86,8 @@ impl Telegram {
     }
 
     /// Everyone who is paired.
-    pub fn paired(runtime: &Runtime) -> Result<Vec<Paired>> {
-        Ok(runtime
+    pub fn paired(checkpoint: &Checkpoint) -> Result<Vec<Paired>> {
+        Ok(checkpoint
             .core
             .journal
             .read(|store| store.records::<Paired>(PAIRED))?
@@ -97,7 +97,7 @@ impl Telegram {
     }
 
     /// Ends a person's pairings, and says how many there were.
-    pub async fn unpair(runtime: &Runtime, name: &str, by: &str) -> Result<usize> {
+    pub async fn unpair(checkpoint: &Checkpoint, name: &str, by: &str) -> Result<usize> {
         let (name, by) = (name.to_owned(), by.to_owned());
         let work = move |transaction: &mut Transaction| {
             let mut theirs = transaction.store.records::<Paired>(PAIRED)?;
@@ -108,7 +108,7 @@ impl Telegram {
             }
             Ok(theirs.len())
         };
-        runtime.core.journal.write(Durability::Synced, work).await
+        checkpoint.core.journal.write(Durability::Synced, work).await
     }
 
     /// Spends a code, and returns the name that it was for.
@@ -134,20 +134,21 @@ impl Telegram {
             )?;
             Ok(Some(name))
         };
-        self.runtime.core.journal.write(Durability::Synced, work).await
+        self.checkpoint.core.journal.write(Durability::Synced, work).await
     }
 
     /// Each user who may answer, with their name. The settings have the last word.
     pub(super) fn people(&self) -> Result<BTreeMap<u64, String>> {
         let listed = self.approvers.iter().map(|user| (*user, format!("telegram:{user}")));
-        let paired = Self::paired(&self.runtime)?.into_iter().map(|paired| (paired.user, paired.name));
-        let named = self.runtime.config().approvers.on_telegram().map(|(user, name)| (user, name.to_owned()));
+        let paired = Self::paired(&self.checkpoint)?.into_iter().map(|paired| (paired.user, paired.name));
+        let named =
+            self.checkpoint.config().approvers.on_telegram().map(|(user, name)| (user, name.to_owned()));
         Ok(listed.chain(paired).chain(named).collect())
     }
 
     /// Where requests go: the shared chat, and each chat in which someone paired. With no shared chat, the others' own chats too.
     pub(super) fn chats(&self) -> Result<BTreeSet<i64>> {
-        let paired = Self::paired(&self.runtime)?;
+        let paired = Self::paired(&self.checkpoint)?;
         let unpaired = self
             .people()?
             .into_keys()
@@ -159,7 +160,7 @@ impl Telegram {
             .chain(unpaired.map(u64::cast_signed));
         all.map(|chat| {
             Ok(self
-                .runtime
+                .checkpoint
                 .core
                 .journal
                 .read(|store| store.record(MOVED, &chat.to_string()))?
@@ -169,7 +170,7 @@ impl Telegram {
     }
 
     pub(super) async fn note_move(&self, from: i64, to: i64) -> Result<()> {
-        self.runtime
+        self.checkpoint
             .core
             .journal
             .write(Durability::Synced, move |transaction| {

@@ -43,7 +43,7 @@ impl Telegram {
 
     /// An update is confirmed only once it has been acted on. Acting on it twice changes nothing.
     async fn receive(&self) -> Result<Result<(), RequestError>> {
-        let journal = &self.runtime.core.journal;
+        let journal = &self.checkpoint.core.journal;
         let bot = crate::channel::hashed(self.bot.token());
         let offset = journal.read(|store| store.record::<i32>(OFFSETS, &bot))?.unwrap_or(0);
         let wanted = [AllowedUpdate::Message, AllowedUpdate::CallbackQuery];
@@ -58,7 +58,7 @@ impl Telegram {
                 UpdateKind::Message(message) => self.on_message(&message).await?,
                 _ => {}
             }
-            save(&self.runtime, OFFSETS, &bot, Some(update.id.as_offset())).await?;
+            save(&self.checkpoint, OFFSETS, &bot, Some(update.id.as_offset())).await?;
         }
         Ok(Ok(()))
     }
@@ -85,7 +85,7 @@ impl Telegram {
         token: &str,
         answer: impl FnOnce(String) -> Answer,
     ) -> Result<String> {
-        let approvals = self.runtime.approvals();
+        let approvals = self.checkpoint.approvals();
         let Some(name) = self.people()?.remove(&user.0) else {
             // A guess at a token is no attempt on a request, and must not fill the log.
             if token.len() >= 10 {
@@ -93,7 +93,7 @@ impl Telegram {
             }
             return Ok("You may not answer requests here.".into());
         };
-        let name = self.runtime.config().approvers.name_of(&name).to_owned();
+        let name = self.checkpoint.config().approvers.name_of(&name).to_owned();
         Ok(match approvals.answer(token, answer(name)).await? {
             Ok(answered) if answered.request.state == State::Pending => {
                 "Counted. It needs more approvals.".into()
@@ -209,11 +209,11 @@ impl Telegram {
         }
         let fewest_digits = if is_reply { 8 } else { 4 };
         Ok(word.len() >= fewest_digits
-            && !matches!(self.runtime.approvals().get(word)?, Err(crate::Rejected::NotFound)))
+            && !matches!(self.checkpoint.approvals().get(word)?, Err(crate::Rejected::NotFound)))
     }
 
     fn token_of(&self, chat: i64, message: i32) -> Result<Option<String>> {
-        let all = self.runtime.core.journal.read(|store| store.records::<Vec<Sent>>(CHANNEL))?;
+        let all = self.checkpoint.core.journal.read(|store| store.records::<Vec<Sent>>(CHANNEL))?;
         Ok(all
             .into_iter()
             .find(|(_, sent)| sent.iter().any(|sent| sent.chat == chat && sent.message == Some(message)))
@@ -221,7 +221,7 @@ impl Telegram {
     }
 
     async fn list(&self) -> Result<Text> {
-        let pending = self.runtime.approvals().pending().await?;
+        let pending = self.checkpoint.approvals().pending().await?;
         let heading = match pending.len() {
             0 => "Nothing is waiting.".into(),
             count => format!(

@@ -42,7 +42,7 @@ impl Telegram {
     }
 
     async fn send_all(&self) -> Result<std::convert::Infallible> {
-        let mut outbox = Outbox::open(&self.runtime, CHANNEL).await?;
+        let mut outbox = Outbox::open(&self.checkpoint, CHANNEL).await?;
         loop {
             if self.has_new_chat.swap(false, Ordering::Relaxed) {
                 outbox.review().await?;
@@ -97,7 +97,7 @@ impl Telegram {
 
     /// Whether more may be said of an answered request: its grant may lapse or be voided, or its change refused.
     fn may_end_otherwise(&self, request: &Request) -> Result<bool> {
-        let core = &self.runtime.core;
+        let core = &self.checkpoint.core;
         let Some(ticket) = core.journal.read(|store| Ticket::load(store, &request.token))? else {
             return Ok(false);
         };

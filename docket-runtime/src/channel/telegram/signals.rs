@@ -40,8 +40,8 @@ impl Telegram {
 
     /// One chat's failure keeps nothing from the others.
     async fn send_signals(&self) -> Result<()> {
-        let journal = &self.runtime.core.journal;
-        for signal in self.runtime.board().signals()? {
+        let journal = &self.checkpoint.core.journal;
+        for signal in self.checkpoint.board().signals()? {
             let mut sent: Sent = journal.read(|store| store.record(SENT, &signal.id))?.unwrap_or_default();
             for chat in self.chats()? {
                 if sent.iter().any(|(told, _)| *told == chat) || self.pace.paused_until(chat).is_some() {
@@ -63,7 +63,7 @@ impl Telegram {
                     Ok(message) => {
                         self.pace.note_success(chat);
                         sent.push((chat, message.id.0));
-                        save(&self.runtime, SENT, &signal.id, Some(sent.clone())).await?;
+                        save(&self.checkpoint, SENT, &signal.id, Some(sent.clone())).await?;
                     }
                     Err(teloxide::RequestError::MigrateToChatId(new)) => self.note_move(chat, new.0).await?,
                     Err(error) => _ = self.pace.note_failure(chat, &error, &self.explain(&error)),
@@ -86,7 +86,7 @@ impl Telegram {
                     .link_preview_options(no_preview())
                     .await;
             }
-            save(&self.runtime, SENT, &id, None::<Sent>).await?;
+            save(&self.checkpoint, SENT, &id, None::<Sent>).await?;
         }
         Ok(())
     }
@@ -99,7 +99,7 @@ impl Telegram {
         let Ok(verb) = Verb::parse("answer", serde_json::json!({"signal": signal, "action": action})) else {
             return Ok("This button is not docket's.".into());
         };
-        let person = Actor::Person(self.runtime.config().approvers.name_of(&name).to_owned());
-        Ok(self.runtime.board().act(&person, verb).await?.reason.unwrap_or_else(|| "Done.".into()))
+        let person = Actor::Person(self.checkpoint.config().approvers.name_of(&name).to_owned());
+        Ok(self.checkpoint.board().act(&person, verb).await?.reason.unwrap_or_else(|| "Done.".into()))
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Caller;
-use super::assess::{Assessment, Call, Judge};
+use super::{Assessment, Judge, ResolvedCall};
+use crate::checkpoint::Caller;
 use crate::config::Config;
 use crate::policy::{
     Action, Defaults, Example, Hook, Judgement, PolicySet, Rule, SHELL_TOOL, Subject, Topic, Verdict,
@@ -80,9 +80,11 @@ impl Rehearsal {
         spec: &ToolSpec,
         arguments: &Value,
     ) -> Result<(Judgement, Option<Survey>), String> {
-        let survey = self.judge.survey(&self.policies, caller, spec, arguments)?;
-        let call = Call {
+        let machine = &self.judge.machine(caller, false);
+        let survey = self.judge.survey(&self.policies, machine, caller, spec, arguments)?;
+        let call = ResolvedCall {
             policies: &self.policies,
+            machine,
             caller,
             spec,
             arguments,
@@ -96,9 +98,11 @@ impl Rehearsal {
     /// docket's own guard has no say.
     pub fn verdict(&self, caller: &Caller, tool: &ToolSpec, arguments: &Value) -> Verdict {
         let judge = || {
-            let survey = self.judge.survey(&self.policies, caller, tool, arguments)?;
-            let call = Call {
+            let machine = &self.judge.machine(caller, false);
+            let survey = self.judge.survey(&self.policies, machine, caller, tool, arguments)?;
+            let call = ResolvedCall {
                 policies: &self.policies,
+                machine,
                 caller,
                 spec: tool,
                 arguments,
@@ -123,9 +127,11 @@ impl Rehearsal {
                 };
             }
         };
-        let survey = self.judge.survey(&self.policies, caller, &tool, &arguments);
-        let call = Call {
+        let machine = &self.judge.machine(caller, false);
+        let survey = self.judge.survey(&self.policies, machine, caller, &tool, &arguments);
+        let call = ResolvedCall {
             policies: &self.policies,
+            machine,
             caller,
             spec: &tool,
             arguments: &arguments,
@@ -149,8 +155,10 @@ impl Rehearsal {
 
     /// What a call would run and touch; nothing, for a tool that has no command and no path.
     pub fn effects(&self, caller: &Caller, sample: Sample) -> Result<crate::Effects, String> {
+        let machine = &self.judge.machine(caller, false);
         let survey = self.judge.survey(
             &self.policies,
+            machine,
             caller,
             &sample.tool,
             &sample.arguments.read(&self.config.limits)?,
@@ -248,7 +256,8 @@ impl Rehearsal {
         arguments: &Value,
         use_it: impl FnOnce(Topic) -> T,
     ) -> T {
-        let survey = self.judge.survey(&self.policies, caller, tool, arguments).ok().flatten();
+        let machine = &self.judge.machine(caller, false);
+        let survey = self.judge.survey(&self.policies, machine, caller, tool, arguments).ok().flatten();
         let surroundings = survey.as_ref().map(|survey| survey.surroundings());
         use_it(Topic {
             effects: survey.as_ref().map(|survey| &survey.effects).zip(surroundings.as_ref()),

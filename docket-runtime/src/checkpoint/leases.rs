@@ -4,21 +4,21 @@ use std::borrow::Cow;
 
 use serde_json::json;
 
-use super::case::{Label, Record};
-use super::{ApprovalMode, Caller, Refusal, RefusalKind};
+use super::commit::Commit;
+use super::entry::{DecisionEntry, Label};
+use super::{ApprovalMode, Caller, Checkpoint, Refusal, RefusalKind};
 use crate::audit::Transaction;
 use crate::board::{Holding, Step, follow_call};
 use crate::error::Result;
 use crate::keys::hashed;
-use crate::policy::Hook;
+use crate::policy::{Action, Hook};
 use crate::redact::Redacted;
-use crate::runtime::Runtime;
 
 const SHOWN_BYTES: usize = 300;
 
-impl Runtime {
+impl Checkpoint {
     /// The caller as its lease makes it. Whether that is still held is for the commit to say.
-    pub(super) fn under_lease<'c>(&self, caller: &'c Caller) -> Result<Cow<'c, Caller>, Refusal> {
+    pub(super) async fn under_lease<'c>(&self, caller: &'c Caller) -> Result<Cow<'c, Caller>> {
         let found =
             caller.lease.as_deref().map(|lease| self.core.journal.read(|store| Holding::of(store, lease)));
         let Some(holding) = found.transpose()?.flatten() else { return Ok(Cow::Borrowed(caller)) };
@@ -27,16 +27,40 @@ impl Runtime {
         // Only `docket work` sets a task aside, and takes it up again.
         if holding.run.gated_by.is_some() {
             let usual = self.core.config.swarm.park_after;
-            match caller.mode {
+            match caller.options.mode {
                 ApprovalMode::Wait => {
-                    caller.mode =
-                        ApprovalMode::WaitThenPark(caller.timeout.take().map_or(usual, |own| own.min(usual)))
+                    caller.options.mode = ApprovalMode::WaitThenPark(
+                        caller.options.timeout.take().map_or(usual, |own| own.min(usual)),
+                    )
                 }
-                ApprovalMode::WaitThenPark(own) => caller.mode = ApprovalMode::WaitThenPark(own.min(usual)),
+                ApprovalMode::WaitThenPark(own) => {
+                    caller.options.mode = ApprovalMode::WaitThenPark(own.min(usual))
+                }
                 ApprovalMode::Park | ApprovalMode::Refuse => {}
             }
         }
         Ok(Cow::Owned(Caller { holding: Some(holding), ..caller }))
+    }
+}
+
+impl Commit {
+    /// When the caller's lease will end, if it has one. A call under a lease that has ended is refused.
+    pub(super) fn check_lease(
+        &self,
+        transaction: &mut Transaction,
+    ) -> Result<Result<Option<jiff::Timestamp>, Refusal>> {
+        let entry = &self.pending.entry;
+        if !self.pending.call.is_leased {
+            return Ok(Ok(None));
+        }
+        if let Some((task, run)) = entry.label.task.zip(entry.label.run)
+            && let Some(end) = self.shared.board.lease_end(transaction, task, run)?
+        {
+            return Ok(Ok(Some(end)));
+        }
+        let why =
+            self.shared.redactor.text("the lease on this task is no longer held, so stop working on it");
+        entry.refused(transaction, Action::Block, Refusal::new(RefusalKind::LeaseLost, why)).map(Err)
     }
 }
 
@@ -61,7 +85,7 @@ impl Label {
     }
 }
 
-impl Record {
+impl DecisionEntry {
     /// What makes it the same try as another, and how a person is shown it.
     fn key_and_line(&self) -> (String, Redacted) {
         let line = self
@@ -75,13 +99,24 @@ impl Record {
         )
     }
 
-    pub(super) fn tell_of_permit(&self, transaction: &mut Transaction, request: Option<&str>) -> Result<()> {
+    pub(super) fn tell_of_permit(
+        &self,
+        transaction: &mut Transaction,
+        request: Option<&str>,
+        has_network: bool,
+    ) -> Result<()> {
         if self.hook != Hook::PreToolCall {
             return Ok(());
         }
         self.label.tell_board(transaction, || {
             let (key, shown) = self.key_and_line();
-            Step::Allowed { key, shown, waits: self.waits, is_networked: self.is_networked, request }
+            Step::Allowed {
+                key,
+                shown,
+                waits: self.waits,
+                is_networked: self.is_networked || has_network,
+                request,
+            }
         })
     }
 

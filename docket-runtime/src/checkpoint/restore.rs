@@ -13,7 +13,7 @@ use crate::redact::Redactor;
 
 /// The kinds of stored records that let their holder do something.
 const ACCESS: &[&str] =
-    &["token", "sign-in link", "telegram user", "telegram code", crate::checkpoint::PERMITS];
+    &["token", "sign-in link", "telegram user", "telegram code", super::delegation::PERMITS];
 
 impl Home {
     /// Copies this home, as it is at one moment, to a new folder, and verifies the copy. The copy is a home of

@@ -1,40 +1,27 @@
-//! All that the store's transaction needs to know about one decision, with its secrets masked.
+//! A decision's entry in the log.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ApprovalMode, Caller, Refusal};
+use super::{Caller, Clearance, Refusal};
 use crate::audit::{CALL_ALLOWED, CALL_DELEGATED, CALL_REFUSED, Transaction};
 use crate::error::Result;
-use crate::policy::{Action, Hook, Judgement, PolicySet};
+use crate::ids::{CallId, TaskId};
+use crate::policy::{Action, Hook, PolicySet};
 use crate::redact::{Redacted, Redactor};
 use crate::render::{InOrder, KeyOrder};
-use crate::store::Durability;
-use crate::task_id::TaskId;
 
 /// How much of a call's arguments, and of a text or result, the log keeps.
 pub(super) const ARGUMENT_BYTES: usize = 16 << 10;
 pub(super) const TEXT_BYTES: usize = 1 << 10;
 const NAME_BYTES: usize = 500;
 
-/// Who runs the tool once the call is cleared.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Runner {
-    Docket,
-    Caller,
-    /// docket, in the process that brings the call's permit.
-    Later,
-    /// It is a text; there is nothing to run.
-    Nobody,
-}
-
 /// Names a call in the log.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Label {
-    pub(super) call: String,
+    pub(super) call: CallId,
     pub(super) tool: Redacted,
     pub(super) agent: Redacted,
     pub(super) role: Redacted,
@@ -47,18 +34,18 @@ pub(super) struct Label {
 }
 
 impl Label {
-    pub(super) fn new(call: String, tool: &str, caller: &Caller, redactor: &Redactor) -> Arc<Self> {
+    pub(super) fn new(tool: &str, caller: &Caller, redactor: &Redactor) -> Result<Arc<Self>> {
         let [tool, agent, role, workspace] =
             [tool, &caller.agent, &caller.role, &caller.workspace.to_string_lossy()]
                 .map(|name| redactor.text(name).excerpt(NAME_BYTES));
         let (task, run) = caller.holding.as_ref().map(|holding| (holding.task, holding.run.number)).unzip();
-        Arc::new(Self { call, tool, agent, role, workspace, task, run })
+        Ok(Arc::new(Self { call: CallId::new()?, tool, agent, role, workspace, task, run }))
     }
 }
 
 /// What a decision's entry says, whichever way it goes.
 #[derive(Debug, Clone, Serialize)]
-pub(super) struct Record {
+pub(super) struct DecisionEntry {
     #[serde(flatten)]
     pub(super) label: Arc<Label>,
     pub(super) hook: Hook,
@@ -70,7 +57,7 @@ pub(super) struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) text: Option<Redacted<Value>>,
     #[serde(flatten)]
-    pub(super) setting: Option<Setting>,
+    pub(super) replay: Option<ReplayDetails>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) digest: String,
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "version")]
@@ -86,7 +73,7 @@ pub(super) struct Record {
 
 /// What else it takes to judge a call again from its entry.
 #[derive(Debug, Clone, Serialize)]
-pub(super) struct Setting {
+pub(super) struct ReplayDetails {
     pub(super) spec: crate::tool::Outline,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) folder: Option<Redacted>,
@@ -99,9 +86,9 @@ fn version<S: serde::Serializer>(policies: &Option<Arc<PolicySet>>, to: S) -> Re
 }
 
 #[derive(Serialize)]
-struct Decision<'a> {
+struct Detail<'a> {
     #[serde(flatten)]
-    record: &'a Record,
+    entry: &'a DecisionEntry,
     #[serde(skip_serializing_if = "Option::is_none")]
     arguments: Option<InOrder<'a>>,
     verdict: Action,
@@ -109,12 +96,14 @@ struct Decision<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     approval: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    access: Option<Redacted<Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     kind: Option<super::RefusalKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'a Redacted>,
 }
 
-impl Record {
+impl DecisionEntry {
     pub(super) fn new(label: Arc<Label>, hook: Hook, policies: Option<Arc<PolicySet>>) -> Self {
         Self {
             label,
@@ -122,7 +111,7 @@ impl Record {
             arguments: None,
             key_order: Arc::default(),
             text: None,
-            setting: None,
+            replay: None,
             digest: String::new(),
             policies,
             is_unknown_tool: false,
@@ -138,26 +127,27 @@ impl Record {
     pub(super) fn allowed(
         &self,
         transaction: &mut Transaction,
-        verdict: Action,
-        rules: &[String],
-        approval: Option<&str>,
+        clearance: &Clearance,
+        redactor: &Redactor,
     ) -> Result<()> {
         let action = match self.hook {
-            Hook::PreToolCall if verdict == Action::RequireApproval && approval.is_none() => CALL_DELEGATED,
+            Hook::PreToolCall if clearance.must_ask => CALL_DELEGATED,
             Hook::PreToolCall => CALL_ALLOWED,
             _ => "text.allowed",
         };
-        let decision = Decision {
-            record: self,
+        let (approval, access) = (clearance.token.as_deref(), &clearance.access);
+        let detail = Detail {
+            entry: self,
             arguments: self.ordered_arguments(),
-            verdict,
-            rules,
+            verdict: clearance.action,
+            rules: &clearance.rules,
             approval,
+            access: (!access.is_empty()).then(|| redactor.value(&access.as_policy_field())),
             kind: None,
             reason: None,
         };
-        transaction.append_about(self.label.task, &self.label.agent, action, decision)?;
-        self.tell_of_permit(transaction, approval)
+        transaction.append_about(self.label.task, &self.label.agent, action, detail)?;
+        self.tell_of_permit(transaction, approval, access.network)
     }
 
     pub(super) fn refused(
@@ -169,8 +159,9 @@ impl Record {
         refusal.call.clone_from(&self.label.call);
         let Refusal { kind, reason, rules, token, .. } = &refusal;
         let action = if self.hook == Hook::PreToolCall { CALL_REFUSED } else { "text.refused" };
-        let decision = Decision {
-            record: self,
+        let detail = Detail {
+            entry: self,
+            access: None,
             arguments: self.ordered_arguments(),
             verdict,
             rules,
@@ -178,34 +169,13 @@ impl Record {
             kind: Some(*kind),
             reason: Some(reason),
         };
-        transaction.append_about(self.label.task, &self.label.agent, action, decision)?;
+        transaction.append_about(self.label.task, &self.label.agent, action, detail)?;
         self.tell_of_refusal(transaction, &refusal).map(|()| refusal)
     }
 }
 
-/// A judged call or text, ready to be committed.
-#[derive(Clone)]
-pub(super) struct Case {
-    pub(super) record: Record,
-    /// All of the content, for an approver.
-    pub(super) shown: Redacted<Value>,
-    pub(super) judgement: Judgement,
-    pub(super) durability: Durability,
-    pub(super) runner: Runner,
-    pub(super) mode: ApprovalMode,
-    pub(super) timeout: Option<Duration>,
-    /// More for an approver; empty unless one may be asked.
-    pub(super) briefing: crate::approval::Briefing,
-    /// What a gated call's result is later judged with.
-    pub(super) kept: super::outcome::Kept,
-    pub(super) course: super::course::Course,
-    pub(super) handover: super::handover::Handover,
-    pub(super) run: super::memory::Run,
-    pub(super) is_leased: bool,
-}
-
 /// A refusal that is known before any transaction, and has yet to be recorded.
-pub(super) struct Unfit {
-    pub(super) record: Record,
+pub(super) struct EarlyRefusal {
+    pub(super) entry: DecisionEntry,
     pub(super) refusal: Refusal,
 }

@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::assess::{Assessment, Call, Judge};
+use super::{Assessment, Judge, ResolvedCall};
 use crate::approval::Briefing;
 use crate::policy::{Action, Judgement, LONGEST_RULE, Nature, is_plain_role};
 use crate::render::{render_in_order, shell_word};
 use crate::shell::{Access, Command, has_marks};
 use crate::survey::Survey;
 
-impl Call<'_> {
-    pub(super) fn briefing(&self, judge: &Judge, assessed: &Assessment) -> Briefing {
+impl ResolvedCall<'_> {
+    pub(in crate::checkpoint) fn approval_details(&self, judge: &Judge, assessed: &Assessment) -> Briefing {
         let Assessment { judgement, redactor, .. } = assessed;
         let access = self.access(judgement, true);
         let always = self
@@ -22,7 +22,7 @@ impl Call<'_> {
             parts: self.survey.map(|survey| self.parts(survey, judge, assessed)).unwrap_or_default(),
             diff: change.as_ref().and_then(|change| change.diff(assessed)),
             replaces: change.as_ref().and_then(|change| change.replacement(redactor)),
-            access: match judge.has_sandbox() {
+            access: match judge.sandbox_on(self.machine) == crate::disk::SandboxState::On {
                 _ if !self.spec.is_builtin || self.spec.shell_line.is_none() => None,
                 true => (!access.is_empty()).then(|| redactor.text(&access.to_string())),
                 false => {

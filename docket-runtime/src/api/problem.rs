@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::{Error, Redactor, Rejected, Unreported};
 
-pub(super) struct Problem(pub(super) StatusCode, pub(super) String);
+pub(crate) struct Problem(pub(crate) StatusCode, pub(crate) String);
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
@@ -31,7 +31,7 @@ impl IntoResponse for Problem {
     }
 }
 
-pub(super) fn bad_request(why: impl std::fmt::Display) -> Problem {
+pub(crate) fn bad_request(why: impl std::fmt::Display) -> Problem {
     Problem(StatusCode::BAD_REQUEST, why.to_string())
 }
 
@@ -58,15 +58,16 @@ impl From<Unreported> for Problem {
         match unreported {
             Unreported::Failed(error) => error.into(),
             Unreported::NotFound => Self(StatusCode::NOT_FOUND, unreported.to_string()),
+            Unreported::Rejected(why) => bad_request(why),
             Unreported::Conflict => Self(StatusCode::CONFLICT, unreported.to_string()),
         }
     }
 }
 
-pub(super) type Body = Result<Bytes, BytesRejection>;
+pub(crate) type Body = Result<Bytes, BytesRejection>;
 
 /// The body as text, whatever its content type.
-pub(super) fn text(body: &Body) -> Result<&str, Problem> {
+pub(crate) fn text(body: &Body) -> Result<&str, Problem> {
     let bytes = body.as_ref().map_err(|rejection| {
         Problem(rejection.status(), format!("the body is too big, or was cut off: {rejection}"))
     })?;
@@ -75,7 +76,7 @@ pub(super) fn text(body: &Body) -> Result<&str, Problem> {
         .map_err(|_| bad_request("the body must be UTF-8"))
 }
 
-pub(super) fn parse<T: DeserializeOwned>(body: &Body) -> Result<T, Problem> {
+pub(crate) fn parse<T: DeserializeOwned>(body: &Body) -> Result<T, Problem> {
     match text(body)?.trim() {
         "" => serde_json::from_str("{}"),
         text if text.starts_with('{') => serde_json::from_str(text),
@@ -84,6 +85,6 @@ pub(super) fn parse<T: DeserializeOwned>(body: &Body) -> Result<T, Problem> {
     .map_err(|error| bad_request(format_args!("the body does not fit ({error}); /openapi.json describes it")))
 }
 
-pub(super) async fn no_such_route() -> Problem {
+pub(crate) async fn no_such_route() -> Problem {
     Problem(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them".into())
 }

@@ -1,4 +1,13 @@
-//! Judges a call or a text and masks it. Real calls and `policies test` share this, so they cannot disagree.
+//! Judges a call or a text, and masks it. It writes nothing, so real calls and `policies test` can share it,
+//! and cannot disagree.
+
+mod approval_details;
+mod file_change;
+mod guard;
+mod parts;
+mod rehearsal;
+mod sandbox_access;
+mod secrets;
 
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -6,31 +15,35 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use super::Caller;
-use super::guard::Guard;
+use super::{Caller, MinimumVerdict};
 use crate::config::{Config, SandboxSettings};
+use crate::disk::{DiskFacts, Machine, Places, SandboxState};
 use crate::home::Home;
 use crate::policy::{Action, Defaults, Hook, Judgement, Nature, PolicySet, Subject, Topic, Undecided};
 use crate::redact::{Kind, Masks, Redacted, Redactor};
 use crate::render::KeyOrder;
 use crate::shell::{File, Reach, Surroundings};
-use crate::survey::{Places, Survey};
+use crate::survey::Survey;
 use crate::tool::ToolSpec;
+use guard::Guard;
+pub use rehearsal::{ExampleResult, Rehearsal, Rehearsed};
+pub(super) use secrets::{Secrecy, without_values};
 
 /// How much of a command a reason quotes.
 const QUOTED_BYTES: usize = 600;
 
 /// What judging needs besides the policies.
-pub(crate) struct Judge {
-    pub(super) defaults: Defaults,
-    pub(crate) sandbox: SandboxSettings,
-    pub(crate) guard: Guard,
-    places: OnceLock<Arc<Places>>,
+pub(super) struct Judge {
+    defaults: Defaults,
+    sandbox: SandboxSettings,
+    pub(super) guard: Guard,
+    places: Arc<OnceLock<Places>>,
 }
 
-/// A call that is ready to be judged.
-pub(super) struct Call<'a> {
+/// A call with all that is needed to judge it: its tool, its caller, the policies, and what it would touch.
+pub(super) struct ResolvedCall<'a> {
     pub(super) policies: &'a PolicySet,
+    pub(super) machine: &'a Arc<Machine>,
     pub(super) caller: &'a Caller,
     pub(super) spec: &'a ToolSpec,
     pub(super) arguments: &'a Value,
@@ -50,37 +63,72 @@ pub(super) struct Assessment<'r> {
 }
 
 impl Judge {
-    pub(crate) fn new(config: &Config, home: Option<&Home>) -> Self {
+    pub(super) fn new(config: &Config, home: Option<&Home>) -> Self {
         Self {
             defaults: config.defaults,
             sandbox: config.sandbox.clone(),
             guard: Guard::new(home),
-            places: OnceLock::new(),
+            places: Arc::default(),
         }
     }
 
-    pub(super) fn has_sandbox(&self) -> bool {
-        self.sandbox.enabled && crate::sandbox::exists(&self.sandbox)
+    pub(super) fn sandbox_here(&self) -> SandboxState {
+        match &self.sandbox {
+            settings if !settings.enabled => SandboxState::Off,
+            settings if crate::sandbox::exists(settings) => SandboxState::On,
+            _ => SandboxState::Missing,
+        }
     }
 
-    pub(crate) fn place(&self, caller: &Caller) -> Survey {
-        Survey::empty(
-            &caller.workspace,
-            caller.folder.as_deref(),
-            self.places.get_or_init(|| Arc::new(Places::of_this_process())).clone(),
-        )
+    fn sandbox_on(&self, machine: &Machine) -> SandboxState {
+        machine.sandbox().unwrap_or_else(|| self.sandbox_here())
+    }
+
+    /// The machine that the caller's paths are on. `for_server` makes it note what is looked up there.
+    pub(super) fn machine(&self, caller: &Caller, for_server: bool) -> Arc<Machine> {
+        Arc::new(match &caller.options.disk {
+            Some(facts) => Machine::Described { facts: facts.clone(), unanswered: OnceLock::new() },
+            None if for_server => Machine::noting(self.places.clone(), self.sandbox_here()),
+            None => Machine::This { places: self.places.clone(), notes: None },
+        })
+    }
+
+    /// Looks up on this disk all that a server will need to judge the call, and to show it to an approver.
+    pub(super) fn look_around(
+        &self,
+        policies: &PolicySet,
+        caller: &Caller,
+        spec: &ToolSpec,
+        arguments: &Value,
+    ) -> Option<Arc<DiskFacts>> {
+        let (machine, redactor) = (&self.machine(caller, true), Redactor::default());
+        let survey = self.survey(policies, machine, caller, spec, arguments).ok()?;
+        let call = ResolvedCall {
+            policies,
+            machine,
+            caller,
+            spec,
+            arguments,
+            arrival: KeyOrder::none(),
+            survey: survey.as_ref(),
+        };
+        let assessed = self.call(&call, &redactor).ok()?;
+        call.approval_details(self, &assessed);
+        call.fingerprint(&assessed.judgement);
+        machine.facts()
     }
 
     /// The error tells the model how to repair the call.
     pub(super) fn survey(
         &self,
         policies: &PolicySet,
+        machine: &Arc<Machine>,
         caller: &Caller,
         spec: &ToolSpec,
         arguments: &Value,
     ) -> Result<Option<Survey>, String> {
         let look = || {
-            let mut survey = self.place(caller).look(spec, arguments, policies.programs())?;
+            let mut survey = place(caller, machine).look(spec, arguments, policies.programs())?;
             let is_hidden = |file: &File, surroundings: &Surroundings| {
                 crate::sandbox::shields(policies, &caller.role, &spec.name, file, surroundings)
             };
@@ -88,32 +136,35 @@ impl Judge {
             if spec.name == "grep" && !spec.is_builtin {
                 survey.add_searched_files(&arguments["glob"], is_hidden);
             }
+            survey.reconcile_with_server();
             Ok(survey)
         };
         Survey::is_needed(spec, arguments).then(|| fail_closed(look)).transpose()
     }
 
     /// The error says why there is no verdict, which refuses the call.
-    pub(super) fn call<'r>(&self, call: &Call, redactor: &'r Redactor) -> Result<Assessment<'r>, String> {
-        let Call { policies, caller, spec, survey, .. } = *call;
+    pub(super) fn call<'r>(
+        &self,
+        call: &ResolvedCall,
+        redactor: &'r Redactor,
+    ) -> Result<Assessment<'r>, String> {
+        let ResolvedCall { policies, caller, spec, survey, .. } = *call;
         let secrets = fail_closed(|| Ok(call.secrets_bound_for_files(redactor)))?;
         let mut assessed =
             call.with_topic(|topic| self.assess(policies, redactor, topic, Some(spec.nature()), &secrets))?;
         let judgement = &mut assessed.judgement;
-        if let Some(why) = fail_closed(|| Ok(self.guard.objection(call, || self.place(caller))))? {
+        if let Some(why) = fail_closed(|| Ok(self.guard.objection(call)))? {
             judgement.require(Action::Block, why);
         }
-        if let Some((action, why)) = &caller.floor {
-            judgement.require(*action, assessed.redactor.text(why).to_string());
+        if let Some(MinimumVerdict { action, reason }) = &caller.options.minimum {
+            judgement.require(*action, assessed.redactor.text(reason).to_string());
         }
         if let Some(survey) = survey {
             if !call.asked_access().is_empty() {
                 judgement.require(Action::RequireApproval, "it asks for more than the sandbox gives");
             }
             let code = survey.effects.commands.iter().find(|command| command.runs_code);
-            if let Some(command) =
-                code.filter(|_| self.sandbox.enabled && !crate::sandbox::exists(&self.sandbox))
-            {
+            if let Some(command) = code.filter(|_| self.sandbox_on(call.machine) == SandboxState::Missing) {
                 judgement.require(Action::RequireApproval, format!("`{}` runs the workspace's code, and this system offers no sandbox (see `docket doctor`)", command.source));
             }
             judgement.reword(|why| assessed.redactor.text(why).excerpt(QUOTED_BYTES).to_string());
@@ -123,9 +174,9 @@ impl Judge {
 
     /// Whether a call that passes does so by a rule, or by only reading the workspace, rather than by a
     /// default; and runs none of the workspace's code outside the sandbox.
-    pub(super) fn vouches_for(&self, call: &Call, assessed: &Assessment) -> bool {
-        let Call { spec, survey, .. } = *call;
-        let is_confined = spec.is_builtin && self.sandbox.enabled;
+    pub(super) fn vouches_for(&self, call: &ResolvedCall, assessed: &Assessment) -> bool {
+        let ResolvedCall { spec, survey, .. } = *call;
+        let is_confined = spec.is_builtin && self.sandbox_on(call.machine) != SandboxState::Off;
         if !is_confined
             && survey.is_some_and(|survey| survey.effects.commands.iter().any(|command| command.runs_code))
         {
@@ -182,7 +233,7 @@ impl Judge {
     }
 }
 
-impl Call<'_> {
+impl ResolvedCall<'_> {
     fn with_topic<T>(&self, use_it: impl FnOnce(Topic) -> T) -> T {
         let Self { caller, spec, arguments, survey, .. } = *self;
         let surroundings = survey.map(Survey::surroundings);
@@ -196,6 +247,29 @@ impl Call<'_> {
         self.arrival.or_else(&self.spec.key_order)
     }
 
+    /// Whether it only passes time. A task that repeats such calls is polling, and not stuck.
+    pub(super) fn waits(&self) -> bool {
+        let is_a_wait =
+            |name: &str| name.split(['_', '-', '.']).any(|word| ["sleep", "wait"].contains(&word));
+        let mut commands = self.survey.iter().flat_map(|survey| &survey.effects.commands);
+        is_a_wait(&self.spec.name) || commands.any(|command| is_a_wait(command.name()))
+    }
+
+    /// The strictest thing that the guard or a restricting rule says. The defaults have no part in it.
+    pub(super) fn objection(&self, judge: &Judge, assessed: &Assessment) -> Option<MinimumVerdict> {
+        let by_guard =
+            judge.guard.objection(self).map(|reason| MinimumVerdict { action: Action::Block, reason });
+        let restricting =
+            assessed.judgement.matches().iter().filter(|found| found.rule.action >= Action::RequireApproval);
+        let strictest = restricting
+            .filter(|found| !found.rule.depends_on_history())
+            .max_by_key(|found| found.rule.action);
+        MinimumVerdict::stricter(
+            strictest.map(|found| MinimumVerdict { action: found.rule.action, reason: found.reason() }),
+            by_guard,
+        )
+    }
+
     pub(super) fn judgement(&self, redactor: &Redactor, defaults: Defaults) -> Result<Judgement, Undecided> {
         self.with_topic(|topic| {
             self.policies.judge(&Subject::new(topic, redactor), Some(self.spec.nature()), defaults)
@@ -203,25 +277,12 @@ impl Call<'_> {
     }
 }
 
+/// The caller's workspace and folder on its machine, with no effects yet.
+fn place(caller: &Caller, machine: &Arc<Machine>) -> Survey {
+    Survey::empty(&caller.workspace, caller.options.folder.as_deref(), machine.clone())
+}
+
 fn fail_closed<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err("docket failed while judging this; please report it".into()))
-}
-
-impl<'a> Topic<'a> {
-    pub(super) fn of_call(role: &'a str, tool: &'a str, arguments: &'a Value) -> Self {
-        Self {
-            hook: Hook::PreToolCall,
-            role,
-            tool: Some(tool),
-            arguments: Some(arguments),
-            orders: &[],
-            text: None,
-            effects: None,
-        }
-    }
-
-    pub(super) fn of_text(hook: Hook, role: &'a str, text: &'a Value) -> Self {
-        Self { hook, role, tool: None, arguments: None, orders: &[], text: Some(text), effects: None }
-    }
 }

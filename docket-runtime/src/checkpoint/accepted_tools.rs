@@ -5,12 +5,11 @@ use serde_json::{Value, json};
 use crate::audit::Transaction;
 use crate::error::Result;
 use crate::json::Sorted;
-use crate::runtime::Runtime;
 use crate::store::Durability;
 
 const ACCEPTED: &str = "accepted tool";
 
-impl Runtime {
+impl super::Checkpoint {
     /// Whether exactly this definition is accepted for this server. `None` if none of its name ever was.
     pub fn is_accepted(&self, server: &str, definition: &Value) -> Result<Option<bool>> {
         let (key, digest) = self.pin(server, definition);

@@ -4,20 +4,21 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::assess::Call;
+use super::ResolvedCall;
+use crate::disk::Found;
 use crate::policy::{Judgement, SHELL_TOOL};
 use crate::shell::{Access, Command, File, Reach, SandboxAccess, Surroundings, has_marks, within};
 
-impl Call<'_> {
+impl ResolvedCall<'_> {
     /// What the call itself asks for, in the `access` argument of the built-in `bash`.
-    pub(super) fn asked_access(&self) -> SandboxAccess {
+    pub(in crate::checkpoint) fn asked_access(&self) -> SandboxAccess {
         let asked =
             self.arguments.get("access").filter(|_| self.spec.is_builtin && self.spec.shell_line.is_some());
         asked.and_then(|asked| serde::Deserialize::deserialize(asked).ok()).unwrap_or_default()
     }
 
     /// What the rules give; and if `approved`, what was asked for and what the commands need. Paths are absolute.
-    pub(super) fn access(&self, judgement: &Judgement, approved: bool) -> SandboxAccess {
+    pub(in crate::checkpoint) fn access(&self, judgement: &Judgement, approved: bool) -> SandboxAccess {
         let mut access = if approved { self.asked_access() } else { SandboxAccess::default() };
         let Some(survey) = self.survey.filter(|_| self.spec.is_builtin && self.spec.shell_line.is_some())
         else {
@@ -62,8 +63,8 @@ impl Call<'_> {
                 } else {
                     SandboxAccess { network: command.needs.network, ..SandboxAccess::default() }
                 };
-                needs.read.retain(|path| Path::new(&surroundings.absolute(path)).exists());
-                needs.env.retain(|name| std::env::var_os(name).is_some());
+                needs.read.retain(|path| self.machine.found_at(&surroundings.absolute(path)).is_some());
+                needs.env.retain(|name| self.machine.has_variable(name));
                 access.add(&needs);
             }
             for file in command.files.iter().filter(|file| approved || file.reach != Reach::Guess) {
@@ -90,8 +91,9 @@ impl Call<'_> {
         if file.access == Access::Write && !in_workspace && surroundings.scratch_path(&file.path).is_none() {
             // Making or replacing a file is a write to its folder.
             let is_enough = |path: &&Path| {
-                path.is_dir() && (file.reach != Reach::Tree || *path != Path::new(&file.path))
-                    || (file.reach == Reach::Content && path.exists())
+                let found = self.machine.found_at(&path.to_string_lossy());
+                found == Some(Found::Folder) && (file.reach != Reach::Tree || *path != Path::new(&file.path))
+                    || (file.reach == Reach::Content && found.is_some())
             };
             return Path::new(&file.path)
                 .ancestors()
@@ -104,28 +106,23 @@ impl Call<'_> {
             && in_workspace
             && file.access == Access::Write
             && file.reach == Reach::Tree
-            && Path::new(&file.path).is_dir();
+            && self.machine.found_at(&file.path) == Some(Found::Folder);
         (!has_marks(&file.path) && (takes_shields_along || shielded())).then(|| file.path.clone())
     }
 
     /// Changes with the content of any script that the call runs, with where its links lead, and with its access.
-    pub(super) fn fingerprint(&self, judgement: &Judgement) -> Vec<u8> {
+    pub(in crate::checkpoint) fn fingerprint(&self, judgement: &Judgement) -> Vec<u8> {
         let Some(survey) = self.survey else { return Vec::new() };
         let mut hasher = Sha256::new();
         let mut scripts: Vec<_> =
             survey.effects.commands.iter().flat_map(|command| &command.scripts).collect();
         scripts.sort();
         scripts.dedup();
-        for script in scripts.into_iter().filter(|script| Path::new(script).is_file()) {
-            let mut content = Sha256::new();
-            let mut chunk = vec![0; 64 << 10];
-            if let Ok(mut file) = std::fs::File::open(script) {
-                while let Ok(length @ 1..) = std::io::Read::read(&mut file, &mut chunk) {
-                    content.update(&chunk[..length]);
-                }
+        for script in scripts {
+            if let Some(content) = self.machine.digest(script) {
+                hasher.update(script);
+                hasher.update(content);
             }
-            hasher.update(script);
-            hasher.update(content.finalize());
         }
         for (link, file) in survey.effects.files().filter_map(|file| Some((file.link.as_ref()?, file))) {
             hasher.update(format!("{link}\0{}\0", file.path));

@@ -5,8 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::assess::Call;
-use super::file_change::text_of_small_file;
+use super::ResolvedCall;
 use crate::redact::{Kind, Masks, Redacted, Redactor, Span, each_leaf, is_secret_name};
 use crate::render::{Leaf, members};
 use crate::sandbox::is_secret_file;
@@ -23,7 +22,7 @@ const MOST_WORDS: usize = 200;
 /// Why a call's result must not be stored.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Secrecy {
+pub(in crate::checkpoint) enum Secrecy {
     #[default]
     None,
     /// The call names a secret, as `printenv DB_PASSWORD` does, so its result may be the bare value.
@@ -33,13 +32,13 @@ pub(super) enum Secrecy {
 }
 
 impl Secrecy {
-    pub(super) fn is_none(&self) -> bool {
+    pub(in crate::checkpoint) fn is_none(&self) -> bool {
         *self == Self::None
     }
 }
 
-impl Call<'_> {
-    pub(super) fn secrecy_of_result(&self) -> Secrecy {
+impl ResolvedCall<'_> {
+    pub(in crate::checkpoint) fn secrecy_of_result(&self) -> Secrecy {
         if self.survey.is_some_and(|survey| survey.effects.files().any(|file| survey.is_secret(file))) {
             return Secrecy::SecretFile;
         }
@@ -69,7 +68,7 @@ impl Call<'_> {
     }
 
     /// The parts of the arguments that go into a secret file, or take a secret's place in another file.
-    pub(super) fn secrets_bound_for_files(&self, redactor: &Redactor) -> Masks {
+    pub(in crate::checkpoint) fn secrets_bound_for_files(&self, redactor: &Redactor) -> Masks {
         let mut masks = Masks::default();
         let Some(survey) = self.survey else { return masks };
         let written: Vec<_> = survey.effects.files().filter(|file| file.access == Access::Write).collect();
@@ -98,7 +97,7 @@ impl Call<'_> {
         let edits =
             self.arguments["edits"].as_array().map_or(std::slice::from_ref(self.arguments), Vec::as_slice);
         if let ("edit", [file]) = (self.spec.name(), &written[..])
-            && let Some(current) = text_of_small_file(&file.path)
+            && let Some(current) = self.machine.text(&file.path, secret_count == 0 && self.may_show(file))
         {
             for edit in edits.iter().take(MOST_WORDS) {
                 let Some((before, after)) = edit["old_string"].as_str().and_then(|old| around(&current, old))
@@ -144,7 +143,7 @@ fn prints_variables(command: &Command) -> bool {
 }
 
 /// A copy of a secret file's content that shows only the names in it.
-pub(super) fn without_values(content: &Value, redactor: &Redactor) -> Redacted<Value> {
+pub(in crate::checkpoint) fn without_values(content: &Value, redactor: &Redactor) -> Redacted<Value> {
     let mut masks = redactor.find(content);
     each_leaf(content, &mut |leaf| {
         if let Leaf::Value(Value::String(text)) = leaf {

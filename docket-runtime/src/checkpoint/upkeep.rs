@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::Checkpoint;
 use crate::audit::{Archive, Transaction};
 use crate::error::Result;
-use crate::runtime::Runtime;
-use crate::store::Durability;
+use crate::store::{Durability, Store};
 
 /// However much is archived, an outcome can be reported and an idempotency key holds for this long.
 const REMEMBERED: Duration = Duration::from_secs(30 * 24 * 3600);
 
-impl Runtime {
+impl Checkpoint {
     /// Moves the entries from before `before` into sealed files in the home, and tells `done` of each file.
     /// The archived calls' requests, permits and idempotency keys go too, once they are 30 days old.
     pub async fn archive(&self, before: Timestamp, done: impl FnMut(&Archive)) -> Result<()> {
@@ -24,8 +24,27 @@ impl Runtime {
                 |archive: &&Archive| crate::clock::after(archive.until, REMEMBERED) < transaction.now;
             let Some(old) = archives.iter().rfind(is_old) else { return Ok(()) };
             store.delete_requests_ended_by(old.last())?;
-            crate::checkpoint::forget_calls_before(store, old.until)
+            forget_calls_before(store, old.until)
         };
         self.core.journal.write(Durability::Unsynced, forget).await
     }
+}
+
+/// Drops what is kept of older calls besides their entries. Their outcomes can then no longer be reported.
+fn forget_calls_before(store: &Store, time: Timestamp) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Lapsing {
+        lapses_at: Timestamp,
+    }
+    let first_kept = crate::ids::CallId::first_at(time);
+    store.delete_gated_calls_before(&first_kept)?;
+    store.delete_records_below(super::delegation::REFERENCES, &first_kept)?;
+    for kind in [super::delegation::PERMITS, super::idempotency::ANSWERS] {
+        for (key, record) in store.records::<Lapsing>(kind)? {
+            if record.lapses_at < time {
+                store.delete_record(kind, &key)?;
+            }
+        }
+    }
+    Ok(())
 }

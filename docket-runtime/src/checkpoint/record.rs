@@ -5,33 +5,51 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::case::{Label, TEXT_BYTES};
-use super::screen::{About, Judged, ScreenedResult};
-use super::secrets::Secrecy;
-use super::{ApprovalMode, Caller, Receipt, ToolResult};
-use crate::audit::{Abandon, CALL_FINISHED, Transaction};
+use super::entry::{Label, TEXT_BYTES};
+use super::judge::Secrecy;
+use super::permit::Receipt;
+use super::screen::{ResultOrigin, ScreenedResult};
+use super::{ApprovalMode, Caller, Checkpoint, ToolResult};
+use crate::audit::{CALL_FINISHED, Transaction};
 use crate::error::{Error, Result};
 use crate::keys::Keys;
 use crate::policy::Action;
-use crate::redact::Redacted;
-use crate::runtime::Runtime;
+use crate::redact::{Redacted, Redactor};
 use crate::store::{Durability, Store};
+use crate::tool::{Status, ToolOutput};
 
-/// How a run ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+/// How a tool ended that its caller ran. It is also the body of `POST /calls/CALL/outcome`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
-pub enum Status {
-    /// The tool returned a result.
-    Ok,
-    /// It returned an error.
-    Error,
-    /// It panicked.
-    Panic,
-    /// It outlasted its time limit.
-    Timeout,
-    /// Its caller gave up on it.
-    Cancelled,
+pub struct Outcome {
+    /// What the tool returned.
+    pub result: Value,
+    /// Why it failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// A command's exit status, unless the result has it as `exit_code`. The log shows any but 0 as a failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i64>,
+    /// Whether its time limit ended it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub timed_out: bool,
+}
+
+impl From<Result<Value, String>> for Outcome {
+    fn from(result: Result<Value, String>) -> Self {
+        match result {
+            Ok(result) => Self { result, ..Self::default() },
+            Err(error) => Self { error: Some(error), ..Self::default() },
+        }
+    }
+}
+
+impl From<Outcome> for ToolOutput {
+    fn from(Outcome { result, error, exit_code, timed_out }: Outcome) -> Self {
+        let output = Self::of(error.map_or(Ok(result), Err));
+        Self { exit_code: exit_code.or(output.exit_code), timed_out: timed_out || output.timed_out, ..output }
+    }
 }
 
 /// Why a reported outcome was not recorded.
@@ -44,13 +62,16 @@ pub enum Unreported {
     /// It has another outcome already.
     #[error("that call already has another outcome, and the log does not change")]
     Conflict,
+    /// A server refused the report, as for a token of another scope.
+    #[error("{0}")]
+    Rejected(String),
     /// docket could not work.
     #[error(transparent)]
     Failed(#[from] Error),
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Outcome {
+pub(super) struct OutcomeEntry {
     status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     exit_code: Option<i64>,
@@ -66,7 +87,7 @@ pub(super) struct Outcome {
     result_digest: Option<String>,
 }
 
-impl Outcome {
+impl OutcomeEntry {
     pub(super) fn cancelled() -> Self {
         Self {
             status: Status::Cancelled,
@@ -86,7 +107,7 @@ impl Outcome {
             #[serde(skip_serializing_if = "Option::is_none")]
             task: Option<crate::board::TaskId>,
             #[serde(flatten)]
-            outcome: &'a Outcome,
+            outcome: &'a OutcomeEntry,
         }
         let detail = Detail { call: &label.call, tool: &label.tool, task: label.task, outcome: self };
         transaction.append_about(label.task, &label.agent, CALL_FINISHED, detail)?;
@@ -101,13 +122,13 @@ impl Outcome {
 #[derive(Serialize, Deserialize)]
 pub(super) struct GatedCall {
     label: Arc<Label>,
-    kept: Kept,
+    kept: KeptArguments,
     status: Option<Status>,
 }
 
 /// What is kept of a gated call's arguments until its outcome is reported.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Kept {
+pub(super) struct KeptArguments {
     /// Only if they are whole and hold no secret.
     pub(super) arguments: Option<Redacted<Value>>,
     /// Nothing knows these secrets by then, so a result that may repeat them stays out of the log.
@@ -120,7 +141,7 @@ pub(super) struct Kept {
 }
 
 impl GatedCall {
-    pub(super) fn new(label: &Arc<Label>, kept: Kept) -> Self {
+    pub(super) fn new(label: &Arc<Label>, kept: KeptArguments) -> Self {
         Self { label: label.clone(), kept, status: None }
     }
 
@@ -136,13 +157,13 @@ impl GatedCall {
         transaction.store.put_gated_call(&self.label.call, &serde_json::to_string(self)?)
     }
 
-    pub(super) fn about<'a>(&'a self, runtime: &'a Runtime) -> About<'a> {
+    pub(super) fn origin<'a>(&'a self, redactor: &'a Redactor) -> ResultOrigin<'a> {
         let Label { agent, role, workspace, .. } = &*self.label;
         let mode = if self.kept.is_unattended { ApprovalMode::Refuse } else { ApprovalMode::Wait };
         let caller = Caller::new(agent.as_str()).role(role.as_str()).workspace(workspace.as_str());
-        About {
+        ResultOrigin {
             label: self.label.clone(),
-            caller: Arc::new(caller.approval(mode)),
+            caller: caller.approval(mode),
             arguments: self.kept.arguments.as_deref(),
             policies: None,
             secrecy: self.kept.secrecy.max(if self.kept.had_secrets {
@@ -150,44 +171,25 @@ impl GatedCall {
             } else {
                 Secrecy::None
             }),
-            redactor: &runtime.core.redactor,
+            redactor,
         }
     }
 }
 
-/// Drops what is kept of older calls besides their entries. Their outcomes can then no longer be reported.
-pub(crate) fn forget_calls_before(store: &Store, time: jiff::Timestamp) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Lapsing {
-        lapses_at: jiff::Timestamp,
-    }
-    let first_kept = crate::keys::ordered_prefix("call", time);
-    store.delete_gated_calls_before(&first_kept)?;
-    store.delete_records_below(super::handover::REFERENCES, &first_kept)?;
-    for kind in [super::handover::PERMITS, super::course::ANSWERS] {
-        let lapsed =
-            store.records::<Lapsing>(kind)?.into_iter().filter(|(_, record)| record.lapses_at < time);
-        lapsed.into_iter().try_for_each(|(key, _)| store.delete_record(kind, &key))?;
-    }
-    Ok(())
-}
-
 impl ScreenedResult {
-    fn outcome(&self, ms: Option<u64>, keys: &Keys) -> Outcome {
+    fn entry(&self, ms: Option<u64>, keys: &Keys) -> OutcomeEntry {
+        let pending = self.judged.as_ref().ok().map(|judged| &judged.pending);
         // What a rule keeps from the model stays out of the log too.
-        let is_blocked = |judged: &&Judged| judged.case.judgement.verdict(|_| false).action == Action::Block;
-        let judged = self.judged.as_ref().ok().filter(|judged| !is_blocked(judged));
+        let pending = pending.filter(|pending| pending.judgement.verdict(|_| false).action != Action::Block);
         let result =
-            judged.map(|judged| judged.case.shown.excerpt(TEXT_BYTES)).filter(|result| !result.is_null());
+            pending.map(|pending| pending.shown.excerpt(TEXT_BYTES)).filter(|result| !result.is_null());
         let is_secret = result.is_some() && !self.secrecy.is_none();
-        let is_leased = judged.is_some_and(|judged| judged.case.record.label.task.is_some());
-        Outcome {
-            status: self.failure.map_or(self.status, |failure| failure.status),
-            exit_code: self.failure.and_then(|failure| failure.exit_code),
-            result_digest: result
-                .as_ref()
-                .filter(|_| is_leased)
-                .map(|result| keys.digest(result.to_string().as_bytes())[..16].to_owned()),
+        let is_leased = pending.is_some_and(|pending| pending.entry.label.task.is_some());
+        let digest = |result: &Redacted<Value>| keys.digest(result.to_string().as_bytes())[..16].to_owned();
+        OutcomeEntry {
+            status: self.logged_status,
+            exit_code: self.exit_code,
+            result_digest: result.as_ref().filter(|_| is_leased).map(digest),
             result: result.filter(|_| !is_secret),
             result_is_secret: is_secret,
             ms,
@@ -195,54 +197,45 @@ impl ScreenedResult {
     }
 }
 
-/// A failure that a tool tells of inside its result, as a command does with its exit status.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct ReportedFailure {
-    status: Status,
-    exit_code: Option<i64>,
-}
-
-impl ReportedFailure {
-    pub(super) fn in_result(result: &Value) -> Option<Self> {
-        let exit_code =
-            ["exit_code", "exitCode"].iter().find_map(|name| result[name].as_i64()).filter(|code| *code != 0);
-        let status = match exit_code {
-            Some(_) if result["timed_out"] == true => Status::Timeout,
-            Some(_) => Status::Error,
-            // This is how an MCP server says so.
-            None if result["isError"] == true => Status::Error,
-            None => return None,
-        };
-        Some(Self { status, exit_code })
-    }
-}
-
-impl Runtime {
+impl Checkpoint {
     pub(super) async fn record(&self, receipt: Receipt, screened: ScreenedResult) -> ToolResult {
-        let Receipt { label, mut warnings, changes, started, on_drop } = receipt;
-        let outcome = screened.outcome(Some(started.elapsed().as_millis() as u64), &self.core.journal.keys);
-        let of_call = label.clone();
-        let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
-            on_drop.into_iter().for_each(Abandon::disarm);
-            outcome.append(transaction, &of_call)
-        });
-        // The tool has run. An error in place of its result would only invite a second run.
-        warnings.extend(
-            recorded
-                .await
-                .err()
-                .map(|error| format!("the tool ran, but its outcome is not in the log: {error}")),
+        if let Some(server) = &self.core.server {
+            return super::remote::record(&**server, receipt, screened).await;
+        }
+        let Receipt { label, clearance, started, cancellation, .. } = receipt;
+        let (entry, of_call) = (
+            screened.entry(Some(started.elapsed().as_millis() as u64), &self.core.journal.keys),
+            label.clone(),
         );
-        ToolResult { changes, ..self.release(&label, screened, warnings).await }
+        let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
+            if let Some(cancellation) = cancellation {
+                cancellation.disarm();
+            }
+            entry.append(transaction, &of_call)
+        });
+        let mut warnings = clearance.warnings;
+        // The tool has run. An error in place of its result would only invite a second run.
+        if let Err(error) = recorded.await {
+            warnings.push(format!("the tool ran, but its outcome is not in the log: {error}"));
+        }
+        ToolResult { changes: clearance.changes, ..self.release(&label, screened, warnings).await }
     }
 
-    /// The agent whose gated call this is.
-    pub fn agent_of(&self, call: &str) -> Result<Redacted, Unreported> {
-        Ok(self.gated_call(call)?.label.agent.clone())
-    }
-
-    pub(super) fn gated_call(&self, call: &str) -> Result<GatedCall, Unreported> {
-        self.core.journal.read(|store| GatedCall::load(store, call.trim()))?.ok_or(Unreported::NotFound)
+    /// The call with this id. Given a `caller`, it must be that caller's own, and its reference works too.
+    pub(super) async fn gated_call(
+        &self,
+        caller: Option<&Caller>,
+        name: &str,
+    ) -> Result<GatedCall, Unreported> {
+        let load = |id: &str| self.core.journal.read(|store| GatedCall::load(store, id.trim()));
+        let Some(caller) = caller else { return load(name)?.ok_or(Unreported::NotFound) };
+        let caller = self.under_lease(caller).await?;
+        let id = self.call_with_reference(&caller.agent, name)?;
+        let own = Label::new("", &caller, &self.core.redactor)?;
+        let is_own = |gated: &GatedCall| {
+            gated.label.agent == own.agent && (own.task.is_none() || gated.label.task == own.task)
+        };
+        load(id.as_deref().unwrap_or(name))?.filter(is_own).ok_or(Unreported::NotFound)
     }
 
     pub(super) async fn record_reported(
@@ -250,19 +243,19 @@ impl Runtime {
         gated: &GatedCall,
         screened: ScreenedResult,
     ) -> Result<ToolResult, Unreported> {
-        let (label, outcome) = (gated.label.clone(), screened.outcome(None, &self.core.journal.keys));
-        let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
+        let (label, entry) = (gated.label.clone(), screened.entry(None, &self.core.journal.keys));
+        let agrees_with_the_log = self.core.journal.write(Durability::Unsynced, move |transaction| {
             if let Some(earlier) =
                 GatedCall::load(transaction.store, &label.call)?.and_then(|gated| gated.status)
             {
-                return Ok(earlier == outcome.status);
+                return Ok(earlier == entry.status);
             }
-            outcome.append(transaction, &label)?;
-            GatedCall { label, kept: Kept::default(), status: Some(outcome.status) }
+            entry.append(transaction, &label)?;
+            GatedCall { label, kept: KeptArguments::default(), status: Some(entry.status) }
                 .save(transaction)
                 .map(|()| true)
         });
-        if !recorded.await? {
+        if !agrees_with_the_log.await? {
             return Err(Unreported::Conflict);
         }
         Ok(self.release(&gated.label, screened, Vec::new()).await)

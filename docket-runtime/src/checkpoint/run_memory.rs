@@ -17,7 +17,7 @@ pub(crate) const UNNAMED_RUN: Duration = Duration::from_secs(24 * 3600);
 const SHOWN_BYTES: usize = 200;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Run {
+pub(super) struct RunKey {
     /// The agent, or the owner that the app named.
     owner: String,
     id: Option<String>,
@@ -26,7 +26,7 @@ pub(super) struct Run {
     is_attempt: bool,
 }
 
-impl Run {
+impl RunKey {
     pub(super) fn of(caller: &Caller) -> Self {
         if caller.holding.is_some() {
             return Self { id: Some(caller.identity().to_string()), is_attempt: true, ..Self::default() };

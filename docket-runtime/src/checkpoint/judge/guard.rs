@@ -2,12 +2,11 @@
 
 use std::sync::OnceLock;
 
-use super::assess::Call;
+use super::ResolvedCall;
 use crate::home::Home;
 use crate::platform::real_path;
 use crate::redact::each_leaf;
 use crate::shell::{Access, Command, File, Reach, as_glob, has_marks, shown, within};
-use crate::survey::Survey;
 
 /// What a home holds. Other files in it are not docket's.
 const HOME_ENTRIES: &[&str] = &[
@@ -38,7 +37,7 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    pub(super) fn new(home: Option<&Home>) -> Self {
+    pub(in crate::checkpoint) fn new(home: Option<&Home>) -> Self {
         Self { home: home.cloned(), homes: OnceLock::new() }
     }
 
@@ -67,7 +66,7 @@ impl Guard {
         paths
     }
 
-    pub(super) fn objection(&self, call: &Call, place: impl Fn() -> Survey) -> Option<String> {
+    pub(in crate::checkpoint) fn objection(&self, call: &ResolvedCall) -> Option<String> {
         let commands = call.survey.map_or(&[][..], |survey| &survey.effects.commands);
         if let Some(command) = commands.iter().find(|command| controls_docket(command)) {
             return Some(format!(
@@ -88,8 +87,10 @@ impl Guard {
                 && call.spec.shell_line.is_none()
                 && files.len() < 20_000
             {
-                let surroundings =
-                    call.survey.unwrap_or_else(|| empty.get_or_insert_with(&place)).surroundings();
+                let surroundings = call
+                    .survey
+                    .unwrap_or_else(|| empty.get_or_insert_with(|| super::place(call.caller, call.machine)))
+                    .surroundings();
                 files.extend(surroundings.file(&surroundings.absolute(&text), Access::Read, Reach::Guess));
             }
         });

@@ -2,27 +2,66 @@
 
 use std::time::Duration;
 
-use super::case::{Case, Label};
+use super::approve::Held;
 use super::commit::{Commit, Committed};
+use super::decide::PendingDecision;
+use super::entry::Label;
 use super::{ApprovalMode, Refusal, RefusalKind};
 use crate::approval::{Request, Requirement, State, Ticket};
 use crate::audit::Transaction;
 use crate::clock::{after, format_duration, until};
 use crate::error::Result;
-use crate::keys::random_name;
+use crate::ids::RequestToken;
 use crate::policy::{Action, Hook, Verdict};
 
 impl Commit {
+    /// Goes on from the call's earlier request, if it has one that still applies.
+    pub(super) fn resume_request(
+        &self,
+        transaction: &mut Transaction,
+        verdict: &Verdict,
+    ) -> Result<Option<Committed>> {
+        let Some(mut ticket) = self.earlier_request(transaction)? else { return Ok(None) };
+        let (request, is_held) = (&ticket.request, verdict.action == Action::RequireApproval);
+        let has_same_terms =
+            is_held && self.requirements(verdict).iter().all(|needed| request.requirements.contains(needed));
+        let refused_as = match request.state {
+            State::Denied => Some(RefusalKind::ApprovalDenied),
+            State::Changed if ticket.is_open() => Some(RefusalKind::ApprovalDenied),
+            State::Expired if is_held || self.waited.is_some() => Some(RefusalKind::ApprovalTimeout),
+            State::Cancelled if !request.parked => Some(RefusalKind::RunCancelled),
+            _ => None,
+        };
+        if let Some(kind) = refused_as {
+            if !self.pending.call.amendments.leads_on(&ticket.request) {
+                ticket.collect(transaction)?;
+            }
+            return self.refuse(transaction, verdict, kind, Some(&ticket.request)).map(Some);
+        }
+        match request.state {
+            State::Pending if has_same_terms => self.hold(transaction, verdict, ticket, false).map(Some),
+            State::Granted
+                if ticket.is_open() && (has_same_terms || verdict.action < Action::RequireApproval) =>
+            {
+                self.spend_grant(transaction, verdict.clone(), ticket).map(Some)
+            }
+            State::Expired => ticket.collect(transaction).map(|()| None),
+            _ => ticket
+                .end(transaction, State::Cancelled, "the rules now judge the call differently")
+                .map(|()| None),
+        }
+    }
+
     /// The request that the caller waited on, or a parked one for the same call, brought up to date.
-    pub(super) fn earlier_request(&self, transaction: &mut Transaction) -> Result<Option<Ticket>> {
+    fn earlier_request(&self, transaction: &mut Transaction) -> Result<Option<Ticket>> {
         let found = match &self.waited {
             Some(waited) => Ticket::load(transaction.store, &waited.token)?,
-            None => Ticket::parked_for(transaction.store, &self.case.record.digest)?,
+            None => Ticket::parked_for(transaction.store, &self.pending.entry.digest)?,
         };
         let Some(mut ticket) = found else { return Ok(None) };
         let was_granted = matches!(ticket.request.state, State::Granted | State::Changed);
         ticket.settle(transaction, &self.shared.presence)?;
-        if !ticket.is_for(&self.case.record.digest) && self.case.judgement.may_hold() {
+        if !ticket.is_for(&self.pending.entry.digest) && self.pending.judgement.may_hold() {
             ticket.end(
                 transaction,
                 State::Cancelled,
@@ -30,8 +69,8 @@ impl Commit {
             )?;
         }
         let request = &ticket.request;
-        let ends_with_the_wait =
-            !request.parked || (self.case.mode == ApprovalMode::Wait && self.case.course.is_repeatable());
+        let ends_with_the_wait = !request.parked
+            || (self.pending.mode == ApprovalMode::Wait && self.pending.call.idempotency.is_some());
         if self.is_out_of_time() && request.state == State::Pending && ends_with_the_wait {
             ticket.expire(transaction)?;
         } else if request.parked
@@ -66,30 +105,31 @@ impl Commit {
 
     fn timeout(&self, verdict: &Verdict) -> Duration {
         let times = self.shared.times;
-        let usual = if self.case.mode == ApprovalMode::Wait { times.timeout } else { times.parked_timeout };
+        let usual =
+            if self.pending.mode == ApprovalMode::Wait { times.timeout } else { times.parked_timeout };
         let of_rules =
             verdict.matches_with(Action::RequireApproval).filter_map(|found| found.rule.approval.timeout);
-        of_rules.chain(self.case.timeout).min().unwrap_or(usual)
+        of_rules.chain(self.pending.timeout).min().unwrap_or(usual)
     }
 
-    pub(super) fn ask(&self, transaction: &mut Transaction, verdict: &Verdict) -> Result<Ticket> {
-        let Case { record, shown, mode, .. } = &*self.case;
-        let Label { call, tool, agent, role, workspace, task, .. } = Label::clone(&record.label);
+    pub(super) fn open_request(&self, transaction: &mut Transaction, verdict: &Verdict) -> Result<Ticket> {
+        let PendingDecision { entry, shown, mode, .. } = &*self.pending;
+        let Label { call, tool, agent, role, workspace, task, .. } = Label::clone(&entry.label);
         // With a key, a caller that loses its connection comes back for the same request.
-        let parked = *mode != ApprovalMode::Wait || self.case.course.is_repeatable();
+        let parked = *mode != ApprovalMode::Wait || self.pending.call.idempotency.is_some();
         let request = Request {
-            token: random_name("apr")?,
+            token: RequestToken::new()?,
             state: State::Pending,
-            hook: record.hook,
-            rendered: if record.hook == Hook::PreToolCall { shown.rendered(&tool) } else { shown.as_line() },
+            hook: entry.hook,
+            rendered: if entry.hook == Hook::PreToolCall { shown.rendered(&tool) } else { shown.as_line() },
             arguments: shown.clone(),
-            briefing: self.case.briefing.clone(),
+            briefing: self.pending.call.details.clone(),
             call,
             tool,
             agent,
             role,
             task,
-            run: self.case.run.shown(&self.shared.redactor),
+            run: self.pending.call.run.shown(&self.shared.redactor),
             workspace,
             parked,
             rules: verdict.matches_with(Action::RequireApproval).map(|found| found.rule.id.clone()).collect(),
@@ -103,13 +143,13 @@ impl Commit {
             changes: Default::default(),
             changed_call: None,
         };
-        record.label.tell_board(transaction, || crate::board::Step::Asked { request: &request.token })?;
+        entry.label.tell_board(transaction, || crate::board::Step::Asked { request: &request.token })?;
         let waiter = (!parked).then(|| self.shared.presence.announce()).transpose()?;
-        let policies = record.policies.as_ref().map(|policies| policies.version());
+        let policies = entry.policies.as_ref().map(|policies| policies.version());
         Ticket::open(
             transaction,
             request,
-            (record.digest.clone(), policies),
+            (entry.digest.clone(), policies),
             waiter,
             self.shared.times.grant_lifetime,
         )
@@ -123,24 +163,30 @@ impl Commit {
         is_new: bool,
     ) -> Result<Committed> {
         let request = Box::new(ticket.request);
-        let patience = match self.case.mode {
+        let patience = match self.pending.mode {
             ApprovalMode::Wait => Some(self.timeout(verdict)),
             ApprovalMode::WaitThenPark(patience) => Some(patience),
             ApprovalMode::Park | ApprovalMode::Refuse => None,
         };
         let Some(patience) = patience.filter(|_| is_new || !self.is_out_of_time()) else {
             let refusal = self.refusal(transaction, verdict, RefusalKind::ApprovalParked, Some(&request))?;
-            return Ok(Committed::Refused(refusal, is_new.then_some(request)));
+            return Ok(Committed::Refused(Refusal { request: is_new.then_some(request), ..refusal }));
         };
-        let on_drop = (!request.parked || self.case.mode != ApprovalMode::Wait).then(|| {
-            let commit = Self { shared: self.shared.clone(), case: self.case.clone(), waited: None };
+        let withdrawal = (!request.parked || self.pending.mode != ApprovalMode::Wait).then(|| {
+            let commit = Self { shared: self.shared.clone(), pending: self.pending.clone(), waited: None };
             let (token, verdict) = (request.token.clone(), verdict.clone());
             self.shared
                 .journal
                 .on_abandon(transaction, move |transaction| commit.withdraw(transaction, &verdict, &token))
         });
         let wait_until = request.expires_at.min(after(transaction.now, patience));
-        Ok(Committed::Waiting { request, seen: transaction.last_seq(), wait_until, lease_end: None, on_drop })
+        Ok(Committed::Held(Held {
+            request,
+            seen: transaction.last_seq(),
+            wait_until,
+            lease_end: None,
+            withdrawal,
+        }))
     }
 
     fn withdraw(&self, transaction: &mut Transaction, verdict: &Verdict, token: &str) -> Result<()> {
@@ -158,7 +204,7 @@ impl Commit {
         kind: RefusalKind,
         request: Option<&Request>,
     ) -> Result<Committed> {
-        Ok(Committed::Refused(self.refusal(transaction, verdict, kind, request)?, None))
+        Ok(Committed::Refused(self.refusal(transaction, verdict, kind, request)?))
     }
 
     fn refusal(
@@ -194,9 +240,9 @@ impl Commit {
         let refusal = Refusal {
             rules: verdict.rules(),
             token: request.map(|request| request.token.clone()),
-            changed: request.filter(|request| request.state == State::Changed).cloned().map(Box::new),
+            request: request.filter(|request| request.state == State::Changed).cloned().map(Box::new),
             ..Refusal::new(kind, self.shared.redactor.text(&reason))
         };
-        self.case.record.refused(transaction, verdict.action, refusal)
+        self.pending.entry.refused(transaction, verdict.action, refusal)
     }
 }

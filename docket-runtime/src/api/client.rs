@@ -2,30 +2,99 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::wire::{CallRequest, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
+use crate::approval::{Answer, Answered, Rejected, Request};
 use crate::board::{Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
-use crate::{
-    Answer, Answered, ApprovalMode, Caller, Clearance, Error, Refusal, Request, Sample, format_duration,
+use crate::checkpoint::{
+    CallError, Caller, Clearance, DecisionServer, Outcome, Refusal, ToolResult, Unreported, describe_disk,
 };
+use crate::error::Error;
+use crate::tool::Sample;
 
 /// For all but a call that waits for a person.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Why the server did not do what was asked.
+/// Why a server, or any other [`Backend`](super::Backend), did not do what was asked.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Failed {
     /// The checkpoint refused.
     #[error(transparent)]
     Refused(Refusal),
-    /// The server's answer is no: not found, not permitted, or a conflict.
+    /// There is no such call, request or task.
+    #[error("{0}")]
+    NotFound(String),
+    /// The answer is no: not permitted, not valid, or a conflict.
     #[error("{0}")]
     Rejected(String),
     /// It could not be reached, or could not work.
     #[error("{0}")]
     Trouble(String),
+}
+
+impl From<Error> for Failed {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Policy(_) | Error::Tampered(_) => Self::Rejected(error.to_string()),
+            _ => Self::Trouble(error.to_string()),
+        }
+    }
+}
+
+impl From<Rejected> for Failed {
+    fn from(rejected: Rejected) -> Self {
+        match rejected {
+            Rejected::NotFound => Self::NotFound(rejected.to_string()),
+            _ => Self::Rejected(rejected.to_string()),
+        }
+    }
+}
+
+impl From<Unreported> for Failed {
+    fn from(unreported: Unreported) -> Self {
+        match unreported {
+            Unreported::NotFound => Self::NotFound(unreported.to_string()),
+            Unreported::Failed(error) => error.into(),
+            _ => Self::Rejected(unreported.to_string()),
+        }
+    }
+}
+
+impl DecisionServer for Client {
+    fn gate<'a>(
+        &'a self,
+        caller: &'a Caller,
+        call: Sample,
+        reserve: bool,
+    ) -> BoxFuture<'a, Result<Clearance, Refusal>> {
+        let decided = self.decide(caller, CallRequest { reserve, ..CallRequest::of_call(caller, call) });
+        let as_refusal = |failed| match failed {
+            Failed::Refused(refusal) => refusal,
+            other => Error::Store(other.to_string()).into(),
+        };
+        decided.map(move |decided| decided.map_err(as_refusal)).boxed()
+    }
+
+    fn report<'a>(
+        &'a self,
+        caller: Option<&'a Caller>,
+        call: &'a str,
+        outcome: Outcome,
+    ) -> BoxFuture<'a, Result<ToolResult, Unreported>> {
+        let as_unreported = |failed| match failed {
+            Failed::NotFound(_) => Unreported::NotFound,
+            Failed::Rejected(why) => Unreported::Rejected(why),
+            other => Error::Store(other.to_string()).into(),
+        };
+        self.report_outcome(caller, call, outcome)
+            .map(move |reported| reported.map_err(as_unreported))
+            .boxed()
+    }
 }
 
 /// One server, and one token for it.
@@ -51,41 +120,59 @@ impl Client {
         })
     }
 
-    /// Like [`Runtime::gate`](crate::Runtime::gate). The token, not `caller`, names the agent and its role.
-    /// With [`ApprovalMode::WaitThenPark`], the request ends with the wait.
+    /// Like [`Checkpoint::gate`](crate::Checkpoint::gate). The token, not `caller`, names the agent and its role.
+    /// The call's paths are looked up on this machine.
     pub async fn gate(&self, caller: &Caller, call: Sample) -> Result<Clearance, Failed> {
-        let (mode, timeout) = match caller.mode {
-            ApprovalMode::Wait => ("wait", caller.timeout),
-            ApprovalMode::WaitThenPark(patience) => ("wait", Some(patience)),
-            ApprovalMode::Park => ("park", caller.timeout),
-            ApprovalMode::Refuse => ("refuse", None),
-        };
-        let body = json!({
-            "tool": {"name": call.tool.name(), "parameters": call.tool.written_schema()}, "arguments": call.arguments.into_value(),
-            "read_only": call.tool.effect == crate::Effect::Reads, "mode": mode, "timeout": timeout.map(format_duration),
-            "workspace": caller.workspace.to_string_lossy(), "folder": caller.folder.as_ref().map(|folder| folder.to_string_lossy()),
-            "accept_changes": caller.accepts_changes, "reference": caller.reference, "run": caller.run, "lease": caller.lease,
-        });
-        let request = self.request(Method::POST, &["calls"]).json(&body);
-        self.send(
-            caller
-                .idempotency_key
-                .iter()
-                .fold(request, |request, key| request.header("idempotency-key", key)),
-        )
-        .await
+        let disk = describe_disk(caller, &call);
+        self.decide(caller, CallRequest { disk, ..CallRequest::of_call(caller, call) }).await
     }
 
-    /// Like [`Runtime::report`](crate::Runtime::report): gives back the screened result or error.
+    pub(super) async fn decide(&self, caller: &Caller, request: CallRequest) -> Result<Clearance, Failed> {
+        self.send_call(&["calls"], caller, &request).await
+    }
+
+    pub(super) async fn send_call<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        caller: &Caller,
+        call: &CallRequest,
+    ) -> Result<T, Failed> {
+        let mut request = self.request(Method::POST, path).json(call);
+        if let Some(key) = &caller.options.idempotency_key {
+            request = request.header(IDEMPOTENCY_HEADER, key);
+        }
+        self.send(request).await
+    }
+
+    /// Like [`Checkpoint::report`](crate::Checkpoint::report): gives back the screened result or error.
     pub async fn report(
         &self,
         call: &str,
         result: Result<Value, String>,
     ) -> Result<Result<Value, String>, Failed> {
-        let body = result.map_or_else(|error| json!({"error": error}), |result| json!({"result": result}));
-        let mut reply: Value =
-            self.send(self.request(Method::POST, &["calls", call, "outcome"]).json(&body)).await?;
-        Ok(reply["error"].as_str().map(str::to_owned).map_or_else(|| Ok(reply["result"].take()), Err))
+        match self.report_outcome(None, call, result.into()).await?.output {
+            Ok(result) => Ok(Ok(result)),
+            Err(CallError::Failed(error)) => Ok(Err(error)),
+            Err(CallError::Refused(refusal) | CallError::Withheld(refusal)) => Err(Failed::Refused(refusal)),
+        }
+    }
+
+    pub(super) async fn report_outcome(
+        &self,
+        caller: Option<&Caller>,
+        call: &str,
+        outcome: Outcome,
+    ) -> Result<ToolResult, Failed> {
+        let mut request = self.request(Method::POST, &["calls", call, "outcome"]).json(&outcome);
+        if let Some(lease) = caller.and_then(|caller| caller.lease.as_deref()) {
+            request = request.header(LEASE_HEADER, lease);
+        }
+        match self.send::<ScreenedOutcome>(request).await {
+            Err(Failed::Refused(refusal)) => {
+                Ok(ToolResult::of(refusal.call.clone(), Err(CallError::Withheld(refusal))))
+            }
+            screened => screened.map(Into::into),
+        }
     }
 
     /// The pending requests.
@@ -144,15 +231,6 @@ impl Client {
         read(reply["signals"].take())
     }
 
-    /// Posts to any other route, and waits for as long as that takes.
-    pub async fn post<T: DeserializeOwned>(
-        &self,
-        path: &[&str],
-        body: &impl serde::Serialize,
-    ) -> Result<T, Failed> {
-        self.send(self.request(Method::POST, path).json(body)).await
-    }
-
     async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failed> {
         self.send(self.request(Method::GET, path).timeout(TIMEOUT)).await
     }
@@ -182,9 +260,9 @@ impl Client {
         match status {
             _ if body["allowed"] == false => Err(Failed::Refused(read(body)?)),
             _ if status == StatusCode::OK || body["code"].is_string() => read(body),
+            StatusCode::NOT_FOUND => Err(Failed::NotFound(message())),
             StatusCode::BAD_REQUEST
             | StatusCode::FORBIDDEN
-            | StatusCode::NOT_FOUND
             | StatusCode::CONFLICT
             | StatusCode::PAYLOAD_TOO_LARGE => Err(Failed::Rejected(message())),
             _ => Err(Failed::Trouble(message())),

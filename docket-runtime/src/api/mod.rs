@@ -1,0 +1,23 @@
+//! How a call reaches a checkpoint in another process.
+//!
+//! - [`wire`] defines the request, the decision and the outcome, once, for every program that speaks HTTP.
+//! - [`router`](agent_routes) serves them. `docket serve` and a worker's endpoint both mount it.
+//! - [`Client`] sends them.
+//! - [`Backend`] is either a checkpoint or a client, so that a front end is written once for both.
+
+#[cfg(feature = "client")]
+mod backend;
+#[cfg(feature = "client")]
+mod client;
+#[cfg(feature = "server")]
+pub(crate) mod problem;
+#[cfg(feature = "server")]
+mod router;
+pub mod wire;
+
+#[cfg(feature = "client")]
+pub use backend::Backend;
+#[cfg(feature = "client")]
+pub use client::{Client, Failed};
+#[cfg(feature = "server")]
+pub use router::{Identity, Verdict, agent_routes};

@@ -1,0 +1,127 @@
+//! The gate over HTTP, for agents in any language.
+
+use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Extension, Json, Router};
+
+use super::problem::{Body, Problem, bad_request, parse};
+use super::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
+use crate::checkpoint::{Caller, Checkpoint, Refusal, RefusalKind, ToolResult};
+use crate::tool::{Sample, ToolCall};
+
+/// Who makes a request. Whoever mounts [`agent_routes`] checks the request's token, and adds this as an extension.
+#[derive(Debug, Clone)]
+pub enum Identity {
+    /// The holder of an agent's token. Its request is believed about its own tool and its own machine.
+    Token {
+        /// The agent.
+        name: String,
+        /// Its role.
+        role: String,
+        /// Its workspace, if it may not name one.
+        workspace: Option<String>,
+    },
+    /// A worker's agent. This caller fixes its name, role, workspace and lease, and its paths are on this machine.
+    Fixed(Box<Caller>),
+}
+
+/// An extension of each response to `POST /calls`: the kind of its refusal, or `None` if the call is allowed.
+#[derive(Debug, Clone, Copy)]
+pub struct Verdict(pub Option<RefusalKind>);
+
+/// `POST /calls` and `POST /calls/CALL/outcome`; and `POST /tools/run`, which runs one of the checkpoint's own tools.
+pub fn agent_routes<S>(checkpoint: &Checkpoint) -> Router<S> {
+    // Arguments inside a JSON string are longer than they are by themselves.
+    let largest_body = checkpoint.config().limits.argument_bytes.saturating_add(1 << 20);
+    Router::new()
+        .route("/calls", post(gate))
+        .route("/calls/{call}/outcome", post(outcome))
+        .route("/tools/run", post(run))
+        .layer(DefaultBodyLimit::max(largest_body))
+        .with_state(checkpoint.clone())
+}
+
+impl Identity {
+    fn caller(&self, request: &mut CallRequest) -> Caller {
+        match self.clone() {
+            Self::Fixed(caller) => *caller,
+            Self::Token { name, role, workspace } => {
+                let mut caller = Caller::new(&name).run_owner(name).role(role);
+                caller.options.disk = request.disk.take();
+                caller
+                    .workspace(workspace.or(request.workspace.take()).unwrap_or_else(|| "/workspace".into()))
+            }
+        }
+    }
+
+    fn read_call(&self, mut request: CallRequest, headers: &HeaderMap) -> Result<(Caller, Sample), Problem> {
+        let mut caller = self.caller(&mut request);
+        caller.options.idempotency_key =
+            headers.get(IDEMPOTENCY_HEADER).map(|key| key.as_bytes().escape_ascii().to_string());
+        request.into_call(caller).map_err(bad_request)
+    }
+}
+
+async fn gate(
+    checkpoint: State<Checkpoint>,
+    identity: Extension<Identity>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Problem> {
+    let request: CallRequest = parse(&body)?;
+    let reserve = request.reserve;
+    let (caller, Sample { tool, arguments }) = identity.read_call(request, &headers)?;
+    let gated = match (reserve, &*identity) {
+        (false, _) => checkpoint.gate(&caller, &tool, arguments).await,
+        (true, Identity::Token { .. }) => checkpoint.reserve_described(&caller, &tool, arguments).await,
+        // The permit is for a tool that runs here, so the agent's description of that tool counts for nothing.
+        (true, Identity::Fixed(_)) => {
+            checkpoint.reserve(&caller, ToolCall::new(tool.name(), arguments)).await
+        }
+    };
+    let verdict = Extension(Verdict(gated.as_ref().err().map(|refusal| refusal.kind)));
+    Ok((verdict, gated.map_or_else(refused, |clearance| Json(Decision::from(clearance)).into_response()))
+        .into_response())
+}
+
+async fn outcome(
+    checkpoint: State<Checkpoint>,
+    identity: Extension<Identity>,
+    Path(call): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Problem> {
+    let mut caller = identity.caller(&mut CallRequest::default());
+    caller.lease =
+        caller.lease.or(headers.get(LEASE_HEADER).and_then(|lease| lease.to_str().ok()).map(Into::into));
+    let screened = checkpoint.report_for(&caller, &call, parse(&body)?).await?;
+    Ok(ScreenedOutcome::try_from(screened).map_or_else(refused, |outcome| Json(outcome).into_response()))
+}
+
+async fn run(
+    checkpoint: State<Checkpoint>,
+    identity: Extension<Identity>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<ToolResult>, Problem> {
+    if let Identity::Token { .. } = *identity {
+        return Err(Problem(
+            StatusCode::FORBIDDEN,
+            "a server decides on calls, and runs none; use POST /calls".into(),
+        ));
+    }
+    let (caller, Sample { tool, arguments }) = identity.read_call(parse(&body)?, &headers)?;
+    Ok(Json(checkpoint.dispatch_tool(&caller, ToolCall::new(tool.name(), arguments)).await))
+}
+
+/// Never a 2xx, not even for a parked call: a client that checks only the status must not run the tool.
+fn refused(refusal: Refusal) -> Response {
+    let status = if refusal.kind == RefusalKind::GateFailed {
+        StatusCode::SERVICE_UNAVAILABLE
+    } else {
+        StatusCode::FORBIDDEN
+    };
+    (status, Json(Decision::from(refusal))).into_response()
+}

@@ -1,0 +1,235 @@
+//! The bodies of the gate's HTTP routes. The OpenAPI document is generated from these types.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+pub use crate::checkpoint::Outcome;
+use crate::checkpoint::{
+    ApprovalMode, CallError, CallOptions, Caller, Clearance, MinimumVerdict, Refusal, ToolResult,
+};
+use crate::clock::parse_duration;
+pub use crate::disk::DiskFacts;
+use crate::ids::{CallId, LeaseToken, PermitToken};
+pub use crate::tool::ToolDescription;
+use crate::tool::{Arguments, Effect, Sample};
+
+/// The body of `POST /calls`. The token names the agent and its role, so fields for those are passed over.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CallRequest {
+    /// The tool.
+    pub tool: Option<ToolDescription>,
+    /// The arguments: an object, or the text of one as the model wrote it.
+    #[schemars(with = "Option<Value>")]
+    pub arguments: Option<Box<RawValue>>,
+    /// A line for the `bash` tool, in place of `tool` and `arguments`.
+    pub command: Option<String>,
+    /// Whether the tool only reads, and so needs no rule to allow it.
+    pub read_only: Option<bool>,
+    /// What to do if the call needs a person.
+    pub mode: Mode,
+    /// How long a request stays open, such as `30s`.
+    pub timeout: Option<String>,
+    /// With the mode `wait`: park the call if there is no answer after this long.
+    pub park_after: Option<String>,
+    /// The agent's workspace, unless its token fixes one.
+    pub workspace: Option<String>,
+    /// The folder that relative paths start from, if that is not the workspace.
+    pub folder: Option<String>,
+    /// The caller's own name for the call, which may stand for its id when the outcome is reported.
+    pub reference: Option<String>,
+    /// The run that the call belongs to, such as a conversation.
+    pub run: Option<String>,
+    /// The lease that the call belongs to.
+    pub lease: Option<LeaseToken>,
+    /// A promise to apply the decision's `changes` to the arguments.
+    pub accept_changes: bool,
+    /// Asks for a `permit` with which the same call runs later.
+    pub reserve: bool,
+    /// The permit from such a decision.
+    pub permit: Option<PermitToken>,
+    /// The least restrictive verdict that the call may get, by rules that only the caller knows.
+    pub at_least: Option<MinimumVerdict>,
+    /// Why the caller has already found the call invalid. It is then refused, and logged as such.
+    pub invalid: Option<String>,
+    /// What the caller found on its own disk. Without it, paths are looked up on the server's.
+    pub disk: Option<Arc<DiskFacts>>,
+}
+
+/// What a call does when it needs a person.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// It waits for the answer.
+    #[default]
+    Wait,
+    /// It is refused for now. The same call picks up the answer later.
+    Park,
+    /// It is refused, since nobody is there.
+    Refuse,
+}
+
+#[cfg(feature = "client")]
+impl CallRequest {
+    pub(super) fn new(caller: &Caller, tool: ToolDescription, read_only: bool, arguments: Arguments) -> Self {
+        let CallOptions {
+            folder,
+            mode,
+            timeout,
+            accepts_changes,
+            reference,
+            permit,
+            minimum,
+            invalid,
+            disk,
+            ..
+        } = caller.options.clone();
+        let written = |duration: Duration| humantime::format_duration(duration).to_string();
+        let (mode, park_after) = match mode {
+            ApprovalMode::Wait => (Mode::Wait, None),
+            ApprovalMode::WaitThenPark(wait) => (Mode::Wait, Some(written(wait))),
+            ApprovalMode::Park => (Mode::Park, None),
+            ApprovalMode::Refuse => (Mode::Refuse, None),
+        };
+        Self {
+            tool: Some(tool),
+            arguments: serde_json::value::to_raw_value(&arguments.into_value()).ok(),
+            command: None,
+            read_only: Some(read_only),
+            mode,
+            timeout: timeout.map(written),
+            park_after,
+            workspace: Some(caller.workspace.to_string_lossy().into()),
+            folder: folder.map(|folder| folder.to_string_lossy().into()),
+            reference,
+            run: caller.run.clone(),
+            lease: caller.lease.clone(),
+            accept_changes: accepts_changes,
+            reserve: false,
+            permit,
+            at_least: minimum,
+            invalid,
+            disk,
+        }
+    }
+
+    pub(super) fn of_call(caller: &Caller, call: Sample) -> Self {
+        Self::new(caller, (&call.tool).into(), call.tool.effect == Effect::Reads, call.arguments)
+    }
+}
+
+#[cfg(feature = "server")]
+impl CallRequest {
+    /// The call, and `caller` with the options that the request gives.
+    pub(super) fn into_call(self, mut caller: Caller) -> Result<(Caller, Sample), String> {
+        let call = match (self.tool, self.command) {
+            (Some(tool), _) => Sample::new(
+                tool.into_spec(self.read_only == Some(true)),
+                Arguments::written(self.arguments.as_deref()),
+            ),
+            (None, Some(line)) => Sample::command(&line),
+            (None, None) => {
+                return Err(
+                    r#"not a call; send {"tool": NAME, "arguments": {…}} or {"command": LINE}"#.into()
+                );
+            }
+        };
+        let duration = |text: Option<String>| text.as_deref().map(parse_duration).transpose();
+        let mode = match (self.mode, duration(self.park_after)?) {
+            (Mode::Wait, None) => ApprovalMode::Wait,
+            (Mode::Wait, Some(wait)) => ApprovalMode::WaitThenPark(wait),
+            (Mode::Park, _) => ApprovalMode::Park,
+            (Mode::Refuse, _) => ApprovalMode::Refuse,
+        };
+        (caller.run, caller.lease) = (self.run, caller.lease.or(self.lease));
+        caller.options = CallOptions {
+            mode,
+            timeout: duration(self.timeout)?,
+            accepts_changes: self.accept_changes,
+            reference: self.reference,
+            permit: self.permit,
+            minimum: self.at_least,
+            invalid: self.invalid,
+            ..caller.options
+        };
+        Ok((self.folder.into_iter().fold(caller, Caller::folder), call))
+    }
+}
+
+/// The answer to `POST /calls`, which `docket gate --json` prints too. Run the tool only if it is `allowed`.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Decision<T> {
+    /// Whether the tool may run.
+    pub allowed: bool,
+    /// If it may not: what to tell the model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The fields of a [`Clearance`], or of a [`Refusal`].
+    #[serde(flatten)]
+    pub details: T,
+}
+
+impl From<Clearance> for Decision<Clearance> {
+    fn from(details: Clearance) -> Self {
+        Self { allowed: true, message: None, details }
+    }
+}
+
+impl From<Refusal> for Decision<Refusal> {
+    fn from(details: Refusal) -> Self {
+        Self { allowed: false, message: Some(details.to_string()), details }
+    }
+}
+
+/// The header of `POST /calls/CALL/outcome` that names a lease. The call must then belong to that lease's task.
+pub(super) const LEASE_HEADER: &str = "docket-lease";
+/// The header of `POST /calls` that makes the call safe to repeat.
+pub(super) const IDEMPOTENCY_HEADER: &str = "idempotency-key";
+
+/// The answer to a reported outcome: what the model may read. A result that a rule withholds gets a refusal instead.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ScreenedOutcome {
+    /// Always true: the outcome is in the log.
+    pub ok: bool,
+    /// The call's id.
+    #[serde(default)]
+    pub call: CallId,
+    /// The result, as the `post_tool_call` rules pass it on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<Value>,
+    /// The error, masked, if the tool failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The messages of `warn` rules.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+impl TryFrom<ToolResult> for ScreenedOutcome {
+    type Error = Refusal;
+
+    fn try_from(ToolResult { call, output, warnings, .. }: ToolResult) -> Result<Self, Refusal> {
+        let (result, error) = match output {
+            Ok(result) => (Some(result), None),
+            Err(CallError::Failed(error)) => (None, Some(error)),
+            Err(CallError::Refused(refusal) | CallError::Withheld(refusal)) => return Err(refusal),
+        };
+        Ok(Self { ok: true, call, result, error, warnings })
+    }
+}
+
+impl From<ScreenedOutcome> for ToolResult {
+    fn from(ScreenedOutcome { call, result, error, warnings, .. }: ScreenedOutcome) -> Self {
+        let output =
+            error.map_or_else(|| Ok(result.unwrap_or_default()), |error| Err(CallError::Failed(error)));
+        Self { warnings, ..Self::of(call, output) }
+    }
+}

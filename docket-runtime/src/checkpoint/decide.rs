@@ -1,0 +1,258 @@
+//! Step 2: judges a call, and gathers all that its commit and its run will need.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::admit::{AdmittedCall, Runner};
+use super::amendments::Amendments;
+use super::delegation::Delegation;
+use super::entry::{ARGUMENT_BYTES, DecisionEntry, EarlyRefusal, Label, ReplayDetails};
+use super::idempotency::Idempotency;
+use super::judge::{Assessment, ResolvedCall, Secrecy};
+use super::record::KeptArguments;
+use super::run_memory::RunKey;
+use super::{ApprovalMode, Caller, Checkpoint, Refusal, RefusalKind};
+use crate::approval::Briefing;
+use crate::policy::{Action, Hook, Judgement, Nature, PolicySet};
+use crate::redact::{Redacted, Redactor};
+use crate::shell::SandboxAccess;
+use crate::store::Durability;
+use crate::survey::Survey;
+
+pub(super) struct Decision {
+    pub(super) pending: Arc<PendingDecision>,
+    pub(super) findings: Findings,
+}
+
+/// A judged call or text that has yet to be committed. All in it is masked, so the store may have it.
+pub(super) struct PendingDecision {
+    pub(super) entry: DecisionEntry,
+    /// All of the content, for an approver.
+    pub(super) shown: Redacted<Value>,
+    pub(super) judgement: Judgement,
+    pub(super) durability: Durability,
+    pub(super) runner: Runner,
+    pub(super) mode: ApprovalMode,
+    pub(super) timeout: Option<Duration>,
+    /// What only a call has. For a text, it is empty.
+    pub(super) call: CallTerms,
+}
+
+#[derive(Default)]
+pub(super) struct CallTerms {
+    /// Empty unless a person may be asked.
+    pub(super) details: Briefing,
+    /// What a command gets beyond the sandbox if the rules allow it, and if a person approves it.
+    pub(super) access_by_rule: SandboxAccess,
+    pub(super) access_if_approved: SandboxAccess,
+    pub(super) private_network: bool,
+    pub(super) kept: KeptArguments,
+    pub(super) amendments: Amendments,
+    pub(super) idempotency: Option<Idempotency>,
+    pub(super) delegation: Delegation,
+    pub(super) run: RunKey,
+    pub(super) is_leased: bool,
+}
+
+/// What running the tool and screening its result need from the decision. It is never stored.
+pub(super) struct Findings {
+    pub(super) policies: Arc<PolicySet>,
+    /// Knows the secrets in the arguments, which the result may repeat.
+    pub(super) redactor: Redactor,
+    pub(super) secrecy: Secrecy,
+    /// The very commands and paths that were judged.
+    pub(super) survey: Option<Survey>,
+    /// For a server: the strictest thing that this machine's own rules and guard say.
+    pub(super) objection: Option<super::MinimumVerdict>,
+}
+
+impl Checkpoint {
+    /// `None` if the call could not be judged by policies that have changed since, and must be decided again.
+    pub(super) async fn decide(&self, call: &AdmittedCall<'_>) -> Result<Option<Decision>, Refusal> {
+        match self.judge_call(call) {
+            Ok(decision) => Ok(Some(decision)),
+            Err(early) if self.core.shared.is_outdated(&early.entry) => Ok(None),
+            Err(early) => Err(self.refuse_early(early).await),
+        }
+    }
+
+    fn judge_call(&self, admitted: &AdmittedCall) -> Result<Decision, Box<EarlyRefusal>> {
+        let AdmittedCall { label, caller, spec, arguments, arrival, .. } = admitted;
+        let (judge, policies) = (&self.core.judge, self.policies_for(label, Hook::PreToolCall)?);
+        let machine = judge.machine(caller, self.core.server.is_some());
+        let survey = judge
+            .survey(&policies, &machine, caller, spec, arguments)
+            .map_err(|fault| self.invalid_call(label.clone(), caller, &fault, Some(arguments)))?;
+        let call = ResolvedCall {
+            policies: &policies,
+            machine: &machine,
+            caller,
+            spec,
+            arguments,
+            arrival,
+            survey: survey.as_ref(),
+        };
+        let entry = self.entry_for(admitted, &call, &policies);
+        let assessed = judge.call(&call, &self.core.redactor).map_err(|why| self.undecided(&entry, &why))?;
+        let (secrecy, objection) = (
+            call.secrecy_of_result(),
+            self.core.server.as_ref().and_then(|_| call.objection(judge, &assessed)),
+        );
+        let redactor = Redactor::clone(&assessed.redactor);
+        let pending = Arc::new(self.pending_decision(admitted, &call, entry, assessed, secrecy));
+        let survey = survey
+            .or_else(|| self.core.server.as_ref().map(|_| Survey::empty(&caller.workspace, None, machine)));
+        Ok(Decision { pending, findings: Findings { policies, redactor, secrecy, survey, objection } })
+    }
+
+    fn entry_for(
+        &self,
+        admitted: &AdmittedCall,
+        call: &ResolvedCall,
+        policies: &Arc<PolicySet>,
+    ) -> DecisionEntry {
+        let AdmittedCall { label, caller, spec, arguments, arrival, .. } = admitted;
+        let folder = caller.options.folder.as_ref().filter(|folder| **folder != caller.workspace);
+        let replay = ReplayDetails {
+            spec: spec.outline(arguments, arrival),
+            folder: folder
+                .map(|folder| self.core.redactor.text(&folder.to_string_lossy()).excerpt(ARGUMENT_BYTES)),
+            session: RunKey::of(caller).name(),
+        };
+        let key_order = if std::ptr::eq(call.key_order(), &**arrival) { arrival } else { &spec.key_order };
+        DecisionEntry {
+            key_order: key_order.clone(),
+            replay: Some(replay),
+            ..DecisionEntry::new(label.clone(), Hook::PreToolCall, Some(policies.clone()))
+        }
+    }
+
+    fn pending_decision(
+        &self,
+        admitted: &AdmittedCall,
+        call: &ResolvedCall,
+        mut entry: DecisionEntry,
+        assessed: Assessment,
+        secrecy: Secrecy,
+    ) -> PendingDecision {
+        let AdmittedCall { caller, spec, arguments, runner, .. } = admitted;
+        let (judge, judgement) = (&self.core.judge, &assessed.judgement);
+        // A server may hold any call, and will then need to know what these look up on the disk.
+        let may_hold = judgement.may_hold() || self.core.server.is_some();
+        let (details, access_if_approved, fingerprint) = match may_hold {
+            true => (
+                call.approval_details(judge, &assessed),
+                call.access(judgement, true),
+                call.fingerprint(judgement),
+            ),
+            false => Default::default(),
+        };
+        let access_by_rule = call.access(judgement, false);
+        entry.arguments = Some(assessed.shown.excerpt(ARGUMENT_BYTES));
+        entry.digest = self.digest(Hook::PreToolCall, &spec.name, caller, arguments, &fingerprint);
+        if caller.lease.is_some() {
+            entry.waits = call.waits();
+            entry.is_networked = spec.name == "fetch";
+        }
+        let kept = match runner {
+            Runner::Caller => KeptArguments {
+                arguments: entry.arguments.clone().filter(|kept| **kept == *arguments),
+                had_secrets: *assessed.shown != *arguments,
+                secrecy,
+                is_unattended: caller.options.mode == ApprovalMode::Refuse,
+            },
+            _ => KeptArguments::default(),
+        };
+        let is_vouched_for = *runner != Runner::Docket && judge.vouches_for(call, &assessed);
+        let terms = CallTerms {
+            details,
+            access_by_rule,
+            access_if_approved,
+            private_network: judgement
+                .matches()
+                .iter()
+                .any(|found| found.rule.action == Action::Allow && found.rule.private_network),
+            kept,
+            amendments: admitted.amendments.clone(),
+            idempotency: admitted.idempotency.clone(),
+            delegation: self.delegation(caller, *runner, is_vouched_for),
+            run: RunKey::of(caller),
+            is_leased: caller.lease.is_some(),
+        };
+        // A grant that is spent must stay spent, so a held call is synced even if it only reads.
+        let must_sync = spec.nature() != Nature::Reads || may_hold;
+        PendingDecision {
+            entry,
+            shown: assessed.shown,
+            judgement: assessed.judgement,
+            durability: if must_sync { Durability::Synced } else { Durability::Unsynced },
+            runner: *runner,
+            mode: caller.options.mode,
+            timeout: caller.options.timeout,
+            call: terms,
+        }
+    }
+
+    pub(super) fn policies_for(
+        &self,
+        label: &Arc<Label>,
+        hook: Hook,
+    ) -> Result<Arc<PolicySet>, Box<EarlyRefusal>> {
+        let policies = &self.core.shared.policies;
+        // A call's commit confirms them, with one look at the files for all that share it.
+        let is_confirmed_later = hook == Hook::PreToolCall && self.core.server.is_none();
+        if is_confirmed_later { policies.likely() } else { policies.current() }.map_err(|problems| {
+            let refusal = Refusal::new(
+                RefusalKind::PolicyInvalid,
+                self.core
+                    .redactor
+                    .text(&format!("the policies cannot be used, so nothing may run: {problems}")),
+            );
+            Box::new(EarlyRefusal { entry: DecisionEntry::new(label.clone(), hook, None), refusal })
+        })
+    }
+
+    pub(super) fn undecided(&self, entry: &DecisionEntry, why: &str) -> Box<EarlyRefusal> {
+        Box::new(EarlyRefusal {
+            entry: entry.clone(),
+            refusal: Refusal::new(RefusalKind::GateDenied, self.core.redactor.text(why)),
+        })
+    }
+
+    /// Binds a grant to one exact call. Only the order of keys, and white space between them, may differ.
+    pub(super) fn digest(
+        &self,
+        hook: Hook,
+        tool: &str,
+        caller: &Caller,
+        content: &Value,
+        fingerprint: &[u8],
+    ) -> String {
+        let workspace = caller.workspace.as_os_str().as_encoded_bytes();
+        let mut bytes = serde_json::to_vec(&(
+            hook,
+            tool,
+            caller.identity(),
+            &caller.role,
+            crate::json::Sorted(content),
+            &caller.options.idempotency_key,
+            fingerprint,
+        ))
+        .unwrap_or_default();
+        bytes.extend(workspace);
+        bytes.extend(
+            caller
+                .options
+                .folder
+                .iter()
+                .flat_map(|folder| [&[0], folder.as_os_str().as_encoded_bytes()])
+                .flatten(),
+        );
+        if let Some(run) = RunKey::of(caller).given_name() {
+            bytes.extend(b"\0run\0".iter().chain(run.as_bytes()));
+        }
+        self.core.journal.keys.digest(&bytes)
+    }
+}

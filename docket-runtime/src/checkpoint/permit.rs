@@ -1,0 +1,72 @@
+//! The value that running a tool takes.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::Value;
+
+use super::commit::Recorded;
+use super::decide::Findings;
+use super::entry::Label;
+use super::screen::ResultOrigin;
+use super::{Caller, Clearance};
+use crate::audit::Abandon;
+
+/// The right to run one call once. It owns the arguments and the sandbox access that were judged, so
+/// nothing else can be run with it. It cannot be cloned, and making one takes a [`Recorded`] decision.
+pub(super) struct Permit {
+    recorded: Recorded,
+    arguments: Value,
+    findings: Findings,
+}
+
+/// What is left of a spent permit: the duty to record an outcome. Dropping it records a cancellation.
+pub(super) struct Receipt {
+    pub(super) label: Arc<Label>,
+    pub(super) clearance: Clearance,
+    pub(super) arguments: Value,
+    pub(super) findings: Findings,
+    pub(super) started: Instant,
+    pub(super) cancellation: Option<Abandon>,
+}
+
+impl Permit {
+    pub(super) fn new(recorded: Recorded, arguments: Value, findings: Findings) -> Self {
+        Self { recorded, arguments, findings }
+    }
+
+    /// For docket to run the tool.
+    pub(super) fn spend(self) -> Receipt {
+        let (clearance, label, cancellation) = self.recorded.into_parts();
+        Receipt {
+            label,
+            clearance,
+            arguments: self.arguments,
+            findings: self.findings,
+            started: Instant::now(),
+            cancellation,
+        }
+    }
+
+    /// For the caller to run the tool. Its outcome is then the caller's to report.
+    pub(super) fn hand_over(self) -> Clearance {
+        let (clearance, _, cancellation) = self.recorded.into_parts();
+        if let Some(cancellation) = cancellation {
+            cancellation.disarm();
+        }
+        clearance
+    }
+}
+
+impl Receipt {
+    pub(super) fn origin(&self, caller: &Caller) -> ResultOrigin<'_> {
+        ResultOrigin {
+            label: self.label.clone(),
+            caller: caller.clone(),
+            arguments: Some(&self.arguments),
+            policies: Some(self.findings.policies.clone()),
+            redactor: &self.findings.redactor,
+            secrecy: self.findings.secrecy,
+        }
+    }
+}

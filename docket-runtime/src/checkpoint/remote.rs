@@ -1,0 +1,97 @@
+//! A checkpoint whose decisions a server makes, as on a worker in another machine.
+//!
+//! This machine still judges each call, for two reasons. Only it can look at its own disk, so it notes what
+//! it finds there and sends that along. And its own rules may object, which can only make the verdict stricter.
+//! Asking a person, granting access and keeping the log are the server's alone.
+
+#![cfg_attr(not(feature = "client"), allow(dead_code, reason = "only the HTTP client is such a server"))]
+
+use futures_util::future::BoxFuture;
+
+use super::admit::{AdmittedCall, Runner};
+use super::decide::Findings;
+use super::judge::Judge;
+use super::permit::Receipt;
+use super::screen::ScreenedResult;
+use super::{
+    CallError, Caller, Clearance, MinimumVerdict, Outcome, Refusal, RefusalKind, ToolResult, Unreported,
+};
+use crate::config::Config;
+use crate::disk::DiskFacts;
+use crate::policy::PolicySet;
+use crate::redact::Redactor;
+use crate::render::InOrder;
+use crate::tool::{Arguments, Effect, Sample, ToolSpec};
+
+/// The HTTP client implements this, since the checkpoint may not import it.
+pub(crate) trait DecisionServer: Send + Sync {
+    /// With `reserve`, the clearance has a permit.
+    fn gate<'a>(
+        &'a self,
+        caller: &'a Caller,
+        call: Sample,
+        reserve: bool,
+    ) -> BoxFuture<'a, Result<Clearance, Refusal>>;
+    fn report<'a>(
+        &'a self,
+        caller: Option<&'a Caller>,
+        call: &'a str,
+        outcome: Outcome,
+    ) -> BoxFuture<'a, Result<ToolResult, Unreported>>;
+}
+
+/// Steps 3 and 4, on the server.
+pub(super) async fn ask(
+    server: &dyn DecisionServer,
+    call: &AdmittedCall<'_>,
+    findings: &Findings,
+) -> Result<Clearance, Refusal> {
+    let mut caller = call.caller.clone();
+    let options = &mut caller.options;
+    options.disk = findings.survey.as_ref().and_then(|survey| survey.machine.facts());
+    options.minimum = MinimumVerdict::stricter(options.minimum.take(), findings.objection.clone());
+    // This machine has not looked at the paths of a changed call, so a change denies a call that docket would run here.
+    options.accepts_changes &= call.runner == Runner::Caller;
+    let arguments =
+        serde_json::to_string(&InOrder(&call.arguments, &call.arrival)).map_err(crate::Error::from)?;
+    server.gate(&caller, Sample::new(call.spec.clone(), arguments), call.runner == Runner::PermitHolder).await
+}
+
+/// Has the server record a call that failed step 1 here.
+pub(super) async fn refuse_invalid(
+    server: &dyn DecisionServer,
+    caller: &Caller,
+    name: &str,
+    spec: Option<&ToolSpec>,
+    arguments: Arguments,
+    fault: &str,
+) -> Refusal {
+    let mut caller = caller.clone();
+    (caller.options.invalid, caller.options.permit) = (Some(fault.to_owned()), None);
+    let call = Sample::new(spec.cloned().unwrap_or_else(|| ToolSpec::new(name, Effect::Writes)), arguments);
+    let refused = server.gate(&caller, call, false).await.err();
+    refused.unwrap_or_else(|| Refusal::new(RefusalKind::InvalidCall, Redactor::default().text(fault)))
+}
+
+/// Step 7, on the server, which also screens the result by its own rules.
+pub(super) async fn record(
+    server: &dyn DecisionServer,
+    receipt: Receipt,
+    screened: ScreenedResult,
+) -> ToolResult {
+    let Clearance { call, warnings, .. } = receipt.clearance;
+    let reported = server.report(None, &call, screened.into_outcome()).await;
+    let mut result = reported.unwrap_or_else(|error| {
+        let why = Redactor::default().text(&format!("the server could not screen the result: {error}"));
+        ToolResult::of(call, Err(CallError::Withheld(Refusal::new(RefusalKind::GateFailed, why))))
+    });
+    result.warnings.splice(..0, warnings);
+    result
+}
+
+/// What a server needs to know about this disk to judge the call, for a client that has no checkpoint of its own.
+pub(crate) fn describe_disk(caller: &Caller, call: &Sample) -> Option<std::sync::Arc<DiskFacts>> {
+    let (config, policies) = (Config::default(), PolicySet::parse(&[]).ok()?);
+    let arguments = call.arguments.clone().read(&config.limits).ok()?;
+    Judge::new(&config, None).look_around(&policies, caller, &call.tool, &arguments)
+}

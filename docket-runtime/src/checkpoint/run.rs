@@ -1,0 +1,96 @@
+//! Step 5: spends a permit on one run of its tool.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+
+use super::permit::{Permit, Receipt};
+use super::{Caller, Checkpoint};
+use crate::policy::PolicySet;
+use crate::shell::SandboxAccess;
+use crate::survey::Survey;
+use crate::telemetry::Span;
+use crate::tool::{Context, FurtherCall, Status, Tool, ToolOutput, ToolSpec};
+
+impl Checkpoint {
+    pub(super) async fn run(&self, tool: &Tool, caller: &Caller, permit: Permit) -> (Receipt, ToolOutput) {
+        let mut receipt = permit.spend();
+        let context =
+            receipt.findings.survey.take().filter(|_| tool.as_ref().is_builtin).map(|survey| Context {
+                private_network: receipt.clearance.private_network,
+                ..self.context(
+                    caller,
+                    receipt.findings.policies.clone(),
+                    survey,
+                    receipt.clearance.access.clone(),
+                )
+            });
+        let span = Span::start("execute_tool", &receipt.label.tool);
+        span.set([
+            ("gen_ai.tool.name", receipt.label.tool.as_str().into()),
+            ("docket.call", receipt.clearance.call.as_str().into()),
+        ]);
+        let output =
+            span.around(tool.run(&receipt.arguments, context, self.core.config.limits.tool_timeout)).await;
+        span.end((output.status != Status::Ok).then(|| serde_json::json!(output.status)));
+        (receipt, output)
+    }
+
+    /// Lays out the sandbox that the caller's commands get, with this further access. Nothing is judged or
+    /// recorded. It reads the whole workspace's folders, so call it where it may block.
+    #[cfg(feature = "builtin")]
+    pub fn confinement(
+        &self,
+        caller: &Caller,
+        access: SandboxAccess,
+    ) -> crate::Result<crate::sandbox::Confinement> {
+        let survey = Survey::empty(
+            &caller.workspace,
+            caller.options.folder.as_deref(),
+            self.core.judge.machine(caller, false),
+        );
+        let context = self.context(caller, self.policies()?, survey, access);
+        crate::sandbox::Confinement::new(&context)
+            .map_err(crate::Error::io("prepare a sandbox in", &caller.workspace))
+    }
+
+    fn context(
+        &self,
+        caller: &Caller,
+        policies: Arc<PolicySet>,
+        survey: Survey,
+        access: SandboxAccess,
+    ) -> Context {
+        let (core, checkpoint, further_caller) = (&self.core, self.clone(), caller.for_further_call());
+        let gate = move |spec: ToolSpec, arguments| {
+            let (checkpoint, caller) = (checkpoint.clone(), further_caller.clone());
+            async move { checkpoint.gate_further_call(caller, spec, arguments).await }.boxed()
+        };
+        Context {
+            role: caller.role.clone(),
+            spares_branches: caller.spares_branches,
+            guarded: core.judge.guard.guarded(&survey.workspace),
+            limits: core.config.limits,
+            sandbox: core.config.sandbox.clone(),
+            redactor: core.redactor.clone(),
+            gate: Arc::new(gate),
+            private_network: false,
+            policies,
+            survey,
+            access,
+        }
+    }
+
+    async fn gate_further_call(
+        self,
+        caller: Caller,
+        spec: ToolSpec,
+        arguments: serde_json::Value,
+    ) -> Result<FurtherCall, String> {
+        let clearance = self.gate(&caller, &spec, arguments).await.map_err(|refusal| refusal.to_string())?;
+        let report = move |result| {
+            async move { self.report(&clearance.call, result).await.map(drop).map_err(|error| error.to_string()) }.boxed()
+        };
+        Ok(FurtherCall { private_network: clearance.private_network, report: Box::new(report) })
+    }
+}
