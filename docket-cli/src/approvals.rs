@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use docket_runtime::{
-    Answer, Answered, Briefing, ChangedCall, Home, Part, Request, State, format_duration, until,
+    Answer, Answered, ApprovalDetails, ChangedCall, Home, Part, Request, State, format_duration, until,
 };
 use jiff::Timestamp;
 use serde_json::json;
@@ -111,7 +111,7 @@ async fn wait_for_verdict(backend: &Backend, request: &mut Request) {
 
 async fn always(backend: &Backend, token: &str, save: bool, output: &mut Output) -> Result<Exit, Failure> {
     let request = backend.request(token).await?;
-    let policy = request.briefing.always.as_ref().ok_or_else(|| Failure::no(request.why_no_rule()))?;
+    let policy = request.details.always.as_ref().ok_or_else(|| Failure::no(request.why_no_rule()))?;
     policy.lines().for_each(|line| output.text(plain(line)));
     if !save {
         output.result(
@@ -152,7 +152,7 @@ pub fn describe(request: &Request) -> Vec<String> {
         lines.push(format!("  This text is held at {hook} {}", plain(tool)));
     }
     lines.push(format!("  {}", Paint(STRONG, rendered)));
-    let Briefing { parts, diff, replaces, access, .. } = &request.briefing;
+    let ApprovalDetails { parts, diff, replaces, access, .. } = &request.details;
     lines.extend(replaces.iter().map(|replaces| format!("  It {}.", Paint(HELD, replaces))));
     for Part { command, covered, .. } in parts.iter().filter(|_| parts.len() > 1) {
         lines.push(format!(

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use docket_runtime::api::Failed;
 use docket_runtime::api::wire::Decision;
-use docket_runtime::{CallError, Caller, Home, Refusal, Sample, ToolSpec};
+use docket_runtime::{CallError, Caller, DescribedCall, Home, Refusal, ToolSpec};
 use serde_json::json;
 
 use crate::options::ServerOption;
@@ -62,7 +62,7 @@ impl Gate {
             if self.accept_changes { caller.accepting_changes() } else { caller },
             Caller::idempotency_key,
         );
-        let call = Sample::new(
+        let call = DescribedCall::new(
             ToolSpec::named(&self.tool, self.read_only),
             input::arguments(self.args, &backend.limits())?,
         );

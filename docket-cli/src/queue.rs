@@ -85,7 +85,8 @@ impl Queue {
             request.may_be_answered_by(&self.person) && !request.is_approved_by(&self.person)
         });
         self.others = pending.len().saturating_sub(1);
-        let is_pending = |token: &String| pending.iter().any(|request| request.token == *token);
+        let is_pending =
+            |token: &docket_runtime::RequestToken| pending.iter().any(|request| request.token == *token);
         self.skipped.retain(is_pending);
         if let Some(Shown { request, reason, .. }) =
             self.shown.take_if(|shown| !is_pending(&shown.request.token))
@@ -187,7 +188,7 @@ impl Queue {
         }
         match (&mut shown.reason, key) {
             (None, KeyCode::Char('a' | 'A')) => {
-                let policy = shown.request.briefing.always.as_ref();
+                let policy = shown.request.details.always.as_ref();
                 let text = policy.map_or_else(|| shown.request.why_no_rule(), ToString::to_string);
                 (shown.offers_rule, shown.takes_keys_from) = (policy.is_some(), Instant::now() + SETTLE);
                 self.screen

@@ -31,76 +31,72 @@
 
 #![warn(missing_docs)]
 
-#[cfg(feature = "agent")]
-pub mod agent;
+// Each group may import only from the groups before it. `tests/e2e/layers.rs` checks that.
+
+mod base;
+
+mod rules;
+
+mod store;
+
+pub mod audit;
+
+mod approval;
+
+pub mod board;
+
+mod policy_files;
+
+mod exec;
+
+mod checkpoint;
+
 #[cfg(any(feature = "client", feature = "server"))]
 pub mod api;
-mod approval;
-pub mod audit;
-pub mod board;
-#[cfg(feature = "builtin")]
-pub mod builtin;
+
+#[cfg(feature = "agent")]
+pub mod agent;
 pub mod channel;
-mod checkpoint;
-mod clock;
-mod config;
-mod disk;
-mod error;
-mod home;
-mod ids;
-mod json;
-mod keys;
-mod model_settings;
-mod nearest;
-mod platform;
-pub mod policy;
-mod policy_files;
-mod problem;
-mod redact;
-mod render;
+#[cfg(feature = "builtin")]
+mod hosts;
 pub mod review;
+
 mod runtime;
-pub mod sandbox;
-mod shell;
-mod shipped;
+
 #[cfg(test)]
 mod simulation;
-mod store;
-mod survey;
-pub mod telemetry;
-mod tool;
-#[cfg(feature = "builtin")]
-mod unconfined;
-pub mod usage;
-#[cfg(any(feature = "agent", feature = "client", feature = "telegram", feature = "webhook"))]
-mod web;
-mod words;
 
 pub use approval::{
-    Answer, Answered, Approvals, Briefing, ChangedCall, Changes, Follower, Part, People, Person, Rejected,
-    Request, Requirement, State,
+    Answer, Answered, ApprovalDetails, Approvals, ChangedCall, Changes, Follower, Part, Rejected, Request,
+    Requirement, State,
 };
+pub use base::clock::{Clock, format_duration, parse_duration, until};
+pub use base::error::{Error, Result};
+pub use base::home::Home;
+pub use base::ids::{CallId, LeaseToken, PermitToken, RequestToken};
+pub use base::platform::{host_name, os_user};
+pub use base::settings::{
+    ApprovalTimes, Config, Limits, ModelSettings, People, Person, SandboxSettings, ServerSettings, Thinking,
+    TurnLimits, WitnessSettings,
+};
+pub use base::telemetry;
+pub use board::usage;
 pub use checkpoint::{
     ApprovalMode, CallError, Caller, Checkpoint, Clearance, ExampleResult, MinimumVerdict, Outcome, Refusal,
     RefusalKind, Rehearsal, Rehearsed, Screened, ToolResult, Unreported,
 };
-pub use clock::{Clock, format_duration, parse_duration, until};
-pub use config::{
-    ApprovalTimes, Config, Limits, SandboxSettings, ServerSettings, TurnLimits, WitnessSettings,
-};
-pub use error::{Error, Result};
-pub use home::Home;
-pub use ids::{CallId, LeaseToken, PermitToken, RequestToken};
-pub use model_settings::{ModelSettings, Thinking};
-pub use platform::{host_name, os_user};
-pub use redact::{Redacted, Redactor};
-pub use render::{render_call, shell_word, visible};
-pub use runtime::{Runtime, RuntimeBuilder};
-pub use shell::{Access, Command, Effects, File, Reach, SandboxAccess};
-pub use shipped::{Installed, ShippedPolicy, Standing, Upgrade};
-pub use tool::{Arguments, Effect, Sample, Status, Tool, ToolCall, ToolError, ToolSpec};
 #[cfg(feature = "builtin")]
-pub use unconfined::{OutputScreen, SecretLines};
+pub use exec::builtin;
+pub use exec::sandbox;
+pub use exec::tool::{Arguments, DescribedCall, Effect, Status, Tool, ToolCall, ToolError, ToolSpec};
+#[cfg(feature = "builtin")]
+pub use hosts::unconfined::{OutputScreen, SecretLines};
+pub use policy_files::shipped::{Installed, ShippedPolicy, Standing, Upgrade};
+pub use rules::policy;
+pub use rules::redact::{Redacted, Redactor};
+pub use rules::render::{render_call, shell_word, visible};
+pub use rules::shell::{Access, Command, Effects, File, PathScope, SandboxAccess};
+pub use runtime::{Runtime, RuntimeBuilder};
 
 /// The same cases on every run.
 #[cfg(test)]

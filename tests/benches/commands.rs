@@ -1,6 +1,6 @@
 //! The cost of judging a shell line.
 
-use docket_runtime::{Caller, Rehearsal, Sample};
+use docket_runtime::{Caller, DescribedCall, Rehearsal};
 use docket_tests::{Scratch, repository};
 
 use crate::measure::*;
@@ -25,7 +25,9 @@ pub fn judging() {
         |line: &str| drop(brush_parser::Parser::new(line.as_bytes(), &Default::default()).parse_program());
     let [ours, floor] = alternate(
         7,
-        [&mut || each(&|line| drop(rehearsal.call(&caller, Sample::command(line)))), &mut || each(&parse)],
+        [&mut || each(&|line| drop(rehearsal.call(&caller, DescribedCall::command(line)))), &mut || {
+            each(&parse)
+        }],
     );
     duration(&format!("judging and masking, the median of {} lines", lines.len()), ours);
     duration("parsing with brush-parser", floor);

@@ -5,7 +5,7 @@ use std::hint::black_box;
 
 use cedar_policy::{Authorizer, Context, Decision, Entities, Request, RestrictedExpression};
 use docket_runtime::policy::{Action, PolicySet, Source};
-use docket_runtime::{Caller, Effect, Rehearsal, Sample, ToolSpec, render_call};
+use docket_runtime::{Caller, DescribedCall, Effect, Rehearsal, ToolSpec, render_call};
 use docket_tests::{Scratch, repository};
 use serde_json::{Value, json};
 
@@ -132,14 +132,15 @@ pub fn large_arguments() {
             let text = text.repeat(size / text.len() + 1);
             json!({"title": "Notes", "body": text[..text.floor_char_boundary(size)]}).to_string()
         });
-        let judge = |arguments: &str| {
-            time(|| {
-                drop(
-                    rehearsal
-                        .call(&caller, Sample::new(ToolSpec::new("add_note", Effect::Writes), arguments)),
-                )
-            })
-        };
+        let judge =
+            |arguments: &str| {
+                time(|| {
+                    drop(rehearsal.call(
+                        &caller,
+                        DescribedCall::new(ToolSpec::new("add_note", Effect::Writes), arguments),
+                    ))
+                })
+            };
         let [small, large] = alternate(7, [&mut || judge(&small), &mut || judge(&large)]);
         duration(&format!("judging and masking 100 KB of {what}"), small);
         duration("1 MB of the same", large);

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use docket_runtime::{Access, Caller, Effects, Rehearsal, Sample};
+use docket_runtime::{Access, Caller, DescribedCall, Effects, Rehearsal};
 use docket_tests::Scratch;
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -106,8 +106,9 @@ fn all_that_bash_runs_or_writes_is_predicted() {
         scratch.write("area/a/b/c/ws/d/e/y.c", "");
         scratch.write("area/a/b/c/ws/y.c", "");
         symlink("d/e", workspace.join("link")).unwrap();
-        let effects =
-            rehearsal.effects(&Caller::new("a").workspace(&workspace), Sample::command(&line)).unwrap();
+        let effects = rehearsal
+            .effects(&Caller::new("a").workspace(&workspace), DescribedCall::command(&line))
+            .unwrap();
         let stays_inside = effects.files().all(|file| Path::new(&file.path).starts_with(&area));
         if effects.unknown().is_some() || !stays_inside {
             continue;

@@ -375,7 +375,7 @@ fn no_line_overflows_the_stack_or_takes_for_ever() {
             docket_runtime::Rehearsal::new(scratch.home.load_policies().unwrap(), Default::default(), None);
         let action = |line: &String| {
             rehearsal
-                .call(&Caller::new("a").workspace("/repo"), docket_runtime::Sample::command(line))
+                .call(&Caller::new("a").workspace("/repo"), docket_runtime::DescribedCall::command(line))
                 .verdict
                 .action
                 .to_string()

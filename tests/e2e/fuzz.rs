@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use docket_runtime::policy::{Import, PolicySet, Source};
 use docket_runtime::usage::{Dialect, Usage};
-use docket_runtime::{Caller, Rehearsal, Rehearsed, Sample, ShippedPolicy, parse_duration, visible};
+use docket_runtime::{Caller, DescribedCall, Rehearsal, Rehearsed, ShippedPolicy, parse_duration, visible};
 use docket_tests::{Scratch, repository};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -202,7 +202,7 @@ fn starter() -> Rehearsal {
 }
 
 /// The checkpoint turns a panic into a refusal, which is safe, and still a fault.
-fn judge(rehearsal: &Rehearsal, sample: Sample) {
+fn judge(rehearsal: &Rehearsal, sample: DescribedCall) {
     let Rehearsed { verdict, rendered, .. } =
         rehearsal.call(&Caller::new("fuzz").workspace("/workspace"), sample);
     assert!(!verdict.reason.contains("please report"), "{}", verdict.reason);
@@ -216,9 +216,9 @@ fn shell_lines() {
         |case: &String| serde_json::from_str::<Value>(case).unwrap()["command"].as_str().unwrap().to_owned();
     let rehearsal = starter();
     fuzz(cases("commands.jsonl").iter().map(command).collect(), 3000, |line| {
-        judge(&rehearsal, Sample::command(line));
+        judge(&rehearsal, DescribedCall::command(line));
         rehearsal
-            .effects(&Caller::new("fuzz"), Sample::command(line))
+            .effects(&Caller::new("fuzz"), DescribedCall::command(line))
             .is_ok_and(|effects| effects.unknown().is_none())
     });
 }
@@ -227,7 +227,7 @@ fn shell_lines() {
 fn calls() {
     let rehearsal = starter();
     fuzz(cases("calls.jsonl"), 2000, |line| {
-        Sample::parse(line).map(|sample| judge(&rehearsal, sample)).is_ok()
+        DescribedCall::parse(line).map(|sample| judge(&rehearsal, sample)).is_ok()
     });
 }
 
@@ -244,7 +244,7 @@ fn policies() {
         policies.idle_rules();
         let rehearsal = Rehearsal::new(policies, Default::default(), None);
         rehearsal.examples().for_each(drop);
-        judge(&rehearsal, Sample::command("git -C a push --force > .env; cat ~/x/*"));
+        judge(&rehearsal, DescribedCall::command("git -C a push --force > .env; cat ~/x/*"));
         true
     });
 }

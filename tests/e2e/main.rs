@@ -22,6 +22,7 @@ mod host_rules;
 mod host_tools;
 mod http;
 mod import;
+mod layers;
 mod log;
 mod memory;
 mod model_api;

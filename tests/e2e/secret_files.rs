@@ -115,7 +115,7 @@ async fn the_approver_sees_that_a_write_replaces_a_file() {
     ] {
         let held =
             runtime.gate(&caller, &write, json!({"path": path, "content": "A=b\n"})).await.unwrap_err();
-        let briefing = runtime.approvals().get(&held.token.unwrap()).unwrap().unwrap().briefing;
+        let briefing = runtime.approvals().get(&held.token.unwrap()).unwrap().unwrap().details;
         assert_eq!(briefing.replaces.is_some(), replaced.is_some());
         assert!(
             briefing.replaces.iter().zip(replaced).all(|(said, replaced)| said.contains(replaced)),
@@ -135,7 +135,7 @@ async fn the_part_that_holds_a_line_is_marked_and_shown_whole() {
         ("ls; wc -l < .env", "wc -l < .env"),
         (&long, "cat .env"),
     ] {
-        let parts = request_for(&runtime, &caller, "bash", json!({"command": line})).await.briefing.parts;
+        let parts = request_for(&runtime, &caller, "bash", json!({"command": line})).await.details.parts;
         let marked: Vec<_> =
             parts.iter().filter(|part| !part.covered).map(|part| part.command.as_str()).collect();
         assert_eq!((marked, parts[0].covered), (vec![held], true), "{parts:?}");

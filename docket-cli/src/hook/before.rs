@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use docket_runtime::policy::{Action, SHELL_TOOL};
-use docket_runtime::{ApprovalMode, ApprovalTimes, Caller, Sample, ToolSpec, builtin};
+use docket_runtime::{ApprovalMode, ApprovalTimes, Caller, DescribedCall, ToolSpec, builtin};
 use serde_json::{Value, json};
 
 use super::event::Event;
@@ -53,7 +53,7 @@ impl Gate {
             && !(matches!(route, Route::Sandbox) && long_line::is_long(&line));
         let folder = event.folder.join(&call.folder);
         let caller = self.caller(&backend, event, may_prompt).folder(&folder);
-        let sample = Sample::new(ToolSpec::named(&call.tool, call.read_only), call.arguments);
+        let sample = DescribedCall::new(ToolSpec::named(&call.tool, call.read_only), call.arguments);
         let gated = match route {
             Route::Sandbox => {
                 backend

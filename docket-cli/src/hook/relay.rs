@@ -12,7 +12,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use docket_runtime::policy::{Action, SHELL_TOOL};
-use docket_runtime::{Caller, Home, OutputScreen, Rehearsal, Sample, shell_word};
+use docket_runtime::{Caller, DescribedCall, Home, OutputScreen, Rehearsal, shell_word};
 use serde_json::Value;
 
 use super::event::Event;
@@ -84,7 +84,7 @@ impl Relay {
             Caller::new(Host::Codex.to_string()).role(&options.role).workspace(workspace).folder(&folder);
         if judged_in.canonicalize()? != folder {
             // The line was judged for another folder, so no grant covers it, and nobody can be asked from here.
-            let verdict = rehearsal.call(&caller, Sample::command(&line)).verdict;
+            let verdict = rehearsal.call(&caller, DescribedCall::command(&line)).verdict;
             if verdict.action >= Action::RequireApproval {
                 return Err(Failure::no(format!(
                     "REFUSED [gate_denied]: {}. This Codex does not tell docket a command's `workdir`; leave that \

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use docket_runtime::policy::SHELL_TOOL;
 use docket_runtime::policy::host_names::{ARGUMENTS, TOOLS};
-use docket_runtime::{Sample, ToolSpec};
+use docket_runtime::{DescribedCall, ToolSpec};
 use serde_json::{Map, Value, json};
 
 use super::catalog::{Kind, kind_of};
@@ -34,8 +34,8 @@ impl Call {
         Self::new(SHELL_TOOL, json!({"command": line}))
     }
 
-    pub fn sample(&self) -> Sample {
-        Sample::new(ToolSpec::named(&self.tool, self.read_only), self.arguments.clone())
+    pub fn sample(&self) -> DescribedCall {
+        DescribedCall::new(ToolSpec::named(&self.tool, self.read_only), self.arguments.clone())
     }
 }
 

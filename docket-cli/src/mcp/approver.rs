@@ -10,7 +10,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::board;
-use crate::failure::Failure;
 use crate::options::ServerOption;
 use docket_runtime::api::{Backend, Failed};
 

@@ -4,7 +4,7 @@ use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use docket_runtime::policy::Hook;
-use docket_runtime::{Caller, Home, Rehearsal, Rehearsed, Sample, ToolSpec};
+use docket_runtime::{Caller, DescribedCall, Home, Rehearsal, Rehearsed, ToolSpec};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
@@ -64,9 +64,9 @@ impl Test {
             rehearsal.text(hook, &caller.role(role), &text)
         } else if let Some(tool) = self.tool {
             let arguments = input::arguments(self.args.unwrap_or_default(), &limits)?;
-            rehearsal.call(&caller, Sample::new(ToolSpec::named(&tool, self.read_only), arguments))
+            rehearsal.call(&caller, DescribedCall::new(ToolSpec::named(&tool, self.read_only), arguments))
         } else if let Some(line) = self.command {
-            rehearsal.call(&caller, Sample::command(&line))
+            rehearsal.call(&caller, DescribedCall::command(&line))
         } else if let Some(file) = self.calls {
             // Arguments inside a JSON string can take several times their size.
             return each_call(
@@ -133,7 +133,7 @@ fn each_call(
                 Err(format!("over the limit of {longest} bytes"))
             }
             Ok(text) if text.trim_start_matches('\u{feff}').trim().is_empty() => continue,
-            Ok(text) => Sample::parse(text),
+            Ok(text) => DescribedCall::parse(text),
             Err(_) => Err("not UTF-8 text; save the file as UTF-8".into()),
         };
         let rehearsed = sample.map_or_else(

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::endpoint::{Answer, Endpoint};
 use super::{Call, Completion, Message, Model, Prompt, Reply, Usage};
-use crate::{Thinking, ToolCall};
+use crate::base::settings::Thinking;
+use crate::exec::tool::ToolCall;
 
 const API: &str = "anthropic";
 /// The API requires a limit. This is about the most that its SDKs ask for in a reply that is not streamed.
@@ -24,7 +25,7 @@ pub struct Anthropic {
 
 impl Anthropic {
     /// `base` is such as `https://api.anthropic.com`.
-    pub fn new(base: &str, key: &str, model: &str) -> crate::Result<Self> {
+    pub fn new(base: &str, key: &str, model: &str) -> crate::base::error::Result<Self> {
         let headers = [("x-api-key", key.trim()), ("anthropic-version", "2023-06-01")];
         Ok(Self { endpoint: Endpoint::new(base, key.trim(), &headers)?, model: model.into() })
     }

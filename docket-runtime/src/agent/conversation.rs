@@ -91,7 +91,7 @@ impl Told {
 
 impl Call {
     /// For a [`Model`](super::Model) of your own.
-    pub fn new(call: crate::ToolCall) -> Self {
+    pub fn new(call: crate::exec::tool::ToolCall) -> Self {
         let told = Told::error("REFUSED [run_cancelled]: the turn ended before this call ran");
         Self { id: call.id, name: call.name, arguments: call.arguments.into_value(), told, is_due: true }
     }

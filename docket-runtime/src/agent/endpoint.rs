@@ -6,7 +6,7 @@ use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{Response, Url};
 use serde_json::Value;
 
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const RETRIES: u32 = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,7 +49,8 @@ impl Endpoint {
     /// `headers` may hold `key`, which no error then shows.
     pub(super) fn new(base: &str, key: &str, headers: &[(&'static str, &str)]) -> Result<Self> {
         let wrong = |what: &str| Error::Setup(format!("the model's {what}"));
-        let base = crate::web::address(base).ok_or_else(|| wrong("address is not an http or https URL"))?;
+        let base =
+            crate::base::web::address(base).ok_or_else(|| wrong("address is not an http or https URL"))?;
         let mut all = HeaderMap::new();
         for (name, value) in headers {
             all.insert(
@@ -57,7 +58,7 @@ impl Endpoint {
                 HeaderValue::from_str(value).map_err(|_| wrong("key has characters that no key has"))?,
             );
         }
-        let builder = crate::web::confine(reqwest::Client::builder(), &base)
+        let builder = crate::base::web::confine(reqwest::Client::builder(), &base)
             .default_headers(all)
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_keepalive(KEEPALIVE);
@@ -85,7 +86,7 @@ impl Endpoint {
         let origin = url.origin().ascii_serialization();
         let unanswered = |error: reqwest::Error| {
             let text = if error.is_timeout() && !error.is_connect() {
-                let waited = crate::format_duration(timeout);
+                let waited = crate::base::clock::format_duration(timeout);
                 format!(
                     "no answer from {origin} in {waited}; the limit is `timeout` under [model] in config.toml"
                 )
@@ -130,7 +131,7 @@ fn wait_before_retry(response: &Response, usual: Duration) -> Option<Duration> {
     let date = || {
         jiff::fmt::rfc2822::parse(header("retry-after")?)
             .ok()
-            .map(|at| crate::until(jiff::Timestamp::now(), at.timestamp()))
+            .map(|at| crate::base::clock::until(jiff::Timestamp::now(), at.timestamp()))
     };
     let asked = seconds("retry-after-ms", 0.001).or_else(|| seconds("retry-after", 1.0)).or_else(date);
     Some(asked.unwrap_or(usual)).filter(|wait| *wait <= LONGEST_WAIT)

@@ -57,7 +57,7 @@ impl Running<'_> {
         (spent.unwrap_or(0) < self.limits.daily_tokens).then_some(()).ok_or_else(over)
     }
 
-    pub(super) async fn spend(&self, tokens: u64) -> crate::Result<()> {
+    pub(super) async fn spend(&self, tokens: u64) -> crate::base::error::Result<()> {
         let key = self.budget_key();
         let add = move |transaction: &mut Transaction| {
             let spent = transaction.store.record::<u64>(SPENT, &key)?.unwrap_or(0);

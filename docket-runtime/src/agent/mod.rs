@@ -23,7 +23,8 @@ pub use model::{Completion, Model, Prompt, Reply, Usage};
 pub use openai::{OpenAi, OpenAiApi};
 pub use original::Original;
 
-use crate::{ModelSettings, Redacted};
+use crate::base::settings::ModelSettings;
+use crate::rules::redact::Redacted;
 
 /// A model with its instructions. Its limits are the runtime's [`TurnLimits`](crate::TurnLimits).
 #[derive(Clone)]
@@ -90,7 +91,7 @@ pub enum Event {
         /// The tool's name.
         tool: Redacted,
         /// Why it did not run, if it did not.
-        refusal: Option<crate::Refusal>,
+        refusal: Option<crate::checkpoint::Refusal>,
     },
 }
 
@@ -158,8 +159,8 @@ impl Halt {
     }
 }
 
-impl From<crate::Error> for Halt {
-    fn from(error: crate::Error) -> Self {
+impl From<crate::base::error::Error> for Halt {
+    fn from(error: crate::base::error::Error) -> Self {
         Self(Stop::Failed, error.to_string())
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Call, Message, Original};
-use crate::ModelSettings;
+use crate::base::settings::ModelSettings;
 
 /// A model's reply, or what went wrong.
 pub type Completion<'a> = Pin<Box<dyn Future<Output = Result<Reply, String>> + Send + 'a>>;

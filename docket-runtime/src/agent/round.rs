@@ -6,8 +6,9 @@ use serde_json::json;
 use super::turn::Running;
 use super::{Agent, Call, Event, Halt, Message, Stop, Told};
 use crate::audit::Transaction;
+use crate::checkpoint::{Caller, Checkpoint, Refusal, RefusalKind};
+use crate::exec::tool::{Effect, ToolCall};
 use crate::store::Durability;
-use crate::{Caller, Checkpoint, Effect, Refusal, RefusalKind, ToolCall};
 
 const RESUMED: &str = "resumed call";
 const UNKNOWN: &str = "ERROR: the turn was interrupted. This call may have run, so it is not run again";
@@ -76,7 +77,7 @@ fn is_parked(refusal: Option<&Refusal>) -> bool {
 }
 
 impl Round<'_> {
-    async fn run(&self, number: usize, call: &mut Call) -> crate::Result<Option<Refusal>> {
+    async fn run(&self, number: usize, call: &mut Call) -> crate::base::error::Result<Option<Refusal>> {
         // This stands if the future is dropped.
         (call.is_due, call.told) = (false, Told::error(UNKNOWN));
         if !self.mark(call, true).await? {
@@ -109,7 +110,7 @@ impl Round<'_> {
 
     /// The store knows which calls of a parked turn have been started, since a stored conversation may be
     /// out of date. False if the call is marked so already.
-    async fn mark(&self, call: &Call, is_started: bool) -> crate::Result<bool> {
+    async fn mark(&self, call: &Call, is_started: bool) -> crate::base::error::Result<bool> {
         let Some(round) = &self.resumed_as else { return Ok(true) };
         let journal = &self.checkpoint.core.journal;
         let key = journal.keys.digest(json!([round, call.id]).to_string().as_bytes());

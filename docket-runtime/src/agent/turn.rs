@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use super::conversation::Progress;
 use super::{Agent, Conversation, Event, Halt, Message, Prompt, Reply, Stop, Turn, Usage};
 use crate::audit::Transaction;
-use crate::checkpoint::WAITERS;
-use crate::keys::{random_name, random_secret};
+use crate::base::keys::{random_name, random_secret};
+use crate::base::settings::TurnLimits;
+use crate::base::telemetry::Span;
+use crate::checkpoint::{Caller, Checkpoint, WAITERS};
+use crate::rules::redact::Redacted;
 use crate::store::Durability;
-use crate::telemetry::Span;
-use crate::{Caller, Checkpoint, Redacted, TurnLimits};
 
 /// For the limits, when an API reports no usage.
 const BYTES_PER_TOKEN: u64 = 4;

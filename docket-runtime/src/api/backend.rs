@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::wire::{CallRequest, ToolDescription};
 use super::{Client, Failed};
 use crate::approval::{Answer, Answered, Request};
+use crate::base::error::{Error, Result};
+use crate::base::settings::Limits;
 use crate::board::{Actor, Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
 use crate::checkpoint::{Caller, Checkpoint, Clearance, Outcome, ToolResult};
-use crate::config::Limits;
-use crate::error::{Error, Result};
-use crate::tool::{Sample, ToolCall};
+use crate::exec::tool::{DescribedCall, ToolCall};
 
 const RUNS_NO_TOOLS: &str =
     "this runs tools under this home's policies, not a server's; unset DOCKET_SERVER to do that";
@@ -64,7 +64,7 @@ impl Backend {
     }
 
     /// Like [`Checkpoint::gate`].
-    pub async fn gate(&self, caller: &Caller, call: Sample) -> Result<Clearance, Failed> {
+    pub async fn gate(&self, caller: &Caller, call: DescribedCall) -> Result<Clearance, Failed> {
         match self {
             Self::Local(checkpoint) => {
                 checkpoint.gate(caller, &call.tool, call.arguments).await.map_err(Failed::Refused)
@@ -119,7 +119,7 @@ impl Backend {
     pub fn at_terminal(&self) -> Actor {
         Actor::Person(match self {
             Self::Local(checkpoint) => checkpoint.config().approvers.at_terminal(),
-            _ => crate::platform::os_user(),
+            _ => crate::base::platform::os_user(),
         })
     }
 

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use super::wire::{CallRequest, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
 use crate::approval::{Answer, Answered, Rejected, Request};
+use crate::base::error::Error;
 use crate::board::{Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
 use crate::checkpoint::{
     CallError, Caller, Clearance, DecisionServer, Outcome, Refusal, ToolResult, Unreported, describe_disk,
 };
-use crate::error::Error;
-use crate::tool::Sample;
+use crate::exec::tool::DescribedCall;
 
 /// For all but a call that waits for a person.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -69,7 +69,7 @@ impl DecisionServer for Client {
     fn gate<'a>(
         &'a self,
         caller: &'a Caller,
-        call: Sample,
+        call: DescribedCall,
         reserve: bool,
     ) -> BoxFuture<'a, Result<Clearance, Refusal>> {
         let decided = self.decide(caller, CallRequest { reserve, ..CallRequest::of_call(caller, call) });
@@ -107,12 +107,12 @@ pub struct Client {
 
 impl Client {
     /// `url` is the server's address, such as `http://127.0.0.1:7331`.
-    pub fn new(url: &str, token: &str) -> crate::Result<Self> {
-        let base = crate::web::address(url).ok_or_else(|| {
+    pub fn new(url: &str, token: &str) -> crate::base::error::Result<Self> {
+        let base = crate::base::web::address(url).ok_or_else(|| {
             Error::Setup("write the server's address as a URL, such as http://127.0.0.1:7331".into())
         })?;
-        let builder =
-            crate::web::confine(reqwest::Client::builder(), &base).connect_timeout(Duration::from_secs(10));
+        let builder = crate::base::web::confine(reqwest::Client::builder(), &base)
+            .connect_timeout(Duration::from_secs(10));
         Ok(Self {
             http: builder.build().map_err(|error| Error::Setup(error.to_string()))?,
             base,
@@ -122,7 +122,7 @@ impl Client {
 
     /// Like [`Checkpoint::gate`](crate::Checkpoint::gate). The token, not `caller`, names the agent and its role.
     /// The call's paths are looked up on this machine.
-    pub async fn gate(&self, caller: &Caller, call: Sample) -> Result<Clearance, Failed> {
+    pub async fn gate(&self, caller: &Caller, call: DescribedCall) -> Result<Clearance, Failed> {
         let disk = describe_disk(caller, &call);
         self.decide(caller, CallRequest { disk, ..CallRequest::of_call(caller, call) }).await
     }

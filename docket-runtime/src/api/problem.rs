@@ -8,7 +8,10 @@ use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{Error, Redactor, Rejected, Unreported};
+use crate::approval::Rejected;
+use crate::base::error::Error;
+use crate::checkpoint::Unreported;
+use crate::rules::redact::Redactor;
 
 pub(crate) struct Problem(pub(crate) StatusCode, pub(crate) String);
 

@@ -9,7 +9,7 @@ use axum::{Extension, Json, Router};
 use super::problem::{Body, Problem, bad_request, parse};
 use super::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
 use crate::checkpoint::{Caller, Checkpoint, Refusal, RefusalKind, ToolResult};
-use crate::tool::{Sample, ToolCall};
+use crate::exec::tool::{DescribedCall, ToolCall};
 
 /// Who makes a request. Whoever mounts [`agent_routes`] checks the request's token, and adds this as an extension.
 #[derive(Debug, Clone)]
@@ -56,7 +56,11 @@ impl Identity {
         }
     }
 
-    fn read_call(&self, mut request: CallRequest, headers: &HeaderMap) -> Result<(Caller, Sample), Problem> {
+    fn read_call(
+        &self,
+        mut request: CallRequest,
+        headers: &HeaderMap,
+    ) -> Result<(Caller, DescribedCall), Problem> {
         let mut caller = self.caller(&mut request);
         caller.options.idempotency_key =
             headers.get(IDEMPOTENCY_HEADER).map(|key| key.as_bytes().escape_ascii().to_string());
@@ -72,7 +76,7 @@ async fn gate(
 ) -> Result<Response, Problem> {
     let request: CallRequest = parse(&body)?;
     let reserve = request.reserve;
-    let (caller, Sample { tool, arguments }) = identity.read_call(request, &headers)?;
+    let (caller, DescribedCall { tool, arguments }) = identity.read_call(request, &headers)?;
     let gated = match (reserve, &*identity) {
         (false, _) => checkpoint.gate(&caller, &tool, arguments).await,
         (true, Identity::Token { .. }) => checkpoint.reserve_described(&caller, &tool, arguments).await,
@@ -112,7 +116,7 @@ async fn run(
             "a server decides on calls, and runs none; use POST /calls".into(),
         ));
     }
-    let (caller, Sample { tool, arguments }) = identity.read_call(parse(&body)?, &headers)?;
+    let (caller, DescribedCall { tool, arguments }) = identity.read_call(parse(&body)?, &headers)?;
     Ok(Json(checkpoint.dispatch_tool(&caller, ToolCall::new(tool.name(), arguments)).await))
 }
 

@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::base::clock::parse_duration;
+use crate::base::ids::{CallId, LeaseToken, PermitToken};
 pub use crate::checkpoint::Outcome;
 use crate::checkpoint::{
     ApprovalMode, CallError, CallOptions, Caller, Clearance, MinimumVerdict, Refusal, ToolResult,
 };
-use crate::clock::parse_duration;
-pub use crate::disk::DiskFacts;
-use crate::ids::{CallId, LeaseToken, PermitToken};
-pub use crate::tool::ToolDescription;
-use crate::tool::{Arguments, Effect, Sample};
+pub use crate::exec::disk::DiskFacts;
+pub use crate::exec::tool::ToolDescription;
+use crate::exec::tool::{Arguments, DescribedCall, Effect};
 
 /// The body of `POST /calls`. The token names the agent and its role, so fields for those are passed over.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -119,7 +119,7 @@ impl CallRequest {
         }
     }
 
-    pub(super) fn of_call(caller: &Caller, call: Sample) -> Self {
+    pub(super) fn of_call(caller: &Caller, call: DescribedCall) -> Self {
         Self::new(caller, (&call.tool).into(), call.tool.effect == Effect::Reads, call.arguments)
     }
 }
@@ -127,13 +127,13 @@ impl CallRequest {
 #[cfg(feature = "server")]
 impl CallRequest {
     /// The call, and `caller` with the options that the request gives.
-    pub(super) fn into_call(self, mut caller: Caller) -> Result<(Caller, Sample), String> {
+    pub(super) fn into_call(self, mut caller: Caller) -> Result<(Caller, DescribedCall), String> {
         let call = match (self.tool, self.command) {
-            (Some(tool), _) => Sample::new(
+            (Some(tool), _) => DescribedCall::new(
                 tool.into_spec(self.read_only == Some(true)),
                 Arguments::written(self.arguments.as_deref()),
             ),
-            (None, Some(line)) => Sample::command(&line),
+            (None, Some(line)) => DescribedCall::command(&line),
             (None, None) => {
                 return Err(
                     r#"not a call; send {"tool": NAME, "arguments": {…}} or {"command": LINE}"#.into()

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Approvals, Request, Ticket};
-use crate::error::Result;
-use crate::ids::RequestToken;
+use super::{Approvals, Request, StoredRequest};
+use crate::base::error::Result;
+use crate::base::ids::RequestToken;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How often it looks for requests that nobody is left to end.
@@ -43,9 +43,9 @@ impl Follower {
     pub async fn changes(&mut self) -> Result<Vec<Request>> {
         let tokens = self.changed_tokens().await?;
         let load = |token: &RequestToken| {
-            self.approvals.journal.read(|store| Ticket::load(store, token)).transpose()
+            self.approvals.journal.read(|store| StoredRequest::load(store, token)).transpose()
         };
-        tokens.iter().filter_map(load).map(|ticket| Ok(ticket?.request)).collect()
+        tokens.iter().filter_map(load).map(|stored| Ok(stored?.request)).collect()
     }
 
     /// The same, as tokens, for a reader that loads each request only when it can send it.

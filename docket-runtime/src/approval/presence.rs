@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::error::{Error, Result};
-use crate::home::Home;
-use crate::keys::random_name;
-use crate::platform;
+use crate::base::error::{Error, Result};
+use crate::base::home::Home;
+use crate::base::keys::random_name;
+use crate::base::platform;
 use crate::store::Store;
 
 pub(crate) struct Presence {
@@ -26,23 +26,23 @@ pub(crate) struct Presence {
 
 impl Presence {
     #[cfg_attr(not(feature = "postgres"), expect(unused_variables, reason = "only a server is waited for"))]
-    pub(crate) fn new(home: Option<&Home>, patience: Duration) -> Result<Self> {
+    pub(crate) fn new(home: Option<&Home>, max_wait: Duration) -> Result<Self> {
         Ok(Self {
             folder: home.map(Home::callers),
             name: random_name("caller")?,
             held: Mutex::default(),
             #[cfg(feature = "postgres")]
-            server: home.and_then(Home::database_url).map(|url| (url.to_owned(), patience, Mutex::default())),
+            server: home.and_then(Home::database_url).map(|url| (url.to_owned(), max_wait, Mutex::default())),
         })
     }
 
     /// Goes up whenever a request or a task may have changed. `None` if the store does not tell.
     pub(crate) fn rings(&self) -> Result<Option<u64>> {
         #[cfg(feature = "postgres")]
-        if let Some((url, patience, listener)) = &self.server {
+        if let Some((url, max_wait, listener)) = &self.server {
             let mut listener = listener.lock();
             if listener.is_none() {
-                *listener = Some(crate::store::Listener::start(url, &self.name, *patience)?);
+                *listener = Some(crate::store::Listener::start(url, &self.name, *max_wait)?);
             }
             return Ok(listener.as_ref().map(crate::store::Listener::rings));
         }

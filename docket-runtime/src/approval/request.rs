@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::people::is_same_person;
-use crate::clock::serialize_time;
-use crate::ids::{CallId, RequestToken};
-use crate::policy::Hook;
-use crate::redact::Redacted;
+use crate::base::clock::serialize_time;
+use crate::base::ids::{CallId, RequestToken};
+use crate::base::settings::is_same_person;
+use crate::rules::policy::Hook;
+use crate::rules::redact::Redacted;
 
 /// A call, or a text, that waits for a person. Its secrets are masked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct Request {
     pub role: Redacted,
     /// For which task, if the call was made under a lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub task: Option<crate::ids::TaskId>,
+    pub task: Option<crate::base::ids::TaskId>,
     /// In which named run. A grant holds only there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Redacted>,
@@ -44,7 +44,7 @@ pub struct Request {
     pub arguments: Redacted<Value>,
     /// More about a command or an edit.
     #[serde(flatten)]
-    pub briefing: Briefing,
+    pub details: ApprovalDetails,
     /// The ids of the rules that hold it; none if a default does.
     pub rules: Vec<String>,
     /// Those rules' messages.
@@ -92,7 +92,7 @@ pub type Changes = serde_json::Map<String, Value>;
 /// What an approver is shown besides the call itself.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Briefing {
+pub struct ApprovalDetails {
     /// The commands of a shell line, one by one.
     pub parts: Vec<Part>,
     /// The change that a `write` or an `edit` makes, as a unified diff.
@@ -224,7 +224,7 @@ impl Request {
         let changes = if self.changes.is_empty() {
             String::new()
         } else {
-            crate::render_call(" to", &self.changes.clone().into())
+            crate::rules::render::render_call(" to", &self.changes.clone().into())
         };
         format!("{}{by}{changes}{reason}", self.state)
     }

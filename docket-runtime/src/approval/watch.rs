@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::Presence;
 use crate::audit::Journal;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const TICK: Duration = Duration::from_millis(20);
 

@@ -17,9 +17,9 @@ use super::chain::Chain;
 use super::entry::hash_of;
 use super::head::Link;
 use super::{AuditLog, DOCKET, Entry, Fault, Journal, each_line};
-use crate::clock::is_in_the_future;
-use crate::error::{Error, Result};
-use crate::home::{Home, write_whole};
+use crate::base::clock::is_in_the_future;
+use crate::base::error::{Error, Result};
+use crate::base::home::{Home, write_whole};
 use crate::store::{Direction, Durability, Store};
 
 pub(super) const ARCHIVED: &str = "log.archived";
@@ -133,7 +133,7 @@ impl Archive {
             &path,
             &packed.write_all(&lines).and_then(|()| packed.finish()).map_err(Error::io("pack", &path))?,
         )?;
-        crate::platform::make_read_only(&path).map_err(Error::io("seal", &path))?;
+        crate::base::platform::make_read_only(&path).map_err(Error::io("seal", &path))?;
         // The rows go only once the file is known to give them back.
         archive.check(home, start)?;
         Ok(Some(archive))

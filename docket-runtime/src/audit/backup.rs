@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use super::head::{Copy, Head};
 use super::log::Opened;
 use super::{AuditLog, Transaction, Verification, tail};
-use crate::error::{Error, Result};
-use crate::home::{Home, write_whole_from};
+use crate::base::error::{Error, Result};
+use crate::base::home::{Home, write_whole_from};
 use crate::store::{HEAD, Store};
 
 /// All of a home that lasts, but for the store, the head and the keys.
@@ -33,9 +33,10 @@ pub(crate) fn back_up(
     to: &Path,
     trim: impl FnOnce(&Transaction) -> Result<()>,
 ) -> Result<Verification> {
-    let to = crate::platform::real_path(std::path::absolute(to).map_err(Error::io("write in", to))?);
-    let is_inside = crate::shell::within(&to, &crate::platform::real_path(home.path())).is_some();
-    let (to, patience) = (Path::new(&to), home.config()?.limits.store_timeout);
+    let to = crate::base::platform::real_path(std::path::absolute(to).map_err(Error::io("write in", to))?);
+    let is_inside =
+        crate::rules::shell::within(&to, &crate::base::platform::real_path(home.path())).is_some();
+    let (to, max_wait) = (Path::new(&to), home.config()?.limits.store_timeout);
     if is_inside || (to.exists() && to.read_dir().map_or(true, |mut entries| entries.next().is_some())) {
         return Err(Error::Setup(format!(
             "{} is in the home, or is not empty; name a new folder elsewhere",
@@ -48,8 +49,8 @@ pub(crate) fn back_up(
     draft.create()?;
     let copied = AuditLog::of(home).with_store(|Opened { store, keys, copy }| {
         let last = tail::check(store, &keys.signing, copy)??.last;
-        let mut target = Store::open(&draft, patience)?;
-        store.copy_to(&mut target, patience)?;
+        let mut target = Store::open(&draft, max_wait)?;
+        store.copy_to(&mut target, max_wait)?;
         trim(&Transaction::new(&target, Timestamp::now(), last))?;
         // Signed afresh, since in PostgreSQL the last writer may have been another host.
         let head = Head::sign(last, last, &keys.signing);

@@ -29,7 +29,7 @@ pub struct Entry<Detail = Value, Text = String> {
     /// From 1, with no gaps.
     pub seq: u64,
     /// When it was written.
-    #[serde(serialize_with = "crate::clock::serialize_time")]
+    #[serde(serialize_with = "crate::base::clock::serialize_time")]
     pub ts: Timestamp,
     /// The agent or person who acted, or `docket`.
     pub actor: Text,
@@ -60,7 +60,7 @@ impl Entry {
             (Value::Null, Value::Null, "") => [self.text("tool"), self.text("name")].concat(),
             (Value::Null, Value::Null, rendered) => rendered.to_owned(),
             (Value::Null, said, _) => format!("{} {said}", self.text("hook")),
-            (arguments, ..) => crate::render_call(self.text("tool"), arguments),
+            (arguments, ..) => crate::rules::render::render_call(self.text("tool"), arguments),
         }
     }
 

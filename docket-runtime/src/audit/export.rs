@@ -9,7 +9,7 @@ use super::entry::hash_of;
 use super::head::{Head, Link};
 use super::original::Original;
 use super::{AuditLog, Fault, Progress, Verification};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Far above any real entry; it keeps a file that is no log from filling memory.
 const LONGEST_LINE: u64 = 16 << 20;

@@ -6,9 +6,9 @@ use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
 use super::entry::Hash;
-use crate::error::{Error, Result};
-use crate::home::{Home, write_whole};
-use crate::platform;
+use crate::base::error::{Error, Result};
+use crate::base::home::{Home, write_whole};
+use crate::base::platform;
 
 /// One disk sector, so that a power cut leaves the old copy or the new one.
 const COPY_BYTES: usize = 512;

@@ -11,10 +11,10 @@ use tokio::sync::oneshot;
 
 use super::Transaction;
 use super::writer::Writer;
-use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::home::Home;
-use crate::keys::Keys;
+use crate::base::clock::Clock;
+use crate::base::error::{Error, Result};
+use crate::base::home::Home;
+use crate::base::keys::Keys;
 use crate::store::{Durability, Store};
 
 /// While commits are this quick, a lone caller makes its own: waking a thread and being woken by it
@@ -24,7 +24,7 @@ const QUICK: Duration = Duration::from_millis(1);
 pub(crate) struct Journal {
     pub(crate) keys: Arc<Keys>,
     pub(super) home: Option<Home>,
-    pub(crate) patience: Duration,
+    pub(crate) max_wait: Duration,
     /// With the usual length of its commits.
     writer: Mutex<(Writer, Duration)>,
     reader: Mutex<Option<Store>>,
@@ -77,16 +77,16 @@ fn lost() -> Error {
 
 impl Journal {
     /// Without a home, the store is in memory.
-    pub(crate) fn open(home: Option<Home>, clock: Clock, patience: Duration) -> Result<Arc<Self>> {
-        let patience = patience.max(Duration::from_millis(1));
+    pub(crate) fn open(home: Option<Home>, clock: Clock, max_wait: Duration) -> Result<Arc<Self>> {
+        let max_wait = max_wait.max(Duration::from_millis(1));
         let writer = match &home {
-            Some(home) => Writer::open(home, clock, patience)?,
+            Some(home) => Writer::open(home, clock, max_wait)?,
             None => Writer::in_memory(clock)?,
         };
         Ok(Arc::new(Self {
             keys: writer.keys.clone(),
             home,
-            patience,
+            max_wait,
             writer: Mutex::new((writer, Duration::ZERO)),
             reader: Mutex::default(),
             queue: Mutex::default(),
@@ -126,7 +126,7 @@ impl Journal {
         let mut reader = self.reader.lock();
         let store = match reader.take().filter(Store::is_in_place) {
             Some(store) => store,
-            None => Store::open_existing(home, self.patience)?,
+            None => Store::open_existing(home, self.max_wait)?,
         };
         read(reader.insert(store))
     }
@@ -184,7 +184,7 @@ impl Journal {
     }
 
     fn commit_patiently(&self, writer: MutexGuard<(Writer, Duration)>, jobs: Vec<Box<dyn Job>>) {
-        for job in commit(writer, jobs, self.patience) {
+        for job in commit(writer, jobs, self.max_wait) {
             job.finish(Err(Error::locked()));
         }
     }
@@ -207,13 +207,13 @@ impl Journal {
 fn commit(
     mut writer: MutexGuard<(Writer, Duration)>,
     mut jobs: Vec<Box<dyn Job>>,
-    patience: Duration,
+    max_wait: Duration,
 ) -> Vec<Box<dyn Job>> {
     let durability = jobs.iter().map(|job| job.durability()).max().unwrap_or(Durability::Unsynced);
     let start = Instant::now();
     let mut run_all =
         |transaction: &mut Transaction| jobs.iter_mut().try_for_each(|job| job.run(transaction));
-    let committed = catch_unwind(AssertUnwindSafe(|| writer.0.commit(durability, patience, &mut run_all)))
+    let committed = catch_unwind(AssertUnwindSafe(|| writer.0.commit(durability, max_wait, &mut run_all)))
         .unwrap_or_else(|_| {
             writer.0.store.roll_back();
             Err(lost())

@@ -11,8 +11,8 @@ use memchr::memmem::Finder;
 use serde::Deserialize;
 
 use super::{Entry, Fault};
-use crate::error::Result;
-use crate::ids::TaskId;
+use crate::base::error::Result;
+use crate::base::ids::TaskId;
 use crate::store::{Seal, Store, seal_of};
 
 static NAMES_A_TASK: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""task":""#));

@@ -11,10 +11,10 @@ use jiff::Timestamp;
 use super::head::{Copy, Head};
 use super::writer::{is_unused, missing_key, refuse_if_deleted};
 use super::{Archive, CALL_ALLOWED, CALL_FINISHED, Entry, Filter, Journal, Progress, tail};
-use crate::config::Limits;
-use crate::error::{Error, Result};
-use crate::home::Home;
-use crate::keys::Keys;
+use crate::base::error::{Error, Result};
+use crate::base::home::Home;
+use crate::base::keys::Keys;
+use crate::base::settings::Limits;
 use crate::store::{Direction, Store};
 
 /// The log of one home, or of an in-memory runtime.
@@ -47,7 +47,7 @@ impl AuditLog {
 
     pub(crate) fn of_journal(journal: &Arc<Journal>) -> Self {
         let place = match &journal.home {
-            Some(home) => Place::Disk(home.clone(), journal.patience),
+            Some(home) => Place::Disk(home.clone(), journal.max_wait),
             None => Place::Memory(journal.clone()),
         };
         Self { place, keys: None }
@@ -182,12 +182,12 @@ impl AuditLog {
     fn read<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Result<Option<T>> {
         match &self.place {
             Place::Memory(journal) => journal.read(read).map(Some),
-            Place::Disk(home, patience) => {
+            Place::Disk(home, max_wait) => {
                 // The copy comes first: a writer that is just starting makes the database before it moves the copy on.
                 let copy =
                     std::fs::read_to_string(home.head_copy()).ok().and_then(|text| Head::parse(&text).ok());
                 let exists = home.is_shared() || home.database().exists();
-                let store = exists.then(|| Store::open_briefly(home, *patience)).transpose()?;
+                let store = exists.then(|| Store::open_briefly(home, *max_wait)).transpose()?;
                 match store {
                     Some(store) if store.format()? > 0 => store.snapshot(read).map(Some),
                     _ => copy.as_ref().map_or(Ok(()), |copy| refuse_if_deleted(home, copy)).map(|()| None),

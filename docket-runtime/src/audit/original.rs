@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::entry::hash_of;
 use super::head::{Head, Link};
 use super::{Fault, Verification, each_line};
-use crate::json::{self, Sorted};
+use crate::base::json::{self, Sorted};
 
 #[derive(Default)]
 pub(super) struct Original {

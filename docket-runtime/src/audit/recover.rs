@@ -8,24 +8,24 @@ use serde_json::json;
 use super::head::{Copy, Head};
 use super::tail;
 use super::{AuditLog, DOCKET, Transaction};
-use crate::error::{Error, Result};
-use crate::home::Home;
-use crate::keys::Keys;
-use crate::redact::Redacted;
+use crate::base::error::{Error, Result};
+use crate::base::home::Home;
+use crate::base::keys::Keys;
+use crate::rules::redact::Redacted;
 use crate::store::{Durability, HEAD, Store};
 
 /// Appends a `log.break` entry and whatever `also` writes, and signs the result. Returns what was
 /// found wrong, or `None`, with nothing done, if the log's end is sound and `even_if_sound` is false.
 pub(crate) fn recover(
     home: &Home,
-    patience: Duration,
+    max_wait: Duration,
     (by, note): (&Redacted, &Redacted),
     even_if_sound: bool,
     also: impl FnOnce(&mut Transaction) -> Result<()>,
 ) -> Result<Option<String>> {
     home.create()?;
     let lock = home.writers_lock()?;
-    let _locked = lock.acquire(patience)?;
+    let _locked = lock.acquire(max_wait)?;
     let reason = match AuditLog::of(home).checkpoint() {
         Ok(_) if even_if_sound => "the whole home was restored from a backup".to_owned(),
         Ok(_) => return Ok(None),
@@ -40,8 +40,8 @@ pub(crate) fn recover(
         }
         Err(other) => return Err(other),
     };
-    let mut store = Store::open(home, patience)?;
-    if !store.begin(Durability::Synced, patience)? {
+    let mut store = Store::open(home, max_wait)?;
+    if !store.begin(Durability::Synced, max_wait)? {
         return Err(Error::locked());
     }
     let last = tail::link_at(&store, store.last_seq()?)?.unwrap_or_default();

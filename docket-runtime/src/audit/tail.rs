@@ -5,8 +5,8 @@ use ed25519_dalek::SigningKey;
 use super::Fault;
 use super::entry::hash_of;
 use super::head::{ANOTHER_KEY, Head, Link};
-use crate::error::Result;
-use crate::platform;
+use crate::base::error::Result;
+use crate::base::platform;
 use crate::store::Store;
 
 /// The kind of the records of the hosts that share a store, by their keys.
@@ -95,7 +95,7 @@ mod tests {
             states.push(std::fs::read(home.database()).unwrap());
         }
         std::fs::write(home.database(), &states[kept]).unwrap();
-        let key = crate::keys::Keys::load(&home).unwrap().unwrap().signing;
+        let key = crate::base::keys::Keys::load(&home).unwrap().unwrap().signing;
         let head = Copy::open(&home, false).unwrap().head(&key).unwrap();
         let boot = if restarted { "an earlier boot" } else { platform::boot_id() };
         Copy::create(&home, &Head::sign_at_boot(head.link(), head.synced, boot, &key)).unwrap();

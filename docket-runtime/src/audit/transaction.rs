@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::entry::{Entry, hash_of};
 use super::head::Link;
-use crate::clock::{after, is_within};
-use crate::error::Result;
-use crate::ids::TaskId;
+use crate::base::clock::{after, is_within};
+use crate::base::error::Result;
+use crate::base::ids::TaskId;
 use crate::store::Store;
 
 pub(crate) struct Transaction<'a> {
@@ -40,7 +40,7 @@ impl<'a> Transaction<'a> {
         )?;
         self.store.insert_entry(
             seq,
-            str::from_utf8(&entry).map_err(|error| crate::Error::Internal(error.to_string()))?,
+            str::from_utf8(&entry).map_err(|error| crate::base::error::Error::Internal(error.to_string()))?,
         )?;
         self.last = Link { seq, hash: hash_of(&entry) };
         Ok(seq)

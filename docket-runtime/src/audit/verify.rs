@@ -9,7 +9,7 @@ use super::chain::Chain;
 use super::head::{Head, Link};
 use super::log::Opened;
 use super::{Archive, AuditLog, tail};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::{Direction, Store};
 
 /// Told how much is done, and of how much if that is known: entries of a store, bytes of a file.
@@ -102,7 +102,7 @@ pub struct Break {
     /// The entry's number.
     pub seq: u64,
     /// When the loss was recorded.
-    #[serde(serialize_with = "crate::clock::serialize_time")]
+    #[serde(serialize_with = "crate::base::clock::serialize_time")]
     pub ts: Timestamp,
     /// `log.break` or `log.power_cut`.
     pub action: String,
@@ -242,7 +242,10 @@ fn check_end(
     }
     let others = chain.hosts.iter().filter(|(key, _)| **key != keys.public());
     notes.extend(others.map(|(key, name)| {
-        format!("the host {} also signs this log, with the key {key:.16}…", crate::visible(name))
+        format!(
+            "the host {} also signs this log, with the key {key:.16}…",
+            crate::rules::render::visible(name)
+        )
     }));
     chain.ledger.compare(store)
 }

@@ -9,10 +9,10 @@ use serde_json::json;
 use super::head::{Copy, Head, Link};
 use super::tail::{self, HOSTS, Tail};
 use super::{DOCKET, Transaction};
-use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::home::{Home, WritersLock};
-use crate::keys::Keys;
+use crate::base::clock::Clock;
+use crate::base::error::{Error, Result};
+use crate::base::home::{Home, WritersLock};
+use crate::base::keys::Keys;
 use crate::store::{Durability, HEAD, Store};
 
 /// The most entries that a power cut can take.
@@ -46,10 +46,10 @@ impl Writer {
     }
 
     /// Sets a new home up. In one that has been used, a missing part is an error, never made anew.
-    pub(super) fn open(home: &Home, clock: Clock, patience: Duration) -> Result<Self> {
+    pub(super) fn open(home: &Home, clock: Clock, max_wait: Duration) -> Result<Self> {
         home.create()?;
         let lock = home.writers_lock()?;
-        let locked = lock.acquire(patience)?;
+        let locked = lock.acquire(max_wait)?;
         let keys = match Keys::load(home)? {
             Some(keys) => keys,
             None if is_unused(home) => set_up(home)?,
@@ -59,7 +59,7 @@ impl Writer {
             refuse_if_deleted(home, &Copy::open(home, false)?.head(&keys.signing)?)?;
         }
         let _locked = (!home.is_shared()).then_some(locked);
-        let store = Store::open(home, patience)?;
+        let store = Store::open(home, max_wait)?;
         drop(_locked);
         clock.follow(store.time());
         let has_joined = !home.is_shared() || store.record::<String>(HOSTS, &keys.public())?.is_some();
@@ -77,17 +77,17 @@ impl Writer {
     pub(super) fn commit(
         &mut self,
         wanted: Durability,
-        patience: Duration,
+        max_wait: Duration,
         work: &mut dyn FnMut(&mut Transaction) -> Result<()>,
     ) -> Result<bool> {
         let is_shared = self.store.is_shared();
         let is_replaced = !self.store.is_in_place();
-        if patience.is_zero() && (is_shared || is_replaced) {
+        if max_wait.is_zero() && (is_shared || is_replaced) {
             return Ok(false);
         }
         if let Some((home, _)) = self.disk.as_ref().filter(|_| is_replaced) {
             let keys = self.keys.clone();
-            *self = Self { keys, ..Self::open(home, self.clock.clone(), patience)? };
+            *self = Self { keys, ..Self::open(home, self.clock.clone(), max_wait)? };
         }
         let (_locked, copy) = match &self.disk {
             None => (None, None),
@@ -95,7 +95,7 @@ impl Writer {
             Some((home, _)) if is_shared => (None, Some(Copy::open(home, true)?)),
             Some((home, lock)) => {
                 let locked =
-                    if patience.is_zero() { lock.try_acquire()? } else { Some(lock.acquire(patience)?) };
+                    if max_wait.is_zero() { lock.try_acquire()? } else { Some(lock.acquire(max_wait)?) };
                 let Some(locked) = locked else { return Ok(false) };
                 (Some(locked), Some(Copy::open(home, true)?))
             }
@@ -106,11 +106,11 @@ impl Writer {
         let is_overdue = |head: &Head| {
             head.synced.seq == 0
                 || head.seq() - head.synced.seq >= MOST_UNSYNCED
-                || head.boot != crate::platform::boot_id()
+                || head.boot != crate::base::platform::boot_id()
         };
         let durability =
             if is_shared || outside.as_ref().is_some_and(is_overdue) { Durability::Synced } else { wanted };
-        if !self.store.begin(durability, patience)? {
+        if !self.store.begin(durability, max_wait)? {
             return Ok(false);
         }
         self.clock.follow(self.store.time());
@@ -182,7 +182,7 @@ impl Writer {
 
 /// Makes this host's key known to the others that share the store.
 pub(super) fn join(transaction: &mut Transaction, keys: &Keys) -> Result<()> {
-    let (key, name) = (keys.public(), crate::platform::host_name());
+    let (key, name) = (keys.public(), crate::base::platform::host_name());
     if transaction.store.is_shared() && transaction.store.record::<String>(HOSTS, &key)?.is_none() {
         transaction.store.put_record(HOSTS, &key, &name)?;
         transaction.append(DOCKET, "host.joined", json!({"name": name, "key": key}))?;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::trail::Trail;
 use super::{Status, Task, TaskId};
 use crate::audit::Transaction;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::store::{Store, TaskRow, seal_of};
 
 pub(super) struct Change<'c, 't> {

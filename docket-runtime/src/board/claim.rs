@@ -12,8 +12,8 @@ use super::{
     Actor, Claim, Code, Execution, NewTask, Outcome, Reply, Rules, Run, Status, Task, TaskId, Terms,
     Workflow, lease,
 };
-use crate::clock::{SLACK, after, format_duration, parse_duration};
-use crate::error::Result;
+use crate::base::clock::{SLACK, after, format_duration, parse_duration};
+use crate::base::error::Result;
 use crate::store::Front;
 
 /// A person sends no heartbeats.
@@ -28,7 +28,7 @@ impl Rules {
         new: NewTask,
         workflow: Workflow,
     ) -> Result<Reply> {
-        let key = new.key.map(|key| format!("key/{}", crate::keys::hashed(&key)));
+        let key = new.key.map(|key| format!("key/{}", crate::base::keys::hashed(&key)));
         if let Some(earlier) = key.as_deref().map(|key| change.get::<TaskId>(key)).transpose()?.flatten() {
             return Ok(
                 load(change.store(), earlier)?.map_or_else(Reply::no_such_task, |(task, _)| Reply::ok(task))

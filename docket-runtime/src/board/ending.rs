@@ -6,10 +6,10 @@ use super::change::{Change, load, parse_all};
 use super::record::Standing;
 use super::trail::Trail;
 use super::{Outcome, Rules, Run, Status, Task, TaskId, Workflow};
-use crate::approval::{State, Ticket};
+use crate::approval::{State, StoredRequest};
 use crate::audit::DOCKET;
-use crate::error::Result;
-use crate::redact::Redacted;
+use crate::base::error::Result;
+use crate::rules::redact::Redacted;
 
 impl Rules {
     pub(super) fn settle_all(&self, change: &mut Change) -> Result<()> {
@@ -27,12 +27,12 @@ impl Rules {
             let why = self.masked(why.to_owned());
             self.drop_run(change, &mut task, &mut trail, (DOCKET, Outcome::Expired), why, ran_out)?;
         } else if let Some((token, until)) = task.parked_on.clone() {
-            let mut ticket = Ticket::load(change.store(), &token)?;
-            ticket.iter_mut().try_for_each(|ticket| ticket.settle(change.transaction, &self.presence))?;
-            let request = ticket.map(|ticket| ticket.request);
+            let mut stored = StoredRequest::load(change.store(), &token)?;
+            stored.iter_mut().try_for_each(|stored| stored.settle(change.transaction, &self.presence))?;
+            let request = stored.map(|stored| stored.request);
             if change.now() >= until || request.as_ref().is_none_or(|request| request.state != State::Pending)
             {
-                let told = |request: crate::Request| {
+                let told = |request: crate::approval::Request| {
                     format!(
                         "it stopped at the call `{}`, which was then {}",
                         request.rendered.excerpt(2000),
@@ -78,9 +78,9 @@ impl Rules {
             change.store().set_trail(id.0, None)?;
         }
         for token in &ended.requests {
-            let Some(mut ticket) = Ticket::load(change.store(), token)? else { continue };
-            ticket.end(change.transaction, State::Cancelled, "its task's lease has ended")?;
-            ticket.collect(change.transaction)?;
+            let Some(mut stored) = StoredRequest::load(change.store(), token)? else { continue };
+            stored.end(change.transaction, State::Cancelled, "its task's lease has ended")?;
+            stored.collect(change.transaction)?;
         }
         Ok(ended.unfinished.into_values().collect())
     }

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use super::change::{Change, load};
 use super::{Code, Reply, Rules, Run, Task, TaskId};
 use crate::audit::Transaction;
-use crate::error::Result;
-use crate::keys::{Keys, hashed};
+use crate::base::error::Result;
+use crate::base::keys::{Keys, hashed};
 use crate::store::Store;
 
 /// Only its hash is stored. It is derived, so that a claim that is repeated can be given it again.

@@ -8,10 +8,10 @@ use super::change::Change;
 use super::trail::Trail;
 use super::verb::LONGEST_BODY;
 use super::{Code, Execution, Outcome, Reply, Rules, StageKind, Status, Task, TaskId, lease};
-use crate::approval::Ticket;
-use crate::clock::after;
-use crate::error::Result;
-use crate::redact::Redacted;
+use crate::approval::StoredRequest;
+use crate::base::clock::after;
+use crate::base::error::Result;
+use crate::rules::redact::Redacted;
 
 /// The task and its trail if the lease is held; or else returns the answer.
 macro_rules! held {
@@ -202,9 +202,13 @@ impl Rules {
     /// The attempt goes on under a later lease, so its requests stay open.
     pub(super) fn park(&self, change: &mut Change, id: TaskId, lease: &str) -> Result<Reply> {
         let (mut task, mut trail) = held!(self, change, id, lease, Some(Outcome::Parked));
-        let ticket =
-            trail.parked_on.take().map(|token| Ticket::load(change.store(), &token)).transpose()?.flatten();
-        let Some(request) = ticket.map(|ticket| ticket.request) else {
+        let stored = trail
+            .parked_on
+            .take()
+            .map(|token| StoredRequest::load(change.store(), &token))
+            .transpose()?
+            .flatten();
+        let Some(request) = stored.map(|stored| stored.request) else {
             return Ok(Reply::no(Code::IllegalTransition, "no call under this lease is parked"));
         };
         task.reason =

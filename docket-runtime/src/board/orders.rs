@@ -5,14 +5,16 @@ use serde_json::json;
 use super::change::{Change, load, parse_all};
 use super::record::{Revocation, Standing};
 use super::{Code, Execution, Outcome, Reply, Rules, Run, Signal, SignalAction, Status, Task, TaskId};
-use crate::error::Result;
-use crate::redact::Redacted;
+use crate::base::error::Result;
+use crate::rules::redact::Redacted;
 
 impl super::Board {
     /// A misspelt role would be revoked to no effect. In doubt, a role is known, so that nothing keeps a person from revoking.
     pub(super) fn knows_role(&self, family: &str, role: &str) -> Result<bool> {
         let journal = &self.approvals.journal;
-        let Some(Ok(workflows)) = journal.home().map(crate::Home::workflows) else { return Ok(true) };
+        let Some(Ok(workflows)) = journal.home().map(crate::base::home::Home::workflows) else {
+            return Ok(true);
+        };
         let (standing, held) =
             journal.read(|store| Ok((store.board_row(&Standing::key(family))?, store.held_tasks()?)))?;
         let standing: Option<Standing> = standing.as_deref().map(serde_json::from_str).transpose()?;

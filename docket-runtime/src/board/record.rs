@@ -11,9 +11,9 @@ use super::change::Change;
 use super::spend::Watchlist;
 use super::{Code, Outcome, Reply, Run};
 use crate::audit::DOCKET;
-use crate::clock::{after, format_duration, is_within};
-use crate::error::Result;
-use crate::usage::Usage;
+use crate::base::clock::{after, format_duration, is_within};
+use crate::base::error::Result;
+use crate::board::usage::Usage;
 
 const REJECTIONS_IN_A_ROW: u32 = 3;
 const FIRST_REVOCATION: Duration = Duration::from_secs(3600);

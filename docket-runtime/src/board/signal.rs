@@ -7,7 +7,7 @@ use serde_json::json;
 use super::TaskId;
 use super::change::{Change, parse_all};
 use crate::audit::DOCKET;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::store::Store;
 
 /// It changes nothing by itself. Its texts are masked, and may quote a model.
@@ -31,7 +31,7 @@ pub struct Signal {
     /// The calls or the runs that show it.
     pub evidence: Vec<String>,
     /// When.
-    #[serde(serialize_with = "crate::clock::serialize_time")]
+    #[serde(serialize_with = "crate::base::clock::serialize_time")]
     pub raised_at: Timestamp,
     /// What was done about it, and by whom. `None` while it is open.
     pub answer: Option<(SignalAction, String)>,
@@ -127,6 +127,6 @@ impl Signal {
         let lines = [format!("{}: {}", self.task, self.summary)]
             .into_iter()
             .chain(self.evidence.iter().map(|line| format!("  {line}")));
-        lines.map(|line| crate::visible(&line).into_owned()).collect::<Vec<_>>().join("\n")
+        lines.map(|line| crate::rules::render::visible(&line).into_owned()).collect::<Vec<_>>().join("\n")
     }
 }

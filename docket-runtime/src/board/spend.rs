@@ -6,8 +6,8 @@ use serde_json::json;
 use super::change::{Change, parse_all};
 use super::record::Standing;
 use super::{Outcome, Reply, Rules, Run, Signal, SignalKind, Task, TaskId, lease};
-use crate::error::Result;
-use crate::usage::Usage;
+use crate::base::error::Result;
+use crate::board::usage::Usage;
 
 /// How many runs make a pattern.
 const ENOUGH: usize = 3;
@@ -19,14 +19,14 @@ const FAR_ABOVE_ALONE: u64 = 10;
 /// A family's latest measured runs in one role.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Watchlist {
-    delivered: Vec<Sample>,
+    delivered: Vec<DescribedCall>,
     /// Since it last delivered.
-    fruitless: Vec<Sample>,
+    fruitless: Vec<DescribedCall>,
     last_delivery: Option<jiff::Timestamp>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Sample {
+struct DescribedCall {
     task: TaskId,
     tokens: u64,
     /// Like work has the same workflow, stage and needs.
@@ -35,13 +35,13 @@ struct Sample {
     shown: bool,
 }
 
-fn median(samples: &[&Sample]) -> Option<u64> {
+fn median(samples: &[&DescribedCall]) -> Option<u64> {
     let mut tokens: Vec<_> = samples.iter().map(|sample| sample.tokens).collect();
     tokens.sort_unstable();
     (tokens.len() >= ENOUGH).then(|| tokens[(tokens.len() - 1) / 2])
 }
 
-fn line(family: &str, sample: &Sample) -> String {
+fn line(family: &str, sample: &DescribedCall) -> String {
     format!("{family} used {} tokens on {}", sample.tokens, sample.task)
 }
 
@@ -97,7 +97,7 @@ impl Rules {
             .cloned()
             .collect::<Vec<_>>()
             .join(" ");
-        let sample = Sample { task: task.id, tokens, work: work.clone(), shown: false };
+        let sample = DescribedCall { task: task.id, tokens, work: work.clone(), shown: false };
         let watched = standing.spending.entry(run.role.clone()).or_default();
         if run.has_delivered() {
             watched.delivered.drain(..watched.delivered.len().saturating_sub(MOST_SAMPLES - 1));
@@ -131,7 +131,7 @@ impl Rules {
 fn compare_with_peers(change: &mut Change, role: &str, work: &str) -> Result<()> {
     let mut all: Vec<Standing> = parse_all(change.store().board_rows("family")?)?;
     for at in 0..all.len() {
-        let like_work = |standing: &'_ Standing| -> Vec<Sample> {
+        let like_work = |standing: &'_ Standing| -> Vec<DescribedCall> {
             let samples = standing.spending.get(role).into_iter().flat_map(|watched| &watched.delivered);
             samples.filter(|sample| sample.work == work).cloned().collect()
         };

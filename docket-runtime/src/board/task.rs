@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Stage, StageKind, TaskId, Terms, Workflow};
-use crate::clock::serialize_time;
-use crate::redact::Redacted;
-use crate::usage::Usage;
+use crate::base::clock::serialize_time;
+use crate::board::usage::Usage;
+use crate::rules::redact::Redacted;
 
 /// One piece of work. Secrets in its texts are masked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ pub struct Task {
     pub reason: Option<Redacted>,
     /// The request that it is parked on, with that request's deadline.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub parked_on: Option<(crate::ids::RequestToken, Timestamp)>,
+    pub parked_on: Option<(crate::base::ids::RequestToken, Timestamp)>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) tries: BTreeMap<String, Tries>,
     /// The latest hundred, oldest first.
@@ -144,7 +144,7 @@ impl Run {
     /// Whether its lease has time left. One that was dated by a clock that ran ahead has none.
     pub(super) fn has_time_left(&self, now: Timestamp) -> bool {
         let until = Timestamp::from_millisecond(self.until.as_millisecond()).unwrap_or(self.until);
-        crate::clock::is_within(now, until, std::time::Duration::from_millis(self.lease_ms))
+        crate::base::clock::is_within(now, until, std::time::Duration::from_millis(self.lease_ms))
     }
 }
 

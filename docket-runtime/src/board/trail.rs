@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::change::{Change, load};
 use super::{Signal, SignalKind, TaskId};
 use crate::audit::Transaction;
-use crate::error::Result;
-use crate::redact::Redacted;
+use crate::base::error::Result;
+use crate::rules::redact::Redacted;
 
 const LONGEST_CYCLE: usize = 6;
 const ROUNDS: usize = 3;

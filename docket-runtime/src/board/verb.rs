@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Execution, Signal, SignalAction, Task, TaskId, Workflow};
-use crate::clock::parse_duration;
-use crate::usage::Usage;
+use crate::base::clock::parse_duration;
+use crate::board::usage::Usage;
 
 const LONGEST_TITLE: usize = 500;
 pub(super) const LONGEST_BODY: usize = 64 << 10;
@@ -199,7 +199,7 @@ impl Reply {
 
 pub(super) fn check_name(what: &str, name: &str) -> Result<(), String> {
     let is_plain = (1..=200).contains(&name.trim().len())
-        && crate::visible(name) == name
+        && crate::rules::render::visible(name) == name
         && !name.contains(['\n', '\t']);
     is_plain
         .then_some(())
@@ -214,7 +214,7 @@ impl Verb {
 
     /// Each verb's name, its description, and the JSON Schema of its fields.
     pub fn described() -> Vec<(String, String, serde_json::Value)> {
-        let schema = crate::json::schema_of::<Self>();
+        let schema = crate::base::json::schema_of::<Self>();
         let describe = |verb: &serde_json::Value| {
             let (name, fields) = verb["properties"].as_object()?.iter().next()?;
             Some((name.clone(), verb["description"].as_str()?.to_owned(), fields.clone()))

@@ -8,7 +8,7 @@ use super::change::{load, parse_all};
 use super::record::Standing;
 use super::{Board, Signal, Task, TaskId, TrackRecord};
 use crate::audit::Entry;
-use crate::error::Result;
+use crate::base::error::Result;
 
 const MOST_SHOWN: u64 = 200;
 const MOST_IN_A_TIMELINE: u64 = 2000;
@@ -78,7 +78,7 @@ impl Board {
             .map(|name| name.as_deref().unwrap_or_default().trim().to_lowercase());
         if !["", "open"].contains(&status.as_str()) {
             serde_json::from_value::<super::Status>(status.as_str().into())
-                .map_err(|error| crate::Error::Setup(format!("that is no status ({error})")))?;
+                .map_err(|error| crate::base::error::Error::Setup(format!("that is no status ({error})")))?;
         }
         let (after, count) =
             (listing.after.map_or(0, |task| task.0), listing.limit.unwrap_or(MOST_SHOWN).min(1000));

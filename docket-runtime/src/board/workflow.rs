@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
-use crate::home::Home;
-use crate::nearest::instead_of;
+use crate::base::error::{Error, Result};
+use crate::base::home::Home;
+use crate::base::nearest::instead_of;
 
 const SHIPPED: &[(&str, &str)] =
     &[("default", include_str!("workflows/default.json")), ("git", include_str!("workflows/git.json"))];
@@ -47,7 +47,7 @@ pub struct Stage {
     /// Who works it. A stage without one is an end.
     pub role: Option<String>,
     /// What the work is.
-    #[serde(default, deserialize_with = "crate::json::in_any_case")]
+    #[serde(default, deserialize_with = "crate::base::json::in_any_case")]
     pub kind: StageKind,
     /// Whether only a person may claim it.
     #[serde(default)]

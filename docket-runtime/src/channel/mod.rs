@@ -35,7 +35,7 @@ mod witness;
 #[cfg(feature = "client")]
 pub use crate::api::{Client, Failed};
 #[cfg(any(feature = "server", feature = "telegram"))]
-use crate::keys::hashed;
+use crate::base::keys::hashed;
 #[cfg(feature = "server")]
 pub use server::Server;
 #[cfg(feature = "telegram")]
@@ -53,10 +53,10 @@ fn variable(name: &str) -> Option<String> {
 
 /// A name for a person or an agent, which the log and policies will use.
 #[cfg(any(feature = "server", feature = "telegram"))]
-fn check_name(name: &str) -> crate::Result<()> {
+fn check_name(name: &str) -> crate::base::error::Result<()> {
     let is_plain =
         (1..=100).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "-_.@:".contains(c));
-    is_plain
-        .then_some(())
-        .ok_or_else(|| crate::Error::Setup("a name has up to 100 letters, digits or -_.@:".into()))
+    is_plain.then_some(()).ok_or_else(|| {
+        crate::base::error::Error::Setup("a name has up to 100 letters, digits or -_.@:".into())
+    })
 }

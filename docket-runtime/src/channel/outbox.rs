@@ -12,10 +12,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
+use crate::approval::{Follower, Request, State};
+use crate::base::error::Result;
 use crate::checkpoint::Checkpoint;
-use crate::error::Result;
 use crate::store::Durability;
-use crate::{Follower, Request, State};
 
 const OWNERS: &str = "channel";
 const PLACES: &str = "channel place";
@@ -172,7 +172,9 @@ impl Trouble {
                 std::io::stderr(),
                 "docket: {}: {}",
                 self.channel,
-                crate::visible(&crate::Redactor::default().text(message).excerpt(600))
+                crate::rules::render::visible(
+                    &crate::rules::redact::Redactor::default().text(message).excerpt(600)
+                )
             );
             message.clone_into(&mut self.told);
         }
@@ -187,31 +189,31 @@ impl Trouble {
 
 /// The request in plain text, with control characters escaped. Much of it is a model's.
 pub(super) fn describe(request: &Request) -> String {
-    let Request { agent, role, run, workspace, rendered, reason, briefing, .. } = request;
+    let Request { agent, role, run, workspace, rendered, reason, details, .. } = request;
     let task = request.task.map(|task| format!(" on {task}")).unwrap_or_default();
     let run = run.as_ref().map(|run| format!(", in the run {run}")).unwrap_or_default();
     let mut lines =
         vec![format!("{agent} as {role}{task}, in {workspace}{run}"), String::new(), rendered.to_string()];
     // Above the call, since a long call may be cut short.
-    lines.splice(1..1, briefing.replaces.iter().map(|replaces| format!("It {replaces}.")));
+    lines.splice(1..1, details.replaces.iter().map(|replaces| format!("It {replaces}.")));
     lines.extend(
-        briefing
+        details
             .parts
             .iter()
-            .filter(|_| briefing.parts.len() > 1)
+            .filter(|_| details.parts.len() > 1)
             .map(|part| format!("{} {}", if part.covered { "  allowed" } else { "  HELD   " }, part.command)),
     );
     lines.extend(
-        briefing
+        details
             .diff
             .iter()
             .flat_map(|diff| diff.split_terminator('\n'))
             .map(|line| line.replace('\t', "    ")),
     );
     lines.extend([String::new(), reason.clone()]);
-    lines.extend(briefing.access.iter().map(|access| format!("If approved, it gets: {access}")));
+    lines.extend(details.access.iter().map(|access| format!("If approved, it gets: {access}")));
     lines.extend(request.requirements.iter().map(|needed| format!("Needs {needed}.")));
-    lines.iter().map(|line| crate::visible(line)).collect::<Vec<_>>().join("\n")
+    lines.iter().map(|line| crate::rules::render::visible(line)).collect::<Vec<_>>().join("\n")
 }
 
 /// How the request ended and, after a change, whether anything ran.

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::tokens::{LAST_SCOPES, LINKS, SESSION_LIFETIME, TOKENS, issue, remove};
 use super::{Scope, Token, Tokens, check_name, hashed};
 use crate::audit::Transaction;
-use crate::clock::{after, is_within};
-use crate::error::{Error, Result};
-use crate::keys::random_secret;
+use crate::base::clock::{after, is_within};
+use crate::base::error::{Error, Result};
+use crate::base::keys::random_secret;
 use crate::store::Durability;
 
 const LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{check_name, hashed};
-use crate::approval::People;
 use crate::audit::{Journal, Transaction};
+use crate::base::clock::{Clock, is_within};
+use crate::base::error::Result;
+use crate::base::keys::random_secret;
+use crate::base::settings::People;
 use crate::checkpoint::Checkpoint;
-use crate::clock::{Clock, is_within};
-use crate::error::Result;
-use crate::keys::random_secret;
 use crate::store::Durability;
 
 pub(super) const TOKENS: &str = "token";

@@ -13,10 +13,10 @@ use tokio::time::Instant;
 
 use super::outbox::{Outbox, Trouble, describe, describe_ending, save, take_over};
 use super::{variable, witness};
+use crate::approval::{Request, State};
 use crate::audit::Head;
+use crate::base::error::{Error, Result};
 use crate::checkpoint::Checkpoint;
-use crate::error::{Error, Result};
-use crate::{Request, State};
 
 const CHANNEL: &str = "webhook";
 /// The records of the requests whose ending has been posted.
@@ -55,13 +55,15 @@ impl Webhook {
     /// The key is the base64 after `whsec_` in `secret`, or else `secret` itself.
     pub fn new(checkpoint: &Checkpoint, url: &str, secret: &str) -> Result<Self> {
         let wrong = |what: &str| Error::Setup(format!("the webhook's {what}"));
-        let url = crate::web::address(url).ok_or_else(|| wrong("address is not an http or https URL"))?;
+        let url =
+            crate::base::web::address(url).ok_or_else(|| wrong("address is not an http or https URL"))?;
         let key = secret
             .strip_prefix("whsec_")
             .map_or(Ok(secret.into()), |encoded| STANDARD.decode(encoded))
             .map_err(|_| wrong("secret is not base64 after `whsec_`"))?;
-        let http =
-            crate::web::confine(reqwest::Client::builder(), &url).timeout(Duration::from_secs(15)).build();
+        let http = crate::base::web::confine(reqwest::Client::builder(), &url)
+            .timeout(Duration::from_secs(15))
+            .build();
         Ok(Self {
             checkpoint: checkpoint.clone(),
             http: http.map_err(|_| wrong("client cannot be made"))?,
@@ -172,7 +174,7 @@ impl Webhook {
         let details = if event == "request.created" {
             describe(request)
         } else {
-            format!("{}\n{}", crate::visible(&describe_ending(request)), request.rendered)
+            format!("{}\n{}", crate::rules::render::visible(&describe_ending(request)), request.rendered)
         };
         self.send(&request.token, event, [heading, details], ("request", json!(request))).await
     }

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::outbox::{Trouble, save};
 use crate::audit::{DOCKET, Head, Transaction};
+use crate::base::clock::{after, until};
+use crate::base::error::Result;
 use crate::checkpoint::Checkpoint;
-use crate::clock::{after, until};
-use crate::error::Result;
 use crate::store::Durability;
 
 /// When each channel last got one.

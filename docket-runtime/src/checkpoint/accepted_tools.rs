@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::audit::Transaction;
-use crate::error::Result;
-use crate::json::Sorted;
+use crate::base::error::Result;
+use crate::base::json::Sorted;
 use crate::store::Durability;
 
 const ACCEPTED: &str = "accepted tool";

@@ -8,9 +8,9 @@ use super::amendments::Amendments;
 use super::entry::{ARGUMENT_BYTES, DecisionEntry, EarlyRefusal, Label};
 use super::idempotency::Idempotency;
 use super::{Caller, Checkpoint, Refusal, RefusalKind};
-use crate::policy::{Hook, Topic};
-use crate::render::KeyOrder;
-use crate::tool::{Arguments, ToolSpec};
+use crate::exec::tool::{Arguments, ToolSpec};
+use crate::rules::policy::{Hook, Topic};
+use crate::rules::render::KeyOrder;
 
 /// Who runs the tool once the call is allowed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,10 +4,10 @@ use super::admit::{AdmittedCall, Runner};
 use super::approve::Wait;
 use super::permit::Permit;
 use super::{Caller, Checkpoint, Refusal, RefusalKind};
-use crate::approval::{ChangedCall, Changes, Request, State, Ticket};
+use crate::approval::{ChangedCall, Changes, Request, State, StoredRequest};
 use crate::audit::Transaction;
-use crate::error::Result;
-use crate::redact::Redacted;
+use crate::base::error::Result;
+use crate::rules::redact::Redacted;
 use crate::store::Durability;
 
 #[derive(Debug, Clone, Default)]
@@ -67,8 +67,8 @@ impl Checkpoint {
             results.push((token.clone(), result));
             let note = move |transaction: &mut Transaction| {
                 for (token, result) in results {
-                    if let Some(mut ticket) = Ticket::load(transaction.store, &token)? {
-                        ticket.note_changed_call(transaction, result)?;
+                    if let Some(mut stored) = StoredRequest::load(transaction.store, &token)? {
+                        stored.note_changed_call(transaction, result)?;
                     }
                 }
                 Ok(())
@@ -79,7 +79,7 @@ impl Checkpoint {
             if amendments.changes.is_empty() {
                 return refusal;
             }
-            let changed = crate::render::render_call(
+            let changed = crate::rules::render::render_call(
                 "the approver changed the call to",
                 &amendments.changes.clone().into(),
             );
@@ -105,9 +105,9 @@ impl Amendments {
         let Some(earlier) = self.changed_in.last() else { return Ok(None) };
         // Another copy of a parked call may have used the approval already.
         let is_unspent = !earlier.parked
-            || Ticket::load(transaction.store, &earlier.token)?.is_some_and(|ticket| ticket.is_open());
+            || StoredRequest::load(transaction.store, &earlier.token)?.is_some_and(|stored| stored.is_open());
         let was_shown = request.rules.iter().all(|rule| earlier.rules.contains(rule))
-            && request.briefing.access == earlier.briefing.access;
+            && request.details.access == earlier.details.access;
         Ok(earlier
             .answered_by
             .as_ref()
@@ -122,8 +122,8 @@ impl Amendments {
 
     pub(super) fn close_requests(&self, transaction: &Transaction) -> Result<()> {
         for earlier in &self.changed_in {
-            if let Some(mut ticket) = Ticket::load(transaction.store, &earlier.token)? {
-                ticket.collect(transaction)?;
+            if let Some(mut stored) = StoredRequest::load(transaction.store, &earlier.token)? {
+                stored.collect(transaction)?;
             }
         }
         Ok(())

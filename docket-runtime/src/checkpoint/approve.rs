@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use super::{Checkpoint, Refusal};
 use crate::approval::Request;
 use crate::audit::Abandon;
-use crate::ids::RequestToken;
-use crate::telemetry::Span;
+use crate::base::ids::RequestToken;
+use crate::base::telemetry::Span;
 
 tokio::task_local! {
     /// Each call of the task holds a clone while it waits for a person, so that a turn can leave that time out.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::DiskFacts;
-use crate::ids::{LeaseToken, PermitToken};
-use crate::policy::Action;
+use crate::base::ids::{LeaseToken, PermitToken};
+use crate::exec::disk::DiskFacts;
+use crate::rules::policy::Action;
 
 /// What a call does when it needs a person.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -80,9 +80,10 @@ impl Caller {
     /// With its links followed. A caller on another machine has done that itself.
     fn resolved(&self, folder: &Path) -> PathBuf {
         match self.options.disk {
-            Some(_) => crate::shell::tidy(&folder.to_string_lossy()).into(),
+            Some(_) => crate::rules::shell::tidy(&folder.to_string_lossy()).into(),
             None => {
-                crate::platform::real_path(std::path::absolute(folder).as_deref().unwrap_or(folder)).into()
+                crate::base::platform::real_path(std::path::absolute(folder).as_deref().unwrap_or(folder))
+                    .into()
             }
         }
     }

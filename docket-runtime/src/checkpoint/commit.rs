@@ -11,12 +11,12 @@ use super::entry::{EarlyRefusal, Label};
 use super::parts::Shared;
 use super::record::{GatedCall, OutcomeEntry};
 use super::{ApprovalMode, Checkpoint, Clearance, Refusal, RefusalKind};
-use crate::approval::{Request, State, Ticket};
+use crate::approval::{Request, State, StoredRequest};
 use crate::audit::{Abandon, Transaction};
-use crate::clock::after;
-use crate::error::Result;
-use crate::ids::RequestToken;
-use crate::policy::{Action, Hook, Match, Verdict};
+use crate::base::clock::after;
+use crate::base::error::Result;
+use crate::base::ids::RequestToken;
+use crate::rules::policy::{Action, Hook, Match, Verdict};
 use crate::store::Durability;
 
 #[expect(clippy::large_enum_variant, reason = "it is made once for each commit, and matched at once")]
@@ -153,7 +153,7 @@ impl Commit {
             judgement.matches().iter().map(|found| &found.rule).filter(|rule| rule.depends_on_history())
         {
             let is_armed = !rule.remembers() || self.pending.call.run.has_armed(transaction, &rule.id)?;
-            let is_over = |limit: crate::policy::Limit| {
+            let is_over = |limit: crate::rules::policy::Limit| {
                 transaction.is_over_limit(&rule.id, &self.caller_key(), limit.count, limit.per)
             };
             if is_armed && rule.limit.map_or(Ok(true), is_over)? {
@@ -185,13 +185,13 @@ impl Commit {
                 self.allow(transaction, Verdict { reason, ..verdict }, None)
             }
             Action::RequireApproval => {
-                let mut ticket = self.open_request(transaction, &verdict)?;
-                if let Some(person) = call.amendments.approver_of(transaction, &ticket.request)? {
-                    ticket.approve(transaction, person, None)?;
+                let mut stored = self.open_request(transaction, &verdict)?;
+                if let Some(person) = call.amendments.approver_of(transaction, &stored.request)? {
+                    stored.approve(transaction, person, None)?;
                 }
-                match ticket.request.state {
-                    State::Granted => self.spend_grant(transaction, verdict, ticket),
-                    _ => self.hold(transaction, &verdict, ticket, true),
+                match stored.request.state {
+                    State::Granted => self.spend_grant(transaction, verdict, stored),
+                    _ => self.hold(transaction, &verdict, stored, true),
                 }
             }
         }
@@ -201,10 +201,10 @@ impl Commit {
         &self,
         transaction: &mut Transaction,
         verdict: Verdict,
-        mut ticket: Ticket,
+        mut stored: StoredRequest,
     ) -> Result<Committed> {
-        ticket.collect(transaction)?;
-        self.allow(transaction, verdict, Some(ticket.request.token))
+        stored.collect(transaction)?;
+        self.allow(transaction, verdict, Some(stored.request.token))
     }
 
     /// Counts the call towards its limits, and writes the entry that allows it.

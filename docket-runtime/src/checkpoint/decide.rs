@@ -14,12 +14,12 @@ use super::judge::{Assessment, ResolvedCall, Secrecy};
 use super::record::KeptArguments;
 use super::run_memory::RunKey;
 use super::{ApprovalMode, Caller, Checkpoint, Refusal, RefusalKind};
-use crate::approval::Briefing;
-use crate::policy::{Action, Hook, Judgement, Nature, PolicySet};
-use crate::redact::{Redacted, Redactor};
-use crate::shell::SandboxAccess;
+use crate::approval::ApprovalDetails;
+use crate::exec::effects::ResolvedEffects;
+use crate::rules::policy::{Action, Hook, Judgement, Nature, PolicySet};
+use crate::rules::redact::{Redacted, Redactor};
+use crate::rules::shell::SandboxAccess;
 use crate::store::Durability;
-use crate::survey::Survey;
 
 pub(super) struct Decision {
     pub(super) pending: Arc<PendingDecision>,
@@ -43,7 +43,7 @@ pub(super) struct PendingDecision {
 #[derive(Default)]
 pub(super) struct CallTerms {
     /// Empty unless a person may be asked.
-    pub(super) details: Briefing,
+    pub(super) details: ApprovalDetails,
     /// What a command gets beyond the sandbox if the rules allow it, and if a person approves it.
     pub(super) access_by_rule: SandboxAccess,
     pub(super) access_if_approved: SandboxAccess,
@@ -63,7 +63,7 @@ pub(super) struct Findings {
     pub(super) redactor: Redactor,
     pub(super) secrecy: Secrecy,
     /// The very commands and paths that were judged.
-    pub(super) survey: Option<Survey>,
+    pub(super) resolved: Option<ResolvedEffects>,
     /// For a server: the strictest thing that this machine's own rules and guard say.
     pub(super) objection: Option<super::MinimumVerdict>,
 }
@@ -82,8 +82,8 @@ impl Checkpoint {
         let AdmittedCall { label, caller, spec, arguments, arrival, .. } = admitted;
         let (judge, policies) = (&self.core.judge, self.policies_for(label, Hook::PreToolCall)?);
         let machine = judge.machine(caller, self.core.server.is_some());
-        let survey = judge
-            .survey(&policies, &machine, caller, spec, arguments)
+        let resolved = judge
+            .resolve(&policies, &machine, caller, spec, arguments)
             .map_err(|fault| self.invalid_call(label.clone(), caller, &fault, Some(arguments)))?;
         let call = ResolvedCall {
             policies: &policies,
@@ -92,7 +92,7 @@ impl Checkpoint {
             spec,
             arguments,
             arrival,
-            survey: survey.as_ref(),
+            resolved: resolved.as_ref(),
         };
         let entry = self.entry_for(admitted, &call, &policies);
         let assessed = judge.call(&call, &self.core.redactor).map_err(|why| self.undecided(&entry, &why))?;
@@ -102,9 +102,10 @@ impl Checkpoint {
         );
         let redactor = Redactor::clone(&assessed.redactor);
         let pending = Arc::new(self.pending_decision(admitted, &call, entry, assessed, secrecy));
-        let survey = survey
-            .or_else(|| self.core.server.as_ref().map(|_| Survey::empty(&caller.workspace, None, machine)));
-        Ok(Decision { pending, findings: Findings { policies, redactor, secrecy, survey, objection } })
+        let resolved = resolved.or_else(|| {
+            self.core.server.as_ref().map(|_| ResolvedEffects::empty(&caller.workspace, None, machine))
+        });
+        Ok(Decision { pending, findings: Findings { policies, redactor, secrecy, resolved, objection } })
     }
 
     fn entry_for(
@@ -236,7 +237,7 @@ impl Checkpoint {
             tool,
             caller.identity(),
             &caller.role,
-            crate::json::Sorted(content),
+            crate::base::json::Sorted(content),
             &caller.options.idempotency_key,
             fingerprint,
         ))

@@ -13,11 +13,11 @@ use super::entry::Label;
 use super::record::OutcomeEntry;
 use super::{Caller, Checkpoint, Clearance};
 use crate::audit::Transaction;
-use crate::clock::is_within;
-use crate::error::Result;
-use crate::ids::{CallId, PermitToken};
-use crate::keys::{hashed, random_secret};
-use crate::policy::Action;
+use crate::base::clock::is_within;
+use crate::base::error::Result;
+use crate::base::ids::{CallId, PermitToken};
+use crate::base::keys::{hashed, random_secret};
+use crate::rules::policy::Action;
 
 pub(super) const PERMITS: &str = "permit";
 pub(super) const REFERENCES: &str = "reference";

@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::{Caller, Clearance, Refusal};
 use crate::audit::{CALL_ALLOWED, CALL_DELEGATED, CALL_REFUSED, Transaction};
-use crate::error::Result;
-use crate::ids::{CallId, TaskId};
-use crate::policy::{Action, Hook, PolicySet};
-use crate::redact::{Redacted, Redactor};
-use crate::render::{InOrder, KeyOrder};
+use crate::base::error::Result;
+use crate::base::ids::{CallId, TaskId};
+use crate::rules::policy::{Action, Hook, PolicySet};
+use crate::rules::redact::{Redacted, Redactor};
+use crate::rules::render::{InOrder, KeyOrder};
 
 /// How much of a call's arguments, and of a text or result, the log keeps.
 pub(super) const ARGUMENT_BYTES: usize = 16 << 10;
@@ -74,7 +74,7 @@ pub(super) struct DecisionEntry {
 /// What else it takes to judge a call again from its entry.
 #[derive(Debug, Clone, Serialize)]
 pub(super) struct ReplayDetails {
-    pub(super) spec: crate::tool::Outline,
+    pub(super) spec: crate::exec::tool::Outline,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) folder: Option<Redacted>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -11,11 +11,11 @@ use super::decide::PendingDecision;
 use super::record::GatedCall;
 use super::{Caller, Checkpoint, Clearance, Refusal, RefusalKind};
 use crate::audit::Transaction;
-use crate::clock::is_within;
-use crate::error::Result;
-use crate::policy::{Action, Hook};
-use crate::redact::Redactor;
-use crate::tool::ToolSpec;
+use crate::base::clock::is_within;
+use crate::base::error::Result;
+use crate::exec::tool::ToolSpec;
+use crate::rules::policy::{Action, Hook};
+use crate::rules::redact::Redactor;
 
 pub(super) const ANSWERS: &str = "answer";
 

@@ -8,11 +8,11 @@ use super::commit::Commit;
 use super::entry::{DecisionEntry, Label};
 use super::{ApprovalMode, Caller, Checkpoint, Refusal, RefusalKind};
 use crate::audit::Transaction;
+use crate::base::error::Result;
+use crate::base::keys::hashed;
 use crate::board::{Holding, Step, follow_call};
-use crate::error::Result;
-use crate::keys::hashed;
-use crate::policy::{Action, Hook};
-use crate::redact::Redacted;
+use crate::rules::policy::{Action, Hook};
+use crate::rules::redact::Redacted;
 
 const SHOWN_BYTES: usize = 300;
 

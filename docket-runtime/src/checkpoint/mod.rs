@@ -40,9 +40,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::policy::Hook;
-use crate::telemetry::Span;
-use crate::tool::{Arguments, Registry, ToolCall, ToolSpec};
+use crate::base::telemetry::Span;
+use crate::exec::tool::{Arguments, Registry, ToolCall, ToolSpec};
+use crate::rules::policy::Hook;
 use admit::{AdmittedCall, Runner};
 #[cfg(feature = "agent")]
 pub(crate) use approve::WAITERS;

@@ -11,15 +11,15 @@ use super::judge::Judge;
 use super::remote::DecisionServer;
 use crate::approval::{Answer, Approvals, Presence, Request, Watch};
 use crate::audit::{AuditLog, DOCKET, Journal, Transaction};
+use crate::base::clock::Clock;
+use crate::base::error::Result;
+use crate::base::home::Home;
+use crate::base::settings::{ApprovalTimes, Config};
 use crate::board::{Board, Rules};
-use crate::clock::Clock;
-use crate::config::{ApprovalTimes, Config};
-use crate::error::Result;
-use crate::home::Home;
-use crate::policy::{Hook, PolicySet};
+use crate::exec::tool::{Registry, Tool};
 use crate::policy_files::LivePolicies;
-use crate::redact::Redactor;
-use crate::tool::{Registry, Tool};
+use crate::rules::policy::{Hook, PolicySet};
+use crate::rules::redact::Redactor;
 
 pub(crate) type OnRequest = Box<dyn Fn(&Request) + Send + Sync>;
 pub(crate) type Approver = Box<dyn Fn(&Request) -> Option<Answer> + Send + Sync>;
@@ -113,7 +113,7 @@ impl Checkpoint {
 
     /// Whether the built-in `bash` would run in a sandbox here.
     pub fn has_sandbox(&self) -> bool {
-        self.core.judge.sandbox_here() == crate::disk::SandboxState::On
+        self.core.judge.sandbox_here() == crate::exec::disk::SandboxState::On
     }
 
     /// The `tools` of a request to OpenAI's Chat Completions API.

@@ -11,12 +11,12 @@ use super::permit::Receipt;
 use super::screen::{ResultOrigin, ScreenedResult};
 use super::{ApprovalMode, Caller, Checkpoint, ToolResult};
 use crate::audit::{CALL_FINISHED, Transaction};
-use crate::error::{Error, Result};
-use crate::keys::Keys;
-use crate::policy::Action;
-use crate::redact::{Redacted, Redactor};
+use crate::base::error::{Error, Result};
+use crate::base::keys::Keys;
+use crate::exec::tool::{Status, ToolOutput};
+use crate::rules::policy::Action;
+use crate::rules::redact::{Redacted, Redactor};
 use crate::store::{Durability, Store};
-use crate::tool::{Status, ToolOutput};
 
 /// How a tool ended that its caller ran. It is also the body of `POST /calls/CALL/outcome`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]

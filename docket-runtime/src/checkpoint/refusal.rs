@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::error::Error;
-use crate::ids::{CallId, RequestToken};
-use crate::redact::Redacted;
+use crate::base::error::Error;
+use crate::base::ids::{CallId, RequestToken};
+use crate::rules::redact::Redacted;
 
 /// The checkpoint's no. It reads `REFUSED [kind]: reason`.
 #[derive(Debug, Clone, Serialize, serde::Deserialize, schemars::JsonSchema, thiserror::Error)]
@@ -26,7 +26,7 @@ pub struct Refusal {
     pub token: Option<RequestToken>,
     /// The request itself, if it has just been parked, or its approver said yes to the call with other arguments.
     #[serde(skip)]
-    pub(crate) request: Option<Box<crate::Request>>,
+    pub(crate) request: Option<Box<crate::approval::Request>>,
 }
 
 /// The kinds of refusal.
@@ -84,6 +84,6 @@ impl From<Error> for Refusal {
             Error::Tampered(_) => RefusalKind::LogTampered,
             _ => RefusalKind::GateFailed,
         };
-        Self::new(kind, crate::Redactor::default().text(&error.to_string()))
+        Self::new(kind, crate::rules::redact::Redactor::default().text(&error.to_string()))
     }
 }

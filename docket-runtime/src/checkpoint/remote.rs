@@ -16,12 +16,12 @@ use super::screen::ScreenedResult;
 use super::{
     CallError, Caller, Clearance, MinimumVerdict, Outcome, Refusal, RefusalKind, ToolResult, Unreported,
 };
-use crate::config::Config;
-use crate::disk::DiskFacts;
-use crate::policy::PolicySet;
-use crate::redact::Redactor;
-use crate::render::InOrder;
-use crate::tool::{Arguments, Effect, Sample, ToolSpec};
+use crate::base::settings::Config;
+use crate::exec::disk::DiskFacts;
+use crate::exec::tool::{Arguments, DescribedCall, Effect, ToolSpec};
+use crate::rules::policy::PolicySet;
+use crate::rules::redact::Redactor;
+use crate::rules::render::InOrder;
 
 /// The HTTP client implements this, since the checkpoint may not import it.
 pub(crate) trait DecisionServer: Send + Sync {
@@ -29,7 +29,7 @@ pub(crate) trait DecisionServer: Send + Sync {
     fn gate<'a>(
         &'a self,
         caller: &'a Caller,
-        call: Sample,
+        call: DescribedCall,
         reserve: bool,
     ) -> BoxFuture<'a, Result<Clearance, Refusal>>;
     fn report<'a>(
@@ -48,13 +48,15 @@ pub(super) async fn ask(
 ) -> Result<Clearance, Refusal> {
     let mut caller = call.caller.clone();
     let options = &mut caller.options;
-    options.disk = findings.survey.as_ref().and_then(|survey| survey.machine.facts());
+    options.disk = findings.resolved.as_ref().and_then(|resolved| resolved.machine.facts());
     options.minimum = MinimumVerdict::stricter(options.minimum.take(), findings.objection.clone());
     // This machine has not looked at the paths of a changed call, so a change denies a call that docket would run here.
     options.accepts_changes &= call.runner == Runner::Caller;
-    let arguments =
-        serde_json::to_string(&InOrder(&call.arguments, &call.arrival)).map_err(crate::Error::from)?;
-    server.gate(&caller, Sample::new(call.spec.clone(), arguments), call.runner == Runner::PermitHolder).await
+    let arguments = serde_json::to_string(&InOrder(&call.arguments, &call.arrival))
+        .map_err(crate::base::error::Error::from)?;
+    server
+        .gate(&caller, DescribedCall::new(call.spec.clone(), arguments), call.runner == Runner::PermitHolder)
+        .await
 }
 
 /// Has the server record a call that failed step 1 here.
@@ -68,7 +70,8 @@ pub(super) async fn refuse_invalid(
 ) -> Refusal {
     let mut caller = caller.clone();
     (caller.options.invalid, caller.options.permit) = (Some(fault.to_owned()), None);
-    let call = Sample::new(spec.cloned().unwrap_or_else(|| ToolSpec::new(name, Effect::Writes)), arguments);
+    let call =
+        DescribedCall::new(spec.cloned().unwrap_or_else(|| ToolSpec::new(name, Effect::Writes)), arguments);
     let refused = server.gate(&caller, call, false).await.err();
     refused.unwrap_or_else(|| Refusal::new(RefusalKind::InvalidCall, Redactor::default().text(fault)))
 }
@@ -90,7 +93,7 @@ pub(super) async fn record(
 }
 
 /// What a server needs to know about this disk to judge the call, for a client that has no checkpoint of its own.
-pub(crate) fn describe_disk(caller: &Caller, call: &Sample) -> Option<std::sync::Arc<DiskFacts>> {
+pub(crate) fn describe_disk(caller: &Caller, call: &DescribedCall) -> Option<std::sync::Arc<DiskFacts>> {
     let (config, policies) = (Config::default(), PolicySet::parse(&[]).ok()?);
     let arguments = call.arguments.clone().read(&config.limits).ok()?;
     Judge::new(&config, None).look_around(&policies, caller, &call.tool, &arguments)

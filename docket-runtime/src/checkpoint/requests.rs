@@ -7,12 +7,12 @@ use super::commit::{Commit, Committed};
 use super::decide::PendingDecision;
 use super::entry::Label;
 use super::{ApprovalMode, Refusal, RefusalKind};
-use crate::approval::{Request, Requirement, State, Ticket};
+use crate::approval::{Request, Requirement, State, StoredRequest};
 use crate::audit::Transaction;
-use crate::clock::{after, format_duration, until};
-use crate::error::Result;
-use crate::ids::RequestToken;
-use crate::policy::{Action, Hook, Verdict};
+use crate::base::clock::{after, format_duration, until};
+use crate::base::error::Result;
+use crate::base::ids::RequestToken;
+use crate::rules::policy::{Action, Hook, Verdict};
 
 impl Commit {
     /// Goes on from the call's earlier request, if it has one that still applies.
@@ -21,66 +21,66 @@ impl Commit {
         transaction: &mut Transaction,
         verdict: &Verdict,
     ) -> Result<Option<Committed>> {
-        let Some(mut ticket) = self.earlier_request(transaction)? else { return Ok(None) };
-        let (request, is_held) = (&ticket.request, verdict.action == Action::RequireApproval);
+        let Some(mut stored) = self.earlier_request(transaction)? else { return Ok(None) };
+        let (request, is_held) = (&stored.request, verdict.action == Action::RequireApproval);
         let has_same_terms =
             is_held && self.requirements(verdict).iter().all(|needed| request.requirements.contains(needed));
         let refused_as = match request.state {
             State::Denied => Some(RefusalKind::ApprovalDenied),
-            State::Changed if ticket.is_open() => Some(RefusalKind::ApprovalDenied),
+            State::Changed if stored.is_open() => Some(RefusalKind::ApprovalDenied),
             State::Expired if is_held || self.waited.is_some() => Some(RefusalKind::ApprovalTimeout),
             State::Cancelled if !request.parked => Some(RefusalKind::RunCancelled),
             _ => None,
         };
         if let Some(kind) = refused_as {
-            if !self.pending.call.amendments.leads_on(&ticket.request) {
-                ticket.collect(transaction)?;
+            if !self.pending.call.amendments.leads_on(&stored.request) {
+                stored.collect(transaction)?;
             }
-            return self.refuse(transaction, verdict, kind, Some(&ticket.request)).map(Some);
+            return self.refuse(transaction, verdict, kind, Some(&stored.request)).map(Some);
         }
         match request.state {
-            State::Pending if has_same_terms => self.hold(transaction, verdict, ticket, false).map(Some),
+            State::Pending if has_same_terms => self.hold(transaction, verdict, stored, false).map(Some),
             State::Granted
-                if ticket.is_open() && (has_same_terms || verdict.action < Action::RequireApproval) =>
+                if stored.is_open() && (has_same_terms || verdict.action < Action::RequireApproval) =>
             {
-                self.spend_grant(transaction, verdict.clone(), ticket).map(Some)
+                self.spend_grant(transaction, verdict.clone(), stored).map(Some)
             }
-            State::Expired => ticket.collect(transaction).map(|()| None),
-            _ => ticket
+            State::Expired => stored.collect(transaction).map(|()| None),
+            _ => stored
                 .end(transaction, State::Cancelled, "the rules now judge the call differently")
                 .map(|()| None),
         }
     }
 
     /// The request that the caller waited on, or a parked one for the same call, brought up to date.
-    fn earlier_request(&self, transaction: &mut Transaction) -> Result<Option<Ticket>> {
+    fn earlier_request(&self, transaction: &mut Transaction) -> Result<Option<StoredRequest>> {
         let found = match &self.waited {
-            Some(waited) => Ticket::load(transaction.store, &waited.token)?,
-            None => Ticket::parked_for(transaction.store, &self.pending.entry.digest)?,
+            Some(waited) => StoredRequest::load(transaction.store, &waited.token)?,
+            None => StoredRequest::parked_for(transaction.store, &self.pending.entry.digest)?,
         };
-        let Some(mut ticket) = found else { return Ok(None) };
-        let was_granted = matches!(ticket.request.state, State::Granted | State::Changed);
-        ticket.settle(transaction, &self.shared.presence)?;
-        if !ticket.is_for(&self.pending.entry.digest) && self.pending.judgement.may_hold() {
-            ticket.end(
+        let Some(mut stored) = found else { return Ok(None) };
+        let was_granted = matches!(stored.request.state, State::Granted | State::Changed);
+        stored.settle(transaction, &self.shared.presence)?;
+        if !stored.is_for(&self.pending.entry.digest) && self.pending.judgement.may_hold() {
+            stored.end(
                 transaction,
                 State::Cancelled,
                 "a script or a link that the call uses has changed, so it must be asked for again",
             )?;
         }
-        let request = &ticket.request;
+        let request = &stored.request;
         let ends_with_the_wait = !request.parked
             || (self.pending.mode == ApprovalMode::Wait && self.pending.call.idempotency.is_some());
         if self.is_out_of_time() && request.state == State::Pending && ends_with_the_wait {
-            ticket.expire(transaction)?;
+            stored.expire(transaction)?;
         } else if request.parked
-            && !ticket.is_open()
+            && !stored.is_open()
             && (was_granted || transaction.now > after(request.expires_at, self.shared.times.parked_timeout))
         {
             // A lapsed grant, or an answer that nobody came back for, says nothing about a new call.
-            return ticket.collect(transaction).map(|()| None);
+            return stored.collect(transaction).map(|()| None);
         }
-        Ok(Some(ticket))
+        Ok(Some(stored))
     }
 
     fn is_out_of_time(&self) -> bool {
@@ -112,7 +112,11 @@ impl Commit {
         of_rules.chain(self.pending.timeout).min().unwrap_or(usual)
     }
 
-    pub(super) fn open_request(&self, transaction: &mut Transaction, verdict: &Verdict) -> Result<Ticket> {
+    pub(super) fn open_request(
+        &self,
+        transaction: &mut Transaction,
+        verdict: &Verdict,
+    ) -> Result<StoredRequest> {
         let PendingDecision { entry, shown, mode, .. } = &*self.pending;
         let Label { call, tool, agent, role, workspace, task, .. } = Label::clone(&entry.label);
         // With a key, a caller that loses its connection comes back for the same request.
@@ -123,7 +127,7 @@ impl Commit {
             hook: entry.hook,
             rendered: if entry.hook == Hook::PreToolCall { shown.rendered(&tool) } else { shown.as_line() },
             arguments: shown.clone(),
-            briefing: self.pending.call.details.clone(),
+            details: self.pending.call.details.clone(),
             call,
             tool,
             agent,
@@ -146,7 +150,7 @@ impl Commit {
         entry.label.tell_board(transaction, || crate::board::Step::Asked { request: &request.token })?;
         let waiter = (!parked).then(|| self.shared.presence.announce()).transpose()?;
         let policies = entry.policies.as_ref().map(|policies| policies.version());
-        Ticket::open(
+        StoredRequest::open(
             transaction,
             request,
             (entry.digest.clone(), policies),
@@ -159,16 +163,16 @@ impl Commit {
         &self,
         transaction: &mut Transaction,
         verdict: &Verdict,
-        ticket: Ticket,
+        stored: StoredRequest,
         is_new: bool,
     ) -> Result<Committed> {
-        let request = Box::new(ticket.request);
-        let patience = match self.pending.mode {
+        let request = Box::new(stored.request);
+        let max_wait = match self.pending.mode {
             ApprovalMode::Wait => Some(self.timeout(verdict)),
-            ApprovalMode::WaitThenPark(patience) => Some(patience),
+            ApprovalMode::WaitThenPark(max_wait) => Some(max_wait),
             ApprovalMode::Park | ApprovalMode::Refuse => None,
         };
-        let Some(patience) = patience.filter(|_| is_new || !self.is_out_of_time()) else {
+        let Some(max_wait) = max_wait.filter(|_| is_new || !self.is_out_of_time()) else {
             let refusal = self.refusal(transaction, verdict, RefusalKind::ApprovalParked, Some(&request))?;
             return Ok(Committed::Refused(Refusal { request: is_new.then_some(request), ..refusal }));
         };
@@ -179,7 +183,7 @@ impl Commit {
                 .journal
                 .on_abandon(transaction, move |transaction| commit.withdraw(transaction, &verdict, &token))
         });
-        let wait_until = request.expires_at.min(after(transaction.now, patience));
+        let wait_until = request.expires_at.min(after(transaction.now, max_wait));
         Ok(Committed::Held(Held {
             request,
             seen: transaction.last_seq(),
@@ -190,9 +194,11 @@ impl Commit {
     }
 
     fn withdraw(&self, transaction: &mut Transaction, verdict: &Verdict, token: &str) -> Result<()> {
-        if let Some(mut ticket) = Ticket::load(transaction.store, token)?.filter(Ticket::is_open) {
-            ticket.abandon(transaction)?;
-            self.refusal(transaction, verdict, RefusalKind::RunCancelled, Some(&ticket.request))?;
+        if let Some(mut stored) =
+            StoredRequest::load(transaction.store, token)?.filter(StoredRequest::is_open)
+        {
+            stored.abandon(transaction)?;
+            self.refusal(transaction, verdict, RefusalKind::RunCancelled, Some(&stored.request))?;
         }
         Ok(())
     }

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::approval::{State, Ticket};
+use crate::approval::{State, StoredRequest};
 use crate::audit::{self, DOCKET, Transaction, Verification};
-use crate::error::Result;
-use crate::home::Home;
-use crate::redact::Redactor;
+use crate::base::error::Result;
+use crate::base::home::Home;
+use crate::rules::redact::Redactor;
 
 /// The kinds of stored records that let their holder do something.
 const ACCESS: &[&str] =
@@ -21,9 +21,9 @@ impl Home {
     /// the archives that this home lacks.
     pub fn back_up(&self, to: &Path) -> Result<Verification> {
         audit::back_up(self, to, |copy| {
-            let open = Ticket::all_open(copy.store)?;
-            let mut granted = open.into_iter().filter(|ticket| ticket.request.state != State::Pending);
-            granted.try_for_each(|mut ticket| ticket.collect(copy))?;
+            let open = StoredRequest::all_open(copy.store)?;
+            let mut granted = open.into_iter().filter(|stored| stored.request.state != State::Pending);
+            granted.try_for_each(|mut stored| stored.collect(copy))?;
             remove_access(copy).map(drop)
         })
     }
@@ -36,8 +36,8 @@ impl Home {
         const WHY: &str = "the store was restored from a backup";
         let [by, note] = [by, note].map(|text| Redactor::default().text(text).excerpt(2000));
         let end_access = |transaction: &mut Transaction| {
-            for mut ticket in Ticket::all_open(transaction.store)? {
-                ticket.end(transaction, State::Cancelled, WHY)?;
+            for mut stored in StoredRequest::all_open(transaction.store)? {
+                stored.end(transaction, State::Cancelled, WHY)?;
             }
             match remove_access(transaction)? {
                 0 => Ok(()),

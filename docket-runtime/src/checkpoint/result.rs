@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Refusal;
-use crate::ids::{CallId, PermitToken, RequestToken};
-use crate::policy::Action;
-use crate::shell::SandboxAccess;
+use crate::base::ids::{CallId, PermitToken, RequestToken};
+use crate::rules::policy::Action;
+use crate::rules::shell::SandboxAccess;
 
 /// How a call ended.
 #[derive(Debug, Clone, Serialize, serde::Deserialize)]
@@ -19,7 +19,7 @@ pub struct ToolResult {
     /// The tool's screened result, or why there is none.
     pub output: Result<Value, CallError>,
     /// The arguments that an approver changed before the tool ran.
-    pub changes: crate::Changes,
+    pub changes: crate::approval::Changes,
     /// For the app, not the model: the messages of `warn` rules, and a failure to record the outcome.
     pub warnings: Vec<String>,
 }
@@ -69,7 +69,7 @@ impl ToolResult {
         }
         format!(
             "{}.\n{text}",
-            crate::render_call(
+            crate::rules::render::render_call(
                 "NOTE: the approver changed this call, so it ran with",
                 &self.changes.clone().into()
             )
@@ -97,7 +97,7 @@ impl ToolResult {
 #[non_exhaustive]
 pub struct Clearance {
     /// The arguments that an approver changed. The tool must run with these.
-    pub changes: crate::Changes,
+    pub changes: crate::approval::Changes,
     /// The call's id, for reporting its outcome.
     pub call: CallId,
     /// The verdict; `require_approval` if a person granted it.

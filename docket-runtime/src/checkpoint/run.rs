@@ -6,22 +6,22 @@ use futures_util::FutureExt;
 
 use super::permit::{Permit, Receipt};
 use super::{Caller, Checkpoint};
-use crate::policy::PolicySet;
-use crate::shell::SandboxAccess;
-use crate::survey::Survey;
-use crate::telemetry::Span;
-use crate::tool::{Context, FurtherCall, Status, Tool, ToolOutput, ToolSpec};
+use crate::base::telemetry::Span;
+use crate::exec::effects::ResolvedEffects;
+use crate::exec::tool::{Context, FurtherCall, Status, Tool, ToolOutput, ToolSpec};
+use crate::rules::policy::PolicySet;
+use crate::rules::shell::SandboxAccess;
 
 impl Checkpoint {
     pub(super) async fn run(&self, tool: &Tool, caller: &Caller, permit: Permit) -> (Receipt, ToolOutput) {
         let mut receipt = permit.spend();
         let context =
-            receipt.findings.survey.take().filter(|_| tool.as_ref().is_builtin).map(|survey| Context {
+            receipt.findings.resolved.take().filter(|_| tool.as_ref().is_builtin).map(|resolved| Context {
                 private_network: receipt.clearance.private_network,
                 ..self.context(
                     caller,
                     receipt.findings.policies.clone(),
-                    survey,
+                    resolved,
                     receipt.clearance.access.clone(),
                 )
             });
@@ -43,22 +43,22 @@ impl Checkpoint {
         &self,
         caller: &Caller,
         access: SandboxAccess,
-    ) -> crate::Result<crate::sandbox::Confinement> {
-        let survey = Survey::empty(
+    ) -> crate::base::error::Result<crate::exec::sandbox::Confinement> {
+        let resolved = ResolvedEffects::empty(
             &caller.workspace,
             caller.options.folder.as_deref(),
             self.core.judge.machine(caller, false),
         );
-        let context = self.context(caller, self.policies()?, survey, access);
-        crate::sandbox::Confinement::new(&context)
-            .map_err(crate::Error::io("prepare a sandbox in", &caller.workspace))
+        let context = self.context(caller, self.policies()?, resolved, access);
+        crate::exec::sandbox::Confinement::new(&context)
+            .map_err(crate::base::error::Error::io("prepare a sandbox in", &caller.workspace))
     }
 
     fn context(
         &self,
         caller: &Caller,
         policies: Arc<PolicySet>,
-        survey: Survey,
+        resolved: ResolvedEffects,
         access: SandboxAccess,
     ) -> Context {
         let (core, checkpoint, further_caller) = (&self.core, self.clone(), caller.for_further_call());
@@ -69,14 +69,14 @@ impl Checkpoint {
         Context {
             role: caller.role.clone(),
             spares_branches: caller.spares_branches,
-            guarded: core.judge.guard.guarded(&survey.workspace),
+            guarded: core.judge.guard.guarded(&resolved.workspace),
             limits: core.config.limits,
             sandbox: core.config.sandbox.clone(),
             redactor: core.redactor.clone(),
             gate: Arc::new(gate),
             private_network: false,
             policies,
-            survey,
+            resolved,
             access,
         }
     }

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 
 use super::Caller;
 use crate::audit::Transaction;
-use crate::clock::{after, is_in_the_future};
-use crate::error::Result;
-use crate::keys::hashed;
-use crate::redact::{Redacted, Redactor};
+use crate::base::clock::{after, is_in_the_future};
+use crate::base::error::Result;
+use crate::base::keys::hashed;
+use crate::rules::redact::{Redacted, Redactor};
 
 const ARMED: &str = "armed";
 /// A run without a name has no known end.

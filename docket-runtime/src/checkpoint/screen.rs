@@ -13,11 +13,11 @@ use super::judge::{Assessment, Secrecy, without_values};
 use super::{
     ApprovalMode, CallError, Caller, Checkpoint, Outcome, Refusal, RefusalKind, Screened, ToolResult,
 };
-use crate::policy::{Action, Hook, PolicySet, Topic};
-use crate::redact::Redactor;
+use crate::base::telemetry::Span;
+use crate::exec::tool::{Status, ToolOutput};
+use crate::rules::policy::{Action, Hook, PolicySet, Topic};
+use crate::rules::redact::Redactor;
 use crate::store::Durability;
-use crate::telemetry::Span;
-use crate::tool::{Status, ToolOutput};
 
 /// The call that a result came from.
 pub(super) struct ResultOrigin<'a> {

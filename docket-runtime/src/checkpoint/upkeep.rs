@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Checkpoint;
 use crate::audit::{Archive, Transaction};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::store::{Durability, Store};
 
 /// However much is archived, an outcome can be reported and an idempotency key holds for this long.
@@ -21,7 +21,7 @@ impl Checkpoint {
             let (store, archives) = (transaction.store, Archive::all(transaction.store)?);
             archives.last().map_or(Ok(()), |latest| store.delete_timelines_up_to(latest.last()))?;
             let is_old =
-                |archive: &&Archive| crate::clock::after(archive.until, REMEMBERED) < transaction.now;
+                |archive: &&Archive| crate::base::clock::after(archive.until, REMEMBERED) < transaction.now;
             let Some(old) = archives.iter().rfind(is_old) else { return Ok(()) };
             store.delete_requests_ended_by(old.last())?;
             forget_calls_before(store, old.until)
@@ -36,7 +36,7 @@ fn forget_calls_before(store: &Store, time: Timestamp) -> Result<()> {
     struct Lapsing {
         lapses_at: Timestamp,
     }
-    let first_kept = crate::ids::CallId::first_at(time);
+    let first_kept = crate::base::ids::CallId::first_at(time);
     store.delete_gated_calls_before(&first_kept)?;
     store.delete_records_below(super::delegation::REFERENCES, &first_kept)?;
     for kind in [super::delegation::PERMITS, super::idempotency::ANSWERS] {

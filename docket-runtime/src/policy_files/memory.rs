@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{AuditLog, Filter};
-use crate::config::Limits;
-use crate::error::Result;
-use crate::home::{Home, write_whole};
-use crate::keys::Keys;
-use crate::policy::{PROGRAMS_ENDING, PolicySet, Source};
-use crate::shipped::ShippedPolicy;
+use crate::base::error::Result;
+use crate::base::home::{Home, write_whole};
+use crate::base::keys::Keys;
+use crate::base::settings::Limits;
+use crate::policy_files::shipped::ShippedPolicy;
+use crate::rules::policy::{PROGRAMS_ENDING, PolicySet, Source};
 use crate::store::Store;
 
 /// Rules go by id and not by file, since a checkout that moves one leaves it in neither file for a moment.
@@ -113,5 +113,5 @@ fn logged_rules(home: &Home, fixed: &[Source]) -> Option<BTreeSet<String>> {
 
 fn starter_rules() -> BTreeSet<String> {
     let starters = ShippedPolicy::all().filter(|policy| !policy.optional);
-    starters.flat_map(|policy| crate::shipped::ids_in(policy.text)).collect()
+    starters.flat_map(|policy| crate::policy_files::shipped::ids_in(policy.text)).collect()
 }

@@ -6,6 +6,7 @@
 mod memory;
 mod scan;
 mod settle;
+pub(crate) mod shipped;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,10 +14,10 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
-use crate::Home;
-use crate::policy::{PolicySet, Problems, Source};
+use crate::base::home::Home;
+use crate::rules::policy::{PolicySet, Problems, Source};
 use scan::{Scan, Stamp};
-use settle::{Folder, PATIENCE, Settled};
+use settle::{Folder, MAX_WAIT, Settled};
 
 impl PolicySet {
     /// Reads the given files, and the `*.json` files in the given folders and their subfolders.
@@ -32,7 +33,7 @@ impl Home {
     /// if the home has lost all of its policies. It stores nothing.
     pub fn load_policies(&self) -> Result<PolicySet, Problems> {
         Folder::new(Some(self.clone()), Vec::new(), false)
-            .settle(PATIENCE, Scan::parse)
+            .settle(MAX_WAIT, Scan::parse)
             .map(|settled| settled.set)
     }
 
@@ -43,7 +44,7 @@ impl Home {
 
     /// Adds the policies that are there to those that the home remembers, so that their loss is noticed
     /// even before the first call.
-    pub(crate) fn remember_policies(&self) -> crate::Result<()> {
+    pub(crate) fn remember_policies(&self) -> crate::base::error::Result<()> {
         let sources = self.policy_files();
         let Ok(set) = PolicySet::parse(&sources) else { return Ok(()) };
         let mut seen = memory::Seen::recall(self, &[]).contents;
@@ -72,12 +73,12 @@ impl LivePolicies {
 
     /// Looks at the files on every call, so that an edit applies to the very next one.
     pub(crate) fn current(&self) -> Result<Arc<PolicySet>, Problems> {
-        self.last_seen().filter(|set| self.confirm(set)).map_or_else(|| self.reload(PATIENCE), Ok)
+        self.last_seen().filter(|set| self.confirm(set)).map_or_else(|| self.reload(MAX_WAIT), Ok)
     }
 
     /// Without a look at the files. Whatever it decides holds only once it is [confirmed](Self::confirm).
     pub(crate) fn likely(&self) -> Result<Arc<PolicySet>, Problems> {
-        self.last_seen().map_or_else(|| self.reload(PATIENCE), Ok)
+        self.last_seen().map_or_else(|| self.reload(MAX_WAIT), Ok)
     }
 
     fn last_seen(&self) -> Option<Arc<PolicySet>> {
@@ -100,7 +101,7 @@ impl LivePolicies {
         is_same
     }
 
-    fn reload(&self, patience: Duration) -> Result<Arc<PolicySet>, Problems> {
+    fn reload(&self, max_wait: Duration) -> Result<Arc<PolicySet>, Problems> {
         let known = |version: &str| {
             self.loaded
                 .read()
@@ -112,7 +113,7 @@ impl LivePolicies {
             Some(set) if scan.problems.is_empty() => Ok(set),
             _ => scan.parse().map(Arc::new),
         };
-        let Settled { set, stamps } = self.folder.settle(patience, parse)?;
+        let Settled { set, stamps } = self.folder.settle(max_wait, parse)?;
         // Threads that read the same files at once must end up with the same set, or each would outdate the other's.
         let mut loaded = self.loaded.write();
         let same = loaded.as_ref().filter(|loaded| loaded.set.version() == set.version());

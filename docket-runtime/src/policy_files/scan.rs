@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::platform::{self, FileId};
-use crate::policy::{PROGRAMS_ENDING, PolicySet, Problem, Problems, Source};
+use crate::base::platform::{self, FileId};
+use crate::rules::policy::{PROGRAMS_ENDING, PolicySet, Problem, Problems, Source};
 
 const LARGEST_FILE: u64 = 8 << 20;
 /// Endings that a person may take for a policy's. Passing over such a file would drop its rules unseen.

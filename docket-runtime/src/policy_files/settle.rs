@@ -11,15 +11,15 @@ use parking_lot::Mutex;
 
 use super::memory::{Contents, Seen};
 use super::scan::{Scan, Stamp};
-use crate::home::Home;
-use crate::platform::changed_at;
-use crate::policy::{PROGRAMS_ENDING, PolicySet, Problem, Problems, Source};
-use crate::render::shell_word;
+use crate::base::home::Home;
+use crate::base::platform::changed_at;
+use crate::rules::policy::{PROGRAMS_ENDING, PolicySet, Problem, Problems, Source};
+use crate::rules::render::shell_word;
 
 /// A missing rule counts as deleted once the folder has been unchanged for this long.
 const DELETED_AFTER: Duration = Duration::from_secs(2);
 /// The longest that a call waits for a folder that keeps changing.
-pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(3);
 /// Long enough for an ordinary save to end. It covers a broken file, and a new file that no call has seen.
 const ONE_SAVE: Duration = Duration::from_millis(50);
 const POLL: Duration = Duration::from_millis(5);
@@ -56,18 +56,18 @@ impl Folder {
         Self { home, fixed, may_store, seen: Mutex::default(), gave_up: Mutex::default() }
     }
 
-    /// Reads the folder, again and again for up to `patience` if it is in the middle of a change.
+    /// Reads the folder, again and again for up to `max_wait` if it is in the middle of a change.
     pub(super) fn settle<S: Borrow<PolicySet>>(
         &self,
-        patience: Duration,
+        max_wait: Duration,
         parse: impl Fn(&Scan) -> Result<S, Problems>,
     ) -> Result<Settled<S>, Problems> {
-        let has_just_given_up = self.gave_up.lock().is_some_and(|time| time.elapsed() < PATIENCE);
+        let has_just_given_up = self.gave_up.lock().is_some_and(|time| time.elapsed() < MAX_WAIT);
         let started = Instant::now();
-        let settled = self.read(if has_just_given_up { Duration::ZERO } else { patience }, parse);
+        let settled = self.read(if has_just_given_up { Duration::ZERO } else { max_wait }, parse);
         if settled.is_ok() {
             *self.gave_up.lock() = None;
-        } else if started.elapsed() >= PATIENCE {
+        } else if started.elapsed() >= MAX_WAIT {
             *self.gave_up.lock() = Some(Instant::now());
         }
         settled
@@ -75,7 +75,7 @@ impl Folder {
 
     fn read<S: Borrow<PolicySet>>(
         &self,
-        patience: Duration,
+        max_wait: Duration,
         parse: impl Fn(&Scan) -> Result<S, Problems>,
     ) -> Result<Settled<S>, Problems> {
         let Some(home) = &self.home else {
@@ -85,7 +85,7 @@ impl Folder {
             });
         };
         let (folder, started) = (home.policies(), Instant::now());
-        let left_of = |limit: Duration| limit.min(patience).saturating_sub(started.elapsed());
+        let left_of = |limit: Duration| limit.min(max_wait).saturating_sub(started.elapsed());
         loop {
             // The memory is read first, so that it cannot know of a rule that is newer than the scan.
             let (mut expected, stored) = self.recall(home);
@@ -94,7 +94,7 @@ impl Folder {
             let until_quiet_for = |long: Duration| long.saturating_sub(scan.quiet_for(scanned));
             let set = match parse(&scan) {
                 Ok(set) => set,
-                Err(_) if wait(&scan, until_quiet_for(ONE_SAVE).min(left_of(PATIENCE))) => continue,
+                Err(_) if wait(&scan, until_quiet_for(ONE_SAVE).min(left_of(MAX_WAIT))) => continue,
                 Err(problems) => return Err(problems),
             };
             let found = Contents::of(home, set.borrow(), &scan.sources);
@@ -108,11 +108,11 @@ impl Folder {
                         continue;
                     }
                 }
-                State::Emptied if wait(&scan, until_quiet_for(ONE_SAVE).min(left_of(PATIENCE))) => continue,
+                State::Emptied if wait(&scan, until_quiet_for(ONE_SAVE).min(left_of(MAX_WAIT))) => continue,
                 State::Emptied => return Err(emptied(home)),
                 State::Lacks(lost) => {
                     let unsure_for = until_quiet_for(DELETED_AFTER);
-                    if wait(&scan, unsure_for.min(left_of(PATIENCE))) {
+                    if wait(&scan, unsure_for.min(left_of(MAX_WAIT))) {
                         continue;
                     }
                     let is_remembered = expected.first_missing_from(&found).is_some();

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::audit::{self, AuditLog, CALL_ALLOWED, CALL_DELEGATED, CALL_FINISHED, CALL_REFUSED, Entry};
+use crate::base::error::{Error, Result};
 use crate::checkpoint::{Caller, RefusalKind};
-use crate::error::{Error, Result};
-use crate::policy::{Action, Defaults};
-use crate::tool::{Outline, ToolSpec};
+use crate::exec::tool::{Outline, ToolSpec};
+use crate::rules::policy::{Action, Defaults};
 
 /// The recorded calls of a log, or of an export of one.
 pub struct History {
@@ -161,7 +161,7 @@ impl History {
         fault.map_or(Ok(()), |start| {
             Err(Error::Tampered(format!(
                 "the entry that starts {} is not well-formed",
-                crate::visible(&start)
+                crate::rules::render::visible(&start)
             )))
         })
     }
@@ -195,6 +195,6 @@ impl Decision {
     }
 
     pub(super) fn rendered(&self) -> String {
-        crate::render_call(&self.tool, &self.arguments)
+        crate::rules::render::render_call(&self.tool, &self.arguments)
     }
 }

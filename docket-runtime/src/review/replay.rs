@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::history::{Decision, History, Recorded, Said};
+use crate::base::clock::{after, is_within};
+use crate::base::error::Result;
 use crate::checkpoint::{Rehearsal, UNNAMED_RUN};
-use crate::clock::{after, is_within};
-use crate::error::Result;
-use crate::policy::{Action, Judgement, Rule, Verdict};
-use crate::redact::{hides, is_hidden};
-use crate::survey::Survey;
-use crate::tool::ToolSpec;
+use crate::exec::effects::ResolvedEffects;
+use crate::exec::tool::ToolSpec;
+use crate::rules::policy::{Action, Judgement, Rule, Verdict};
+use crate::rules::redact::{hides, is_hidden};
 
 /// What a verdict means for a call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -213,7 +213,7 @@ impl Decision {
     pub(super) fn hides_effects(&self, spec: &ToolSpec) -> bool {
         let Some(members) = self.arguments.as_object() else { return true };
         members.keys().chain([&self.tool, &self.role]).any(|name| hides(name))
-            || Survey::inputs(spec, &self.arguments).any(is_hidden)
+            || ResolvedEffects::inputs(spec, &self.arguments).any(is_hidden)
     }
 }
 
@@ -267,7 +267,7 @@ impl Recorded {
 impl Past {
     fn has_reached(&self, rule: &Rule, call: &Recorded) -> bool {
         let is_armed = |at: &Timestamp| call.decision.session.is_some() || call.ts < after(*at, UNNAMED_RUN);
-        let is_over = |limit: crate::policy::Limit| {
+        let is_over = |limit: crate::rules::policy::Limit| {
             let full =
                 self.passes.get(&call.caller_under(&rule.id)).filter(|all| all.len() >= limit.count as usize);
             full.and_then(VecDeque::front)

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::render::shell_word;
-use crate::shell::{Access, Command, File, has_marks, within};
+use crate::rules::render::shell_word;
+use crate::rules::shell::{Access, Command, File, has_placeholders, within};
 
 /// With fewer different values than this in one place, a rule lists them.
 const VARIES: usize = 3;
@@ -73,7 +73,7 @@ fn fixed(value: &Value) -> Slot {
 }
 
 fn is_plain(word: &str) -> bool {
-    !has_marks(word) && !word.contains(['*', '?', '[', ']', '{', '}', '\\', '$', '\n'])
+    !has_placeholders(word) && !word.contains(['*', '?', '[', ']', '{', '}', '\\', '$', '\n'])
 }
 
 impl Need {

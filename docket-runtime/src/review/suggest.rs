@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::history::{History, Recorded, Said};
 use super::shapes::{Need, Shape};
+use crate::base::error::Result;
 use crate::checkpoint::Rehearsal;
-use crate::error::Result;
-use crate::policy::{Action, LONGEST_RULE, Nature, Source, is_plain_role};
-use crate::redact::is_hidden;
+use crate::rules::policy::{Action, LONGEST_RULE, Nature, Source, is_plain_role};
+use crate::rules::redact::is_hidden;
 
 /// The latest so many approvals are learnt from. Every denial counts.
 const MOST_APPROVALS: usize = 50_000;
@@ -98,26 +98,26 @@ impl Rehearsal {
     fn needs(&self, call: &Recorded, may_vary: bool) -> Option<Vec<Need>> {
         let (decision, arguments) = (&call.decision, &call.decision.arguments);
         let spec = decision.specs(self.defaults()).pop()?;
-        let (judgement, survey) = self.judgement(&decision.caller(), &spec, arguments).ok()?;
+        let (judgement, resolved) = self.judgement(&decision.caller(), &spec, arguments).ok()?;
         let is_open_to_rules = judgement.fallback() == Action::RequireApproval
             && judgement
                 .matches()
                 .iter()
                 .all(|found| found.rule.action < Action::RequireApproval || found.rule.depends_on_history())
-            && survey.as_ref().is_none_or(|survey| survey.effects.unknown().is_none());
+            && resolved.as_ref().is_none_or(|resolved| resolved.effects.unknown().is_none());
         if !is_open_to_rules || is_hidden(arguments) || decision.hides_effects(&spec) {
             return None;
         }
         let mut needs = Vec::new();
-        if let Some(survey) = &survey {
-            let (coverage, workspace) = (&judgement.coverage, &survey.workspace);
+        if let Some(resolved) = &resolved {
+            let (coverage, workspace) = (&judgement.coverage, &resolved.workspace);
 
             needs.extend(
                 coverage
-                    .bare_commands(&survey.effects)
+                    .bare_commands(&resolved.effects)
                     .map(|command| Need::of_command(command, workspace, may_vary)),
             );
-            let files = coverage.bare_files(&survey.effects, workspace, self.defaults());
+            let files = coverage.bare_files(&resolved.effects, workspace, self.defaults());
             needs.extend(
                 files.map(|(command, file, _)| {
                     Need::of_file(&spec.name, (command, file), workspace, may_vary)
@@ -145,7 +145,7 @@ impl Rehearsal {
             let id = format!(
                 "allow-{}-{}",
                 shape.name(),
-                &crate::keys::hashed(&json!([role, rule]).to_string())[..8]
+                &crate::base::keys::hashed(&json!([role, rule]).to_string())[..8]
             );
             let mut policy = json!({"id": id, "applies_to": [role], "action": "allow"});
             policy.as_object_mut()?.extend(rule.as_object()?.clone());

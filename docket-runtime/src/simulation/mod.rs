@@ -2,7 +2,6 @@
 //!
 //! `DOCKET_TEST_SEEDS=500` is the long run.
 
-pub(crate) mod fuse;
 mod invariants;
 mod world;
 

@@ -9,9 +9,14 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::{Value, json};
 
-use super::fuse;
+use crate::approval::Answer;
+use crate::base::clock::Clock;
+use crate::base::home::Home;
 use crate::board::{Actor, Claim, Code, NewTask, TaskId, Verb};
-use crate::{Answer, ApprovalMode, Caller, Clock, Effect, Home, Runtime, Tool, ToolCall};
+use crate::checkpoint::{ApprovalMode, Caller};
+use crate::exec::tool::{Effect, Tool, ToolCall};
+use crate::runtime::Runtime;
+use crate::store::fuse;
 
 /// For a request, a grant and a lease alike.
 pub(super) const LIFETIME: Duration = Duration::from_secs(60);
@@ -134,7 +139,7 @@ impl World {
         let process = |_| {
             let (seen, home, truth) = (self.seen.clone(), self.home.clone(), self.truth.clone());
             // The person takes as long over a waiting call as its item says: in time, or not.
-            let person = move |request: &crate::Request| {
+            let person = move |request: &crate::approval::Request| {
                 let item = request.arguments["item"].as_u64().filter(|_| !request.parked)?;
                 seen.note_times(&home, truth.now());
                 truth.advance(LIFETIME * item as u32 / 2);
@@ -205,7 +210,8 @@ impl World {
                         ToolCall::new(tool, json!({"tool": tool, "item": item, "waits": waits})),
                     )
                     .await;
-                self.lost_leases += usize::from(result.refusal()?.kind == crate::RefusalKind::LeaseLost);
+                self.lost_leases +=
+                    usize::from(result.refusal()?.kind == crate::checkpoint::RefusalKind::LeaseLost);
             }
             Step::Answer { which, grants } => {
                 // Straight from the table, since listing would expire the late ones first.

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::Store;
 use super::sql::{Row, cells};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// The start of a row's SHA-256.
 pub(crate) type Seal = [u8; 16];
@@ -75,7 +75,7 @@ macro_rules! due_tasks {
     };
 }
 
-const _: () = assert!(crate::clock::SLACK.as_millis() == 300_000);
+const _: () = assert!(crate::base::clock::SLACK.as_millis() == 300_000);
 
 macro_rules! first_in_lane {
     ($ending:literal) => {

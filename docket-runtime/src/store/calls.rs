@@ -2,7 +2,7 @@
 
 use super::Store;
 use super::sql::cells;
-use crate::error::Result;
+use crate::base::error::Result;
 
 impl Store {
     pub(crate) fn put_gated_call(&self, id: &str, body: &str) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::sql::{Cell, Row};
 use super::{Durability, Store};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// How to read a table, how to write it, and whether each column is a number or a text.
 const TABLES: &[(&str, &str, &str)] = &[
@@ -32,8 +32,8 @@ const FIRST_TABLES: usize = 5;
 
 impl Store {
     /// All or nothing. A target that holds this very log already is left as it is, so a move that was cut short can go on.
-    pub(crate) fn copy_to(&self, target: &mut Self, patience: Duration) -> Result<()> {
-        if !target.begin(Durability::Synced, patience)? {
+    pub(crate) fn copy_to(&self, target: &mut Self, max_wait: Duration) -> Result<()> {
+        if !target.begin(Durability::Synced, max_wait)? {
             return Err(Error::locked());
         }
         match target.end_of_log()?.head {

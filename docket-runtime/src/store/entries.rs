@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::Store;
 use super::sql::{Row, cells};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// The name of the state that holds the signed head.
 pub(crate) const HEAD: &str = "head";

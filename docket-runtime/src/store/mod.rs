@@ -4,6 +4,8 @@ mod board;
 mod calls;
 mod copy;
 mod entries;
+#[cfg(test)]
+pub(crate) mod fuse;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod records;
@@ -15,8 +17,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::error::{Error, Result};
-use crate::home::Home;
+use crate::base::error::{Error, Result};
+use crate::base::home::Home;
 pub(crate) use board::{Front, Seal, TaskRow, seal_of};
 pub(crate) use entries::{Direction, HEAD};
 #[cfg(feature = "postgres")]
@@ -63,23 +65,23 @@ impl Store {
     }
 
     /// Opens the home's store for writing, creating and upgrading it as needed. The caller holds the writers' lock.
-    pub(crate) fn open(home: &Home, patience: Duration) -> Result<Self> {
+    pub(crate) fn open(home: &Home, max_wait: Duration) -> Result<Self> {
         if !home.is_shared() {
             sqlite::create(&home.database())?;
         }
-        Self::open_existing(home, patience)?.migrated()
+        Self::open_existing(home, max_wait)?.migrated()
     }
 
-    pub(crate) fn open_existing(home: &Home, patience: Duration) -> Result<Self> {
+    pub(crate) fn open_existing(home: &Home, max_wait: Duration) -> Result<Self> {
         let store = Self(match home.database_url() {
-            None => Backend::Sqlite(Sqlite::open(&home.database(), patience)?),
+            None => Backend::Sqlite(Sqlite::open(&home.database(), max_wait)?),
             Some(_) if home.database().exists() => {
                 return Err(Error::Setup(
                     "DOCKET_DATABASE_URL is set, but this home has a SQLite store; unset it, or run `docket store move`".into(),
                 ));
             }
             #[cfg(feature = "postgres")]
-            Some(url) => Backend::Postgres(Box::new(postgres::Postgres::connect(url, patience)?)),
+            Some(url) => Backend::Postgres(Box::new(postgres::Postgres::connect(url, max_wait)?)),
             #[cfg(not(feature = "postgres"))]
             Some(_) => {
                 return Err(Error::Setup(
@@ -92,20 +94,20 @@ impl Store {
     }
 
     /// Opens the store for one reading, which works on a full disk too.
-    pub(crate) fn open_briefly(home: &Home, patience: Duration) -> Result<Self> {
-        Self::open_existing(home, patience).or_else(|error| {
+    pub(crate) fn open_briefly(home: &Home, max_wait: Duration) -> Result<Self> {
+        Self::open_existing(home, max_wait).or_else(|error| {
             if home.is_shared() {
                 return Err(error);
             }
             let alone =
-                Sqlite::open_alone(&home.database(), patience).map(|sqlite| Self(Backend::Sqlite(sqlite)));
+                Sqlite::open_alone(&home.database(), max_wait).map(|sqlite| Self(Backend::Sqlite(sqlite)));
             alone.and_then(|store| store.format().map(|_| store)).map_err(|_| error)
         })
     }
 
     #[cfg(feature = "postgres")]
-    pub(crate) fn open_postgres(url: &str, patience: Duration) -> Result<Self> {
-        Self(Backend::Postgres(Box::new(postgres::Postgres::connect(url, patience)?))).migrated()
+    pub(crate) fn open_postgres(url: &str, max_wait: Duration) -> Result<Self> {
+        Self(Backend::Postgres(Box::new(postgres::Postgres::connect(url, max_wait)?))).migrated()
     }
 
     fn migrated(self) -> Result<Self> {
@@ -146,9 +148,9 @@ impl Store {
         if let Backend::Postgres(postgres) = &self.0 { Some(postgres) } else { None }
     }
 
-    /// Starts a write. False if another connection held the store for all of `patience`.
-    pub(crate) fn begin(&mut self, durability: Durability, patience: Duration) -> Result<bool> {
-        either!(&mut self.0, begin(durability, patience))
+    /// Starts a write. False if another connection held the store for all of `max_wait`.
+    pub(crate) fn begin(&mut self, durability: Durability, max_wait: Duration) -> Result<bool> {
+        either!(&mut self.0, begin(durability, max_wait))
     }
 
     /// The database server's time, as last seen. SQLite has only this machine's.

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::Store;
 use super::sql::cells;
-use crate::error::Result;
+use crate::base::error::Result;
 
 impl Store {
     pub(crate) fn record<T: DeserializeOwned>(&self, kind: &str, key: &str) -> Result<Option<T>> {

@@ -2,7 +2,7 @@
 
 use super::Store;
 use super::sql::cells;
-use crate::error::Result;
+use crate::base::error::Result;
 
 pub(crate) struct RequestRow<'a> {
     pub(crate) token: &'a str,

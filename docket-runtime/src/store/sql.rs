@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::{Backend, Store, either};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Cell<'a> {

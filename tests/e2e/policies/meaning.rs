@@ -1,7 +1,7 @@
 //! A rule that restricts does what its author plainly meant, or does not load.
 
 use docket_runtime::policy::{Action, PolicySet, Problems, Source, host_names};
-use docket_runtime::{Caller, Rehearsal, Rehearsed, Sample, ToolSpec};
+use docket_runtime::{Caller, DescribedCall, Rehearsal, Rehearsed, ToolSpec};
 use docket_tests::{Scratch, repository};
 use serde_json::{Value, json};
 
@@ -14,8 +14,8 @@ fn load(policy: &Value) -> Result<PolicySet, Problems> {
 /// A call is a shell line, or a tool's name with its arguments.
 fn judge(policy: &Value, role: &str, call: &Value) -> Rehearsed {
     let sample = match call.as_str() {
-        Some(line) => Sample::command(line),
-        None => Sample::new(ToolSpec::named(call[0].as_str().unwrap(), false), call[1].clone()),
+        Some(line) => DescribedCall::command(line),
+        None => DescribedCall::new(ToolSpec::named(call[0].as_str().unwrap(), false), call[1].clone()),
     };
     let caller = Caller::new("a").role(role).workspace("/workspace");
     Rehearsal::new(load(policy).unwrap(), Default::default(), None).call(&caller, sample)

@@ -12,7 +12,7 @@ mod lists;
 use std::cell::OnceCell;
 
 use docket_runtime::policy::{PolicySet, SHELL_TOOL};
-use docket_runtime::{Access, Caller, Command, Config, Effects, Rehearsal, Sample, ToolSpec};
+use docket_runtime::{Access, Caller, Command, Config, DescribedCall, Effects, Rehearsal, ToolSpec};
 
 use super::Host;
 use super::event::Event;
@@ -102,7 +102,9 @@ impl<'a> Inquiry<'a> {
     fn commands(&self) -> &[Command] {
         let analyse = || {
             let rehearsal = Rehearsal::new(PolicySet::parse(&[]).ok()?, Config::default(), None);
-            rehearsal.effects(&self.caller(), Sample::new(self.tool(), self.call.arguments.clone())).ok()
+            rehearsal
+                .effects(&self.caller(), DescribedCall::new(self.tool(), self.call.arguments.clone()))
+                .ok()
         };
         &self.effects.get_or_init(|| analyse().unwrap_or_default()).commands
     }

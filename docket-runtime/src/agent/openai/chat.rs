@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::Form;
-use crate::ToolCall;
 use crate::agent::{Call, Message, Prompt, Reply, Usage};
+use crate::exec::tool::ToolCall;
 
 const API: &str = "openai-chat";
 /// What Google's documentation says to send for a call that Gemini did not make.

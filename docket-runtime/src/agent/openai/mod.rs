@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::endpoint::{Endpoint, Failure};
 use super::{Completion, Model, Prompt, Reply};
-use crate::{ModelSettings, Thinking};
+use crate::base::settings::{ModelSettings, Thinking};
 
 /// A model behind an OpenAI-compatible API.
 pub struct OpenAi {
@@ -49,7 +49,7 @@ impl OpenAi {
     ///
     /// OpenAI itself is asked through Responses. Another server is asked through Chat Completions,
     /// until it says that the model needs Responses.
-    pub fn new(base: &str, key: &str, model: &str) -> crate::Result<Self> {
+    pub fn new(base: &str, key: &str, model: &str) -> crate::base::error::Result<Self> {
         let (key, bearer) = (key.trim(), format!("Bearer {}", key.trim()));
         let headers: &[_] = if key.is_empty() { &[] } else { &[("authorization", bearer.as_str())] };
         let endpoint = Endpoint::new(base, key, headers)?;

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::Form;
-use crate::ToolCall;
 use crate::agent::{Call, Message, Prompt, Reply, Usage};
+use crate::exec::tool::ToolCall;
 
 pub(super) const API: &str = "openai-responses";
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::connections::Place;
 use super::problem::Problem;
-use super::socket::{Connection, PATIENCE};
+use super::socket::{Connection, MAX_WAIT};
 use super::{Shared, State};
 use crate::channel::{Scope, Token, hashed};
 
@@ -75,7 +75,7 @@ fn too_busy() -> Problem {
 }
 
 impl State {
-    pub(super) fn holder_of(&self, hash: &str) -> crate::Result<Option<Token>> {
+    pub(super) fn holder_of(&self, hash: &str) -> crate::base::error::Result<Option<Token>> {
         match self.own_tokens.iter().find(|(own, _)| own == hash) {
             Some((_, token)) => Ok(Some(token.clone())),
             None => self.tokens.find(hash),
@@ -109,8 +109,8 @@ pub(super) async fn guard(
 /// A body that fails if its sender stops halfway.
 fn with_timeout(body: Body) -> Body {
     Body::from_stream(stream::try_unfold(body.into_data_stream(), |mut chunks| async move {
-        let stalled = |_| axum::Error::new(format!("no more of it came for {} s", PATIENCE.as_secs()));
-        let chunk = tokio::time::timeout(PATIENCE, chunks.next()).await.map_err(stalled)?.transpose()?;
+        let stalled = |_| axum::Error::new(format!("no more of it came for {} s", MAX_WAIT.as_secs()));
+        let chunk = tokio::time::timeout(MAX_WAIT, chunks.next()).await.map_err(stalled)?.transpose()?;
         Ok::<_, axum::Error>(chunk.map(|chunk| (chunk, chunks)))
     }))
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Shared;
 use super::access::Bearer;
 use super::problem::{Body, Problem, bad_request, parse};
-use crate::Error;
+use crate::base::error::Error;
 use crate::board::{Actor, Code, Fleet, History, Listing, Reply, TaskId, Verb};
 use crate::channel::Scope;
 

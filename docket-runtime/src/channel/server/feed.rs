@@ -17,8 +17,9 @@ use serde_json::json;
 use super::access::Bearer;
 use super::problem::Problem;
 use super::{Shared, State};
-use crate::error::{Error, Result};
-use crate::{Follower, Request, RequestToken};
+use crate::approval::{Follower, Request};
+use crate::base::error::{Error, Result};
+use crate::base::ids::RequestToken;
 
 /// How often a quiet stream shows that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -68,7 +69,7 @@ pub(super) async fn list(state: Shared, bearer: Bearer) -> Result<Response, Prob
     let reader = Reader::of_pending(state.0, bearer).await?;
     let requests = stream::try_unfold((reader, ""), |(mut reader, separator)| async move {
         while let Some(request) = reader.next_request()? {
-            if request.state == crate::State::Pending {
+            if request.state == crate::approval::State::Pending {
                 let pieces = [Bytes::from(separator), reader.state.copies.share(&request)?];
                 return Ok::<_, Error>(Some((stream::iter(pieces.map(Ok::<_, Error>)), (reader, ","))));
             }

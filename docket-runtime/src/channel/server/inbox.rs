@@ -16,7 +16,7 @@ use crate::channel::{Scope, Token};
 
 /// The page holds no data. Without a token it is the body of the 401, and signs in by itself.
 pub(super) async fn page(bearer: Option<Extension<Bearer>>) -> Result<impl IntoResponse, Problem> {
-    let nonce = crate::keys::random_secret()?;
+    let nonce = crate::base::keys::random_secret()?;
     // The modules become one script.
     let modules = [
         include_str!("inbox/fleet.js"),

@@ -21,8 +21,8 @@ use tokio::sync::watch;
 
 use super::{Scope, Token, Tokens, hashed};
 use crate::api::{agent_routes, problem};
+use crate::base::error::{Error, Result};
 use crate::checkpoint::Checkpoint;
-use crate::error::{Error, Result};
 
 /// For every body but a call's and an outcome's.
 const SMALL_BODY: usize = 128 << 10;
@@ -83,8 +83,8 @@ impl Server {
 
     /// Accepts `secret`, or else a new one, as this approver's token for as long as the server runs. Returns it.
     pub fn add_approver(&mut self, name: &str, secret: Option<String>) -> Result<String> {
-        let secret =
-            secret.map_or_else(|| crate::keys::random_secret().map(|digits| format!("dkt_{digits}")), Ok)?;
+        let secret = secret
+            .map_or_else(|| crate::base::keys::random_secret().map(|digits| format!("dkt_{digits}")), Ok)?;
         self.state.own_tokens.push((hashed(&secret), Token::new(name, Scope::Approver)));
         Ok(secret)
     }

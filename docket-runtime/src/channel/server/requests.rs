@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::Shared;
 use super::access::Bearer;
 use super::problem::{Body, Problem, bad_request, parse};
+use crate::approval::{Answer, Changes, Request};
 use crate::channel::Scope;
-use crate::{Answer, Changes, Request};
 
 /// Fields in which a client may say who answers.
 const IGNORED: &[&str] = &["by", "actor", "approver", "answered_by", "name", "user", "token"];

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use super::connections::{Connections, Listener};
 
 /// How long a client may send no request, pause in a body, or read nothing of an answer.
-pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(20);
 /// Even on a full server, a client has this long to send its request.
 const TIME_TO_SPEAK: Duration = Duration::from_secs(1);
 const PARTING_ERROR: &str =
@@ -67,8 +67,8 @@ impl Connection {
     pub(super) fn has_timed_out(&self) -> bool {
         let Activity { requests_in_progress, idle_since, last_written, stalled_since, .. } = *self.activity();
         let quiet_since = last_written.map_or(idle_since, |written| written.max(idle_since));
-        stalled_since.is_some_and(|since| since.elapsed() >= PATIENCE)
-            || (requests_in_progress == 0 && quiet_since.elapsed() >= PATIENCE)
+        stalled_since.is_some_and(|since| since.elapsed() >= MAX_WAIT)
+            || (requests_in_progress == 0 && quiet_since.elapsed() >= MAX_WAIT)
     }
 
     /// Its next read or write fails, which ends the task that serves it.

@@ -16,7 +16,8 @@ use super::Shared;
 use super::access::Bearer;
 use super::problem::{Problem, bad_request};
 use crate::audit::Filter;
-use crate::{Error, RefusalKind};
+use crate::base::error::Error;
+use crate::checkpoint::RefusalKind;
 
 const MOST_ENTRIES: usize = 500;
 
@@ -144,7 +145,7 @@ pub(super) async fn verify(state: Shared, bearer: Bearer) -> Result<Json<Value>,
 }
 
 async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> crate::Result<T> + Send + 'static,
-) -> crate::Result<T> {
+    work: impl FnOnce() -> crate::base::error::Result<T> + Send + 'static,
+) -> crate::base::error::Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::Internal(error.to_string()))?
 }

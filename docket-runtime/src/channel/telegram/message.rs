@@ -5,8 +5,10 @@
 
 use teloxide::types::{InlineKeyboardButton, InlineKeyboardMarkup, LinkPreviewOptions, MessageEntity};
 
+use crate::approval::{ChangedCall, Request, State};
+use crate::base::clock::{format_duration, until};
 use crate::channel::outbox::describe;
-use crate::{ChangedCall, Request, State, format_duration, until, visible};
+use crate::rules::render::visible;
 
 /// Of Telegram's 4,096 UTF-16 units, what is left for the request beside the heading and the outcome.
 const ROOM: usize = 3000;

@@ -14,8 +14,8 @@ use teloxide::prelude::*;
 
 use super::outbox::{Trouble, take_over};
 use super::{variable, witness};
+use crate::base::error::{Error, Result};
 use crate::checkpoint::Checkpoint;
-use crate::error::{Error, Result};
 pub use people::{Paired, Pairing};
 
 const CHANNEL: &str = "telegram";
@@ -57,10 +57,11 @@ impl Telegram {
                 "the Telegram token has characters that none has; copy it again from @BotFather".into(),
             ));
         }
-        let url = crate::web::address(api_url.unwrap_or("https://api.telegram.org")).ok_or_else(|| {
-            Error::Setup("the Bot API server's address must be an http or https URL".into())
-        })?;
-        let client = crate::web::confine(teloxide::net::default_reqwest_settings(), &url).build();
+        let url =
+            crate::base::web::address(api_url.unwrap_or("https://api.telegram.org")).ok_or_else(|| {
+                Error::Setup("the Bot API server's address must be an http or https URL".into())
+            })?;
+        let client = crate::base::web::confine(teloxide::net::default_reqwest_settings(), &url).build();
         let bot = Bot::with_client(token, client.map_err(|error| Error::Setup(error.to_string()))?)
             .set_api_url(url);
         Ok(Self {

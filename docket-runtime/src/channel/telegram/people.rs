@@ -10,10 +10,10 @@ use teloxide::prelude::*;
 
 use super::Telegram;
 use crate::audit::Transaction;
+use crate::base::clock::{after, is_within};
+use crate::base::error::{Error, Result};
 use crate::channel::{check_name, hashed};
 use crate::checkpoint::Checkpoint;
-use crate::clock::{after, is_within};
-use crate::error::{Error, Result};
 use crate::store::Durability;
 
 const PAIRED: &str = "telegram user";
@@ -61,7 +61,7 @@ impl Telegram {
             )));
         }
         let me = self.bot.get_me().await.map_err(|error| Error::Setup(self.explain(&error)))?;
-        let code = crate::keys::random_secret()?[..16].to_owned();
+        let code = crate::base::keys::random_secret()?[..16].to_owned();
         let (key, name) = (hashed(&code), name.to_owned());
         let work = move |transaction: &mut Transaction| {
             let expires_at = after(transaction.now, CODE_LIFETIME);

@@ -9,9 +9,10 @@ use teloxide::{ApiError, RequestError};
 use super::message::{Text, no_preview};
 use super::send::Sent;
 use super::{CHANNEL, Telegram};
+use crate::approval::{Answer, State};
+use crate::base::error::Result;
 use crate::channel::outbox::{Trouble, describe_ending, save};
-use crate::error::Result;
-use crate::{Answer, State, visible};
+use crate::rules::render::visible;
 
 const OFFSETS: &str = "telegram offset";
 /// Below the client's own limit of 17 seconds.
@@ -209,7 +210,7 @@ impl Telegram {
         }
         let fewest_digits = if is_reply { 8 } else { 4 };
         Ok(word.len() >= fewest_digits
-            && !matches!(self.checkpoint.approvals().get(word)?, Err(crate::Rejected::NotFound)))
+            && !matches!(self.checkpoint.approvals().get(word)?, Err(crate::approval::Rejected::NotFound)))
     }
 
     fn token_of(&self, chat: i64, message: i32) -> Result<Option<String>> {
@@ -228,7 +229,7 @@ impl Telegram {
                 "{count} waiting, oldest first. A long call is cut short here; read its own message before you answer."
             ),
         };
-        let add = |text: Text, request: &crate::Request| {
+        let add = |text: Text, request: &crate::approval::Request| {
             text.own(&format!("\n\n{}\n", request.token))
                 .quoted(&visible(&format!("{}: {}", request.agent, request.rendered)), 200)
         };

@@ -10,11 +10,10 @@ use teloxide::{ApiError, RequestError};
 use tokio::time::Instant;
 
 use super::{CHANNEL, Telegram, message};
-use crate::approval::Ticket;
+use crate::approval::{Request, State, StoredRequest};
+use crate::base::error::Result;
 use crate::channel::hashed;
 use crate::channel::outbox::{Outbox, Trouble};
-use crate::error::Result;
-use crate::{Request, State};
 
 /// How long a message that a chat has refused stays aside, so that the chat's other messages get their turn.
 const RETRY_REFUSED: Duration = Duration::from_secs(30);
@@ -98,13 +97,13 @@ impl Telegram {
     /// Whether more may be said of an answered request: its grant may lapse or be voided, or its change refused.
     fn may_end_otherwise(&self, request: &Request) -> Result<bool> {
         let core = &self.checkpoint.core;
-        let Some(ticket) = core.journal.read(|store| Ticket::load(store, &request.token))? else {
+        let Some(stored) = core.journal.read(|store| StoredRequest::load(store, &request.token))? else {
             return Ok(false);
         };
         let awaits_verdict = request.state == State::Changed
             && request.changed_call.is_none()
             && core.clock.now() < request.expires_at;
-        Ok(ticket.is_open() || awaits_verdict || ticket.request.state != request.state)
+        Ok(stored.is_open() || awaits_verdict || stored.request.state != request.state)
     }
 
     /// Sends or edits one message. Says when to try again, or `None` if there is nothing more to do.

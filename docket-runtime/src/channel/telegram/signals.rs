@@ -6,9 +6,9 @@ use teloxide::types::{InlineKeyboardButton, InlineKeyboardMarkup, MessageId};
 use super::message::{Text, no_preview};
 use super::pace::GAP;
 use super::{CHANNEL, Telegram};
+use crate::base::error::Result;
 use crate::board::{Actor, Signal, Verb};
 use crate::channel::outbox::{Trouble, save};
-use crate::error::Result;
 
 const SENT: &str = "telegram signal";
 const ROOM: usize = 3000;
@@ -19,7 +19,7 @@ type Sent = Vec<(i64, i32)>;
 fn text_of(signal: &Signal) -> Text {
     let text = Text::default().own(&format!("Signal: {}\n", signal.id)).quoted(&signal.describe(), ROOM);
     signal.answer.iter().fold(text, |text, (action, by)| {
-        text.own("\n").quoted(&crate::visible(&format!("{action} by {by}")), 300)
+        text.own("\n").quoted(&crate::rules::render::visible(&format!("{action} by {by}")), 300)
     })
 }
 

@@ -4,25 +4,29 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Assessment, Judge, ResolvedCall};
-use crate::approval::Briefing;
-use crate::policy::{Action, Judgement, LONGEST_RULE, Nature, is_plain_role};
-use crate::render::{render_in_order, shell_word};
-use crate::shell::{Access, Command, has_marks};
-use crate::survey::Survey;
+use crate::approval::ApprovalDetails;
+use crate::exec::effects::ResolvedEffects;
+use crate::rules::policy::{Action, Judgement, LONGEST_RULE, Nature, is_plain_role};
+use crate::rules::render::{render_in_order, shell_word};
+use crate::rules::shell::{Access, Command, has_placeholders};
 
 impl ResolvedCall<'_> {
-    pub(in crate::checkpoint) fn approval_details(&self, judge: &Judge, assessed: &Assessment) -> Briefing {
+    pub(in crate::checkpoint) fn approval_details(
+        &self,
+        judge: &Judge,
+        assessed: &Assessment,
+    ) -> ApprovalDetails {
         let Assessment { judgement, redactor, .. } = assessed;
         let access = self.access(judgement, true);
         let always = self
             .allowing_policies(judge, judgement)
             .filter(|text| text.len() <= LONGEST_RULE && *assessed.shown == *self.arguments);
         let change = self.file_change();
-        Briefing {
-            parts: self.survey.map(|survey| self.parts(survey, judge, assessed)).unwrap_or_default(),
+        ApprovalDetails {
+            parts: self.resolved.map(|resolved| self.parts(resolved, judge, assessed)).unwrap_or_default(),
             diff: change.as_ref().and_then(|change| change.diff(assessed)),
             replaces: change.as_ref().and_then(|change| change.replacement(redactor)),
-            access: match judge.sandbox_on(self.machine) == crate::disk::SandboxState::On {
+            access: match judge.sandbox_on(self.machine) == crate::exec::disk::SandboxState::On {
                 _ if !self.spec.is_builtin || self.spec.shell_line.is_none() => None,
                 true => (!access.is_empty()).then(|| redactor.text(&access.to_string())),
                 false => {
@@ -38,26 +42,26 @@ impl ResolvedCall<'_> {
         let is_restricted =
             judgement.matches().iter().any(|found| found.rule.action >= Action::RequireApproval);
         if is_restricted
-            || self.survey.is_some_and(|survey| survey.effects.unknown().is_some())
+            || self.resolved.is_some_and(|resolved| resolved.effects.unknown().is_some())
             || !self.asked_access().is_empty()
         {
             return None;
         }
         let tool = json!({"type": "tool", "names": [self.spec.name]});
         let mut rules = Vec::new();
-        if let Some(survey) = self.survey {
-            for command in judgement.coverage.bare_commands(&survey.effects) {
-                let mut rule = json!({"match": {"type": "command", "commands": [exact_command(command, survey)?], "exact": true}});
+        if let Some(resolved) = self.resolved {
+            for command in judgement.coverage.bare_commands(&resolved.effects) {
+                let mut rule = json!({"match": {"type": "command", "commands": [exact_command(command, resolved)?], "exact": true}});
                 if !command.needs.is_empty() {
                     rule["sandbox"] = command.needs.as_policy_field();
                 }
                 rules.push(rule);
             }
             for (_, file, _) in
-                judgement.coverage.bare_files(&survey.effects, &survey.workspace, judge.defaults)
+                judgement.coverage.bare_files(&resolved.effects, &resolved.workspace, judge.defaults)
             {
                 let path = Some(&file.path).filter(|path| {
-                    !has_marks(path) && !path.contains(['*', '?', '[', ']', '{', '}', '\\'])
+                    !has_placeholders(path) && !path.contains(['*', '?', '[', ']', '{', '}', '\\'])
                 })?;
                 let access = if file.access == Access::Read { "read" } else { "write" };
                 rules.push(json!({"match": {"type": "all", "of": [tool, {"type": "path", "globs": [path], "access": access}]}}));
@@ -86,10 +90,13 @@ impl ResolvedCall<'_> {
     }
 }
 
-fn exact_command(command: &Command, survey: &Survey) -> Option<String> {
-    let program = command.program_from(&survey.workspace);
+fn exact_command(command: &Command, resolved: &ResolvedEffects) -> Option<String> {
+    let program = command.program_from(&resolved.workspace);
     let words = std::iter::once(&program).chain(&command.arguments);
     Some(
-        words.map(|word| (!has_marks(word)).then(|| shell_word(word))).collect::<Option<Vec<_>>>()?.join(" "),
+        words
+            .map(|word| (!has_placeholders(word)).then(|| shell_word(word)))
+            .collect::<Option<Vec<_>>>()?
+            .join(" "),
     )
 }

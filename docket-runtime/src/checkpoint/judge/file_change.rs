@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Assessment, ResolvedCall};
-use crate::disk::Found;
-use crate::redact::{Redacted, Redactor};
-use crate::shell::{Access, File, within};
-use crate::tool::replaced;
+use crate::exec::disk::Found;
+use crate::exec::tool::replaced;
+use crate::rules::redact::{Redacted, Redactor};
+use crate::rules::shell::{Access, File, within};
 
 pub(in crate::checkpoint) struct FileChange<'a> {
     name: &'a str,
@@ -23,23 +23,23 @@ impl<'a> ResolvedCall<'a> {
     /// What a secret file, or one outside the workspace, holds now must not reach the store or a chat.
     pub(in crate::checkpoint) fn may_show(&self, file: &File) -> bool {
         let read = File { access: Access::Read, ..file.clone() };
-        self.survey.is_some_and(|survey| {
-            within(&file.path, &survey.workspace).is_some()
-                && !crate::sandbox::shields(
+        self.resolved.is_some_and(|resolved| {
+            within(&file.path, &resolved.workspace).is_some()
+                && !crate::exec::sandbox::shields(
                     self.policies,
                     &self.caller.role,
                     "read",
                     &read,
-                    &survey.surroundings(),
+                    &resolved.surroundings(),
                 )
         })
     }
 
     pub(in crate::checkpoint) fn file_change(&self) -> Option<FileChange<'a>> {
-        let survey = self.survey.filter(|_| matches!(self.spec.name.as_str(), "write" | "edit"))?;
-        let file = survey.effects.files().find(|file| file.access == Access::Write)?;
+        let resolved = self.resolved.filter(|_| matches!(self.spec.name.as_str(), "write" | "edit"))?;
+        let file = resolved.effects.files().find(|file| file.access == Access::Write)?;
         Some(FileChange {
-            name: within(&file.path, &survey.workspace).unwrap_or(&file.path),
+            name: within(&file.path, &resolved.workspace).unwrap_or(&file.path),
             arguments: self.arguments,
             size: self
                 .machine

@@ -3,10 +3,10 @@
 use std::sync::OnceLock;
 
 use super::ResolvedCall;
-use crate::home::Home;
-use crate::platform::real_path;
-use crate::redact::each_leaf;
-use crate::shell::{Access, Command, File, Reach, as_glob, has_marks, shown, within};
+use crate::base::home::Home;
+use crate::base::platform::real_path;
+use crate::rules::redact::each_leaf;
+use crate::rules::shell::{Access, Command, File, PathScope, as_glob, has_placeholders, shown, within};
 
 /// What a home holds. Other files in it are not docket's.
 const HOME_ENTRIES: &[&str] = &[
@@ -67,7 +67,7 @@ impl Guard {
     }
 
     pub(in crate::checkpoint) fn objection(&self, call: &ResolvedCall) -> Option<String> {
-        let commands = call.survey.map_or(&[][..], |survey| &survey.effects.commands);
+        let commands = call.resolved.map_or(&[][..], |resolved| &resolved.effects.commands);
         if let Some(command) = commands.iter().find(|command| controls_docket(command)) {
             return Some(format!(
                 "an agent may not control docket, whatever the policies say: `{}`",
@@ -83,15 +83,19 @@ impl Guard {
             // Any tool may take a path without saying so.
             if text.len() < 4096
                 && (text.starts_with('/') || text.starts_with("~/"))
-                && !has_marks(&text)
+                && !has_placeholders(&text)
                 && call.spec.shell_line.is_none()
                 && files.len() < 20_000
             {
                 let surroundings = call
-                    .survey
+                    .resolved
                     .unwrap_or_else(|| empty.get_or_insert_with(|| super::place(call.caller, call.machine)))
                     .surroundings();
-                files.extend(surroundings.file(&surroundings.absolute(&text), Access::Read, Reach::Guess));
+                files.extend(surroundings.file(
+                    &surroundings.absolute(&text),
+                    Access::Read,
+                    PathScope::Guess,
+                ));
             }
         });
         if answers {
@@ -99,9 +103,13 @@ impl Guard {
         }
         let workspace = call.caller.workspace.to_string_lossy();
         let asked = call.asked_access();
-        let asked = asked.read.iter().chain(&asked.write).zip(std::iter::repeat(call.survey));
-        files.extend(asked.filter_map(|(path, survey)| {
-            survey?.surroundings().file(&survey?.surroundings().absolute(path), Access::Read, Reach::Guess)
+        let asked = asked.read.iter().chain(&asked.write).zip(std::iter::repeat(call.resolved));
+        files.extend(asked.filter_map(|(path, resolved)| {
+            resolved?.surroundings().file(
+                &resolved?.surroundings().absolute(path),
+                Access::Read,
+                PathScope::Guess,
+            )
         }));
         let guarded = if files.is_empty() { Vec::new() } else { self.guarded(&workspace) };
         if let Some(file) = files.iter().find(|file| guarded.iter().any(|path| reaches(file, path))) {
@@ -110,7 +118,8 @@ impl Guard {
                 shown(&file.path)
             ));
         }
-        let strays = |file: &&File| file.reach != Reach::Guess && within(&file.path, &workspace).is_none();
+        let strays =
+            |file: &&File| file.scope != PathScope::Guess && within(&file.path, &workspace).is_none();
         let outside =
             files.iter().filter(|_| call.spec.is_builtin && call.spec.shell_line.is_none()).find(strays)?;
         Some(format!("the file tools stay in the workspace, and {} is outside it", outside.path))
@@ -142,7 +151,7 @@ fn names_a_request(text: &str) -> bool {
 fn reaches(file: &File, guarded: &str) -> bool {
     let could_be = |(name, wanted): (&str, &str)| {
         name.eq_ignore_ascii_case(wanted)
-            || (has_marks(name)
+            || (has_placeholders(name)
                 && !shown(name).starts_with(['*', '…'])
                 && fast_glob::glob_match(as_glob(name), wanted))
     };
@@ -150,6 +159,6 @@ fn reaches(file: &File, guarded: &str) -> bool {
         let path = path.trim_end_matches('/');
         let is_above = path.split('/').count() < guarded.split('/').count();
         path.split('/').zip(guarded.split('/')).all(could_be)
-            && (!is_above || (file.reach == Reach::Tree && file.access == Access::Write))
+            && (!is_above || (file.scope == PathScope::Tree && file.access == Access::Write))
     })
 }

@@ -16,15 +16,15 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::{Caller, MinimumVerdict};
-use crate::config::{Config, SandboxSettings};
-use crate::disk::{DiskFacts, Machine, Places, SandboxState};
-use crate::home::Home;
-use crate::policy::{Action, Defaults, Hook, Judgement, Nature, PolicySet, Subject, Topic, Undecided};
-use crate::redact::{Kind, Masks, Redacted, Redactor};
-use crate::render::KeyOrder;
-use crate::shell::{File, Reach, Surroundings};
-use crate::survey::Survey;
-use crate::tool::ToolSpec;
+use crate::base::home::Home;
+use crate::base::settings::{Config, SandboxSettings};
+use crate::exec::disk::{DiskFacts, Machine, Places, SandboxState};
+use crate::exec::effects::ResolvedEffects;
+use crate::exec::tool::ToolSpec;
+use crate::rules::policy::{Action, Defaults, Hook, Judgement, Nature, PolicySet, Subject, Topic, Undecided};
+use crate::rules::redact::{Kind, Masks, Redacted, Redactor};
+use crate::rules::render::KeyOrder;
+use crate::rules::shell::{File, PathScope, Surroundings};
 use guard::Guard;
 pub use rehearsal::{ExampleResult, Rehearsal, Rehearsed};
 pub(super) use secrets::{Secrecy, without_values};
@@ -49,7 +49,7 @@ pub(super) struct ResolvedCall<'a> {
     pub(super) arguments: &'a Value,
     /// The order that the arguments' keys came in.
     pub(super) arrival: &'a KeyOrder,
-    pub(super) survey: Option<&'a Survey>,
+    pub(super) resolved: Option<&'a ResolvedEffects>,
 }
 
 pub(super) struct Assessment<'r> {
@@ -75,7 +75,7 @@ impl Judge {
     pub(super) fn sandbox_here(&self) -> SandboxState {
         match &self.sandbox {
             settings if !settings.enabled => SandboxState::Off,
-            settings if crate::sandbox::exists(settings) => SandboxState::On,
+            settings if crate::exec::sandbox::exists(settings) => SandboxState::On,
             _ => SandboxState::Missing,
         }
     }
@@ -102,7 +102,7 @@ impl Judge {
         arguments: &Value,
     ) -> Option<Arc<DiskFacts>> {
         let (machine, redactor) = (&self.machine(caller, true), Redactor::default());
-        let survey = self.survey(policies, machine, caller, spec, arguments).ok()?;
+        let resolved = self.resolve(policies, machine, caller, spec, arguments).ok()?;
         let call = ResolvedCall {
             policies,
             machine,
@@ -110,7 +110,7 @@ impl Judge {
             spec,
             arguments,
             arrival: KeyOrder::none(),
-            survey: survey.as_ref(),
+            resolved: resolved.as_ref(),
         };
         let assessed = self.call(&call, &redactor).ok()?;
         call.approval_details(self, &assessed);
@@ -119,27 +119,27 @@ impl Judge {
     }
 
     /// The error tells the model how to repair the call.
-    pub(super) fn survey(
+    pub(super) fn resolve(
         &self,
         policies: &PolicySet,
         machine: &Arc<Machine>,
         caller: &Caller,
         spec: &ToolSpec,
         arguments: &Value,
-    ) -> Result<Option<Survey>, String> {
+    ) -> Result<Option<ResolvedEffects>, String> {
         let look = || {
-            let mut survey = place(caller, machine).look(spec, arguments, policies.programs())?;
+            let mut resolved = place(caller, machine).look(spec, arguments, policies.programs())?;
             let is_hidden = |file: &File, surroundings: &Surroundings| {
-                crate::sandbox::shields(policies, &caller.role, &spec.name, file, surroundings)
+                crate::exec::sandbox::shields(policies, &caller.role, &spec.name, file, surroundings)
             };
-            survey.add_carried_files(is_hidden);
+            resolved.add_carried_files(is_hidden);
             if spec.name == "grep" && !spec.is_builtin {
-                survey.add_searched_files(&arguments["glob"], is_hidden);
+                resolved.add_searched_files(&arguments["glob"], is_hidden);
             }
-            survey.reconcile_with_server();
-            Ok(survey)
+            resolved.reconcile_with_server();
+            Ok(resolved)
         };
-        Survey::is_needed(spec, arguments).then(|| fail_closed(look)).transpose()
+        ResolvedEffects::is_needed(spec, arguments).then(|| fail_closed(look)).transpose()
     }
 
     /// The error says why there is no verdict, which refuses the call.
@@ -148,7 +148,7 @@ impl Judge {
         call: &ResolvedCall,
         redactor: &'r Redactor,
     ) -> Result<Assessment<'r>, String> {
-        let ResolvedCall { policies, caller, spec, survey, .. } = *call;
+        let ResolvedCall { policies, caller, spec, resolved, .. } = *call;
         let secrets = fail_closed(|| Ok(call.secrets_bound_for_files(redactor)))?;
         let mut assessed =
             call.with_topic(|topic| self.assess(policies, redactor, topic, Some(spec.nature()), &secrets))?;
@@ -159,11 +159,11 @@ impl Judge {
         if let Some(MinimumVerdict { action, reason }) = &caller.options.minimum {
             judgement.require(*action, assessed.redactor.text(reason).to_string());
         }
-        if let Some(survey) = survey {
+        if let Some(resolved) = resolved {
             if !call.asked_access().is_empty() {
                 judgement.require(Action::RequireApproval, "it asks for more than the sandbox gives");
             }
-            let code = survey.effects.commands.iter().find(|command| command.runs_code);
+            let code = resolved.effects.commands.iter().find(|command| command.runs_code);
             if let Some(command) = code.filter(|_| self.sandbox_on(call.machine) == SandboxState::Missing) {
                 judgement.require(Action::RequireApproval, format!("`{}` runs the workspace's code, and this system offers no sandbox (see `docket doctor`)", command.source));
             }
@@ -175,15 +175,16 @@ impl Judge {
     /// Whether a call that passes does so by a rule, or by only reading the workspace, rather than by a
     /// default; and runs none of the workspace's code outside the sandbox.
     pub(super) fn vouches_for(&self, call: &ResolvedCall, assessed: &Assessment) -> bool {
-        let ResolvedCall { spec, survey, .. } = *call;
+        let ResolvedCall { spec, resolved, .. } = *call;
         let is_confined = spec.is_builtin && self.sandbox_on(call.machine) != SandboxState::Off;
         if !is_confined
-            && survey.is_some_and(|survey| survey.effects.commands.iter().any(|command| command.runs_code))
+            && resolved
+                .is_some_and(|resolved| resolved.effects.commands.iter().any(|command| command.runs_code))
         {
             return false;
         }
-        let names_files =
-            survey.is_some_and(|survey| survey.effects.files().any(|file| file.reach != Reach::Guess));
+        let names_files = resolved
+            .is_some_and(|resolved| resolved.effects.files().any(|file| file.scope != PathScope::Guess));
         if spec.nature() == Nature::Reads && !names_files {
             return assessed.judgement.coverage.call;
         }
@@ -235,9 +236,9 @@ impl Judge {
 
 impl ResolvedCall<'_> {
     fn with_topic<T>(&self, use_it: impl FnOnce(Topic) -> T) -> T {
-        let Self { caller, spec, arguments, survey, .. } = *self;
-        let surroundings = survey.map(Survey::surroundings);
-        let effects = survey.map(|survey| &survey.effects).zip(surroundings.as_ref());
+        let Self { caller, spec, arguments, resolved, .. } = *self;
+        let surroundings = resolved.map(ResolvedEffects::surroundings);
+        let effects = resolved.map(|resolved| &resolved.effects).zip(surroundings.as_ref());
         let orders = self.policies.key_orders(&[self.key_order(), &spec.key_order], arguments);
         use_it(Topic { effects, orders: &orders, ..Topic::of_call(&caller.role, &spec.name, arguments) })
     }
@@ -251,7 +252,7 @@ impl ResolvedCall<'_> {
     pub(super) fn waits(&self) -> bool {
         let is_a_wait =
             |name: &str| name.split(['_', '-', '.']).any(|word| ["sleep", "wait"].contains(&word));
-        let mut commands = self.survey.iter().flat_map(|survey| &survey.effects.commands);
+        let mut commands = self.resolved.iter().flat_map(|resolved| &resolved.effects.commands);
         is_a_wait(&self.spec.name) || commands.any(|command| is_a_wait(command.name()))
     }
 
@@ -278,8 +279,8 @@ impl ResolvedCall<'_> {
 }
 
 /// The caller's workspace and folder on its machine, with no effects yet.
-fn place(caller: &Caller, machine: &Arc<Machine>) -> Survey {
-    Survey::empty(&caller.workspace, caller.options.folder.as_deref(), machine.clone())
+fn place(caller: &Caller, machine: &Arc<Machine>) -> ResolvedEffects {
+    ResolvedEffects::empty(&caller.workspace, caller.options.folder.as_deref(), machine.clone())
 }
 
 fn fail_closed<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{Assessment, Judge, ResolvedCall};
 use crate::approval::Part;
-use crate::policy::{Action, Judgement};
-use crate::render::shell_word;
-use crate::shell::{Command, Effects, shown};
-use crate::survey::Survey;
+use crate::exec::effects::ResolvedEffects;
+use crate::rules::policy::{Action, Judgement};
+use crate::rules::render::shell_word;
+use crate::rules::shell::{Command, Effects, shown};
 
 /// Of each kind: those that are allowed, and those that are not.
 const MOST_PARTS: usize = 200;
@@ -19,21 +19,21 @@ const MOST_JUDGED_ALONE: usize = 1000;
 impl ResolvedCall<'_> {
     pub(in crate::checkpoint) fn parts(
         &self,
-        survey: &Survey,
+        resolved: &ResolvedEffects,
         judge: &Judge,
         assessed: &Assessment,
     ) -> Vec<Part> {
-        let (effects, coverage) = (&survey.effects, &assessed.judgement.coverage);
+        let (effects, coverage) = (&resolved.effects, &assessed.judgement.coverage);
         let bare_files =
-            coverage.bare_files(effects, &survey.workspace, judge.defaults).map(|(command, ..)| command);
+            coverage.bare_files(effects, &resolved.workspace, judge.defaults).map(|(command, ..)| command);
         let bare: HashSet<_> =
             coverage.bare_commands(effects).chain(bare_files).map(std::ptr::from_ref).collect();
         let restricting = restricting_rules(&assessed.judgement);
-        let mut alone = Survey { effects: Effects::default(), ..survey.clone() };
+        let mut alone = ResolvedEffects { effects: Effects::default(), ..resolved.clone() };
         let mut is_restricted = |command: &Command| {
             alone.effects.commands = vec![command.clone()];
             let arguments = json!({"command": &*command.source});
-            let call = ResolvedCall { survey: Some(&alone), arguments: &arguments, ..*self };
+            let call = ResolvedCall { resolved: Some(&alone), arguments: &arguments, ..*self };
             let judged = call.judgement(&assessed.redactor, judge.defaults);
             judged.map_or(true, |judged| !restricting_rules(&judged).is_disjoint(&restricting))
         };

@@ -6,15 +6,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Assessment, Judge, ResolvedCall};
+use crate::base::settings::Config;
 use crate::checkpoint::Caller;
-use crate::config::Config;
-use crate::policy::{
+use crate::exec::effects::ResolvedEffects;
+use crate::exec::tool::{DescribedCall, ToolSpec};
+use crate::rules::policy::{
     Action, Defaults, Example, Hook, Judgement, PolicySet, Rule, SHELL_TOOL, Subject, Topic, Verdict,
 };
-use crate::redact::{Redacted, Redactor};
-use crate::render::{KeyOrder, parse_call};
-use crate::survey::Survey;
-use crate::tool::{Sample, ToolSpec};
+use crate::rules::redact::{Redacted, Redactor};
+use crate::rules::render::{KeyOrder, parse_call};
 
 /// A verdict, with its subject as an approver would see it.
 #[derive(Debug, Clone)]
@@ -52,7 +52,7 @@ pub struct Rehearsal {
 
 impl Rehearsal {
     /// Judges as a runtime with these policies and settings would, guarding `home`.
-    pub fn new(policies: PolicySet, config: Config, home: Option<&crate::Home>) -> Self {
+    pub fn new(policies: PolicySet, config: Config, home: Option<&crate::base::home::Home>) -> Self {
         Self { policies, judge: Arc::new(Judge::new(&config, home)), config, redactor: Redactor::default() }
     }
 
@@ -79,9 +79,9 @@ impl Rehearsal {
         caller: &Caller,
         spec: &ToolSpec,
         arguments: &Value,
-    ) -> Result<(Judgement, Option<Survey>), String> {
+    ) -> Result<(Judgement, Option<ResolvedEffects>), String> {
         let machine = &self.judge.machine(caller, false);
-        let survey = self.judge.survey(&self.policies, machine, caller, spec, arguments)?;
+        let resolved = self.judge.resolve(&self.policies, machine, caller, spec, arguments)?;
         let call = ResolvedCall {
             policies: &self.policies,
             machine,
@@ -89,9 +89,9 @@ impl Rehearsal {
             spec,
             arguments,
             arrival: KeyOrder::none(),
-            survey: survey.as_ref(),
+            resolved: resolved.as_ref(),
         };
-        Ok((self.judge.call(&call, &self.redactor)?.judgement, survey))
+        Ok((self.judge.call(&call, &self.redactor)?.judgement, resolved))
     }
 
     /// What the rules and the defaults alone say of a call: its arguments are not checked or masked, and
@@ -99,7 +99,7 @@ impl Rehearsal {
     pub fn verdict(&self, caller: &Caller, tool: &ToolSpec, arguments: &Value) -> Verdict {
         let judge = || {
             let machine = &self.judge.machine(caller, false);
-            let survey = self.judge.survey(&self.policies, machine, caller, tool, arguments)?;
+            let resolved = self.judge.resolve(&self.policies, machine, caller, tool, arguments)?;
             let call = ResolvedCall {
                 policies: &self.policies,
                 machine,
@@ -107,7 +107,7 @@ impl Rehearsal {
                 spec: tool,
                 arguments,
                 arrival: KeyOrder::none(),
-                survey: survey.as_ref(),
+                resolved: resolved.as_ref(),
             };
             call.judgement(&self.redactor, self.config.defaults).map_err(|undecided| undecided.to_string())
         };
@@ -115,8 +115,8 @@ impl Rehearsal {
     }
 
     /// The verdict on a call. An invalid one is blocked.
-    pub fn call(&self, caller: &Caller, sample: Sample) -> Rehearsed {
-        let Sample { tool, arguments } = sample;
+    pub fn call(&self, caller: &Caller, sample: DescribedCall) -> Rehearsed {
+        let DescribedCall { tool, arguments } = sample;
         let arrival = &arguments.key_order(&self.config.limits);
         let arguments = match arguments.read(&self.config.limits) {
             Ok(arguments) => arguments,
@@ -128,7 +128,7 @@ impl Rehearsal {
             }
         };
         let machine = &self.judge.machine(caller, false);
-        let survey = self.judge.survey(&self.policies, machine, caller, &tool, &arguments);
+        let resolved = self.judge.resolve(&self.policies, machine, caller, &tool, &arguments);
         let call = ResolvedCall {
             policies: &self.policies,
             machine,
@@ -136,9 +136,9 @@ impl Rehearsal {
             spec: &tool,
             arguments: &arguments,
             arrival,
-            survey: survey.as_ref().ok().and_then(Option::as_ref),
+            resolved: resolved.as_ref().ok().and_then(Option::as_ref),
         };
-        let fault = tool.check(&arguments).err().or(survey.as_ref().err().cloned());
+        let fault = tool.check(&arguments).err().or(resolved.as_ref().err().cloned());
         self.conclude(self.judge.call(&call, &self.redactor), Some(&tool.name), fault)
     }
 
@@ -154,16 +154,20 @@ impl Rehearsal {
     }
 
     /// What a call would run and touch; nothing, for a tool that has no command and no path.
-    pub fn effects(&self, caller: &Caller, sample: Sample) -> Result<crate::Effects, String> {
+    pub fn effects(
+        &self,
+        caller: &Caller,
+        sample: DescribedCall,
+    ) -> Result<crate::rules::shell::Effects, String> {
         let machine = &self.judge.machine(caller, false);
-        let survey = self.judge.survey(
+        let resolved = self.judge.resolve(
             &self.policies,
             machine,
             caller,
             &sample.tool,
             &sample.arguments.read(&self.config.limits)?,
         )?;
-        Ok(survey.map(|survey| survey.effects).unwrap_or_default())
+        Ok(resolved.map(|resolved| resolved.effects).unwrap_or_default())
     }
 
     /// The verdict on something that is not a call at all.
@@ -204,7 +208,7 @@ impl Rehearsal {
         if let Some(text) = example.input.as_str() {
             return self.with_text_topic(rule.hook, &caller, text, find);
         }
-        let Sample { tool, arguments } = Sample::parse(&example.input.to_string())?;
+        let DescribedCall { tool, arguments } = DescribedCall::parse(&example.input.to_string())?;
         let arguments = arguments.read(&self.config.limits)?;
         let text = (rule.hook != Hook::PreToolCall).then(|| &example.input["result"]);
         let orders = self.policies.key_orders(&[KeyOrder::none(), &tool.key_order], &arguments);
@@ -257,10 +261,10 @@ impl Rehearsal {
         use_it: impl FnOnce(Topic) -> T,
     ) -> T {
         let machine = &self.judge.machine(caller, false);
-        let survey = self.judge.survey(&self.policies, machine, caller, tool, arguments).ok().flatten();
-        let surroundings = survey.as_ref().map(|survey| survey.surroundings());
+        let resolved = self.judge.resolve(&self.policies, machine, caller, tool, arguments).ok().flatten();
+        let surroundings = resolved.as_ref().map(|resolved| resolved.surroundings());
         use_it(Topic {
-            effects: survey.as_ref().map(|survey| &survey.effects).zip(surroundings.as_ref()),
+            effects: resolved.as_ref().map(|resolved| &resolved.effects).zip(surroundings.as_ref()),
             ..topic
         })
     }
@@ -295,7 +299,7 @@ impl Rehearsal {
 impl Serialize for Rehearsed {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let Verdict { action, reason, matches } = &self.verdict;
-        let why = |found: &crate::policy::Match| -> (String, Action, String) {
+        let why = |found: &crate::rules::policy::Match| -> (String, Action, String) {
             (found.rule.id.clone(), found.rule.action, found.why.clone())
         };
         let matches: Vec<_> = matches

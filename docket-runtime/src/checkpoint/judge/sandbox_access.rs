@@ -5,9 +5,11 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 use super::ResolvedCall;
-use crate::disk::Found;
-use crate::policy::{Judgement, SHELL_TOOL};
-use crate::shell::{Access, Command, File, Reach, SandboxAccess, Surroundings, has_marks, within};
+use crate::exec::disk::Found;
+use crate::rules::policy::{Judgement, SHELL_TOOL};
+use crate::rules::shell::{
+    Access, Command, File, PathScope, SandboxAccess, Surroundings, has_placeholders, within,
+};
 
 impl ResolvedCall<'_> {
     /// What the call itself asks for, in the `access` argument of the built-in `bash`.
@@ -20,12 +22,12 @@ impl ResolvedCall<'_> {
     /// What the rules give; and if `approved`, what was asked for and what the commands need. Paths are absolute.
     pub(in crate::checkpoint) fn access(&self, judgement: &Judgement, approved: bool) -> SandboxAccess {
         let mut access = if approved { self.asked_access() } else { SandboxAccess::default() };
-        let Some(survey) = self.survey.filter(|_| self.spec.is_builtin && self.spec.shell_line.is_some())
+        let Some(resolved) = self.resolved.filter(|_| self.spec.is_builtin && self.spec.shell_line.is_some())
         else {
             return access;
         };
-        let surroundings = survey.surroundings();
-        let commands = &survey.effects.commands;
+        let surroundings = resolved.surroundings();
+        let commands = &resolved.effects.commands;
         let given: Vec<_> = judgement
             .coverage
             .commands
@@ -67,7 +69,7 @@ impl ResolvedCall<'_> {
                 needs.env.retain(|name| self.machine.has_variable(name));
                 access.add(&needs);
             }
-            for file in command.files.iter().filter(|file| approved || file.reach != Reach::Guess) {
+            for file in command.files.iter().filter(|file| approved || file.scope != PathScope::Guess) {
                 if let Some(path) = self
                     .opening_for(file, approved, &surroundings)
                     .filter(|_| approved || others(number, may_run_code).next().is_none())
@@ -92,30 +94,32 @@ impl ResolvedCall<'_> {
             // Making or replacing a file is a write to its folder.
             let is_enough = |path: &&Path| {
                 let found = self.machine.found_at(&path.to_string_lossy());
-                found == Some(Found::Folder) && (file.reach != Reach::Tree || *path != Path::new(&file.path))
-                    || (file.reach == Reach::Content && found.is_some())
+                found == Some(Found::Folder)
+                    && (file.scope != PathScope::Tree || *path != Path::new(&file.path))
+                    || (file.scope == PathScope::Content && found.is_some())
             };
             return Path::new(&file.path)
                 .ancestors()
                 .find(is_enough)
                 .map(|path| path.to_string_lossy().into_owned());
         }
-        let shielded =
-            || crate::sandbox::shields(self.policies, &self.caller.role, SHELL_TOOL, file, surroundings);
+        let shielded = || {
+            crate::exec::sandbox::shields(self.policies, &self.caller.role, SHELL_TOOL, file, surroundings)
+        };
         let takes_shields_along = approved
             && in_workspace
             && file.access == Access::Write
-            && file.reach == Reach::Tree
+            && file.scope == PathScope::Tree
             && self.machine.found_at(&file.path) == Some(Found::Folder);
-        (!has_marks(&file.path) && (takes_shields_along || shielded())).then(|| file.path.clone())
+        (!has_placeholders(&file.path) && (takes_shields_along || shielded())).then(|| file.path.clone())
     }
 
     /// Changes with the content of any script that the call runs, with where its links lead, and with its access.
     pub(in crate::checkpoint) fn fingerprint(&self, judgement: &Judgement) -> Vec<u8> {
-        let Some(survey) = self.survey else { return Vec::new() };
+        let Some(resolved) = self.resolved else { return Vec::new() };
         let mut hasher = Sha256::new();
         let mut scripts: Vec<_> =
-            survey.effects.commands.iter().flat_map(|command| &command.scripts).collect();
+            resolved.effects.commands.iter().flat_map(|command| &command.scripts).collect();
         scripts.sort();
         scripts.dedup();
         for script in scripts {
@@ -124,7 +128,7 @@ impl ResolvedCall<'_> {
                 hasher.update(content);
             }
         }
-        for (link, file) in survey.effects.files().filter_map(|file| Some((file.link.as_ref()?, file))) {
+        for (link, file) in resolved.effects.files().filter_map(|file| Some((file.link.as_ref()?, file))) {
             hasher.update(format!("{link}\0{}\0", file.path));
         }
         hasher.update(self.access(judgement, true).to_string());

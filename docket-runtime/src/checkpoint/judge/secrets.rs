@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ResolvedCall;
-use crate::redact::{Kind, Masks, Redacted, Redactor, Span, each_leaf, is_secret_name};
-use crate::render::{Leaf, members};
-use crate::sandbox::is_secret_file;
-use crate::shell::{Access, Command, File, Reach};
-use crate::survey::Survey;
+use crate::exec::effects::ResolvedEffects;
+use crate::exec::sandbox::is_secret_file;
+use crate::rules::redact::{Kind, Masks, Redacted, Redactor, Span, each_leaf, is_secret_name};
+use crate::rules::render::{Leaf, members};
+use crate::rules::shell::{Access, Command, File, PathScope};
 
 /// The arguments in which file tools take what they write.
 const CONTENTS: &[&str] = &["content", "contents", "old_string", "new_string", "edits", "new_source"];
@@ -39,7 +39,8 @@ impl Secrecy {
 
 impl ResolvedCall<'_> {
     pub(in crate::checkpoint) fn secrecy_of_result(&self) -> Secrecy {
-        if self.survey.is_some_and(|survey| survey.effects.files().any(|file| survey.is_secret(file))) {
+        if self.resolved.is_some_and(|resolved| resolved.effects.files().any(|file| resolved.is_secret(file)))
+        {
             return Secrecy::SecretFile;
         }
         // A shell line and a search pattern are read word by word. Other text is prose, or a file's content.
@@ -54,7 +55,7 @@ impl ResolvedCall<'_> {
             .filter(|word| !word.is_empty())
             .take(MOST_WORDS);
         let prints_variables =
-            self.survey.is_some_and(|survey| survey.effects.commands.iter().any(prints_variables));
+            self.resolved.is_some_and(|resolved| resolved.effects.commands.iter().any(prints_variables));
         if prints_variables
             || words.any(|word| {
                 is_secret_name(word)
@@ -70,8 +71,8 @@ impl ResolvedCall<'_> {
     /// The parts of the arguments that go into a secret file, or take a secret's place in another file.
     pub(in crate::checkpoint) fn secrets_bound_for_files(&self, redactor: &Redactor) -> Masks {
         let mut masks = Masks::default();
-        let Some(survey) = self.survey else { return masks };
-        let written: Vec<_> = survey.effects.files().filter(|file| file.access == Access::Write).collect();
+        let Some(resolved) = self.resolved else { return masks };
+        let written: Vec<_> = resolved.effects.files().filter(|file| file.access == Access::Write).collect();
         let mut mask = |value: &Value, find: &dyn Fn(&str) -> Vec<Range<usize>>| {
             each_leaf(value, &mut |leaf| {
                 if let Leaf::Value(Value::String(text)) = leaf {
@@ -79,16 +80,16 @@ impl ResolvedCall<'_> {
                 }
             });
         };
-        let secret_count = written.iter().filter(|file| survey.is_secret(file)).count();
+        let secret_count = written.iter().filter(|file| resolved.is_secret(file)).count();
         if let Some(line) = self.spec.shell_line.as_ref().and_then(|pointer| self.arguments.pointer(pointer))
         {
             if secret_count > 0 {
-                mask(line, &|line| values_in_shell_line(line, survey));
+                mask(line, &|line| values_in_shell_line(line, resolved));
             }
             return masks;
         }
         if secret_count > 0 {
-            mask(&self.arguments["patch"], &|patch| values_in_patch(patch, survey));
+            mask(&self.arguments["patch"], &|patch| values_in_patch(patch, resolved));
         }
         // A second path must not let a model hide from the approver what it writes to an ordinary file.
         if secret_count > 0 && secret_count == written.len() && self.writes_its_contents(&written) {
@@ -126,12 +127,12 @@ impl ResolvedCall<'_> {
 
     /// A tool that only happens to have a `path` may do anything with its `content`, such as send it.
     fn writes_its_contents(&self, written: &[&File]) -> bool {
-        written.iter().all(|file| file.reach != Reach::Guess)
+        written.iter().all(|file| file.scope != PathScope::Guess)
             || ["write_file", "edit_file", "create_file"].iter().any(|name| self.spec.name().ends_with(name))
     }
 }
 
-impl Survey {
+impl ResolvedEffects {
     fn is_secret(&self, file: &File) -> bool {
         is_secret_file(file, &self.surroundings())
     }
@@ -205,12 +206,13 @@ fn is_switch_or_port(value: &str) -> bool {
     value.parse::<u16>().is_ok() || value.to_ascii_lowercase().parse::<bool>().is_ok()
 }
 
-fn values_in_patch(patch: &str, survey: &Survey) -> Vec<Range<usize>> {
-    let (surroundings, mut is_secret, mut values) = (survey.surroundings(), false, Vec::new());
+fn values_in_patch(patch: &str, resolved: &ResolvedEffects) -> Vec<Range<usize>> {
+    let (surroundings, mut is_secret, mut values) = (resolved.surroundings(), false, Vec::new());
     for (start, line) in lines(patch) {
         if let Some(path) = PATCH_HEADERS.iter().find_map(|header| line.trim().strip_prefix(header)) {
-            let file = surroundings.file(&surroundings.absolute(path.trim()), Access::Write, Reach::Entry);
-            is_secret = file.is_some_and(|file| survey.is_secret(&file));
+            let file =
+                surroundings.file(&surroundings.absolute(path.trim()), Access::Write, PathScope::Entry);
+            is_secret = file.is_some_and(|file| resolved.is_secret(&file));
         } else if let Some(content) =
             line.strip_prefix(['+', '-', ' ']).or(line.strip_prefix("@@")).filter(|_| is_secret)
         {
@@ -222,9 +224,9 @@ fn values_in_patch(patch: &str, survey: &Survey) -> Vec<Range<usize>> {
 
 /// What `echo`, `printf`, `sed` or a here-document puts into a secret file. Only a line that is fully
 /// understood is masked, and never where another of its commands stands.
-fn values_in_shell_line(line: &str, survey: &Survey) -> Vec<Range<usize>> {
-    let commands = &survey.effects.commands;
-    if survey.effects.unknown().is_some() || commands.len() > MOST_WORDS {
+fn values_in_shell_line(line: &str, resolved: &ResolvedEffects) -> Vec<Range<usize>> {
+    let commands = &resolved.effects.commands;
+    if resolved.effects.unknown().is_some() || commands.len() > MOST_WORDS {
         return Vec::new();
     }
     let writes_only_secret_files = |command: &Command| {
@@ -233,7 +235,7 @@ fn values_in_shell_line(line: &str, survey: &Survey) -> Vec<Range<usize>> {
             .iter()
             .filter(|file| file.access == Access::Write && !file.path.starts_with("/dev/"))
             .peekable();
-        written.peek().is_some() && written.all(|file| survey.is_secret(file))
+        written.peek().is_some() && written.all(|file| resolved.is_secret(file))
     };
     let places = |command: &Command| -> Vec<Range<usize>> {
         let source = Some(&*command.source).filter(|source| !source.is_empty());
@@ -276,7 +278,7 @@ fn values_in_arguments(command: &Command, start: usize) -> Vec<Range<usize>> {
         command
             .files
             .iter()
-            .any(|file| file.reach != Reach::Guess && file.path.ends_with(word.trim_start_matches("./")))
+            .any(|file| file.scope != PathScope::Guess && file.path.ends_with(word.trim_start_matches("./")))
     };
     let words = command.arguments.iter().filter(|word| !word.starts_with('-') && !is_file(word));
     let (mut values, mut from) = (Vec::new(), command.name().len().min(command.source.len()));

@@ -9,7 +9,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::errors::cause;
 use super::parameters::Parameters;
 use super::tls;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Plans are fixed and use indexes, whatever the statistics say of a table that has just grown. A
 /// writer that is stopped halfway is thrown out, so that it cannot hold up the others.
@@ -64,13 +64,13 @@ pub(crate) fn password_in(address: &str) -> Option<String> {
 }
 
 impl Address {
-    pub(super) fn parse(address: &str, patience: Duration) -> Result<Self> {
+    pub(super) fn parse(address: &str, max_wait: Duration) -> Result<Self> {
         let read = || -> Result<Self, String> {
             let parameters = Parameters::gather(address)?;
             let (mut config, mode) = (driver_config(&parameters)?, tls::mode(&parameters)?);
             config.ssl_mode(mode);
             let tls = MakeRustlsConnect::new(tls::client(&parameters, mode)?);
-            Ok(Self { config, tls, set_up: set_up(&parameters, patience) })
+            Ok(Self { config, tls, set_up: set_up(&parameters, max_wait) })
         };
         read().map_err(|why| Error::Setup(format!("DOCKET_DATABASE_URL {why}")))
     }
@@ -93,8 +93,8 @@ impl Address {
 }
 
 /// What the user has set in `options` is left as it is.
-fn set_up(parameters: &Parameters, patience: Duration) -> String {
-    let lock_timeout = patience.as_millis().clamp(1, i32::MAX as u128).to_string();
+fn set_up(parameters: &Parameters, max_wait: Duration) -> String {
+    let lock_timeout = max_wait.as_millis().clamp(1, i32::MAX as u128).to_string();
     let options = parameters.get("options").unwrap_or_default().replace('-', "_").to_lowercase();
     let settings = SETTINGS.iter().copied().chain([("lock_timeout", lock_timeout.as_str())]);
     settings

@@ -2,7 +2,7 @@
 
 use tokio_postgres::error::SqlState;
 
-use crate::error::Error;
+use crate::base::error::Error;
 
 /// PgBouncer gives one code for all its errors. With these words, it or its server is restarting or full.
 const POOLER_IS_WAITING: &[&str] = &[

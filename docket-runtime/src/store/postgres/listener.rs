@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::oneshot;
 
 use super::Address;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::Store;
 use crate::store::sql::cells;
 
@@ -19,9 +19,9 @@ pub(crate) struct Listener {
 
 impl Listener {
     /// Returns once it listens, and holds `name`. After a restart of the server it does both again.
-    pub(crate) fn start(url: &str, name: &str, patience: Duration) -> Result<Self> {
+    pub(crate) fn start(url: &str, name: &str, max_wait: Duration) -> Result<Self> {
         let (address, name, rings) =
-            (Address::parse(url, patience)?, name.to_owned(), Arc::<AtomicU64>::default());
+            (Address::parse(url, max_wait)?, name.to_owned(), Arc::<AtomicU64>::default());
         let ((stop, stopped), (ready, is_ready)) = (oneshot::channel(), std::sync::mpsc::channel());
         let counted = rings.clone();
         let listen = async move || -> Result<(), tokio_postgres::Error> {
@@ -63,7 +63,7 @@ impl Listener {
         let failed = |_| {
             Error::Store("cannot open one more connection to PostgreSQL; raise its max_connections, and keep any pooler in session mode".into())
         };
-        is_ready.recv_timeout(patience).map_err(failed)?;
+        is_ready.recv_timeout(max_wait).map_err(failed)?;
         Ok(Self { rings, _stop: stop })
     }
 

@@ -22,7 +22,7 @@ use tokio_postgres::{Client, Statement};
 use super::Durability;
 use super::entries::End;
 use super::sql::{Cell, Row, Visit};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use address::Address;
 pub(crate) use address::password_in;
 use errors::{is_fatal, is_passing};
@@ -40,7 +40,7 @@ type Rows = Vec<tokio_postgres::Row>;
 
 pub(super) struct Postgres {
     address: Address,
-    patience: Duration,
+    max_wait: Duration,
     /// Only `None` while it is dropped.
     driver: Option<Runtime>,
     session: RefCell<Option<Session>>,
@@ -108,10 +108,10 @@ impl Session {
 }
 
 impl Postgres {
-    pub(super) fn connect(url: &str, patience: Duration) -> Result<Self> {
+    pub(super) fn connect(url: &str, max_wait: Duration) -> Result<Self> {
         let postgres = Self {
-            address: Address::parse(url, patience)?,
-            patience,
+            address: Address::parse(url, max_wait)?,
+            max_wait,
             driver: Some(driver()?),
             session: RefCell::default(),
             queued: RefCell::default(),
@@ -125,7 +125,7 @@ impl Postgres {
     }
 
     fn block_on<T: Send>(&self, work: impl Future<Output = T> + Send) -> Result<T> {
-        let limit = self.patience.saturating_add(SILENCE);
+        let limit = self.max_wait.saturating_add(SILENCE);
         let driver = self.driver.as_ref();
         let run = move || driver?.block_on(async { tokio::time::timeout(limit, work).await.ok() });
         // One Tokio runtime cannot be entered from another's thread.
@@ -138,7 +138,7 @@ impl Postgres {
         })
     }
 
-    /// Outside a transaction nothing is lost with the connection, so there it connects again until its patience ends.
+    /// Outside a transaction nothing is lost with the connection, so there it connects again until `max_wait` is over.
     fn send(&self, batch: &[Queued]) -> Result<Result<Vec<Rows>, tokio_postgres::Error>> {
         let start = Instant::now();
         loop {
@@ -158,7 +158,7 @@ impl Postgres {
                 (Some(session).filter(|_| !answers.as_ref().is_err_and(is_fatal)), answers)
             })?;
             self.session.replace(session);
-            let may_retry = !self.in_transaction.get() && start.elapsed() < self.patience;
+            let may_retry = !self.in_transaction.get() && start.elapsed() < self.max_wait;
             match answers {
                 Err(error) if may_retry && is_passing(&error) => {
                     std::thread::sleep(Duration::from_millis(50))

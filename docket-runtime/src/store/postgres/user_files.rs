@@ -55,7 +55,7 @@ pub(super) fn password(parameters: &Parameters) -> Option<String> {
     let file = parameters.get("passfile").map(PathBuf::from).or_else(|| in_home(".pgpass"))?;
     file.metadata().ok().filter(|about| about.is_file() && about.permissions().mode() & 0o077 == 0)?;
     let lines: Vec<_> = read_lines(&file).iter().map(|line| fields(line)).collect();
-    let user = parameters.get("user").map_or_else(crate::os_user, str::to_owned);
+    let user = parameters.get("user").map_or_else(crate::base::platform::os_user, str::to_owned);
     let database = parameters.get("dbname").unwrap_or(&user);
     let ports = parameters.get("port").unwrap_or_default().split(',').cycle();
     parameters.hosts().into_iter().zip(ports).find_map(|(host, port)| {

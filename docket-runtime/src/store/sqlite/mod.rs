@@ -8,8 +8,8 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
 
 use super::sql::{Cell, Row, Visit};
 use super::{Durability, FORMAT};
-use crate::error::{Error, Result};
-use crate::platform::{self, FileId};
+use crate::base::error::{Error, Result};
+use crate::base::platform::{self, FileId};
 
 /// Step `n` takes a store from format `n` to `n + 1`. A released step never changes.
 const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
@@ -35,7 +35,7 @@ impl Sqlite {
         Ok(Self { connection: Connection::open_in_memory()?, file: None, durability: None })
     }
 
-    pub(super) fn open(path: &Path, patience: Duration) -> Result<Self> {
+    pub(super) fn open(path: &Path, max_wait: Duration) -> Result<Self> {
         let id = (&std::fs::metadata(path).map_err(Error::io("open", path))?).into();
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         // Reading a WAL database takes files beside it. Without a WAL and a way to make one, all is in this file.
@@ -53,14 +53,14 @@ impl Sqlite {
         } else {
             Connection::open_with_flags(path, flags)?
         };
-        connection.busy_timeout(patience)?;
+        connection.busy_timeout(max_wait)?;
         connection.set_prepared_statement_cache_capacity(64);
         Ok(Self { connection, file: Some((path.to_owned(), id)), durability: None })
     }
 
     /// Keeps other processes out while it is open. SQLite then holds the WAL's index in memory, and so needs no room on the disk.
-    pub(super) fn open_alone(path: &Path, patience: Duration) -> Result<Self> {
-        let sqlite = Self::open(path, patience)?;
+    pub(super) fn open_alone(path: &Path, max_wait: Duration) -> Result<Self> {
+        let sqlite = Self::open(path, max_wait)?;
         sqlite.connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
         Ok(sqlite)
     }
@@ -89,7 +89,7 @@ impl Sqlite {
             .is_none_or(|(path, id)| std::fs::metadata(path).is_ok_and(|found| FileId::from(&found) == *id))
     }
 
-    pub(super) fn begin(&mut self, durability: Durability, patience: Duration) -> Result<bool> {
+    pub(super) fn begin(&mut self, durability: Durability, max_wait: Duration) -> Result<bool> {
         if self.durability != Some(durability) {
             self.connection.execute_batch(match durability {
                 Durability::Unsynced => "PRAGMA synchronous = NORMAL",
@@ -97,7 +97,7 @@ impl Sqlite {
             })?;
             self.durability = Some(durability);
         }
-        self.connection.busy_timeout(patience)?;
+        self.connection.busy_timeout(max_wait)?;
         match self.connection.prepare_cached("BEGIN IMMEDIATE")?.execute([]) {
             Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(false),
             other => Ok(other.map(|_| true)?),
@@ -147,7 +147,7 @@ impl Sqlite {
         self.file
             .iter()
             .filter(|_| sql != "ROLLBACK")
-            .try_for_each(|(path, _)| crate::simulation::fuse::burn(path))
+            .try_for_each(|(path, _)| crate::store::fuse::burn(path))
     }
 
     pub(super) fn each(&self, sql: &str, cells: &[Cell], visit: Visit) -> Result<()> {

@@ -1,0 +1,321 @@
+//! Listing and answering requests. Every channel goes through here.
+
+use std::sync::Arc;
+
+use super::{Changes, Presence, Request, State, StoredRequest};
+use crate::audit::{Journal, Transaction};
+use crate::base::clock::Clock;
+use crate::base::error::Result;
+use crate::rules::redact::{Redacted, Redactor};
+use crate::store::{Durability, Store};
+
+const LONGEST_REASON: usize = 2000;
+const LONGEST_CHANGE: usize = 64 << 10;
+
+type EndLeases = Arc<dyn Fn(&mut Transaction) -> Result<()> + Send + Sync>;
+
+/// The requests of every process that shares the store.
+#[derive(Clone)]
+pub struct Approvals {
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) presence: Arc<Presence>,
+    pub(crate) redactor: Redactor,
+    pub(crate) clock: Clock,
+    /// Ends the leases that have run out, and with them their requests.
+    pub(crate) end_leases: EndLeases,
+}
+
+/// A person's answer. The channel that takes it vouches for who they are.
+#[derive(Debug, Clone)]
+pub struct Answer {
+    grant: bool,
+    by: String,
+    reason: Option<String>,
+    changes: Changes,
+}
+
+impl Answer {
+    /// Yes, from this person.
+    pub fn grant(by: impl Into<String>) -> Self {
+        Self { grant: true, by: by.into(), reason: None, changes: Changes::new() }
+    }
+
+    /// No, from this person.
+    pub fn deny(by: impl Into<String>) -> Self {
+        Self { grant: false, ..Self::grant(by) }
+    }
+
+    /// Makes a grant one for the call with these arguments changed. That call is judged again from the start.
+    #[must_use]
+    pub fn changing(self, changes: Changes) -> Self {
+        Self { changes, ..self }
+    }
+
+    /// Reads `amount=50` as a change. A value that is not JSON is text.
+    pub fn parse_change(text: &str) -> Result<(String, serde_json::Value), String> {
+        let (name, value) = text
+            .split_once('=')
+            .filter(|(name, _)| !name.trim().is_empty())
+            .ok_or("write a change as NAME=VALUE, such as amount=50")?;
+        Ok((name.trim().to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.trim().into())))
+    }
+
+    /// The answer as the body of `POST /approvals/TOKEN`.
+    #[cfg(feature = "client")]
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        serde_json::json!({"action": if self.grant { "grant" } else { "deny" }, "reason": self.reason, "changes": self.changes})
+    }
+
+    /// Adds a reason. A denial's reason reaches the model.
+    #[must_use]
+    pub fn because(mut self, reason: impl Into<String>) -> Self {
+        self.reason = Some(reason.into()).filter(|reason| !reason.trim().is_empty());
+        self
+    }
+}
+
+/// An answer that stands.
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Answered {
+    /// The request afterwards. It is still pending if more people must approve.
+    pub request: Request,
+    /// Whether the same answer had been given already.
+    pub repeated: bool,
+}
+
+/// Why an answer was not taken.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Rejected {
+    /// No request has this token or prefix.
+    #[error("no request has that token; `docket approvals` lists the pending ones")]
+    NotFound,
+    /// Several have this prefix.
+    #[error("several requests start with that ({}); give more of the token", .0.join(", "))]
+    Ambiguous(Vec<String>),
+    /// It has already ended another way.
+    #[error("{} was already {}{}", .0.token, .0.ending(), if matches!(.0.state, State::Granted | State::Changed) { "" } else { "; nothing will run" })]
+    Ended(Box<Request>),
+    /// The change cannot be made; the request stays open.
+    #[error("{0}")]
+    BadChange(String),
+    /// No rule can be made from it.
+    #[error("{}", .0.why_no_rule())]
+    NoRule(Box<Request>),
+    /// The person is not among its approvers.
+    #[error("{person} may not answer {}; it needs {}", request.token, request.requirements.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and "))]
+    NotAnApprover {
+        /// Who tried.
+        person: Redacted,
+        /// What they tried to answer.
+        request: Box<Request>,
+    },
+}
+
+impl Approvals {
+    /// The requests that can be answered now, oldest first. Any that are overdue are ended on the way.
+    pub async fn pending(&self) -> Result<Vec<Request>> {
+        self.pending_as(|request| request).await
+    }
+
+    /// The same, keeping only what `keep` takes from each. Requests can be large, so it reads one at a time.
+    pub(crate) async fn pending_as<T>(&self, keep: impl Fn(Request) -> T) -> Result<Vec<T>> {
+        self.end_due_leases().await?;
+        let now = self.clock.now();
+        let (mut due, mut pending) = (Vec::new(), Vec::new());
+        for token in self.journal.read(|store| store.tokens_due_by(i64::MAX))? {
+            let Some(stored) = self.journal.read(|store| StoredRequest::load(store, &token))? else {
+                continue;
+            };
+            if self.journal.read(|store| Ok(stored.due_ending(store, now, &self.presence)))?.is_some() {
+                due.push(token);
+            } else if stored.request.state == State::Pending {
+                let age = (stored.request.requested_at, stored.request.call.clone());
+                pending.push((age, keep(stored.request)));
+            }
+        }
+        self.settle(due).await?;
+        pending.sort_by(|(a, _), (b, _)| a.cmp(b));
+        Ok(pending.into_iter().map(|(_, kept)| kept).collect())
+    }
+
+    /// How many requests are pending.
+    pub fn count_pending(&self) -> Result<u64> {
+        self.journal.read(Store::count_pending)
+    }
+
+    /// Ends the requests that are overdue or whose caller has gone, at a cost that does not grow with the rest.
+    pub(super) async fn sweep(&self) -> Result<()> {
+        self.end_due_leases().await?;
+        let due = self.journal.read(|store| {
+            let mut due = store.tokens_due_by(self.clock.now().as_millisecond())?;
+            let mut last = String::new();
+            while let Some(waiter) = store.waiter_after(&last)? {
+                due.extend(if self.presence.is_there(store, &waiter) {
+                    Vec::new()
+                } else {
+                    store.tokens_of_waiter(&waiter)?
+                });
+                last = waiter;
+            }
+            Ok(due)
+        })?;
+        self.settle(due).await
+    }
+
+    pub(crate) async fn end_due_leases(&self) -> Result<()> {
+        while !self.journal.read(|store| store.due_tasks(self.clock.now().as_millisecond()))?.is_empty() {
+            let end_leases = self.end_leases.clone();
+            let end = move |transaction: &mut Transaction| {
+                let before = transaction.last_seq();
+                end_leases(transaction).map(|()| transaction.last_seq() > before)
+            };
+            if !self.journal.write(Durability::Unsynced, end).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn settle(&self, tokens: Vec<String>) -> Result<()> {
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        let presence = self.presence.clone();
+        let settle_all = move |transaction: &mut Transaction| {
+            for token in tokens {
+                StoredRequest::load(transaction.store, &token)?
+                    .map_or(Ok(()), |mut stored| stored.settle(transaction, &presence))?;
+            }
+            Ok(())
+        };
+        self.journal.write(Durability::Unsynced, settle_all).await
+    }
+
+    /// Logs an attempt to answer by someone whom a channel does not know.
+    pub async fn note_stranger(&self, token: &str, who: &str) -> Result<()> {
+        let (token, who) = (token.to_owned(), self.redactor.text(who).excerpt(200));
+        let work = move |transaction: &mut Transaction| {
+            find(transaction.store, &token)?
+                .map_or(Ok(()), |stored| stored.record(transaction, &who, "approval.unauthorised", None))
+        };
+        self.journal.write(Durability::Unsynced, work).await
+    }
+
+    /// The request with this token, or with this unique prefix of one, in whatever state.
+    pub fn get(&self, token: &str) -> Result<Result<Request, Rejected>> {
+        Ok(self.journal.read(|store| find(store, token))?.map(|stored| stored.request))
+    }
+
+    /// Answers the request with this token or prefix. The outer error is a failure of docket itself.
+    pub async fn answer(&self, token: &str, answer: Answer) -> Result<Result<Answered, Rejected>> {
+        self.end_due_leases().await?;
+        let (token, presence) = (token.to_owned(), self.presence.clone());
+        let person = self.redactor.text(&answer.by).excerpt(200);
+        let reason = answer.reason.map(|reason| self.redactor.text(&reason).excerpt(LONGEST_REASON));
+        let changes = serde_json::Value::from(answer.changes.clone());
+        if crate::base::json::is_deeper_than(&changes, 16)
+            || changes.to_string().len() > LONGEST_CHANGE
+            || *self.redactor.value(&changes) != changes
+        {
+            let fault = "a change is stored and logged, so it cannot hold a secret or be over 64 KiB; deny the request with a reason instead";
+            return Ok(Err(Rejected::BadChange(fault.into())));
+        }
+        let work = move |transaction: &mut Transaction| match find(transaction.store, &token)? {
+            Ok(mut stored) => {
+                stored.settle(transaction, &presence)?;
+                take_answer(transaction, stored, (answer.grant, answer.changes), person, reason)
+            }
+            Err(rejected) => Ok(Err(rejected)),
+        };
+        self.journal.write(Durability::Synced, work).await
+    }
+
+    /// Grants a pending request, then records and saves its [`always`](super::ApprovalDetails::always) policy.
+    /// Returns the new file too.
+    pub async fn allow_always(
+        &self,
+        token: &str,
+        by: &str,
+    ) -> Result<Result<(Answered, std::path::PathBuf), Rejected>> {
+        let request = match self.get(token)? {
+            Ok(request) => request,
+            Err(rejected) => return Ok(Err(rejected)),
+        };
+        let (Some(policy), Some(home)) = (request.details.always.clone(), self.journal.home()) else {
+            return Ok(Err(Rejected::NoRule(Box::new(request))));
+        };
+        // The grant comes first, since it checks that the request is open and who may answer it.
+        let answered = match self.answer(&request.token, Answer::grant(by)).await? {
+            Ok(answered) => answered,
+            Err(rejected) => return Ok(Err(rejected)),
+        };
+        let (person, recorded) = (self.redactor.text(by).excerpt(200), policy.clone());
+        let record = move |transaction: &mut Transaction| {
+            let rules: serde_json::Value = serde_json::from_str(&recorded)?;
+            transaction.append(
+                &person,
+                "policies.added",
+                serde_json::json!({"approval": request.token, "tool": request.tool, "rules": rules}),
+            )
+        };
+        self.journal.write(Durability::Synced, record).await?;
+        Ok(Ok((answered, home.add_always_allowed(&policy)?)))
+    }
+}
+
+fn take_answer(
+    transaction: &mut Transaction,
+    mut stored: StoredRequest,
+    (grant, mut changes): (bool, Changes),
+    person: Redacted,
+    reason: Option<Redacted>,
+) -> Result<Result<Answered, Rejected>> {
+    if !stored.request.may_be_answered_by(&person) {
+        stored.record(transaction, &person, "approval.unauthorised", None)?;
+        return Ok(Err(Rejected::NotAnApprover { person, request: Box::new(stored.request) }));
+    }
+    let Request { state, hook, arguments, .. } = &stored.request;
+    if *state == State::Pending && grant {
+        changes.retain(|name, value| arguments.get(name) != Some(value));
+        if let Some(name) = changes
+            .keys()
+            .find(|name| *hook != crate::rules::policy::Hook::PreToolCall || arguments.get(name).is_none())
+        {
+            return Ok(Err(Rejected::BadChange(format!("the call has no argument {name:?} to change"))));
+        }
+        if let Some((name, _)) =
+            changes.iter().find(|(name, new)| arguments[name.as_str()].is_number() && !new.is_number())
+        {
+            return Ok(Err(Rejected::BadChange(format!("{name:?} is a number; give only its new digits"))));
+        }
+    }
+    let repeated = match (stored.request.state, grant) {
+        (State::Changed, true) if changes == stored.request.changes => true,
+        (State::Granted, true) if !changes.is_empty() => {
+            return Ok(Err(Rejected::Ended(Box::new(stored.request))));
+        }
+        (State::Pending, true) if !changes.is_empty() => {
+            stored.change(transaction, &person, changes, reason).map(|()| false)?
+        }
+        (State::Pending, true) if stored.request.is_approved_by(&person) => true,
+        (State::Pending, true) => stored.approve(transaction, &person, reason).map(|()| false)?,
+        (State::Pending, false) => stored.deny(transaction, &person, reason).map(|()| false)?,
+        (State::Granted, true) | (State::Denied, false) => true,
+        _ => return Ok(Err(Rejected::Ended(Box::new(stored.request)))),
+    };
+    Ok(Ok(Answered { request: stored.request, repeated }))
+}
+
+/// Ended requests count too, so a prefix meant for one that has just expired never reaches a newer one.
+fn find(store: &Store, typed: &str) -> Result<Result<StoredRequest, Rejected>> {
+    let typed = typed.trim().to_ascii_lowercase();
+    let digits = typed.strip_prefix("apr-").unwrap_or(&typed);
+    let tokens = store.tokens_starting_with(&format!("apr-{digits}"))?;
+    Ok(match tokens.as_slice() {
+        [token] if !digits.is_empty() => StoredRequest::load(store, token)?.ok_or(Rejected::NotFound),
+        [] | [_] => Err(Rejected::NotFound),
+        _ => Err(Rejected::Ambiguous(tokens)),
+    })
+}

@@ -1,0 +1,10 @@
+//! What acts on the real machine: tools, what a call would touch on the disk, and the sandbox.
+//!
+//! These take plain data. Whether a call may run is for the checkpoint to say.
+
+#[cfg(feature = "builtin")]
+pub mod builtin;
+pub(crate) mod disk;
+pub(crate) mod effects;
+pub mod sandbox;
+pub(crate) mod tool;

@@ -1,0 +1,119 @@
+//! The kernel sandbox around the commands that docket runs itself.
+//!
+//! `plan` says what a command may reach; `linux` has the kernel enforce it.
+
+#[cfg(feature = "builtin")]
+mod confinement;
+#[cfg(feature = "builtin")]
+mod environment;
+#[cfg(feature = "builtin")]
+mod git;
+#[cfg(target_os = "linux")]
+mod linux;
+mod obstacles;
+#[cfg(feature = "builtin")]
+mod plan;
+
+use std::sync::LazyLock;
+
+use serde::Serialize;
+
+use crate::base::settings::SandboxSettings;
+use crate::rules::policy::{PolicySet, Source};
+use crate::rules::shell::{Access, File, Surroundings};
+#[cfg(feature = "builtin")]
+pub use confinement::{Confinement, ProcessGroup};
+pub use obstacles::namespace_obstacles;
+#[cfg(feature = "builtin")]
+pub(crate) use plan::Sandbox;
+
+/// What this system can enforce.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[non_exhaustive]
+pub struct Support {
+    /// Landlock's version; 0 if there is none.
+    pub landlock: u32,
+    /// Whether a command can get private mounts, processes and a private network.
+    pub namespaces: bool,
+}
+
+impl Support {
+    /// Tries each mechanism that the settings allow.
+    pub fn probe(settings: &SandboxSettings) -> Self {
+        Self { landlock: landlock_version(), namespaces: settings.namespaces && has_namespaces() }
+    }
+
+    /// Whether there is any sandbox.
+    pub fn exists(self) -> bool {
+        self.landlock > 0 || self.namespaces
+    }
+
+    /// What the sandbox promises that this system cannot keep.
+    pub fn gaps(self) -> Vec<&'static str> {
+        if !self.exists() {
+            return vec!["there is no sandbox, so commands that run the workspace's code need approval"];
+        }
+        let bare = !self.namespaces;
+        let all = [
+            (bare, "secret files inside the workspace are not hidden"),
+            (
+                bare,
+                "git's hooks and config, and agents' settings, can be changed by code that runs in the workspace",
+            ),
+            (bare, "permissions and times of files outside the workspace can be changed"),
+            (bare, "a process that leaves its group outlives its command"),
+            (bare, "tests cannot start servers on loopback"),
+            (bare, "a swarm's agent can reach its gate's port number on other hosts"),
+            (bare && self.landlock < 3, "files outside the workspace can be truncated"),
+            (bare && self.landlock < 6, "a command can send signals to your other processes"),
+        ];
+        all.into_iter().filter_map(|(applies, gap)| applies.then_some(gap)).collect()
+    }
+}
+
+#[cfg(target_os = "linux")]
+use linux::{has_namespaces, landlock_version};
+
+#[cfg(not(target_os = "linux"))]
+fn landlock_version() -> u32 {
+    0
+}
+
+#[cfg(not(target_os = "linux"))]
+fn has_namespaces() -> bool {
+    false
+}
+
+/// Like [`Support::exists`], but it starts no process where Landlock is there.
+pub(crate) fn exists(settings: &SandboxSettings) -> bool {
+    landlock_version() > 0 || Support::probe(settings).exists()
+}
+
+/// Whether the sandbox keeps a file from being read, or from being written: by the user's rules, or
+/// by the shipped ones for secret and protected files, which hold even if the user has none.
+pub(crate) fn shields(
+    policies: &PolicySet,
+    role: &str,
+    tool: &str,
+    file: &File,
+    surroundings: &Surroundings,
+) -> bool {
+    let shipped = if file.access == Access::Read { &SECRET_FILES } else { &PROTECTED_FILES };
+    let restricts = |set: &PolicySet| set.restricts(role, tool, file.clone(), surroundings);
+    restricts(policies)
+        || shipped.as_ref().is_none_or(restricts)
+        || (file.access == Access::Write && is_secret_file(file, surroundings))
+}
+
+/// Whether the shipped rule takes this for a file of keys or passwords.
+pub(crate) fn is_secret_file(file: &File, surroundings: &Surroundings) -> bool {
+    SECRET_FILES.as_ref().is_none_or(|set| set.restricts("default", "read", file.clone(), surroundings))
+}
+
+static SECRET_FILES: LazyLock<Option<PolicySet>> = LazyLock::new(|| shipped("coding-secret-files"));
+static PROTECTED_FILES: LazyLock<Option<PolicySet>> = LazyLock::new(|| shipped("coding-protected-files"));
+
+fn shipped(name: &str) -> Option<PolicySet> {
+    let policy = crate::policy_files::shipped::ShippedPolicy::all().find(|policy| policy.name == name)?;
+    PolicySet::parse(&[Source { name: name.into(), text: policy.text.into() }]).ok()
+}

@@ -1,0 +1,91 @@
+//! Reads a call's arguments into one JSON object, or says how to repair them.
+
+use serde_json::{Map, Value};
+
+use super::Arguments;
+use crate::base::json::{self, Unreadable};
+use crate::base::settings::Limits;
+use crate::rules::render::KeyOrder;
+
+impl Arguments {
+    /// The order that the keys were written in, where reading them would lose it.
+    pub(crate) fn key_order(&self, limits: &Limits) -> KeyOrder {
+        let text = self.0.as_str().filter(|text| text.len() <= limits.argument_bytes);
+        text.map(|text| KeyOrder::of_text(text.trim_start_matches('\u{feff}'))).unwrap_or_default()
+    }
+
+    pub(crate) fn read(self, limits: &Limits) -> Result<Value, String> {
+        let too_big = || {
+            format!(
+                "the arguments are over the limit of {} bytes (`argument_bytes`); send less in one call",
+                limits.argument_bytes
+            )
+        };
+        let too_deep = || {
+            format!(
+                "the arguments are nested deeper than the limit of {} levels (`argument_depth`); flatten them",
+                limits.argument_depth
+            )
+        };
+        let value = match self.0 {
+            Value::String(text) if text.len() > limits.argument_bytes => return Err(too_big()),
+            Value::String(text) => match text.trim_start_matches('\u{feff}').trim() {
+                "" => Value::Null,
+                text => json::parse(text, limits.argument_depth)
+                    .map_err(|fault| explain(fault, text).unwrap_or_else(too_deep))?,
+            },
+            value if json::is_deeper_than(&value, limits.argument_depth) => return Err(too_deep()),
+            value if serde_json::to_writer(Budget(limits.argument_bytes), &value).is_err() => {
+                return Err(too_big());
+            }
+            value => value,
+        };
+        match value {
+            Value::Object(_) => Ok(value),
+            Value::Null => Ok(Map::new().into()),
+            Value::String(text) if text.is_empty() => Ok(Map::new().into()),
+            other => {
+                Err(format!("the arguments must be one JSON object, but they are {}", json::kind_of(&other)))
+            }
+        }
+    }
+}
+
+/// `None` for nesting, which the caller words.
+fn explain(fault: Unreadable, text: &str) -> Option<String> {
+    Some(match fault {
+        Unreadable::TooDeep => return None,
+        _ if text.starts_with("```") => {
+            "the arguments are inside a Markdown fence; send the bare JSON object".into()
+        }
+        Unreadable::Syntax(error) if error.is_eof() => {
+            format!("the arguments are cut off ({error}); send the whole JSON object again")
+        }
+        Unreadable::Syntax(error) if error.is_data() => {
+            format!("the arguments are ambiguous ({error}); send each key once")
+        }
+        Unreadable::Syntax(error) => format!(
+            "the arguments are not valid JSON ({error}); send one JSON object, with keys and text in double quotes"
+        ),
+        Unreadable::Number { at } => format!(
+            "the number at byte {at} of the arguments is too long to carry exactly; send it as a string"
+        ),
+        Unreadable::ReservedKey => {
+            "the arguments use a reserved key that starts with $serde_json; rename it".into()
+        }
+    })
+}
+
+/// Fails once more than so many bytes are written to it.
+struct Budget(usize);
+
+impl std::io::Write for Budget {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0 = self.0.checked_sub(bytes.len()).ok_or(std::io::ErrorKind::FileTooLarge)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! What a built-in tool is told about the call that it runs.
+
+#![cfg_attr(not(feature = "fetch"), allow(dead_code, reason = "only the built-in tools read this"))]
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+
+use super::ToolSpec;
+use crate::base::settings::{Limits, SandboxSettings};
+use crate::exec::effects::ResolvedEffects;
+use crate::rules::policy::PolicySet;
+use crate::rules::redact::Redactor;
+use crate::rules::shell::SandboxAccess;
+
+pub(crate) struct Context {
+    pub(crate) role: String,
+    /// The policies that judged the call. Their `path` rules say which files stay hidden.
+    pub(crate) policies: Arc<PolicySet>,
+    /// The very commands and paths that were judged.
+    pub(crate) resolved: ResolvedEffects,
+    /// What the decision granted beyond the sandbox.
+    pub(crate) access: SandboxAccess,
+    /// Whether it also granted addresses on a private network.
+    pub(crate) private_network: bool,
+    /// docket's own files, which no access opens.
+    pub(crate) guarded: Vec<String>,
+    /// Whether commands in a linked git worktree must move no branch.
+    pub(crate) spares_branches: bool,
+    pub(crate) limits: Limits,
+    pub(crate) sandbox: SandboxSettings,
+    pub(crate) redactor: Redactor,
+    /// Gates a call that this one leads to, such as the next address of a redirect. The error is the refusal.
+    pub(crate) gate: Arc<Gate>,
+}
+
+type Gate = dyn Fn(ToolSpec, Value) -> BoxFuture<'static, Result<FurtherCall, String>> + Send + Sync;
+type Report = dyn FnOnce(Result<Value, String>) -> BoxFuture<'static, Result<(), String>> + Send;
+
+/// A further call that has been allowed. The tool makes it, and then reports how it went.
+pub(crate) struct FurtherCall {
+    pub(crate) private_network: bool,
+    pub(crate) report: Box<Report>,
+}
+
+impl Context {
+    /// Masks a piece of output as step 6 will. Output that is cut, or passed on as it comes, needs that first.
+    pub(crate) fn masked(&self, tool: &str, text: &str) -> String {
+        self.policies.masked_output(&self.role, tool, text, &self.redactor)
+    }
+}

@@ -1,0 +1,172 @@
+//! A tool's name, schema and effect; the registry; a call.
+//!
+//! A tool's handler is private to this module. Only step 5 of the checkpoint runs it.
+
+mod arguments;
+mod call;
+mod context;
+mod edit;
+mod older_drafts;
+mod outline;
+mod registry;
+mod run;
+mod sample;
+mod spec;
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::base::json::schema_of;
+pub use call::{Arguments, ToolCall};
+pub(crate) use context::{Context, FurtherCall};
+pub(crate) use edit::replaced;
+pub(crate) use outline::Outline;
+pub(crate) use registry::Registry;
+pub use run::Status;
+pub(crate) use run::ToolOutput;
+#[cfg(feature = "builtin")]
+pub(crate) use run::on_own_thread;
+pub use sample::{DescribedCall, ToolDescription};
+pub use spec::{Effect, ToolSpec};
+
+/// The error of a tool. Any error converts to it with `?`, and text with `.into()`.
+pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
+
+type Handler = dyn Fn(&Value, Option<Context>) -> BoxFuture<'static, Result<Value, String>> + Send + Sync;
+
+/// A function that a model may call.
+#[derive(Clone)]
+pub struct Tool {
+    spec: ToolSpec,
+    time_limit: Option<Duration>,
+    handler: Arc<Handler>,
+}
+
+impl Tool {
+    /// A tool whose schema is derived from the type of its arguments.
+    pub fn new<A, R, F>(
+        name: &str,
+        description: &str,
+        effect: Effect,
+        run: impl Fn(A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        R: Serialize,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        Self::with_schema(name, description, effect, schema_of::<A>(), run)
+    }
+
+    /// A tool whose JSON Schema is written out. `A` may be [`serde_json::Value`].
+    pub fn with_schema<A, R, F>(
+        name: &str,
+        description: &str,
+        effect: Effect,
+        schema: Value,
+        run: impl Fn(A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned,
+        R: Serialize,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        let handler = move |arguments: &Value, _| match A::deserialize(arguments) {
+            Ok(arguments) => run(arguments)
+                .map(|result| serde_json::to_value(result.map_err(with_causes)?).map_err(text))
+                .boxed(),
+            Err(error) => std::future::ready(Err(text(error))).boxed(),
+        };
+        let spec = ToolSpec::new(name, effect).description(description).schema(schema).read_as::<A>();
+        Self { spec, time_limit: None, handler: Arc::new(handler) }
+    }
+
+    /// A tool that blocks its thread. It runs on a thread of its own, which the time limit abandons
+    /// but cannot stop.
+    pub fn blocking<A, R>(
+        name: &str,
+        description: &str,
+        effect: Effect,
+        run: impl Fn(A) -> Result<R, ToolError> + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        R: Serialize + Send + 'static,
+    {
+        let run = Arc::new(run);
+        Self::new(name, description, effect, move |arguments: A| {
+            let run = run.clone();
+            run::on_own_thread(move || run(arguments))
+        })
+    }
+
+    /// One of docket's own tools, which is told what the checkpoint found out about its call.
+    #[cfg(feature = "builtin")]
+    pub(crate) fn builtin<A, F>(spec: ToolSpec, run: impl Fn(A, Context) -> F + Send + Sync + 'static) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        F: Future<Output = Result<Value, ToolError>> + Send + 'static,
+    {
+        let handler =
+            move |arguments: &Value, context: Option<Context>| match (A::deserialize(arguments), context) {
+                (Ok(arguments), Some(context)) => {
+                    run(arguments, context).map(|result| result.map_err(with_causes)).boxed()
+                }
+                _ => std::future::ready(Err("the call was not judged as a built-in tool's".into())).boxed(),
+            };
+        let mut spec = spec.schema(schema_of::<A>()).read_as::<A>();
+        spec.is_builtin = true;
+        Self { spec, time_limit: None, handler: Arc::new(handler) }
+    }
+
+    /// Declares that an argument, given by JSON Pointer, is a path or a list of paths, for `path`
+    /// rules. A relative one is taken from the caller's workspace.
+    #[must_use]
+    pub fn path(self, pointer: impl Into<String>, access: crate::rules::shell::Access) -> Self {
+        Self { spec: self.spec.path(pointer, access), ..self }
+    }
+
+    /// Declares that an argument, given by JSON Pointer, is a bash line, for `command` and `path` rules.
+    #[must_use]
+    pub fn shell_line(self, pointer: impl Into<String>) -> Self {
+        Self { spec: self.spec.shell_line(pointer), ..self }
+    }
+
+    /// Replaces the `tool_timeout` setting for this tool.
+    #[must_use]
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.time_limit = Some(limit);
+        self
+    }
+}
+
+impl AsRef<ToolSpec> for Tool {
+    fn as_ref(&self) -> &ToolSpec {
+        &self.spec
+    }
+}
+
+impl AsRef<Self> for ToolSpec {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+fn text(error: impl Display) -> String {
+    error.to_string()
+}
+
+fn with_causes(error: ToolError) -> String {
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    causes.map(text).fold(text(&error), |so_far, cause| {
+        if so_far.contains(&cause) { so_far } else { format!("{so_far}: {cause}") }
+    })
+}

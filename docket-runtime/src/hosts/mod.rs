@@ -1,0 +1,3 @@
+//! The hooks of coding agents.
+
+pub(crate) mod unconfined;

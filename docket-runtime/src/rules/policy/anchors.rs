@@ -1,0 +1,92 @@
+//! Where else `^` and `$` can match in the `regex` of a rule that restricts.
+//!
+//! A rendered call starts with its tool's name, so `^git push` or `\.env$` would never match one. Such
+//! a pattern is also tried on each command of a shell line, and on each value of any other call.
+
+use serde_json::Value;
+
+use super::matcher::{Stance, matches_lines};
+use super::pattern::Pattern;
+use super::subject::{Subject, text_lines};
+use crate::rules::redact::each_leaf;
+use crate::rules::render::{Leaf, members};
+use crate::rules::shell::{Effects, shown};
+
+/// Arguments that hold a command, whose first word is not to be taken for the name of a tool.
+const COMMAND_ARGUMENTS: &[&str] = &["command", "cmd", "script", "sql", "statement"];
+/// The commands of a loop can share one long source. Their words are seen whatever its length.
+const LONGEST_SOURCE: usize = 4096;
+/// A pattern that matches this call, as `^(?!read\b)` does, picks calls by what they are not.
+const UNRELATED_CALL: &str = "zq zq=0";
+
+/// Each command as it is written, as it is run, and without its options: `git -C a push` is `git push`.
+pub(super) fn command_lines(effects: &Effects) -> Vec<String> {
+    let mut lines = Vec::new();
+    for command in effects.commands.iter().filter(|command| !command.program.is_empty()) {
+        lines.extend((command.source.len() <= LONGEST_SOURCE).then(|| command.source.to_string()));
+        for words in [&command.arguments, &command.words] {
+            lines.push(words.iter().fold(command.name().to_owned(), |line, word| line + " " + &shown(word)));
+        }
+    }
+    lines.dedup();
+    lines
+}
+
+fn applies(pattern: &Pattern) -> Result<bool, String> {
+    Ok(pattern.is_anchored && !pattern.is_match(UNRELATED_CALL)?)
+}
+
+pub(super) fn matches_a_command(pattern: &Pattern, subject: &Subject) -> Result<bool, String> {
+    if applies(pattern)? {
+        for line in subject.command_lines() {
+            if pattern.is_match(line)? {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+pub(super) fn matching_values<'a>(
+    pattern: &Pattern,
+    subject: &Subject<'a>,
+) -> Result<Vec<&'a Value>, String> {
+    let mut found = Vec::new();
+    if subject.topic.text.is_some() || !applies(pattern)? {
+        return Ok(found);
+    }
+    for (name, argument) in members(subject.content()) {
+        let is_command = COMMAND_ARGUMENTS.iter().any(|known| known.eq_ignore_ascii_case(name));
+        // The other arguments of a shell tool only describe its line.
+        if !is_command && !subject.command_lines().is_empty() {
+            continue;
+        }
+        let mut texts = Vec::new();
+        each_leaf(argument, &mut |leaf| {
+            if let Leaf::Value(value @ Value::String(text)) = leaf {
+                texts.push((value, text));
+            }
+        });
+        for (value, text) in texts {
+            if matches_lines(pattern, &text_lines(value), Stance::Broad)?
+                && (is_command || !is_taken_for_a_call(pattern, text)?)
+            {
+                found.push(value);
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Whether the pattern matches `text` only because its first word looks like a tool's name.
+/// `^open_ticket\b` is about that tool, and not about a search for "open_ticket docs".
+fn is_taken_for_a_call(pattern: &Pattern, text: &str) -> Result<bool, String> {
+    let text = crate::rules::render::Spelling::Flat.of(text);
+    let is_tied_to_the_start = !pattern.is_match(&format!("\"{text}"))?;
+    let (name, rest) =
+        text.split_at(text.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c)).unwrap_or(text.len()));
+    let as_call = if rest.is_empty() { name.to_owned() } else { format!("{name} a=\"{rest}\"") };
+    Ok(is_tied_to_the_start
+        && !name.is_empty()
+        && (pattern.source().contains('=') || pattern.is_match(&as_call)?))
+}

@@ -1,0 +1,269 @@
+//! The `command` match: one command of a shell line, by its program, leading words and options.
+
+mod options;
+
+use std::borrow::Cow;
+
+use self::options::{has_option, may_undo_any, skips_checks_unnamed};
+use super::glob::{Glob, alternatives, escape};
+use super::index::Needles;
+use super::matcher::Stance;
+use crate::rules::shell::{Command, Surroundings, has_placeholders, shown};
+
+#[derive(Debug)]
+pub(super) struct Commands {
+    pub(super) patterns: Vec<CommandPattern>,
+    /// Options and words with any of which a command does not match.
+    pub(super) except: Vec<Glob>,
+    /// Whether a command must, or must not, be fed input.
+    pub(super) input: Option<bool>,
+}
+
+#[derive(Debug)]
+pub(super) struct CommandPattern {
+    written: String,
+    program: Glob,
+    /// Whether the program is named by its path.
+    has_folder: bool,
+    /// The rest, in order.
+    tokens: Vec<Glob>,
+    extent: Extent,
+    /// The tokens are the first arguments, options too, in this order and this spelling.
+    is_literal: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    /// Any words may follow.
+    Open,
+    /// It ended in `$`: no word may follow, and in a literal pattern no option either.
+    Closed,
+}
+
+impl CommandPattern {
+    pub(super) fn read(text: &str, exact: bool, literal: bool) -> Result<Vec<Self>, String> {
+        let read_one = |written: String| {
+            let mut words: Vec<Cow<str>> = if exact || written.contains(['"', '\'']) {
+                shlex::split(&written)
+                    .ok_or("a quote is not closed; close it")?
+                    .into_iter()
+                    .map(Into::into)
+                    .collect()
+            } else {
+                written.split_whitespace().map(Into::into).collect()
+            };
+            if let Some(operator) = words
+                .iter()
+                .find(|word| !exact && ["&&", "||", "|", ";", ">", ">>", "<"].contains(&word.as_ref()))
+            {
+                return Err(format!(
+                    "a rule names one command, without `{operator}`; list each command by itself, and files in a \"path\" match"
+                ));
+            }
+            let closed = !exact && words.pop_if(|last| last == "$").is_some();
+            // The shell only reads a script; the script is the command.
+            if let [shell, script, ..] = words.as_mut_slice()
+                && ["bash", "sh", "source", "."].contains(&shell.as_ref())
+                && !script.starts_with('-')
+            {
+                let start = if script.contains('/') { "" } else { "./" };
+                script.to_mut().insert_str(0, start);
+                words.remove(0);
+            }
+            let mut globs =
+                words.iter().map(|word| if exact { Glob::new(&escape(word)) } else { Glob::new(word) });
+            let program = globs.next().ok_or("no program is named; write one, as in \"git status\"")??;
+            let extent = if exact || closed { Extent::Closed } else { Extent::Open };
+            let tokens = globs.collect::<Result<_, _>>()?;
+            Ok(Self {
+                has_folder: program.as_str().contains('/'),
+                program,
+                tokens,
+                extent,
+                is_literal: exact || literal,
+                written,
+            })
+        };
+        if exact { vec![text.to_owned()] } else { alternatives(text)? }.into_iter().map(read_one).collect()
+    }
+
+    /// `known_as` is the command's program as this stance names it.
+    fn names_program(
+        &self,
+        command: &Command,
+        known_as: &str,
+        surroundings: &Surroundings,
+        stance: Stance,
+    ) -> bool {
+        let Some((folder, name)) = self.has_folder.then(|| self.program.as_str().rsplit_once('/')).flatten()
+        else {
+            return self.program.matches(known_as, stance);
+        };
+        let is_named =
+            |full: String| Glob::new(&full).is_ok_and(|glob| glob.matches(&command.program, stance));
+        match command.program.contains('/') {
+            // `/usr/bin/git` in a rule is the program that the analyser calls `git`.
+            false => folder.starts_with(['/', '~']) && folder.ends_with("bin") && name == command.program,
+            true if self.program.is_literal() && !name.eq_ignore_ascii_case(command.name()) => false,
+            true => {
+                let start = Surroundings { folder: surroundings.workspace, ..*surroundings }
+                    .absolute(&format!("{folder}/"));
+                surroundings.resolve(&start).is_some_and(|folder| {
+                    command.program == format!("{folder}/{name}") || is_named(format!("{folder}/{name}"))
+                })
+            }
+        }
+    }
+
+    fn words(&self) -> impl Iterator<Item = &Glob> + Clone {
+        self.tokens.iter().filter(|token| !is_option(token))
+    }
+
+    fn matches(&self, command: &Command, stance: Stance) -> bool {
+        let is_same =
+            |(token, argument): (&Glob, &String)| word_matches(token, argument, command, Stance::Narrow);
+        let literally = self.tokens.len() <= command.arguments.len()
+            && self.tokens.iter().zip(&command.arguments).all(is_same);
+        let is_spelt_out = literally
+            && self.tokens.len() == command.arguments.len()
+            && self
+                .tokens
+                .iter()
+                .zip(&command.arguments)
+                .all(|(token, argument)| token.is_literal() || token.as_str() == escape(argument));
+        if stance == Stance::Narrow
+            && !is_spelt_out
+            && (may_undo_any(command, &self.tokens) || skips_checks_unnamed(command, &self.tokens))
+        {
+            return false;
+        }
+        match self.extent {
+            Extent::Open if literally || self.is_literal => return literally,
+            Extent::Closed if self.is_literal => {
+                return literally && self.tokens.len() == command.arguments.len();
+            }
+            Extent::Closed
+                if command.words.len() != self.words().count()
+                    && (stance == Stance::Narrow || command.certain_words == command.words.len()) =>
+            {
+                return false;
+            }
+            _ => {}
+        }
+        let mut wanted = self.words().peekable();
+        for word in &command.words[..command.certain_words] {
+            if wanted.next_if(|token| word_matches(token, word, command, stance)).is_none() {
+                break;
+            }
+        }
+        // After an option that is not described, any word may be its value, so the rest may stand anywhere.
+        let matched = self.words().count() - wanted.clone().count();
+        if stance == Stance::Broad && matched == command.certain_words {
+            command.words[matched..]
+                .iter()
+                .for_each(|word| _ = wanted.next_if(|token| word_matches(token, word, command, stance)));
+        }
+        let is_given = |token: &Glob| stance == Stance::Broad && self.is_options_value(token, command);
+        wanted.all(is_given)
+            && self
+                .tokens
+                .iter()
+                .filter(|token| is_option(token))
+                .all(|option| has_option(command, option, stance))
+    }
+
+    fn contains(&self, other: &Self) -> bool {
+        let starts_alike = self.tokens.len() <= other.tokens.len()
+            && self
+                .tokens
+                .iter()
+                .zip(&other.tokens)
+                .all(|(ours, theirs)| ours.contains(theirs) && is_option(ours) == is_option(theirs));
+        (self.written == other.written && self.is_literal == other.is_literal && self.extent == other.extent)
+            || (self.extent == Extent::Open
+                && !self.is_literal
+                && self.program.contains(&other.program)
+                && starts_alike)
+    }
+
+    /// The `POST` of `curl -X POST` is no word of the command, but the value of an option.
+    fn is_options_value(&self, token: &Glob, command: &Command) -> bool {
+        let follows_an_option =
+            self.tokens.windows(2).any(|pair| is_option(&pair[0]) && std::ptr::eq(&pair[1], token));
+        let is_attached = |argument: &String| {
+            argument.starts_with('-') && argument.to_lowercase().ends_with(&token.as_str().to_lowercase())
+        };
+        follows_an_option
+            && command
+                .arguments
+                .iter()
+                .any(|argument| token.matches(argument, Stance::Broad) || is_attached(argument))
+    }
+}
+
+fn is_option(token: &Glob) -> bool {
+    token.as_str().starts_with('-') && !matches!(token.as_str(), "-" | "--")
+}
+
+fn word_matches(token: &Glob, word: &str, command: &Command, stance: Stance) -> bool {
+    if has_placeholders(word) {
+        // A command that is unknown goes to a person anyway, so a guess need not block it.
+        return token.as_str() == "*"
+            || (stance == Stance::Broad && command.unknown.is_none() && could_become(word, token));
+    }
+    token.matches(word, stance)
+        || word.strip_prefix("./").is_some_and(|word| token.matches(word, stance))
+        || token.as_str().strip_prefix("./") == Some(word)
+}
+
+fn could_become(word: &str, token: &Glob) -> bool {
+    let as_glob = Glob::new(&crate::rules::shell::as_glob(word));
+    token.matches(&shown(word), Stance::Broad)
+        || as_glob.is_ok_and(|glob| glob.matches(&token.as_str().replace('*', ""), Stance::Broad))
+}
+
+impl Commands {
+    /// Part of the name of any program that matches. The index is shown each command's program.
+    pub(super) fn needles(&self) -> Option<Needles> {
+        let programs =
+            self.patterns.chunk_by(|a, b| a.program.as_str() == b.program.as_str()).map(|same| &same[0]);
+        Needles::of_any(
+            programs.map(|pattern| {
+                Needles::of_text(pattern.program.required_text()).filter(|_| !pattern.has_folder)
+            }),
+        )
+    }
+
+    /// Whether it is plain to see that `other` matches whatever these do.
+    pub(super) fn are_within(&self, other: &Self) -> bool {
+        other.except.is_empty()
+            && other.input.is_none_or(|input| self.input == Some(input))
+            && self.patterns.iter().all(|ours| other.patterns.iter().any(|theirs| theirs.contains(ours)))
+    }
+
+    /// The pattern that matches, as it was written.
+    pub(super) fn find(
+        &self,
+        command: &Command,
+        surroundings: &Surroundings,
+        stance: Stance,
+    ) -> Option<&str> {
+        if command.program.is_empty() || self.input == Some(!command.is_fed) {
+            return None;
+        }
+        let known_as = if stance == Stance::Broad { command.name() } else { &command.program };
+        let pattern = self.patterns.iter().find(|pattern| {
+            pattern.names_program(command, known_as, surroundings, stance) && pattern.matches(command, stance)
+        })?;
+        let is_present = |excluded: &Glob| match is_option(excluded) {
+            true => {
+                has_option(command, excluded, stance.opposite())
+                    && (stance == Stance::Narrow || !may_undo_any(command, std::slice::from_ref(excluded)))
+            }
+            false => {
+                command.words.iter().any(|word| word_matches(excluded, word, command, stance.opposite()))
+            }
+        };
+        (!self.except.iter().any(is_present)).then_some(&pattern.written)
+    }
+}

@@ -1,0 +1,196 @@
+//! Applies `command` and `path` rules to what a call would do.
+//!
+//! A rule is tried on each command with each of its files. One that restricts applies if it
+//! matches once. Those that allow must between them cover every command and every file.
+
+use std::sync::Arc;
+
+use super::matcher::{Covers, Reading, Stance, Unit};
+use super::{Action, Defaults, Rule};
+use crate::rules::shell::{Access, Command, Effects, File, PathScope, Surroundings, shown, within};
+
+/// What the `allow` rules have covered so far.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Coverage {
+    /// The call as a whole, which no rule can do for a shell line.
+    pub(crate) call: bool,
+    /// Whether some part of the call is unknown, which an approver should hear of whatever else holds it.
+    pub(super) is_doubtful: bool,
+    /// For each command, the rules that cover it, and which of its files are covered.
+    pub(crate) commands: Vec<(Vec<Arc<Rule>>, Vec<bool>)>,
+}
+
+pub(super) fn units(command: &Command, stance: Stance) -> impl Iterator<Item = Unit<'_>> {
+    let broad = stance == Stance::Broad;
+    let files = command.files.iter().filter(move |file| broad || file.scope != PathScope::Guess);
+    let named = files.flat_map(move |file| {
+        std::iter::once(&file.path)
+            .chain(file.link.iter().filter(move |_| broad))
+            .map(move |path| (file, path.as_str()))
+    });
+    let mut named = named.map(Some).peekable();
+    let alone = named.peek().is_none().then_some(None);
+    named.chain(alone).map(move |file| Unit { command: Some(command), file })
+}
+
+impl Rule {
+    /// Why the rule matches some part of the call. For a rule that allows, only `examples` ask this.
+    pub(super) fn find_in(
+        &self,
+        reading: &Reading,
+        effects: Option<&Effects>,
+    ) -> Result<Option<String>, String> {
+        let commands =
+            effects.filter(|_| self.matcher.is_about_effects()).map_or(&[][..], |effects| &effects.commands);
+        let mut all = commands
+            .iter()
+            .flat_map(|command| units(command, self.stance()))
+            .chain(commands.is_empty().then(Unit::default));
+        all.find_map(|unit| self.matcher.find(reading, unit, self.stance()).transpose()).transpose()
+    }
+}
+
+impl Coverage {
+    pub(super) fn new(effects: Option<&Effects>) -> Self {
+        let commands = effects.iter().flat_map(|effects| &effects.commands);
+        Self {
+            call: false,
+            is_doubtful: effects.is_some_and(|effects| effects.unknown().is_some()),
+            commands: commands.map(|command| (Vec::new(), vec![false; command.files.len()])).collect(),
+        }
+    }
+
+    /// Adds what an `allow` rule covers, and says why if that is anything.
+    pub(super) fn add(
+        &mut self,
+        rule: &Arc<Rule>,
+        reading: &Reading,
+        effects: Option<&Effects>,
+        is_shell: bool,
+    ) -> Result<Option<String>, String> {
+        let holds_for = |unit: Unit, covers| rule.matcher.covers(reading, unit, covers);
+        let holds_for_all =
+            |units: &mut dyn Iterator<Item = Unit>, covers| -> Result<Option<String>, String> {
+                let mut why = None;
+                for unit in units {
+                    let Some(found) = holds_for(unit, covers)? else { return Ok(None) };
+                    why = Some(found);
+                }
+                Ok(why)
+            };
+        let commands = effects.map_or(&[][..], |effects| &effects.commands);
+        let mut why = None;
+        if !is_shell {
+            let mut all = commands
+                .iter()
+                .flat_map(|command| units(command, Stance::Narrow))
+                .chain(commands.is_empty().then(Unit::default));
+            why = holds_for_all(&mut all, Covers::Call)?;
+            self.call |= why.is_some();
+        }
+        for (command, (rules, files)) in commands.iter().zip(&mut self.commands) {
+            if command.needs_rule
+                && rule.matcher.has(Covers::Command)
+                && let Some(found) = holds_for_all(&mut units(command, Stance::Narrow), Covers::Command)?
+            {
+                rules.push(rule.clone());
+                why = Some(found);
+            }
+            for (file, covered) in command
+                .files
+                .iter()
+                .zip(files)
+                .filter(|(file, _)| file.scope != PathScope::Guess && rule.matcher.has(Covers::File))
+            {
+                if let Some(found) =
+                    holds_for(Unit { command: Some(command), file: Some((file, &file.path)) }, Covers::File)?
+                {
+                    *covered = true;
+                    why.get_or_insert(found);
+                }
+            }
+        }
+        Ok(why)
+    }
+
+    /// The commands that need a rule and have none.
+    pub(crate) fn bare_commands<'e>(&self, effects: &'e Effects) -> impl Iterator<Item = &'e Command> {
+        effects
+            .commands
+            .iter()
+            .zip(&self.commands)
+            .filter(|(command, (rules, _))| command.needs_rule && rules.is_empty())
+            .map(|(command, _)| command)
+    }
+
+    /// The files that no rule covers, with the default that applies to each.
+    pub(crate) fn bare_files<'e>(
+        &self,
+        effects: &'e Effects,
+        workspace: &str,
+        defaults: Defaults,
+    ) -> impl Iterator<Item = (&'e Command, &'e File, Action)> {
+        let all = effects.commands.iter().zip(&self.commands).flat_map(|(command, (_, covered))| {
+            command.files.iter().zip(covered).map(move |(file, covered)| (command, file, *covered))
+        });
+        let with_default = move |(command, file, _): (_, &'e File, _)| match file.access {
+            Access::Read if within(&file.path, workspace).is_some() => (command, file, defaults.read),
+            Access::Read => (command, file, defaults.read.max(defaults.write)),
+            Access::Write => (command, file, defaults.write),
+        };
+        all.filter(|(_, file, covered)| !covered && file.scope != PathScope::Guess)
+            .map(with_default)
+            .filter(|(.., action)| *action > Action::Allow)
+    }
+
+    /// The strictest default that applies to what is not covered, and the part of the call that it applies to.
+    pub(super) fn gap(
+        &self,
+        effects: &Effects,
+        surroundings: &Surroundings,
+        defaults: Defaults,
+    ) -> Option<(Action, String)> {
+        let place = |command: &Command| {
+            if command.source.is_empty() { String::new() } else { format!(" in `{}`", command.source) }
+        };
+        let unknown = effects.unknown().map(|(command, why)| {
+            (
+                defaults.write.max(Action::RequireApproval),
+                format!("{why}{}", place(command).replacen(" in", ", in", 1)),
+            )
+        });
+        let command = self.bare_commands(effects).next().map(|command| {
+            let is_whole = command.source.starts_with(command.name()) || command.source.starts_with("./");
+            (
+                defaults.write,
+                if is_whole {
+                    format!("no rule allows `{}`", command.source)
+                } else {
+                    format!("no rule allows {}{}", command.program, place(command))
+                },
+            )
+        });
+        let file = self
+            .bare_files(effects, surroundings.workspace, defaults)
+            .min_by_key(|(_, file, action)| std::cmp::Reverse((*action, file.access == Access::Write)))
+            .map(|(command, file, action)| {
+                let outside = if within(&file.path, surroundings.workspace).is_some() {
+                    ""
+                } else {
+                    ", outside the workspace,"
+                };
+                (
+                    action,
+                    format!(
+                        "no rule allows {} {}{outside}{}",
+                        file.access,
+                        shown(&file.path),
+                        place(command)
+                    )
+                    .trim_end_matches(',')
+                    .to_owned(),
+                )
+            });
+        [unknown, command, file].into_iter().flatten().min_by_key(|(action, _)| std::cmp::Reverse(*action))
+    }
+}

@@ -1,0 +1,181 @@
+//! Reads a rule's `match`. The stance says whether the part being read restricts, which `not` turns round.
+
+use std::cmp::Ordering::{self, Equal, Greater, Less};
+
+use super::argument::Argument;
+use super::commands::{CommandPattern, Commands};
+use super::comparison::{Comparison, Decimal};
+use super::glob::Glob;
+use super::matcher::{Matcher, Stance};
+use super::node::Node;
+use super::paths::{PathGlob, Paths};
+use super::pattern::Pattern;
+use super::pointer::Pointer;
+use super::{Hook, Problem, host_names, mistakes, names};
+use crate::base::nearest;
+use crate::rules::redact::Kind;
+use crate::rules::shell::Access;
+
+const MATCH_TYPES: &[&str] =
+    &["regex", "tool", "argument", "keys", "command", "path", "secret", "all", "any", "not"];
+const ORDERS: [(&str, &[Ordering]); 4] =
+    [("gt", &[Greater]), ("gte", &[Greater, Equal]), ("lt", &[Less]), ("lte", &[Less, Equal])];
+
+pub(super) fn read_match(node: &Node, hook: Hook, stance: Stance) -> Result<Matcher, Problem> {
+    let matcher = read_by_type(node, hook, stance)?;
+    if stance == Stance::Broad && matcher.is_impossible() {
+        return Err(node.problem(
+            "these conditions contradict each other, so they can never match; all of them must hold at \
+             once, so put alternatives in an \"any\" match",
+        ));
+    }
+    Ok(matcher)
+}
+
+fn read_by_type(node: &Node, hook: Hook, stance: Stance) -> Result<Matcher, Problem> {
+    if node.field("type").is_none() {
+        node.only(&["type", "pattern", "names", "path", "of", "match"])?;
+    }
+    let kind = node.required("type", "\"regex\"")?;
+    let one_field = |name, example| node.only(&["type", name]).and_then(|()| node.required(name, example));
+    let parts = || one_field("of", "[…]")?.list(|part| read_match(part, hook, stance));
+    let has_tool = matches!(hook, Hook::PreToolCall | Hook::PostToolCall);
+    Ok(match kind.text()?.to_ascii_lowercase().as_str() {
+        "regex" => Matcher::Regex(one_field("pattern", "\"…\"")?.parsed(|pattern| {
+            let is_for_text = hook != Hook::PreToolCall;
+            match stance {
+                Stance::Broad if !is_for_text => {
+                    read_pattern(&host_names::add_to_pattern(pattern), false, stance)
+                }
+                _ => read_pattern(pattern, is_for_text, stance),
+            }
+        })?),
+        "tool" | "argument" | "keys" if !has_tool => {
+            return Err(kind.problem(format!(
+                "there is no tool at the hook {hook}; use a \"regex\" match, or the hook pre_tool_call"
+            )));
+        }
+        "tool" => names::read_tools(&one_field("names", "[\"a_tool\"]")?, stance)?,
+        "argument" => Matcher::Argument(read_argument(node, stance)?),
+        "keys" => {
+            let names = one_field("only", "[\"an_argument\"]")?;
+            Matcher::Keys(
+                names.items()?.map(|name| name.text().map(str::to_owned)).collect::<Result<_, _>>()?,
+            )
+        }
+        "secret" => Matcher::Secret(read_secret_kinds(node)?),
+        "command" | "path" if hook != Hook::PreToolCall => {
+            return Err(
+                kind.problem("commands and paths are judged before a call runs; use the hook pre_tool_call")
+            );
+        }
+        "command" => Matcher::Command(read_commands(node, stance)?),
+        "path" => Matcher::Path(read_paths(node, stance)?),
+        "all" => {
+            // Patterns go last, so that a rule for another tool never runs them.
+            let mut parts = parts()?;
+            parts.sort_by_key(|part| part.contains(|leaf| matches!(leaf, Matcher::Regex(_))));
+            Matcher::All(parts)
+        }
+        "any" => Matcher::Any(parts()?),
+        "not" => Matcher::Not(Box::new(read_match(&one_field("match", "{…}")?, hook, stance.opposite())?)),
+        other => {
+            return Err(kind.problem(format!(
+                "unknown match type {other:?}; {}",
+                nearest::instead_of(other, MATCH_TYPES)
+            )));
+        }
+    })
+}
+
+fn read_pattern(pattern: &str, by_line: bool, stance: Stance) -> Result<Pattern, String> {
+    if stance == Stance::Broad {
+        mistakes::check_pattern(pattern)?;
+    }
+    Pattern::new(pattern, by_line)
+}
+
+fn read_argument(node: &Node, stance: Stance) -> Result<Argument, Problem> {
+    node.only(&["type", "path", "gt", "gte", "lt", "lte", "equals", "one_of", "pattern"])?;
+    let path = node.required("path", "\"/amount\"")?.parsed(|path| Pointer::read(path, stance))?;
+    let mut comparisons = Vec::new();
+    for (name, wanted) in ORDERS {
+        if let Some(bound) = node.field(name) {
+            let number = bound
+                .value
+                .as_number()
+                .and_then(Decimal::new)
+                .ok_or_else(|| bound.expected("a number without quotes"))?;
+            comparisons.push(Comparison::Order(number, wanted));
+        }
+    }
+    comparisons.extend(node.field("equals").map(|value| Comparison::OneOf(vec![value.value.clone()])));
+    comparisons.extend(
+        node.optional("one_of", |choices| choices.list(|choice| Ok(choice.value.clone())))?
+            .map(Comparison::OneOf),
+    );
+    let pattern =
+        node.optional("pattern", |pattern| pattern.parsed(|pattern| read_pattern(pattern, false, stance)))?;
+    if comparisons.is_empty() && pattern.is_none() {
+        return Err(node.problem("nothing is tested; add one of: gt, gte, lt, lte, equals, one_of, pattern"));
+    }
+    Ok(Argument { path, comparisons, pattern })
+}
+
+fn read_commands(node: &Node, stance: Stance) -> Result<Commands, Problem> {
+    node.only(&["type", "commands", "except", "exact", "literal", "input"])?;
+    let literal = node.optional("literal", Node::switch)?.unwrap_or(false);
+    let exact = node.optional("exact", Node::switch)?.unwrap_or(false);
+    let read_command = |text: &str| {
+        let mut patterns = CommandPattern::read(text, exact, literal)?;
+        if stance == Stance::Broad && !exact {
+            mistakes::check_command(text)?;
+            if let Some(stem) = mistakes::without_claudes_ending(text) {
+                patterns.extend(CommandPattern::read(stem, exact, literal)?);
+            }
+        }
+        Ok(patterns)
+    };
+    let read_globs = |globs: &Node| globs.one_or_list(|glob| glob.parsed(|text| Glob::new(text.trim())));
+    let patterns =
+        node.required("commands", "[\"git status\"]")?.list(|command| command.parsed(read_command))?;
+    Ok(Commands {
+        patterns: patterns.into_iter().flatten().collect(),
+        except: node.optional("except", read_globs)?.unwrap_or_default(),
+        input: node.optional("input", Node::switch)?,
+    })
+}
+
+fn read_paths(node: &Node, stance: Stance) -> Result<Paths, Problem> {
+    node.only(&["type", "globs", "access"])?;
+    let read_glob = |text: &str| {
+        if stance == Stance::Broad {
+            mistakes::check_path(text)?;
+        }
+        PathGlob::read(text)
+    };
+    let globs = node.required("globs", "[\"**/.env\"]")?.list(|glob| glob.parsed(read_glob))?;
+    let named = |name: &str| match name.to_ascii_lowercase().as_str() {
+        "read" => Ok(Some(Access::Read)),
+        "write" => Ok(Some(Access::Write)),
+        "any" => Ok(None),
+        _ => {
+            Err(format!("unknown access {name:?}; {}", nearest::instead_of(name, &["read", "write", "any"])))
+        }
+    };
+    Ok(Paths {
+        globs: globs.into_iter().flatten().collect(),
+        access: node.optional("access", |access| access.parsed(named))?.flatten(),
+    })
+}
+
+fn read_secret_kinds(node: &Node) -> Result<Vec<Kind>, Problem> {
+    node.only(&["type", "kinds"])?;
+    let (names, kinds): (Vec<_>, Vec<_>) =
+        Kind::NAMES.into_iter().filter(|(_, kind)| *kind != Kind::Policy).unzip();
+    let named = |name: &str| match names.iter().position(|known| known.eq_ignore_ascii_case(name)) {
+        Some(position) => Ok(kinds[position]),
+        None => Err(format!("unknown kind {name:?}; {}", nearest::instead_of(name, &names))),
+    };
+    Ok(node.optional("kinds", |list| list.list(|kind| kind.parsed(named)))?.unwrap_or_else(|| kinds.clone()))
+}

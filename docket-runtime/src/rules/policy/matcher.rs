@@ -1,0 +1,290 @@
+//! A rule's `match`: whether it holds, and where.
+
+use std::cell::RefCell;
+
+use super::argument::Argument;
+use super::commands::Commands;
+use super::comparison::loosely;
+use super::glob::Glob;
+use super::index::Needles;
+use super::paths::Paths;
+use super::pattern::Pattern;
+use super::subject::Subject;
+use super::{Action, anchors};
+use crate::rules::redact::Kind;
+use crate::rules::render::{Line, members};
+use crate::rules::shell::{Command, File, shown};
+
+#[derive(Debug)]
+pub(super) enum Matcher {
+    Regex(Pattern),
+    Tool(Vec<Glob>),
+    Argument(Argument),
+    /// The call has no arguments but these.
+    Keys(Vec<String>),
+    Secret(Vec<Kind>),
+    Command(Commands),
+    Path(Paths),
+    All(Vec<Matcher>),
+    Any(Vec<Matcher>),
+    Not(Box<Matcher>),
+}
+
+/// Which way doubt goes. `not` turns it round, so doubt always leads to the stricter verdict.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stance {
+    /// Any spelling matches, and so does a value that cannot be read.
+    Broad,
+    /// Only what plainly matches.
+    Narrow,
+}
+
+impl Stance {
+    /// Doubt counts for a rule that restricts, and against one that allows.
+    pub(super) fn of(action: Action) -> Self {
+        if action == Action::Allow { Self::Narrow } else { Self::Broad }
+    }
+
+    pub(super) fn opposite(self) -> Self {
+        if self == Self::Broad { Self::Narrow } else { Self::Broad }
+    }
+}
+
+/// One rule's look at one subject.
+pub(super) struct Reading<'s, 'a> {
+    pub(super) subject: &'s Subject<'a>,
+    /// In an `allow` rule, a regex must match from the start of the line.
+    pub(super) anchored: bool,
+    /// Findings that do not depend on the unit, by the matcher's address. A line may have thousands of units.
+    pub(super) found: RefCell<Vec<(usize, Option<String>)>>,
+}
+
+/// One command of a call with one of its files, under one of that file's names.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Unit<'u> {
+    pub(super) command: Option<&'u Command>,
+    pub(super) file: Option<(&'u File, &'u str)>,
+}
+
+/// What an `allow` rule can vouch for. It does so only through a match of the same kind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Covers {
+    Call,
+    Command,
+    File,
+}
+
+const NOT_EXCLUDED: &str = "its `not` condition holds";
+
+/// Why it matched, if it did. The error is a pattern that could not be run.
+pub(super) type Finding = Result<Option<String>, String>;
+
+impl Matcher {
+    pub(super) fn needles(&self) -> Option<Needles> {
+        match self {
+            Self::Regex(pattern) => pattern.needles.clone(),
+            Self::Tool(names) => {
+                Needles::of_any(names.iter().map(|name| Needles::of_text(name.required_text())))
+            }
+            Self::Command(commands) => commands.needles(),
+            Self::All(parts) => Needles::of_all(parts.iter().map(Self::needles)),
+            Self::Any(parts) => Needles::of_any(parts.iter().map(Self::needles)),
+            Self::Argument(_) | Self::Keys(_) | Self::Secret(_) | Self::Path(_) | Self::Not(_) => None,
+        }
+    }
+
+    /// The first of `names` that is for this tool.
+    pub(super) fn naming<'n>(names: &'n [Glob], tool: Option<&str>, stance: Stance) -> Option<&'n Glob> {
+        // A host calls an MCP server's tool `mcp__SERVER__TOOL`, and the proxy calls it `TOOL`.
+        let bare = tool
+            .filter(|_| stance == Stance::Broad)
+            .and_then(|tool| Some(tool.strip_prefix("mcp__")?.split_once("__")?.1));
+        names.iter().find(|name| tool.into_iter().chain(bare).any(|tool| name.matches(tool, stance)))
+    }
+
+    pub(super) fn contains(&self, test: fn(&Self) -> bool) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.contains(test)),
+            Self::Not(inner) => inner.contains(test),
+            leaf => test(leaf),
+        }
+    }
+
+    pub(super) fn add_key_orders(&self, orders: &mut Vec<crate::rules::render::KeyOrder>) {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.add_key_orders(orders)),
+            Self::Regex(pattern) => {
+                let order = crate::rules::render::KeyOrder::of_pattern(pattern.source());
+                orders.extend(order.filter(|order| !orders.contains(order)));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_about_effects(&self) -> bool {
+        self.contains(|leaf| matches!(leaf, Self::Command(_) | Self::Path(_)))
+    }
+
+    pub(super) fn has(&self, covers: Covers) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.has(covers)),
+            Self::Command(_) => covers == Covers::Command,
+            Self::Path(_) => covers == Covers::File,
+            other => covers == Covers::Call && !other.is_about_effects(),
+        }
+    }
+
+    /// Like [`Self::find`] for a rule that allows, but only through a match of the right kind.
+    pub(super) fn covers(&self, reading: &Reading, unit: Unit, covers: Covers) -> Finding {
+        match self {
+            _ if !self.has(covers) => Ok(None),
+            Self::Any(parts) => {
+                parts.iter().find_map(|part| part.covers(reading, unit, covers).transpose()).transpose()
+            }
+            Self::All(parts) => match self.find(reading, unit, Stance::Narrow)? {
+                Some(why) => Ok(parts
+                    .iter()
+                    .find_map(|part| part.covers(reading, unit, covers).transpose())
+                    .transpose()?
+                    .map(|_| why)),
+                None => Ok(None),
+            },
+            leaf => leaf.find(reading, unit, Stance::Narrow),
+        }
+    }
+
+    pub(super) fn find(&self, reading: &Reading, unit: Unit, stance: Stance) -> Finding {
+        if unit.command.is_none() || !matches!(self, Self::Regex(_) | Self::Argument(_) | Self::Secret(_)) {
+            return self.look(reading, unit, stance);
+        }
+        let address = std::ptr::from_ref(self).addr();
+        if let Some((_, found)) = reading.found.borrow().iter().find(|(of, _)| *of == address) {
+            return Ok(found.clone());
+        }
+        self.look(reading, unit, stance)
+            .inspect(|found| reading.found.borrow_mut().push((address, found.clone())))
+    }
+
+    /// Looks through the whole call. In a rule that restricts, `all` of two commands, or of two paths, means that both occur.
+    fn find_anywhere(&self, reading: &Reading) -> Finding {
+        let address = std::ptr::from_ref(self).addr();
+        if let Some((_, found)) = reading.found.borrow().iter().find(|(of, _)| *of == address) {
+            return Ok(found.clone());
+        }
+        let commands = reading.subject.topic.effects.iter().flat_map(|(effects, _)| &effects.commands);
+        let mut units = commands.flat_map(|command| super::coverage::units(command, Stance::Broad));
+        let found = units.find_map(|unit| self.look(reading, unit, Stance::Broad).transpose()).transpose()?;
+        reading.found.borrow_mut().push((address, found.clone()));
+        Ok(found)
+    }
+
+    fn look(&self, reading: &Reading, unit: Unit, stance: Stance) -> Finding {
+        let subject = reading.subject;
+        let surroundings = subject.topic.effects.map(|(_, surroundings)| surroundings);
+        Ok(match self {
+            Self::Command(commands) => {
+                let found = unit
+                    .command
+                    .zip(surroundings)
+                    .and_then(|(command, surroundings)| commands.find(command, surroundings, stance));
+                found.map(|pattern| format!("it runs `{pattern}`"))
+            }
+            Self::Path(paths) => unit.file.zip(surroundings).and_then(|((file, path), surroundings)| {
+                paths
+                    .find(file, path, surroundings, stance)
+                    .map(|glob| format!("{} {} matches {glob}", file.access, shown(path)))
+            }),
+            Self::Regex(pattern) => {
+                let matched = match stance {
+                    Stance::Narrow if reading.anchored => {
+                        pattern.matches_at_start(&without_look_alikes(subject.literal_line()))?
+                    }
+                    Stance::Narrow => matches_lines(pattern, subject.lines(), stance)?,
+                    Stance::Broad => {
+                        matches_lines(pattern, subject.lines(), stance)?
+                            || anchors::matches_a_command(pattern, subject)?
+                            || !anchors::matching_values(pattern, subject)?.is_empty()
+                    }
+                };
+                matched.then(|| "the pattern matches".to_owned())
+            }
+            Self::Tool(names) => Self::naming(names, subject.topic.tool, stance)
+                .map(|name| ["the tool matches ", name.as_str()].concat()),
+            Self::Keys(only) => {
+                let is_listed = |key: &String| {
+                    only.iter()
+                        .any(|name| name == key || (stance == Stance::Broad && loosely(name) == loosely(key)))
+                };
+                let holds = subject
+                    .topic
+                    .arguments
+                    .map_or(stance == Stance::Broad, |all| members(all).all(|(key, _)| is_listed(key)));
+                holds.then(|| "it has no other arguments".to_owned())
+            }
+            Self::Argument(argument) => argument.find(subject, stance)?,
+            Self::Secret(kinds) => {
+                let found = subject.secrets().kinds().filter(|kind| kinds.contains(kind)).min();
+                found.map(|kind| format!("it holds a secret ({})", kind.name()))
+            }
+            Self::All(parts) => {
+                let mut reasons = Vec::new();
+                for (at, part) in parts.iter().enumerate() {
+                    let is_second = |before: &Self| {
+                        matches!(
+                            (before, part),
+                            (Self::Command(_), Self::Command(_)) | (Self::Path(_), Self::Path(_))
+                        )
+                    };
+                    let anywhere = stance == Stance::Broad && parts[..at].iter().any(is_second);
+                    let found = if anywhere {
+                        part.find_anywhere(reading)?
+                    } else {
+                        part.find(reading, unit, stance)?
+                    };
+                    let Some(reason) = found else { return Ok(None) };
+                    reasons.push(reason);
+                }
+                reasons.retain(|reason| reason != NOT_EXCLUDED);
+                Some(if reasons.is_empty() { NOT_EXCLUDED.into() } else { reasons.join(", and ") })
+            }
+            Self::Any(parts) => {
+                parts.iter().find_map(|part| part.find(reading, unit, stance).transpose()).transpose()?
+            }
+            Self::Not(inner) => {
+                inner.find(reading, unit, stance.opposite())?.is_none().then(|| NOT_EXCLUDED.to_owned())
+            }
+        })
+    }
+}
+
+/// When case is ignored, `ſ` is an `s` and the Kelvin sign is a `k`. Neither may earn an allow as such.
+fn without_look_alikes(text: &str) -> std::borrow::Cow<'_, str> {
+    const LOOK_ALIKES: [char; 2] = ['\u{17f}', '\u{212a}'];
+    if text.is_ascii() { text.into() } else { text.replace(LOOK_ALIKES, "\u{fffd}").into() }
+}
+
+pub(super) fn seen_by<'l, 'a: 'l>(
+    pattern: &Pattern,
+    lines: impl IntoIterator<Item = &'l Line<'a>>,
+) -> impl Iterator<Item = &'l Line<'a>> {
+    lines.into_iter().filter(|line| pattern.sees_escapes || !line.spelling.adds_escapes())
+}
+
+pub(super) fn matches_lines<'l, 'a: 'l>(
+    pattern: &Pattern,
+    lines: impl IntoIterator<Item = &'l Line<'a>>,
+    stance: Stance,
+) -> Result<bool, String> {
+    if stance == Stance::Narrow {
+        return lines
+            .into_iter()
+            .next()
+            .map_or(Ok(false), |line| pattern.is_match(&without_look_alikes(&line.text)));
+    }
+    for line in seen_by(pattern, lines) {
+        if pattern.is_match(&line.text)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,187 @@
+//! The `path` match: a resolved file that a call touches.
+
+use super::glob::{Glob, alternatives};
+use super::matcher::Stance;
+use crate::rules::shell::{Access, File, PathScope, Surroundings, as_glob, has_placeholders, shown, within};
+
+#[derive(Debug)]
+pub(super) struct Paths {
+    pub(super) globs: Vec<PathGlob>,
+    /// `None` for either.
+    pub(super) access: Option<Access>,
+}
+
+#[derive(Debug)]
+pub(super) struct PathGlob {
+    written: String,
+    start: Start,
+    components: Vec<Glob>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Start {
+    Workspace,
+    Home,
+    Root,
+    Temporary,
+}
+
+impl PathGlob {
+    pub(super) fn read(text: &str) -> Result<Vec<Self>, String> {
+        let read_one = |written: String| {
+            let starts = [
+                ("~", Start::Home),
+                ("$HOME", Start::Home),
+                ("$TMPDIR", Start::Temporary),
+                ("$WORKSPACE", Start::Workspace),
+                ("/", Start::Root),
+            ];
+            let found = starts.iter().find_map(|(prefix, start)| Some((*start, within(&written, prefix)?)));
+            let (start, rest) = found.unwrap_or((Start::Workspace, &written));
+            if rest.starts_with(['$', '~', '!']) {
+                return Err("a glob starts from the workspace, /, ~ or $TMPDIR; to leave files out, use a \"not\" match".to_owned());
+            }
+            let names = rest
+                .split('/')
+                .filter(|name| !matches!(*name, "" | "."))
+                .chain(rest.ends_with('/').then_some("**"));
+            let components: Vec<_> = names.map(Glob::new).collect::<Result<_, _>>()?;
+            if components
+                .iter()
+                .skip_while(|component| component.is_literal())
+                .any(|component| component.as_str() == "..")
+            {
+                return Err("`..` cannot follow a wildcard; write the path out".to_owned());
+            }
+            Ok(Self { start, components, written })
+        };
+        alternatives(text.trim())?.into_iter().map(read_one).collect()
+    }
+
+    fn matches(&self, path: &str, scope: PathScope, surroundings: &Surroundings, stance: Stance) -> bool {
+        let below = |base: &str, components: &[Glob]| match within(path, base) {
+            Some(rest) => matches_below(components, rest, scope, stance),
+            None => stance == Stance::Broad && scope == PathScope::Tree && within(base, path).is_some(),
+        };
+        let floats = self.components.first().is_some_and(|first| first.as_str() == "**")
+            || !self.written.contains('/');
+        let base = match self.start {
+            Start::Temporary => {
+                return surroundings
+                    .scratch_path(path)
+                    .is_some_and(|rest| matches_below(&self.components, rest, scope, stance));
+            }
+            // To restrict, a bare name or `**/…` counts anywhere; but the folders above the workspace are no part of its files' names.
+            Start::Workspace if floats && stance == Stance::Broad => {
+                let rest = within(path, surroundings.workspace).unwrap_or(path);
+                let mut tails =
+                    std::iter::once(rest).chain(rest.match_indices('/').map(|(at, _)| &rest[at..]));
+                return if self.written.contains('/') {
+                    matches_below(&self.components, rest, PathScope::Entry, stance)
+                } else {
+                    tails.any(|tail| matches_below(&self.components, tail, PathScope::Entry, stance))
+                };
+            }
+            Start::Workspace => surroundings.workspace,
+            Start::Home => surroundings.home,
+            Start::Root => "/",
+        };
+        if below(base, &self.components) {
+            return true;
+        }
+        // The glob's own folder may be a link. An agent can make links in the workspace, so there that only restricts.
+        let fixed = self.components.iter().take_while(|component| component.is_literal()).count();
+        let folder = || {
+            self.components[..fixed]
+                .iter()
+                .fold(base.to_owned(), |folder, name| format!("{folder}/{}", name.as_str()))
+        };
+        let follows = fixed > 0
+            && (stance == Stance::Broad || self.start != Start::Workspace || self.written.starts_with(".."));
+        follows && surroundings.resolve(&folder()).is_some_and(|base| below(&base, &self.components[fixed..]))
+    }
+}
+
+/// Broadly, a folder's glob covers what is in it, and `folder/*` covers the folder.
+fn matches_below(mut globs: &[Glob], path: &str, scope: PathScope, stance: Stance) -> bool {
+    let broad = stance == Stance::Broad;
+    while let [before @ .., last] = globs
+        && broad
+        && matches!(last.as_str(), "*" | "**")
+    {
+        globs = before;
+    }
+    let mut names = path.split('/').filter(|name| !name.is_empty());
+    let (mut at, mut retry) = (0, None);
+    loop {
+        if globs.get(at).is_some_and(|glob| glob.as_str() == "**") {
+            at += 1;
+            retry = Some((at, names.clone()));
+            continue;
+        }
+        let Some(name) = names.next().filter(|_| !(broad && at == globs.len())) else {
+            // Moving a folder moves what the glob names inside it.
+            return at == globs.len() || (broad && scope == PathScope::Tree && retry.is_none());
+        };
+        if globs.get(at).is_some_and(|glob| name_matches(glob, name, stance)) {
+            at += 1;
+        } else if let Some((after_stars, skipped)) = &mut retry {
+            skipped.next();
+            (at, names) = (*after_stars, skipped.clone());
+        } else {
+            return false;
+        }
+    }
+}
+
+/// A name may itself be a glob that the shell will expand. Broadly, it matches if it aims at the rule's name.
+fn name_matches(glob: &Glob, name: &str, stance: Stance) -> bool {
+    if !has_placeholders(name) {
+        return glob.matches(name, stance);
+    }
+    let text = shown(name);
+    if stance == Stance::Narrow {
+        return text != "…" && glob.matches(&text, stance);
+    }
+    let wanted = glob.as_str().replace('*', "");
+    let aims = !text.starts_with(['*', '…'])
+        && text.starts_with('.') == wanted.starts_with('.')
+        && as_glob(name).contains(|c| c != '*');
+    glob.matches(&text, stance)
+        || glob.matches(&text.replace('*', ""), stance)
+        || (aims && Glob::new(&as_glob(name)).is_ok_and(|name| name.matches(&wanted, stance)))
+}
+
+impl Paths {
+    /// Whether it is plain to see that `other`, which restricts, matches whatever these do.
+    pub(super) fn are_within(&self, other: &Self) -> bool {
+        let contains = |outer: &PathGlob, inner: &PathGlob| {
+            let is_wild = |glob: &&Glob| matches!(glob.as_str(), "*" | "**");
+            let fixed = &outer.components
+                [..outer.components.len() - outer.components.iter().rev().take_while(is_wild).count()];
+            outer.start == inner.start
+                && fixed.len() <= inner.components.len()
+                && fixed.iter().zip(&inner.components).all(|(outer, inner)| {
+                    outer.as_str() == inner.as_str()
+                        || (!matches!(inner.as_str(), "**" | "..") && outer.contains(inner))
+                })
+        };
+        other.access.is_none_or(|access| self.access == Some(access))
+            && self.globs.iter().all(|inner| other.globs.iter().any(|outer| contains(outer, inner)))
+    }
+
+    /// `path` is the file's own, or the name by which it was reached.
+    pub(super) fn find(
+        &self,
+        file: &File,
+        path: &str,
+        surroundings: &Surroundings,
+        stance: Stance,
+    ) -> Option<&str> {
+        let globs = self.globs.iter().filter(|_| self.access.is_none_or(|access| access == file.access));
+        globs
+            .into_iter()
+            .find(|glob| glob.matches(path, file.scope, surroundings, stance))
+            .map(|glob| glob.written.as_str())
+    }
+}

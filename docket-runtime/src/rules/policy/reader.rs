@@ -1,0 +1,188 @@
+//! The policy format: turns one file's JSON into rules, or into problems that say what to fix.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::match_reader::read_match;
+use super::matcher::Stance;
+use super::names::Roles;
+use super::node::{File, Node};
+use super::{Action, ApprovalTerms, Example, Hook, Limit, Problem, Rule, Source};
+use crate::base::clock::parse_duration;
+use crate::rules::shell::SandboxAccess;
+
+const FIELDS: &[&str] = &[
+    "id",
+    "applies_to",
+    "hook",
+    "match",
+    "action",
+    "message",
+    "description",
+    "class",
+    "examples",
+    "approval",
+    "limit",
+    "after",
+    "sandbox",
+    "$schema",
+];
+
+/// `defined_in` maps each id seen so far to its file.
+pub(super) fn read(source: &Source, defined_in: &mut HashMap<String, String>) -> Vec<Result<Rule, Problem>> {
+    let file = File::new(source);
+    let mut value = match file.parse() {
+        Ok(value) => value,
+        Err(problem) => return vec![Err(problem)],
+    };
+    let root = file.root(&value);
+    let mut read_unique = |policy: &Node| {
+        let rule = read_rule(policy)?;
+        match defined_in.insert(rule.id.clone(), rule.file.clone()) {
+            None => Ok(rule),
+            Some(other) => Err(policy
+                .required("id", "")?
+                .problem(format!("duplicate id {:?}, also in {other}; rename one of them", rule.id))),
+        }
+    };
+    // Each problem is located by reading the file again, so their number is bounded.
+    let mut problems = 0;
+    let few_problems = |found: &Result<Rule, Problem>| {
+        problems += usize::from(found.is_err());
+        problems <= 20
+    };
+    let mut found: Vec<_> = match value.is_array().then(|| root.items()) {
+        Some(Ok(policies)) => policies.map(|policy| read_unique(&policy)).take_while(few_problems).collect(),
+        _ => vec![read_unique(&root)],
+    };
+    let written = match &mut value {
+        Value::Array(policies) => policies,
+        policy => std::slice::from_mut(policy),
+    };
+    found
+        .iter_mut()
+        .zip(written)
+        .for_each(|(rule, written)| rule.iter_mut().for_each(|rule| rule.written = written.take()));
+    found
+}
+
+fn read_rule(policy: &Node) -> Result<Rule, Problem> {
+    policy.only(FIELDS)?;
+    let text = |name| policy.optional(name, |field| field.text().map(str::to_owned));
+    for name in ["description", "class"] {
+        text(name)?;
+    }
+    let id = policy.required("id", "\"a-short-name\"")?.parsed(|id| Ok(id.to_owned()))?;
+    let hook = policy.optional("hook", |hook| hook.parsed(str::parse))?.unwrap_or(Hook::PreToolCall);
+    let action = policy.required("action", "\"require_approval\"")?.parsed(str::parse)?;
+    let stance = Stance::of(action);
+    let (sandbox, private_network) =
+        policy.optional("sandbox", |sandbox| read_sandbox(sandbox, action))?.unwrap_or_default();
+    let rule_with = |matcher, after| {
+        Ok(Rule {
+            id: id.clone(),
+            sandbox: sandbox.clone(),
+            private_network,
+            file: policy.file_name().to_owned(),
+            hook,
+            action,
+            message: text("message")?.filter(|message| !message.is_empty()),
+            approval: policy.optional("approval", |terms| read_approval(terms, action))?.unwrap_or_default(),
+            limit: policy.optional("limit", |limit| read_limit(limit, action))?,
+            examples: policy.optional("examples", read_examples)?.unwrap_or_default(),
+            written: Value::Null,
+            roles: policy
+                .optional("applies_to", |roles| Roles::read(roles, stance))?
+                .unwrap_or_else(Roles::everyone),
+            matcher,
+            after,
+        })
+    };
+    let after = policy.optional("after", |after| match (action, hook) {
+        (Action::Allow | Action::Redact, _) => {
+            Err(after.problem("\"after\" goes with warn, require_approval or block"))
+        }
+        (_, Hook::PreToolCall) => rule_with(read_match(after, hook, stance)?, None).map(Box::new),
+        _ => Err(after.problem("\"after\" goes with the hook pre_tool_call")),
+    })?;
+    rule_with(
+        read_match(&policy.required("match", r#"{"type": "tool", "names": ["a_tool"]}"#)?, hook, stance)?,
+        after,
+    )
+}
+
+fn read_sandbox(node: &Node, action: Action) -> Result<(SandboxAccess, bool), Problem> {
+    if action != Action::Allow {
+        return Err(node.problem("only a rule that allows can give access; remove \"sandbox\""));
+    }
+    node.only(&["network", "sockets", "read", "write", "env", "private_network"])?;
+    let switch = |name| Ok(node.optional(name, Node::switch)?.unwrap_or(false));
+    let texts = |list: &Node| list.items()?.map(|item| item.parsed(|text| Ok(text.to_owned()))).collect();
+    let list = |name| Ok(node.optional(name, texts)?.unwrap_or_default());
+    let access = SandboxAccess {
+        network: switch("network")?,
+        sockets: switch("sockets")?,
+        read: list("read")?,
+        write: list("write")?,
+        env: list("env")?,
+    };
+    Ok((access, switch("private_network")?))
+}
+
+fn read_approval(node: &Node, action: Action) -> Result<ApprovalTerms, Problem> {
+    if action != Action::RequireApproval {
+        return Err(node.problem(format!("nobody is asked by a rule whose action is {action}; make it require_approval, or remove \"approval\"")));
+    }
+    node.only(&["timeout", "approvers", "quorum"])?;
+    let names = |list: &Node| list.list(|name| name.parsed(|name| Ok(name.trim().to_owned())));
+    Ok(ApprovalTerms {
+        timeout: node.optional("timeout", |timeout| timeout.parsed(parse_duration))?,
+        approvers: node.optional("approvers", names)?.unwrap_or_default(),
+        quorum: node.optional("quorum", |quorum| quorum.count(1))?.unwrap_or(1),
+    })
+}
+
+fn read_limit(node: &Node, action: Action) -> Result<Limit, Problem> {
+    if action == Action::Allow {
+        return Err(node.problem(
+            "a rule applies only once its limit is reached, so this would allow the excess; move \"limit\" to a second rule that blocks or asks",
+        ));
+    }
+    node.only(&["count", "per"])?;
+    let window = |per: &str| {
+        let length = if per.starts_with(char::is_alphabetic) {
+            parse_duration(&format!("1{per}"))
+        } else {
+            parse_duration(per)
+        };
+        let length = length.ok().filter(|length| !length.is_zero());
+        length.ok_or_else(|| {
+            format!(
+                "unknown period {per:?}; use second, minute, hour, day, week, or a duration such as \"15m\""
+            )
+        })
+    };
+    Ok(Limit {
+        count: node.required("count", "20")?.count(1)?,
+        per: node.required("per", "\"hour\"")?.parsed(window)?,
+    })
+}
+
+fn read_examples(node: &Node) -> Result<Vec<Example>, Problem> {
+    node.only(&["match", "no_match"])?;
+    let mut examples = Vec::new();
+    for (name, should_match) in [("match", true), ("no_match", false)] {
+        let Some(list) = node.field(name) else { continue };
+        for example in list.items()? {
+            if !(example.value.is_string()
+                || example.field("tool").is_some()
+                || example.field("command").is_some())
+            {
+                return Err(example.problem(r#"an example is a text, or a call such as {"tool": "refund", "arguments": {"amount": 5}}"#));
+            }
+            examples.push(Example { input: example.value.clone(), should_match });
+        }
+    }
+    Ok(examples)
+}

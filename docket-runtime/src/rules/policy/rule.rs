@@ -1,0 +1,104 @@
+//! A rule, as one policy in a file describes it.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::matcher::{Matcher, Stance};
+use super::names::Roles;
+pub use crate::base::actions::{Action, Hook};
+
+/// One policy, checked and ready to apply.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Rule {
+    /// Unique within the set.
+    pub id: String,
+    /// The file that holds it.
+    pub file: String,
+    /// When it applies.
+    pub hook: Hook,
+    /// What it does.
+    pub action: Action,
+    /// What the approver and the model are told.
+    pub message: Option<String>,
+    /// Who must approve, and by when.
+    pub approval: ApprovalTerms,
+    /// How many matching calls pass before the action applies.
+    pub limit: Option<Limit>,
+    /// What the commands that it allows may use beyond the sandbox.
+    pub sandbox: crate::rules::shell::SandboxAccess,
+    /// Whether the `fetch` calls that it allows may reach private addresses.
+    pub private_network: bool,
+    /// What it must and must not match.
+    pub examples: Vec<Example>,
+    /// The policy as it was written.
+    pub written: Value,
+    pub(super) roles: Roles,
+    pub(super) matcher: Matcher,
+    /// Matches the calls that arm this rule for the rest of their run.
+    pub(crate) after: Option<Box<Rule>>,
+}
+
+impl Rule {
+    /// Whether it applies only once its run has made a certain call.
+    pub fn remembers(&self) -> bool {
+        self.after.is_some()
+    }
+
+    /// Whether matching is not enough for it to apply.
+    pub(crate) fn depends_on_history(&self) -> bool {
+        self.limit.is_some() || self.remembers()
+    }
+
+    /// The role globs, as written.
+    pub fn roles(&self) -> impl Iterator<Item = &str> {
+        self.roles.written.iter().map(String::as_str)
+    }
+
+    pub(super) fn stance(&self) -> Stance {
+        Stance::of(self.action)
+    }
+
+    pub(super) fn applies_to(&self, role: &str) -> bool {
+        self.roles.names.matches(role, self.stance())
+    }
+}
+
+/// A rule's `approval` object.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ApprovalTerms {
+    /// How long the request stays open.
+    pub timeout: Option<Duration>,
+    /// The people and groups who may answer; anyone, if empty.
+    pub approvers: Vec<String>,
+    /// How many different people must approve.
+    pub quorum: u32,
+}
+
+impl Default for ApprovalTerms {
+    fn default() -> Self {
+        Self { timeout: None, approvers: Vec::new(), quorum: 1 }
+    }
+}
+
+/// So many matching calls by one caller, within a rolling window.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limit {
+    /// How many pass.
+    pub count: u32,
+    /// The length of the window.
+    pub per: Duration,
+}
+
+/// An input that a rule must, or must not, match.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Example {
+    /// A text, or a call in the form of `--calls`.
+    pub input: Value,
+    /// Whether it is listed under `match`.
+    pub should_match: bool,
+}

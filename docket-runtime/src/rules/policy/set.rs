@@ -1,0 +1,289 @@
+//! A whole set of policies: loading it, and judging by it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::coverage::Coverage;
+use super::index::Index;
+use super::matcher::{Covers, Reading};
+use super::{
+    Action, Defaults, Hook, Judgement, Match, Problem, Problems, Rule, Source, Subject, Topic, Undecided,
+    reader,
+};
+use crate::rules::redact::{Kind, Masks};
+use crate::rules::render::KeyOrder;
+use crate::rules::shell::{Access, Command, Effects, File, PathScope, Programs, Surroundings};
+
+/// A file with this ending describes programs, not policies.
+pub(crate) const PROGRAMS_ENDING: &str = "programs.toml";
+
+/// What kind of tool is called, which decides the default.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Nature {
+    Reads,
+    Writes,
+    Shell,
+}
+
+/// Rules that are known to be valid, in the order of their files.
+#[derive(Debug)]
+pub struct PolicySet {
+    rules: Vec<Arc<Rule>>,
+    version: String,
+    by_hook: [Index; Hook::NAMES.len()],
+    /// The rules that hold or block files by their path.
+    about_files: Vec<Arc<Rule>>,
+    /// The rules with an `after`.
+    remembering: Vec<Arc<Rule>>,
+    /// The orders in which restricting patterns name several arguments.
+    key_orders: Vec<KeyOrder>,
+    programs: Arc<Programs>,
+}
+
+impl PolicySet {
+    /// Reads every source. One problem in any of them fails the whole set.
+    pub fn parse(sources: &[Source]) -> Result<Self, Problems> {
+        let (mut rules, mut problems) = (Vec::new(), Vec::new());
+        let mut defined_in = HashMap::new();
+        let mut programs = Programs::default();
+        for source in sources {
+            if source.name.to_lowercase().ends_with(PROGRAMS_ENDING) {
+                problems.extend(programs.read(source).err());
+                continue;
+            }
+            for found in reader::read(source, &mut defined_in) {
+                match found {
+                    Ok(rule) => rules.push(Arc::new(rule)),
+                    Err(problem) => problems.push(problem),
+                }
+            }
+        }
+        if !problems.is_empty() {
+            return Err(Problems(problems));
+        }
+        Ok(Self::of(rules, Arc::new(programs), Self::version_of(sources)))
+    }
+
+    /// These rules and some more, to try out. It keeps this set's version.
+    pub(crate) fn with(&self, source: &Source) -> Result<Self, Problems> {
+        let more = reader::read(source, &mut HashMap::new()).into_iter().map(|rule| rule.map(Arc::new));
+        let rules = self.rules.iter().cloned().map(Ok).chain(more).collect::<Result<_, _>>()?;
+        Ok(Self::of(rules, self.programs.clone(), self.version.clone()))
+    }
+
+    fn of(rules: Vec<Arc<Rule>>, programs: Arc<Programs>, version: String) -> Self {
+        let by_hook = std::array::from_fn(|hook| {
+            let of_hook = rules.iter().enumerate().filter(|(_, rule)| rule.hook as usize == hook);
+            Index::new(of_hook.map(|(number, rule)| (number, rule.matcher.needles())))
+        });
+        let is_about_files = |rule: &&Arc<Rule>| {
+            rule.action >= Action::RequireApproval
+                && !rule.depends_on_history()
+                && rule.matcher.has(Covers::File)
+        };
+        let about_files = rules.iter().filter(is_about_files).cloned().collect();
+        let remembering = rules.iter().filter(|rule| rule.remembers()).cloned().collect();
+        let mut key_orders = Vec::new();
+        for rule in rules.iter().filter(|rule| rule.hook == Hook::PreToolCall && rule.action > Action::Allow)
+        {
+            rule.matcher.add_key_orders(&mut key_orders);
+        }
+        Self { rules, remembering, version, by_hook, about_files, key_orders, programs }
+    }
+
+    /// The `given` orders, and those in which a pattern names these arguments, so that no order of keys slips past it.
+    pub(crate) fn key_orders<'a>(
+        &'a self,
+        given: &[&'a KeyOrder],
+        arguments: &serde_json::Value,
+    ) -> Vec<&'a KeyOrder> {
+        given
+            .iter()
+            .copied()
+            .chain(self.key_orders.iter().filter(|order| order.lists_several_of(arguments)))
+            .collect()
+    }
+
+    /// Depends on the files' content alone, so equal sets on two machines have one version.
+    pub(crate) fn version_of(sources: &[Source]) -> String {
+        let mut hasher = Sha256::new();
+        for source in sources {
+            hasher.update((source.text.len() as u64).to_be_bytes());
+            hasher.update(&source.text);
+        }
+        hex::encode(&hasher.finalize()[..8])
+    }
+
+    /// Names this set in the log.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// Every rule.
+    pub fn rules(&self) -> &[Arc<Rule>] {
+        &self.rules
+    }
+
+    /// The rule with this id, or a message that names the nearest ones.
+    pub fn rule(&self, id: &str) -> Result<&Rule, String> {
+        self.rules.iter().find(|rule| rule.id == id).map(|rule| &**rule).ok_or_else(|| {
+            match crate::base::nearest::ranked(id, self.rules.iter().map(|rule| rule.id.as_str())).first() {
+                Some(near) => format!("no policy has the id {id:?}; did you mean {near:?}?"),
+                None => format!("no policy has the id {id:?}"),
+            }
+        })
+    }
+
+    pub(crate) fn programs(&self) -> &Programs {
+        &self.programs
+    }
+
+    /// With a tool's `nature`, the defaults apply. Without one, what no rule matches is allowed.
+    pub(crate) fn judge(
+        &self,
+        subject: &Subject,
+        nature: Option<Nature>,
+        defaults: Defaults,
+    ) -> Result<Judgement, Undecided> {
+        let topic = subject.topic;
+        let index = &self.by_hook[topic.hook as usize];
+        let effects = topic.effects.map(|(effects, _)| effects);
+        let (mut matches, mut coverage) = (Vec::new(), Coverage::new(effects));
+        if !index.is_empty() {
+            for number in index.candidates(subject) {
+                let rule = &self.rules[number];
+                let why = match rule.action {
+                    _ if !rule.applies_to(topic.role) => None,
+                    Action::Allow => coverage
+                        .add(rule, &rule.reading(subject), effects, nature == Some(Nature::Shell))
+                        .map_err(|cause| rule.undecided(cause))?,
+                    _ => rule.find(subject)?,
+                };
+                matches.extend(why.map(|why| Match { rule: rule.clone(), why }));
+            }
+        }
+        let names_what_it_writes = effects.is_some_and(|effects| {
+            effects.files().any(|file| file.access == Access::Write && file.scope != PathScope::Guess)
+        });
+        let names_files =
+            effects.is_some_and(|effects| effects.files().any(|file| file.scope != PathScope::Guess));
+        let (action, reason) = match nature {
+            None => (Action::Allow, "no rule matches"),
+            Some(Nature::Shell) => (Action::Allow, "it runs and touches nothing that needs a rule"),
+            Some(_) if coverage.call => (Action::Allow, "a rule allows it"),
+            Some(Nature::Reads) if names_files => (Action::Allow, "it only reads in the workspace"),
+            Some(Nature::Reads) => {
+                (defaults.read, "the tool only reads, and the default for such tools applies")
+            }
+            Some(Nature::Writes) if names_what_it_writes => {
+                (Action::Allow, "the default for its files applies")
+            }
+            Some(Nature::Writes) => (defaults.write, "the tool writes, and no rule allows this call"),
+        };
+        let is_open = nature.is_some() && (!coverage.call || coverage.is_doubtful);
+        let gap = topic
+            .effects
+            .filter(|_| is_open)
+            .and_then(|(effects, surroundings)| coverage.gap(effects, surroundings, defaults));
+        let mut arms = Vec::new();
+        for trigger in
+            self.remembering.iter().filter(|_| nature.is_some()).filter_map(|rule| rule.after.as_deref())
+        {
+            arms.extend(trigger.find(subject)?.map(|_| trigger.id.clone()));
+        }
+        let mut judgement = Judgement { arms, matches, fallback: (action, reason.to_owned()), coverage };
+        gap.into_iter().for_each(|(action, why)| judgement.require(action, why));
+        Ok(judgement)
+    }
+
+    /// Whether a rule holds or blocks this use of a file by `tool`, whatever else the call does.
+    pub(crate) fn restricts(&self, role: &str, tool: &str, file: File, surroundings: &Surroundings) -> bool {
+        let effects = Effects { commands: vec![Command { files: vec![file], ..Command::default() }] };
+        let (arguments, redactor) = (serde_json::Value::Null, crate::rules::redact::Redactor::default());
+        let topic = Topic {
+            hook: Hook::PreToolCall,
+            role,
+            tool: Some(tool),
+            arguments: Some(&arguments),
+            orders: &[],
+            text: None,
+            effects: Some((&effects, surroundings)),
+        };
+        let subject = Subject::new(topic, &redactor);
+        let restricting = self.about_files.iter().filter(|rule| rule.applies_to(role));
+        restricting.into_iter().any(|rule| !matches!(rule.find(&subject), Ok(None)))
+    }
+
+    /// A piece of a tool's output, as the `post_tool_call` rules and the registered secrets mask it.
+    pub(crate) fn masked_output(
+        &self,
+        role: &str,
+        tool: &str,
+        text: &str,
+        redactor: &crate::rules::redact::Redactor,
+    ) -> String {
+        let text = serde_json::Value::from(text);
+        let subject = Subject::new(
+            Topic { tool: Some(tool), ..Topic::of_text(Hook::PostToolCall, role, &text) },
+            redactor,
+        );
+        let mut masks = crate::rules::redact::Masks::default();
+        masks.add_kinds(subject.secrets(), &[crate::rules::redact::Kind::Registered]);
+        let judged = self.judge(&subject, None, super::Defaults::default());
+        match judged.and_then(|judgement| judgement.mask(&subject, &mut masks)).map(|()| masks.apply(&text)) {
+            Ok(serde_json::Value::String(masked)) => masked,
+            _ => "[withheld: this output could not be screened]\n".into(),
+        }
+    }
+
+    /// Whether a result can be screened line by line, as it is made: no rule needs to see all of it first.
+    #[cfg(feature = "builtin")]
+    pub(crate) fn screens_results_by_line(&self, role: &str) -> bool {
+        let needs_all = |rule: &Rule| {
+            rule.action > Action::Redact
+                || (rule.action == Action::Redact
+                    && !matches!(rule.matcher, super::matcher::Matcher::Secret(_)))
+        };
+        !self
+            .rules
+            .iter()
+            .any(|rule| rule.hook == Hook::PostToolCall && rule.applies_to(role) && needs_all(rule))
+    }
+}
+
+impl Rule {
+    fn reading<'s, 'a>(&self, subject: &'s Subject<'a>) -> Reading<'s, 'a> {
+        Reading { subject, anchored: self.action == Action::Allow, found: Default::default() }
+    }
+
+    fn undecided(&self, cause: String) -> Undecided {
+        Undecided { rule: self.id.clone(), cause }
+    }
+
+    /// Why the rule's `match` holds, if it does. Roles and limits play no part.
+    pub(crate) fn find(&self, subject: &Subject) -> Result<Option<String>, Undecided> {
+        self.find_in(&self.reading(subject), subject.topic.effects.map(|(effects, _)| effects))
+            .map_err(|cause| self.undecided(cause))
+    }
+}
+
+impl Judgement {
+    /// Adds what the `redact` rules matched to `masks`.
+    pub(crate) fn mask(&self, subject: &Subject, masks: &mut Masks) -> Result<(), Undecided> {
+        for rule in self.matches.iter().map(|found| &found.rule).filter(|rule| rule.action == Action::Redact)
+        {
+            if !rule.matcher.mask(&rule.reading(subject), masks).map_err(|cause| rule.undecided(cause))? {
+                masks.add_whole(subject.content(), Kind::Policy);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<Problem> for Problems {
+    fn from(problem: Problem) -> Self {
+        Self(vec![problem])
+    }
+}

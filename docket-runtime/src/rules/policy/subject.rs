@@ -1,0 +1,193 @@
+//! What rules are run on, written out in every way that a pattern should see it.
+
+use std::cell::OnceCell;
+
+use serde_json::Value;
+
+use super::Hook;
+use crate::rules::redact::{Masks, Redactor, each_leaf};
+use crate::rules::render::{KeyOrder, Leaf, Line, Spelling, members};
+use crate::rules::shell::{Effects, Surroundings};
+
+/// A call, or some text, at one hook.
+#[derive(Clone, Copy)]
+pub(crate) struct Topic<'a> {
+    pub(crate) hook: Hook,
+    pub(crate) role: &'a str,
+    /// The tool that is called, or whose result this is.
+    pub(crate) tool: Option<&'a str>,
+    pub(crate) arguments: Option<&'a Value>,
+    /// The orders in which patterns see the arguments. A rule that allows sees only the first.
+    pub(crate) orders: &'a [&'a KeyOrder],
+    /// The text or result. Without it, patterns see the call.
+    pub(crate) text: Option<&'a Value>,
+    /// What the call would run and touch, and where.
+    pub(crate) effects: Option<(&'a Effects, &'a Surroundings<'a>)>,
+}
+
+impl<'a> Topic<'a> {
+    pub(crate) fn of_call(role: &'a str, tool: &'a str, arguments: &'a Value) -> Self {
+        Self {
+            hook: Hook::PreToolCall,
+            role,
+            tool: Some(tool),
+            arguments: Some(arguments),
+            orders: &[],
+            text: None,
+            effects: None,
+        }
+    }
+
+    pub(crate) fn of_text(hook: Hook, role: &'a str, text: &'a Value) -> Self {
+        Self { hook, role, tool: None, arguments: None, orders: &[], text: Some(text), effects: None }
+    }
+}
+
+pub(crate) struct Subject<'a> {
+    pub(crate) topic: Topic<'a>,
+    redactor: &'a Redactor,
+    whole: OnceCell<Vec<Line<'a>>>,
+    /// Each argument of a call alone, after the tool's name.
+    parts: OnceCell<Vec<Line<'a>>>,
+    commands: OnceCell<Vec<String>>,
+    secrets: OnceCell<Masks>,
+}
+
+impl<'a> Subject<'a> {
+    pub(crate) fn new(topic: Topic<'a>, redactor: &'a Redactor) -> Self {
+        Self {
+            topic,
+            redactor,
+            whole: OnceCell::new(),
+            parts: OnceCell::new(),
+            commands: OnceCell::new(),
+            secrets: OnceCell::new(),
+        }
+    }
+
+    /// The JSON that patterns see and masks cover.
+    pub(crate) fn content(&self) -> &'a Value {
+        self.topic.text.or(self.topic.arguments).unwrap_or(&Value::Null)
+    }
+
+    pub(crate) fn secrets(&self) -> &Masks {
+        self.secrets.get_or_init(|| self.redactor.find(self.content()))
+    }
+
+    /// The commands of a shell line, each in the ways that a pattern should see it.
+    pub(super) fn command_lines(&self) -> &[String] {
+        let of_effects = || self.topic.effects.map(|(effects, _)| super::anchors::command_lines(effects));
+        self.commands.get_or_init(|| of_effects().unwrap_or_default())
+    }
+
+    /// Every distinct way to write the content. The first is the whole of it, verbatim.
+    pub(super) fn lines(&self) -> impl Iterator<Item = &Line<'a>> {
+        let parts = || {
+            self.topic
+                .tool
+                .filter(|_| self.topic.text.is_none())
+                .map(|tool| argument_lines(tool, self.content()))
+                .unwrap_or_default()
+        };
+        self.whole().iter().chain(std::iter::once_with(move || self.parts.get_or_init(parts)).flatten())
+    }
+
+    /// Shows `look` text that holds every stretch of up to `reach` bytes that is in any line, at less cost.
+    pub(super) fn each_stretch(&self, reach: usize, mut look: impl FnMut(&str)) {
+        let mut joined = String::new();
+        for Line { text, later_arguments, .. } in self.whole() {
+            look(text);
+            for (number, start) in later_arguments.iter().enumerate().filter(|_| reach > 0) {
+                let end = text
+                    .ceil_char_boundary(start + reach)
+                    .min(*later_arguments.get(number + 1).unwrap_or(&usize::MAX));
+                joined.clear();
+                joined.extend([self.topic.tool.unwrap_or_default(), &text[*start..end]]);
+                look(&joined);
+            }
+        }
+    }
+
+    fn whole(&self) -> &[Line<'a>] {
+        self.whole.get_or_init(|| match self.topic.text {
+            Some(text) => text_lines(text),
+            None => call_lines(self.topic.tool.unwrap_or_default(), self.content(), self.topic.orders),
+        })
+    }
+
+    /// The one line that an `allow` rule sees. Its escapes keep a value from posing as more arguments.
+    pub(super) fn literal_line(&self) -> &str {
+        let lines = self.whole();
+        let escaped = lines.get(1).filter(|line| line.spelling == Spelling::Escaped);
+        &escaped.unwrap_or(&lines[0]).text
+    }
+}
+
+fn call_lines<'a>(tool: &str, arguments: &'a Value, orders: &[&KeyOrder]) -> Vec<Line<'a>> {
+    let spellings = spellings_of(arguments);
+    let in_order = |order| distinct(&spellings, |spelling| Line::of_call(tool, arguments, order, spelling));
+    let first = orders.first().copied().unwrap_or(KeyOrder::none());
+    let mut lines = in_order(first);
+    for order in
+        orders.iter().skip(1).filter(|order| first.rearranges(arguments) || order.rearranges(arguments))
+    {
+        let more = in_order(order);
+        if lines.iter().all(|line| line.text != more[0].text) {
+            lines.extend(more);
+        }
+    }
+    lines
+}
+
+fn argument_lines<'a>(tool: &str, arguments: &'a Value) -> Vec<Line<'a>> {
+    let (spellings, several) = (spellings_of(arguments), members(arguments).nth(1).is_some());
+    let alone = |(key, value)| {
+        distinct(&spellings, |spelling| Line::of_arguments(tool, [(key, value, KeyOrder::none())], spelling))
+    };
+    members(arguments).filter(|_| several).flat_map(alone).collect()
+}
+
+/// A structured result is also seen one string at a time, so that `^` means the start of a value.
+pub(super) fn text_lines(text: &Value) -> Vec<Line<'_>> {
+    let mut spellings = spellings_of(text);
+    spellings.retain(|spelling| !text.is_string() || !spelling.adds_escapes());
+    let mut lines = distinct(&spellings, |spelling| Line::of_text(text, spelling));
+    if !text.is_string() {
+        spellings.retain(|spelling| !spelling.adds_escapes());
+        each_leaf(text, &mut |leaf| {
+            if let Leaf::Value(string @ Value::String(_)) = leaf {
+                lines.extend(distinct(&spellings, |spelling| Line::of_text(string, spelling)));
+            }
+        });
+    }
+    lines
+}
+
+fn spellings_of(value: &Value) -> Vec<Spelling> {
+    let mut needed = [false; Spelling::ALL.len()];
+    needed[0] = true;
+    each_leaf(value, &mut |leaf| {
+        let (Leaf::Key(text) | Leaf::Value(Value::String(text))) = leaf else { return };
+        if Spelling::has_only_one(text) {
+            return;
+        }
+        for (needed, spelling) in needed.iter_mut().zip(Spelling::ALL) {
+            *needed = *needed || spelling.matters_for(text);
+        }
+    });
+    Spelling::ALL
+        .into_iter()
+        .zip(needed)
+        .filter_map(|(spelling, needed)| needed.then_some(spelling))
+        .collect()
+}
+
+fn distinct<'a>(spellings: &[Spelling], write: impl Fn(Spelling) -> Line<'a>) -> Vec<Line<'a>> {
+    let mut lines: Vec<Line> = Vec::with_capacity(spellings.len());
+    for line in spellings.iter().copied().map(write) {
+        if lines.iter().all(|other| other.text != line.text) {
+            lines.push(line);
+        }
+    }
+    lines
+}

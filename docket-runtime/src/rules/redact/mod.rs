@@ -1,0 +1,276 @@
+//! Turns text and JSON into what is safe to show and store.
+//!
+//! Pure: no I/O, no clock. A mask covers a literal secret, never code, since an approver must
+//! see all of what will run.
+
+mod authorization;
+mod cards;
+mod colours;
+mod commands;
+mod cursor;
+mod excerpt;
+mod fields;
+mod keys;
+mod known;
+mod literal;
+mod looks;
+mod masks;
+mod named;
+mod private_keys;
+mod shapes;
+#[cfg(feature = "builtin")]
+mod stream;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::borrow::Cow;
+use std::ops::Deref;
+
+use aho_corasick::AhoCorasick;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::rules::render::{Leaf, render_call};
+use colours::Uncoloured;
+use fields::Field;
+use known::{echoes, search, searcher};
+use masks::mask;
+pub(crate) use masks::{Masks, Span, each_leaf};
+#[cfg(feature = "builtin")]
+pub(crate) use stream::{bytes_as_text, count_masks, mask_bytes, ready_to_mask, text_as_bytes};
+
+const MASK_START: &str = "[REDACTED:";
+/// A shorter registered secret would be masked in ordinary words.
+const SHORTEST_SECRET: usize = 4;
+/// So many secrets from one call are also looked for in the rest of it.
+const MOST_ECHOES: usize = 256;
+
+/// A value with its secrets masked: the only kind that the store and the channels accept.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Redacted<T = String>(T);
+
+impl<T> Deref for Redacted<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: std::fmt::Display> std::fmt::Display for Redacted<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Redacted<Value> {
+    /// These arguments as the rendered line of a call to `tool`.
+    pub(crate) fn rendered(&self, tool: &Redacted) -> Redacted {
+        Redacted(render_call(tool, &self.0))
+    }
+
+    /// A string as it is, and any other value as JSON.
+    pub(crate) fn as_text(&self) -> Redacted {
+        Redacted(Leaf::Value(&self.0).text().into_owned())
+    }
+
+    /// As text on one line, with control characters escaped.
+    pub(crate) fn as_line(&self) -> Redacted {
+        Redacted(crate::rules::render::visible(&self.as_text()).into_owned())
+    }
+}
+
+/// What kind of secret a mask stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Registered,
+    PrivateKey,
+    ApiKey,
+    Jwt,
+    Bearer,
+    UrlPassword,
+    Card,
+    /// Matched by a `redact` rule.
+    Policy,
+    /// Known by the name of its field, flag or variable.
+    Named,
+}
+
+impl Kind {
+    pub(crate) const NAMES: [(&str, Self); 9] = [
+        ("registered", Self::Registered),
+        ("private_key", Self::PrivateKey),
+        ("api_key", Self::ApiKey),
+        ("jwt", Self::Jwt),
+        ("bearer", Self::Bearer),
+        ("url_password", Self::UrlPassword),
+        ("card", Self::Card),
+        ("policy", Self::Policy),
+        ("secret", Self::Named),
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+}
+
+/// Whether a field or a variable of this name holds a secret.
+pub(crate) fn is_secret_name(name: &str) -> bool {
+    fields::is_secret_variable(name)
+}
+
+/// Whether a text from the log has a part that is masked or cut.
+pub(crate) fn hides(text: &str) -> bool {
+    find_mask(text).is_some() || text.contains("[CUT")
+}
+
+pub(crate) fn is_hidden(value: &Value) -> bool {
+    let mut found = false;
+    each_leaf(value, &mut |leaf| found = found || hides(&leaf.text()));
+    found
+}
+
+/// The first of docket's masks in `text`.
+pub(crate) fn find_mask(text: &str) -> Option<&str> {
+    text.match_indices(MASK_START).find_map(|(at, _)| {
+        let rest = &text[at + MASK_START.len()..];
+        let (name, _) = Kind::NAMES
+            .iter()
+            .find(|(name, _)| rest.strip_prefix(name).is_some_and(|end| end.starts_with(']')))?;
+        Some(&text[at..=at + MASK_START.len() + name.len()])
+    })
+}
+
+/// Finds secrets by their field's name, by their shape, and by the values that the app registered.
+#[derive(Clone, Default)]
+pub struct Redactor {
+    registered: Option<AhoCorasick>,
+    /// Secrets seen in one call, which its result or error may repeat.
+    echoes: Option<AhoCorasick>,
+}
+
+impl Redactor {
+    /// A redactor that also masks each of `secrets`, as it is and as a URL or JSON would spell it.
+    pub fn with_secrets<S: AsRef<str>>(secrets: &[S]) -> Result<Self, String> {
+        if secrets.iter().any(|secret| secret.as_ref().trim().len() < SHORTEST_SECRET) {
+            return Err(format!(
+                "a registered secret must have at least {SHORTEST_SECRET} characters; is its variable unset?"
+            ));
+        }
+        Ok(Self { registered: searcher(secrets.iter().map(|secret| secret.as_ref().trim())), echoes: None })
+    }
+
+    /// Masks the secrets in a piece of text.
+    pub fn text(&self, text: &str) -> Redacted {
+        Redacted(mask(text, self.find_in_text(text, Field::Other)))
+    }
+
+    /// What [`Self::text`] would mask.
+    pub(crate) fn spans(&self, text: &str) -> Vec<Span> {
+        self.find_in_text(text, Field::Other)
+    }
+
+    /// Masks the secrets in JSON, at any depth.
+    pub fn value(&self, value: &Value) -> Redacted<Value> {
+        self.value_with(value, self.find(value)).0
+    }
+
+    /// Applies `masks`, which hold at least what [`Self::find`] gave, and masks repeats of what they
+    /// cover. The redactor that comes back knows those values too.
+    pub(crate) fn value_with(&self, value: &Value, mut masks: Masks) -> (Redacted<Value>, Cow<'_, Self>) {
+        let mut seen = Vec::new();
+        if !masks.is_empty() {
+            each_leaf(value, &mut |leaf| {
+                let text = leaf.text();
+                let covered = masks.spans(leaf).iter().map(|span| &text[span.at.clone()]);
+                let room = MOST_ECHOES - seen.len();
+                seen.extend(
+                    covered
+                        .filter(|secret| (SHORTEST_SECRET..=4096).contains(&secret.len()))
+                        .take(room)
+                        .map(str::to_owned),
+                );
+            });
+        }
+        if seen.is_empty() {
+            return (Redacted(masks.apply(value)), Cow::Borrowed(self));
+        }
+        // A model could hide a command or a recipient from the approver by also calling it a password.
+        let inert = searcher(seen.iter().map(String::as_str).filter(|secret| literal::is_inert(secret)));
+        each_leaf(value, &mut |leaf| {
+            let text = leaf.text();
+            masks.add(
+                leaf,
+                echoes(inert.as_ref(), &text).filter(|span| literal::stands_alone(&text, &span.at)),
+            );
+        });
+        let knowing =
+            Self { registered: self.registered.clone(), echoes: searcher(seen.iter().map(String::as_str)) };
+        (Redacted(masks.apply(value)), Cow::Owned(knowing))
+    }
+
+    pub(crate) fn find(&self, value: &Value) -> Masks {
+        let mut masks = Masks::default();
+        self.find_under(value, Field::Other, &mut masks);
+        masks
+    }
+
+    fn find_under(&self, value: &Value, field: Field, masks: &mut Masks) {
+        match value {
+            Value::Array(items) => {
+                let mut before = None;
+                for item in items {
+                    self.find_under(item, field.or(fields::after_item(before, items.len())), masks);
+                    before = item.as_str();
+                }
+            }
+            Value::Object(members) => {
+                for (key, value) in members {
+                    masks.add(Leaf::Key(key), self.find_in_text(key, Field::Id));
+                    self.find_under(value, fields::of_member(key, members, field), masks);
+                }
+            }
+            Value::String(_) | Value::Number(_) => {
+                let leaf = Leaf::Value(value);
+                masks.add(leaf, self.find_in_text(&leaf.text(), field));
+            }
+            Value::Null | Value::Bool(_) => {}
+        }
+    }
+
+    fn find_in_text(&self, text: &str, field: Field) -> Vec<Span> {
+        let mut spans = match Uncoloured::of(text) {
+            None => self.find_in_plain_text(text, field),
+            Some(plain) => {
+                let found = self.find_in_plain_text(&plain.text, field).into_iter();
+                let mut spans: Vec<_> =
+                    found.map(|span| Span { at: plain.original(span.at), ..span }).collect();
+                // Without its colours, a key may run into the word before it.
+                keys::find(&colours::blanked(text), &mut spans);
+                spans.extend(search(self.registered.as_ref(), text, Kind::Registered));
+                spans
+            }
+        };
+        let is_secret = match field {
+            Field::Secret => !text.is_empty() && !fields::is_ticker(text),
+            Field::Likely => fields::is_likely_secret(text),
+            Field::Id | Field::Other => false,
+        };
+        if is_secret && !literal::is_command(text) {
+            spans.push(Span { at: 0..text.len(), kind: Kind::Named });
+        }
+        spans
+    }
+
+    fn find_in_plain_text(&self, text: &str, field: Field) -> Vec<Span> {
+        let mut spans = text::find(text);
+        if field != Field::Id {
+            cards::find(text, &mut spans);
+        }
+        spans.extend(search(self.registered.as_ref(), text, Kind::Registered));
+        spans.extend(echoes(self.echoes.as_ref(), text));
+        spans
+    }
+}

@@ -1,0 +1,59 @@
+//! A name that is itself a field's value, with the secret in a field called `value` beside it. Kubernetes,
+//! XML settings, Terraform and forms in HTML write secrets so.
+
+use super::joints::{Joint, Place};
+use super::{Name, yaml};
+use crate::rules::redact::cursor::Cursor;
+use crate::rules::redact::looks::is_among;
+
+const NAME_FIELDS: &str = "name key variable parameterkey parametername";
+const VALUE_FIELDS: &str = "value default parametervalue";
+/// So many words, as of a type or a description, may stand between the name and the value.
+const MOST_WORDS_BETWEEN: usize = 24;
+
+pub(super) fn places(name: &Name, mut cursor: Cursor) -> Option<Vec<Place>> {
+    let label = name.before.trim_end_matches(|c: char| " \t\"'\\:=>".contains(c));
+    let label = label.rsplit(|c: char| !c.is_ascii_alphabetic()).next()?;
+    if !is_among(label, NAME_FIELDS) && (label, name.word) != ("type", "password") {
+        return None;
+    }
+    if cursor.eat_any(&["</key>", "</name>"]).is_some() {
+        cursor.skip_lines();
+        return cursor.eat_any(&["<string>", "<value>"]).map(|_| vec![Place::at(cursor, Joint::Element)]);
+    }
+    // In `name: password = …`, the name has a value of its own.
+    if cursor.rest().trim_start_matches(' ').starts_with(['=', ':']) {
+        return None;
+    }
+    let value = value_above(name).or_else(|| value_after(cursor))?;
+    let indent = value.line_so_far().rfind("value").unwrap_or_default();
+    Some(yaml::block(indent, value).unwrap_or_else(|| vec![Place::at(value, Joint::Setter)]))
+}
+
+fn value_after(mut cursor: Cursor) -> Option<Cursor> {
+    for _ in 0..MOST_WORDS_BETWEEN {
+        let gap = cursor.eat_while(|b| b.is_ascii() && !b.is_ascii_alphabetic() && !b"}>".contains(&b));
+        let field = cursor.eat_while(|b| b.is_ascii_alphanumeric() || b == b'_');
+        if field.is_empty() || gap.ends_with("- ") || is_among(field, NAME_FIELDS) {
+            return None;
+        }
+        if is_among(field, VALUE_FIELDS) {
+            cursor.eat_quote();
+            cursor.skip_blanks();
+            if cursor.eat_any(&[":", "="]).is_some() || gap.ends_with("--") {
+                cursor.skip_blanks();
+                return Some(cursor);
+            }
+        }
+    }
+    None
+}
+
+/// In YAML, an item of a list may give its value first.
+fn value_above<'a>(name: &Name<'a>) -> Option<Cursor<'a>> {
+    let line_start = name.end.at - name.word.len() - name.before.len();
+    let text = name.end.text;
+    let end_above = text[..line_start].strip_suffix('\n').filter(|_| !name.before.contains("- "))?.len();
+    let (_, value) = Cursor { text, at: end_above }.line_so_far().split_once("- value: ")?;
+    Some(Cursor { text, at: end_above - value.len() })
+}

@@ -1,0 +1,46 @@
+//! From a bash line to every command that it could run, and every file that it reads or writes.
+//!
+//! Pure: it sees the file system only through the [`Files`] that it is handed. It errs one way:
+//! what it cannot work out, it marks as unknown.
+
+mod arguments;
+mod braces;
+mod builtins;
+mod checks;
+mod effects;
+mod expand;
+mod invoke;
+mod languages;
+mod operands;
+mod options;
+mod paths;
+mod placeholders;
+mod prints;
+mod programs;
+mod state;
+mod syntax;
+mod walk;
+
+pub(crate) use effects::UsedOption;
+pub use effects::{Access, Command, Effects, File, PathScope, SandboxAccess};
+pub(crate) use paths::{Files, Surroundings, tidy, within};
+pub(crate) use placeholders::{as_glob, has_placeholders, shown};
+pub(crate) use programs::{Programs, without_style};
+
+/// The longest line that is analysed.
+pub(crate) const LONGEST_LINE: usize = 256 << 10;
+
+/// The error is a line past the limits of size or nesting, which is refused outright.
+pub(crate) fn analyse(
+    line: &str,
+    programs: &Programs,
+    surroundings: &Surroundings,
+) -> Result<Effects, String> {
+    if line.len() > LONGEST_LINE {
+        return Err(format!(
+            "the command is over the limit of {} KiB; write long content with a file tool",
+            LONGEST_LINE >> 10
+        ));
+    }
+    walk::Walk::new(programs, surroundings).line(line)
+}

@@ -1,0 +1,186 @@
+//! What programs' options and operands mean, and which variables change what runs. It is all data:
+//! the TOML files beside this one, and the user's own.
+
+mod description;
+mod program;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::RwLock;
+
+use self::description::Description;
+pub(super) use self::description::{Language, OperandRole, OptionRole, Prints};
+pub(super) use self::program::Program;
+pub(crate) use self::program::without_style;
+use super::placeholders::has_placeholders;
+use crate::base::problem::{Problem, Source};
+
+const SHIPPED: &[&str] = &[
+    include_str!("system.toml"),
+    include_str!("git.toml"),
+    include_str!("building.toml"),
+    include_str!("network.toml"),
+];
+/// The table of variables, whose name no program can have.
+const VARIABLES: &str = "$";
+
+/// Each shipped table's text, by its name. A table is parsed only when a line uses it.
+static TABLES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
+    let tables = SHIPPED.iter().flat_map(|file| file.split("\n[").skip(1));
+    tables
+        .filter_map(|table| table.split_once("]\n"))
+        .flat_map(|(names, body)| names.trim_matches('"').split(", ").map(move |name| (name, body)))
+        .collect()
+});
+
+/// The shipped descriptions with the user's on top.
+#[derive(Debug, Default)]
+pub(crate) struct Programs {
+    own: HashMap<String, Description>,
+    built: RwLock<HashMap<String, Arc<Program>>>,
+    patterns: RwLock<HashMap<String, Option<regex::Regex>>>,
+}
+
+impl Programs {
+    /// Adds one of the user's files.
+    pub(crate) fn read(&mut self, source: &Source) -> Result<(), Problem> {
+        let problem = |offset, message: String| {
+            let (line, column) = crate::base::json::position(&source.text, offset);
+            Problem { file: source.name.clone(), line, column, message }
+        };
+        let tables: BTreeMap<String, toml::Spanned<Description>> = toml::from_str(&source.text)
+            .map_err(|error| problem(error.span().map_or(0, |at| at.start), error.message().to_owned()))?;
+        for (names, table) in &tables {
+            let is_described = |name: &str| {
+                TABLES.contains_key(name)
+                    || self.own.contains_key(name)
+                    || tables.keys().any(|names| names.split(", ").any(|other| other == name))
+            };
+            if let Some(like) = table.get_ref().like.as_ref().filter(|like| !is_described(like)) {
+                return Err(problem(
+                    table.span().start,
+                    format!("no program {like:?} is described; correct `like`"),
+                ));
+            }
+            if let Some(error) =
+                table.get_ref().harmless.values().find_map(|pattern| regex::Regex::new(pattern).err())
+            {
+                return Err(problem(table.span().start, format!("invalid pattern in `harmless`: {error}")));
+            }
+            for name in names.split(", ") {
+                let earlier = self.own.remove(name).unwrap_or_default();
+                self.own.insert(name.to_owned(), table.get_ref().clone().on_top_of(earlier));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<Arc<Program>> {
+        if let Some(program) = self.built.read().get(name) {
+            return Some(program.clone());
+        }
+        let program = Arc::new(Program::new(self.describe(name, 0)?));
+        self.built.write().insert(name.to_owned(), program.clone());
+        Some(program)
+    }
+
+    fn describe(&self, name: &str, depth: usize) -> Option<Description> {
+        #[expect(clippy::expect_used, reason = "a test parses every shipped table")]
+        let shipped =
+            TABLES.get(name).map(|table| toml::from_str::<Description>(table).expect("a shipped table"));
+        let about = self.own.get(name).cloned().into_iter().chain(shipped).reduce(Description::on_top_of)?;
+        let base = about.like.as_ref().filter(|_| depth < 8).and_then(|like| self.describe(like, depth + 1));
+        Some(base.into_iter().fold(about, Description::on_top_of))
+    }
+
+    pub(super) fn is_risky_variable(&self, name: &str, value: &str, home: &str) -> bool {
+        if name == "PATH" {
+            return !value.split(':').all(|folder| self.is_trusted_folder(folder, home));
+        }
+        let Some(table) = self.get(VARIABLES) else { return true };
+        // Environment variables are upper case, but for these. Scripts use lower case for their own.
+        let is_local = name.contains(char::is_lowercase)
+            && !name.to_lowercase().starts_with("npm_config_")
+            && !name.ends_with("_proxy");
+        let upper = name.to_uppercase();
+        !is_local
+            && table.about.risky.split_whitespace().any(|glob| fast_glob::glob_match(glob, &upper))
+            && !self.is_harmless(name, value)
+    }
+
+    /// Whether the table lists this value of a variable, or of a setting such as git's `color.ui`.
+    pub(super) fn is_harmless(&self, name: &str, value: &str) -> bool {
+        let Some(table) = self.get(VARIABLES) else { return false };
+        let mut patterns = table
+            .about
+            .harmless
+            .iter()
+            .filter(|(names, _)| names.split_whitespace().any(|glob| fast_glob::glob_match(glob, name)));
+        let value = &value.replace(super::placeholders::NUMBER, "1");
+        patterns.any(|(_, pattern)| {
+            let compile = || regex::Regex::new(&format!("^(?:{pattern})$")).ok();
+            pattern == ".*"
+                || !has_placeholders(value)
+                    && self
+                        .patterns
+                        .write()
+                        .entry(pattern.clone())
+                        .or_insert_with(compile)
+                        .as_ref()
+                        .is_some_and(|regex| regex.is_match(value))
+        })
+    }
+
+    /// Whether this value of a variable is known to turn git hooks off.
+    pub(super) fn skips_hooks(&self, name: &str, value: &str) -> bool {
+        self.lists(|table| &table.skips_hooks, name) && !self.is_harmless(name, value)
+    }
+
+    /// The same, or the variable's name suggests that a project's own hook reads it to that end.
+    pub(super) fn may_skip_hooks(&self, name: &str, value: &str) -> bool {
+        self.skips_hooks(name, value)
+            || (self.lists(|table| &table.may_skip_hooks, name) && !self.is_harmless(name, value))
+    }
+
+    pub(super) fn is_output_folder(&self, name: &str) -> bool {
+        self.lists(|table| &table.outputs, name)
+    }
+
+    fn lists(&self, globs: fn(&Description) -> &String, name: &str) -> bool {
+        self.get(VARIABLES).is_some_and(|table| {
+            globs(&table.about).split_whitespace().any(|glob| fast_glob::glob_match(glob, name))
+        })
+    }
+
+    pub(super) fn is_trusted_folder(&self, folder: &str, home: &str) -> bool {
+        let is_listed = |listed: &String| {
+            listed.strip_prefix('~').map_or(listed == folder, |rest| folder.strip_prefix(home) == Some(rest))
+        };
+        self.get(VARIABLES).is_some_and(|table| table.about.folders.iter().any(is_listed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_shipped_table_is_valid_and_is_found_by_its_name() {
+        let mut programs = Programs::default();
+        for text in SHIPPED {
+            programs.read(&Source { name: "shipped".into(), text: (*text).into() }).unwrap();
+        }
+        assert_eq!(programs.own.len(), TABLES.len());
+        assert_eq!(
+            SHIPPED
+                .iter()
+                .flat_map(|file| file.lines())
+                .filter(|line| line.starts_with('['))
+                .map(|line| line.split(", ").count())
+                .sum::<usize>(),
+            TABLES.len()
+        );
+        assert!(programs.own.keys().all(|name| Programs::default().get(name).is_some()));
+    }
+}
