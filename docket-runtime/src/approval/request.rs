@@ -13,7 +13,7 @@ use crate::rules::policy::Hook;
 use crate::rules::redact::Redacted;
 
 /// A call, or a text, that waits for a person. Its secrets are masked.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Request {
     /// Its name: `apr-…`. Knowing it gives no right to answer.
@@ -53,9 +53,11 @@ pub struct Request {
     pub parked: bool,
     /// When it was made.
     #[serde(serialize_with = "serialize_time")]
+    #[schemars(with = "String")]
     pub requested_at: Timestamp,
     /// When silence denies it. After a grant, when the grant lapses.
     #[serde(serialize_with = "serialize_time")]
+    #[schemars(with = "String")]
     pub expires_at: Timestamp,
     /// Who must approve. If there are none, any one person may.
     pub requirements: Vec<Requirement>,
@@ -74,7 +76,7 @@ pub struct Request {
 }
 
 /// What became of a call that an approver changed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(tag = "verdict", rename_all = "snake_case")]
 pub enum ChangedCall {
     /// It passed the checkpoint.
@@ -90,7 +92,7 @@ pub enum ChangedCall {
 pub type Changes = serde_json::Map<String, Value>;
 
 /// What an approver is shown besides the call itself.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct ApprovalDetails {
     /// The commands of a shell line, one by one.
@@ -107,7 +109,7 @@ pub struct ApprovalDetails {
 }
 
 /// One command of a shell line.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Part {
     /// The command with its redirections. Its words are expanded as far as they are known.
@@ -117,7 +119,7 @@ pub struct Part {
 }
 
 /// Where a request stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     /// It waits for an answer.
@@ -148,7 +150,7 @@ impl fmt::Display for State {
 }
 
 /// One rule's demand: so many different people, out of these.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Requirement {
     /// With groups replaced by their members. If empty, anyone counts.

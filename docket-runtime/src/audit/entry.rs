@@ -23,13 +23,14 @@ pub(crate) fn action_of(entry: &[u8]) -> Option<&[u8]> {
 }
 
 /// An entry of the log.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Entry<Detail = Value, Text = String> {
     /// From 1, with no gaps.
     pub seq: u64,
     /// When it was written.
     #[serde(serialize_with = "crate::base::clock::serialize_time")]
+    #[schemars(with = "String")]
     pub ts: Timestamp,
     /// The agent or person who acted, or `docket`.
     pub actor: Text,

@@ -37,7 +37,7 @@ impl Verification {
 }
 
 /// A sign of tampering or damage.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Fault {
     /// The first entry that cannot be vouched for, if the fault has a place.
@@ -96,13 +96,14 @@ impl Fault {
 }
 
 /// An entry that says that history was lost.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Break {
     /// The entry's number.
     pub seq: u64,
     /// When the loss was recorded.
     #[serde(serialize_with = "crate::base::clock::serialize_time")]
+    #[schemars(with = "String")]
     pub ts: Timestamp,
     /// `log.break` or `log.power_cut`.
     pub action: String,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Families, Family};
 
 /// The terms on which a task can be claimed. Tasks with the same terms queue together.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Terms {

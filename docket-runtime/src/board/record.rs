@@ -25,7 +25,7 @@ fn revocation_length(earlier_revocations: u32) -> Duration {
 }
 
 /// How one family has done in one role. Quality and cost are kept apart, and never made one score.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct TrackRecord {
     /// Whose.
@@ -63,7 +63,7 @@ pub struct TrackRecord {
 }
 
 /// A total over the runs that reported it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Sum {
     /// `None` if no run did.
@@ -82,11 +82,11 @@ impl Sum {
 }
 
 /// How long a family has lost a role for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Revocation {
     /// After too many rejections.
-    Until(Timestamp),
+    Until(#[schemars(with = "String")] Timestamp),
     /// By a person's order.
     ForGood,
 }

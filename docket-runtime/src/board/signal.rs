@@ -11,7 +11,7 @@ use crate::base::error::Result;
 use crate::store::Store;
 
 /// It changes nothing by itself. Its texts are masked, and may quote a model.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Signal {
     /// Its name: `sig-…`.
@@ -32,13 +32,14 @@ pub struct Signal {
     pub evidence: Vec<String>,
     /// When.
     #[serde(serialize_with = "crate::base::clock::serialize_time")]
+    #[schemars(with = "String")]
     pub raised_at: Timestamp,
     /// What was done about it, and by whom. `None` while it is open.
     pub answer: Option<(SignalAction, String)>,
 }
 
 /// The kinds of signal.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SignalKind {

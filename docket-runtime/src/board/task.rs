@@ -12,7 +12,7 @@ use crate::board::usage::Usage;
 use crate::rules::redact::Redacted;
 
 /// One piece of work. Secrets in its texts are masked.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Task {
     /// Its name.
@@ -40,6 +40,7 @@ pub struct Task {
     pub terms: Terms,
     /// When it last became ready.
     #[serde(serialize_with = "serialize_time")]
+    #[schemars(with = "String")]
     pub since: Timestamp,
     /// The latest delivered work.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,6 +59,7 @@ pub struct Task {
     pub reason: Option<Redacted>,
     /// The request that it is parked on, with that request's deadline.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<(String, String)>")]
     pub parked_on: Option<(crate::base::ids::RequestToken, Timestamp)>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) tries: BTreeMap<String, Tries>,
@@ -66,7 +68,7 @@ pub struct Task {
 }
 
 /// How a task has fared at one stage.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub(super) struct Tries {
     /// The tier of each failed attempt; `None` for a person's, or a conflict.
     pub(super) failed: Vec<Option<u32>>,
@@ -76,7 +78,7 @@ pub(super) struct Tries {
 }
 
 /// Where a task stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// Other tasks must be done first.
@@ -96,7 +98,7 @@ pub enum Status {
 }
 
 /// All that happened under one lease.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Run {
     /// The fencing number: from 1, and higher for each later lease on the task.
@@ -121,9 +123,11 @@ pub struct Run {
     pub gated_by: Option<String>,
     /// When it was claimed.
     #[serde(serialize_with = "serialize_time")]
+    #[schemars(with = "String")]
     pub started_at: Timestamp,
     /// When the lease runs out; or when it ended.
     #[serde(serialize_with = "serialize_time")]
+    #[schemars(with = "String")]
     pub until: Timestamp,
     /// How far a heartbeat moves that.
     pub lease_ms: u64,
@@ -180,7 +184,7 @@ impl Execution {
 }
 
 /// How a run ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// It moved the task on.

@@ -130,7 +130,7 @@ pub enum Verb {
 }
 
 /// A stable name for how a verb went.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     /// Done, now or before.
@@ -152,7 +152,7 @@ pub enum Code {
 }
 
 /// The board's answer.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Reply {
     /// How it went.

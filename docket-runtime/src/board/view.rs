@@ -41,7 +41,7 @@ pub struct History {
 }
 
 /// How many tasks stand alike.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Count {
     /// At this stage.
@@ -53,7 +53,7 @@ pub struct Count {
 }
 
 /// The whole swarm at a glance.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Fleet {
     /// The board.

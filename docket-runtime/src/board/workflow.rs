@@ -16,7 +16,7 @@ const LARGEST_FILE: usize = 256 << 10;
 const MOST_STAGES: usize = 100;
 
 /// The way that a task takes. A task keeps the definition that it was added under.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Workflow {
@@ -38,7 +38,7 @@ pub struct Workflow {
 }
 
 /// One step of a workflow.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Stage {
@@ -64,7 +64,7 @@ pub struct Stage {
 }
 
 /// What a stage does to a task.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StageKind {
     /// Sharpens the request. The note that it advances with is added to the task.

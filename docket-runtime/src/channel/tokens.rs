@@ -23,7 +23,7 @@ pub(super) const LAST_SCOPES: &str = "last scope";
 pub(super) const SESSION_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// What a token may do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     /// Gate its own calls, and work on the board in its role.
@@ -41,7 +41,7 @@ impl std::fmt::Display for Scope {
 }
 
 /// Who holds a token.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Token {
     /// The agent's or the person's name.
@@ -56,6 +56,7 @@ pub struct Token {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub family: Option<String>,
     /// When it stops working, if ever.
+    #[schemars(with = "Option<String>")]
     pub expires_at: Option<Timestamp>,
     /// Whether it comes from a sign-in link.
     #[serde(default, rename = "session", skip_serializing_if = "std::ops::Not::not")]

@@ -9,7 +9,7 @@ use crate::rules::policy::Action;
 use crate::rules::shell::SandboxAccess;
 
 /// How a call ended.
-#[derive(Debug, Clone, Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct ToolResult {
     /// The provider's id for the call.
@@ -25,7 +25,7 @@ pub struct ToolResult {
 }
 
 /// Why a call has no result.
-#[derive(Debug, Clone, Serialize, serde::Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize, thiserror::Error, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CallError {
     /// The tool did not run.

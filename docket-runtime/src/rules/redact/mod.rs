@@ -47,7 +47,7 @@ const SHORTEST_SECRET: usize = 4;
 const MOST_ECHOES: usize = 256;
 
 /// A value with its secrets masked: the only kind that the store and the channels accept.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(transparent)]
 pub struct Redacted<T = String>(T);
 
