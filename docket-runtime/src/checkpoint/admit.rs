@@ -9,7 +9,7 @@ use super::entry::{ARGUMENT_BYTES, DecisionEntry, EarlyRefusal, Label};
 use super::idempotency::Idempotency;
 use super::{Caller, Checkpoint, Refusal, RefusalKind};
 use crate::exec::tool::{Arguments, ToolSpec};
-use crate::rules::policy::{Hook, Topic};
+use crate::rules::policy::{Hook, RuleInput};
 use crate::rules::render::KeyOrder;
 
 /// Who runs the tool once the call is allowed.
@@ -95,7 +95,7 @@ impl Checkpoint {
             DecisionEntry::new(label.clone(), Hook::PreToolCall, core.shared.policies.current().ok());
         let assessed = entry.policies.as_ref().zip(arguments).and_then(|(policies, arguments)| {
             core.judge
-                .text(policies, &core.redactor, Topic::of_call(&caller.role, &label.tool, arguments))
+                .text(policies, &core.redactor, RuleInput::of_call(&caller.role, &label.tool, arguments))
                 .ok()
         });
         let reason = assessed.as_ref().map_or(&core.redactor, |assessed| &assessed.redactor).text(fault);

@@ -16,7 +16,7 @@ use super::run_memory::RunKey;
 use super::{ApprovalMode, Caller, Checkpoint, Refusal, RefusalKind};
 use crate::approval::ApprovalDetails;
 use crate::exec::effects::ResolvedEffects;
-use crate::rules::policy::{Action, Hook, Judgement, Nature, PolicySet};
+use crate::rules::policy::{Action, Hook, Judgement, PolicySet, ToolKind};
 use crate::rules::redact::{Redacted, Redactor};
 use crate::rules::shell::SandboxAccess;
 use crate::store::Durability;
@@ -117,7 +117,7 @@ impl Checkpoint {
         let AdmittedCall { label, caller, spec, arguments, arrival, .. } = admitted;
         let folder = caller.options.folder.as_ref().filter(|folder| **folder != caller.workspace);
         let replay = ReplayDetails {
-            spec: spec.outline(arguments, arrival),
+            spec: spec.logged_spec(arguments, arrival),
             folder: folder
                 .map(|folder| self.core.redactor.text(&folder.to_string_lossy()).excerpt(ARGUMENT_BYTES)),
             session: RunKey::of(caller).name(),
@@ -183,7 +183,7 @@ impl Checkpoint {
             is_leased: caller.lease.is_some(),
         };
         // A grant that is spent must stay spent, so a held call is synced even if it only reads.
-        let must_sync = spec.nature() != Nature::Reads || may_hold;
+        let must_sync = spec.tool_kind() != ToolKind::Reads || may_hold;
         PendingDecision {
             entry,
             shown: assessed.shown,

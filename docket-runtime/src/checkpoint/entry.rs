@@ -74,7 +74,7 @@ pub(super) struct DecisionEntry {
 /// What else it takes to judge a call again from its entry.
 #[derive(Debug, Clone, Serialize)]
 pub(super) struct ReplayDetails {
-    pub(super) spec: crate::exec::tool::Outline,
+    pub(super) spec: crate::exec::tool::LoggedSpec,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) folder: Option<Redacted>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::base::telemetry::Span;
 use crate::exec::tool::{Status, ToolOutput};
-use crate::rules::policy::{Action, Hook, PolicySet, Topic};
+use crate::rules::policy::{Action, Hook, PolicySet, RuleInput};
 use crate::rules::redact::Redactor;
 use crate::store::Durability;
 
@@ -96,9 +96,10 @@ impl Checkpoint {
         let policies = origin.policies.clone().map_or_else(|| self.policies_for(label, hook), Ok)?;
         let mut entry = DecisionEntry::new(label.clone(), hook, Some(policies.clone()));
         let tool = (hook == Hook::PostToolCall).then_some(label.tool.as_str());
-        let topic = Topic { tool, arguments: *arguments, ..Topic::of_text(hook, &caller.role, &content) };
+        let input =
+            RuleInput { tool, arguments: *arguments, ..RuleInput::of_text(hook, &caller.role, &content) };
         let Assessment { judgement, mut shown, passed_on: [always, by_rules], .. } =
-            self.core.judge.text(&policies, redactor, topic).map_err(|why| self.undecided(&entry, &why))?;
+            self.core.judge.text(&policies, redactor, input).map_err(|why| self.undecided(&entry, &why))?;
         let may_hold = judgement.may_hold();
         if may_hold {
             entry.digest = self.digest(hook, &label.tool, caller, &content, &[]);

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::audit::{self, AuditLog, CALL_ALLOWED, CALL_DELEGATED, CALL_FINISHED, CALL_REFUSED, Entry};
 use crate::base::error::{Error, Result};
 use crate::checkpoint::{Caller, RefusalKind};
-use crate::exec::tool::{Outline, ToolSpec};
+use crate::exec::tool::{LoggedSpec, ToolSpec};
 use crate::rules::policy::{Action, Defaults};
 
 /// The recorded calls of a log, or of an export of one.
@@ -59,7 +59,7 @@ pub(super) struct Decision {
     folder: Option<String>,
     pub(super) session: Option<String>,
     /// Absent from entries of format 1.
-    pub(super) spec: Option<Outline>,
+    pub(super) spec: Option<LoggedSpec>,
     #[serde(default)]
     pub(super) arguments: Value,
     pub(super) verdict: Action,
@@ -184,8 +184,8 @@ impl Decision {
 
     /// What the tool may have been. An older entry tells whether it writes only if a default decided it.
     pub(super) fn specs(&self, defaults: Defaults) -> Vec<ToolSpec> {
-        if let Some(outline) = &self.spec {
-            return vec![outline.clone().into_spec(&self.tool)];
+        if let Some(logged_spec) = &self.spec {
+            return vec![logged_spec.clone().into_spec(&self.tool)];
         }
         let kinds = [(true, defaults.read), (false, defaults.write)];
         let fits = |default: Action| self.rules.is_empty() && default == self.verdict;

@@ -9,7 +9,7 @@ use super::history::{History, Recorded, Said};
 use super::shapes::{Need, Shape};
 use crate::base::error::Result;
 use crate::checkpoint::Rehearsal;
-use crate::rules::policy::{Action, LONGEST_RULE, Nature, Source, is_plain_role};
+use crate::rules::policy::{Action, LONGEST_RULE, Source, ToolKind, is_plain_role};
 use crate::rules::redact::is_hidden;
 
 /// The latest so many approvals are learnt from. Every denial counts.
@@ -114,17 +114,17 @@ impl Rehearsal {
 
             needs.extend(
                 coverage
-                    .bare_commands(&resolved.effects)
+                    .uncovered_commands(&resolved.effects)
                     .map(|command| Need::of_command(command, workspace, may_vary)),
             );
-            let files = coverage.bare_files(&resolved.effects, workspace, self.defaults());
+            let files = coverage.uncovered_files(&resolved.effects, workspace, self.defaults());
             needs.extend(
                 files.map(|(command, file, _)| {
                     Need::of_file(&spec.name, (command, file), workspace, may_vary)
                 }),
             );
         }
-        if needs.is_empty() && spec.nature() != Nature::Shell {
+        if needs.is_empty() && spec.tool_kind() != ToolKind::Shell {
             needs.push(Need::of_call(&spec.name, arguments, may_vary));
         }
         needs.into_iter().collect()
@@ -186,10 +186,11 @@ impl Rehearsal {
                     let text = decision.rendered();
                     let may_cover = |candidate: &&Candidate| match &candidate.program {
                         Some(program) => {
-                            spec.nature() == Nature::Shell && text.contains(program.trim_start_matches("./"))
+                            spec.tool_kind() == ToolKind::Shell
+                                && text.contains(program.trim_start_matches("./"))
                         }
                         None => {
-                            spec.nature() != Nature::Shell
+                            spec.tool_kind() != ToolKind::Shell
                                 && candidate.suggestion.policy["match"]["of"][0]["names"][0] == decision.tool
                         }
                     };

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use super::{Assessment, Judge, ResolvedCall};
 use crate::approval::ApprovalDetails;
 use crate::exec::effects::ResolvedEffects;
-use crate::rules::policy::{Action, Judgement, LONGEST_RULE, Nature, is_plain_role};
+use crate::rules::policy::{Action, Judgement, LONGEST_RULE, ToolKind, is_plain_role};
 use crate::rules::render::{render_in_order, shell_word};
 use crate::rules::shell::{Access, Command, has_placeholders};
 
@@ -50,7 +50,7 @@ impl ResolvedCall<'_> {
         let tool = json!({"type": "tool", "names": [self.spec.name]});
         let mut rules = Vec::new();
         if let Some(resolved) = self.resolved {
-            for command in judgement.coverage.bare_commands(&resolved.effects) {
+            for command in judgement.coverage.uncovered_commands(&resolved.effects) {
                 let mut rule = json!({"match": {"type": "command", "commands": [exact_command(command, resolved)?], "exact": true}});
                 if !command.needs.is_empty() {
                     rule["sandbox"] = command.needs.as_policy_field();
@@ -58,7 +58,7 @@ impl ResolvedCall<'_> {
                 rules.push(rule);
             }
             for (_, file, _) in
-                judgement.coverage.bare_files(&resolved.effects, &resolved.workspace, judge.defaults)
+                judgement.coverage.uncovered_files(&resolved.effects, &resolved.workspace, judge.defaults)
             {
                 let path = Some(&file.path).filter(|path| {
                     !has_placeholders(path) && !path.contains(['*', '?', '[', ']', '{', '}', '\\'])
@@ -67,7 +67,7 @@ impl ResolvedCall<'_> {
                 rules.push(json!({"match": {"type": "all", "of": [tool, {"type": "path", "globs": [path], "access": access}]}}));
             }
         }
-        if rules.is_empty() && self.spec.nature() != Nature::Shell {
+        if rules.is_empty() && self.spec.tool_kind() != ToolKind::Shell {
             let exactly = format!(
                 "(?-i)^{}$",
                 regex::escape(&render_in_order(&self.spec.name, self.arguments, self.key_order()))

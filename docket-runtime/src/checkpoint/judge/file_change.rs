@@ -25,7 +25,7 @@ impl<'a> ResolvedCall<'a> {
         let read = File { access: Access::Read, ..file.clone() };
         self.resolved.is_some_and(|resolved| {
             within(&file.path, &resolved.workspace).is_some()
-                && !crate::exec::sandbox::shields(
+                && !crate::exec::sandbox::is_restricted(
                     self.policies,
                     &self.caller.role,
                     "read",

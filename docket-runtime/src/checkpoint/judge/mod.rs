@@ -21,7 +21,9 @@ use crate::base::settings::{Config, SandboxSettings};
 use crate::exec::disk::{DiskFacts, Machine, Places, SandboxState};
 use crate::exec::effects::ResolvedEffects;
 use crate::exec::tool::ToolSpec;
-use crate::rules::policy::{Action, Defaults, Hook, Judgement, Nature, PolicySet, Subject, Topic, Undecided};
+use crate::rules::policy::{
+    Action, Defaults, Hook, Judgement, PolicySet, RenderedInput, RuleInput, ToolKind, Undecided,
+};
 use crate::rules::redact::{Kind, Masks, Redacted, Redactor};
 use crate::rules::render::KeyOrder;
 use crate::rules::shell::{File, PathScope, Surroundings};
@@ -130,7 +132,7 @@ impl Judge {
         let look = || {
             let mut resolved = place(caller, machine).look(spec, arguments, policies.programs())?;
             let is_hidden = |file: &File, surroundings: &Surroundings| {
-                crate::exec::sandbox::shields(policies, &caller.role, &spec.name, file, surroundings)
+                crate::exec::sandbox::is_restricted(policies, &caller.role, &spec.name, file, surroundings)
             };
             resolved.add_carried_files(is_hidden);
             if spec.name == "grep" && !spec.is_builtin {
@@ -150,8 +152,9 @@ impl Judge {
     ) -> Result<Assessment<'r>, String> {
         let ResolvedCall { policies, caller, spec, resolved, .. } = *call;
         let secrets = fail_closed(|| Ok(call.secrets_bound_for_files(redactor)))?;
-        let mut assessed =
-            call.with_topic(|topic| self.assess(policies, redactor, topic, Some(spec.nature()), &secrets))?;
+        let mut assessed = call.with_rule_input(|input| {
+            self.assess(policies, redactor, input, Some(spec.tool_kind()), &secrets)
+        })?;
         let judgement = &mut assessed.judgement;
         if let Some(why) = fail_closed(|| Ok(self.guard.objection(call)))? {
             judgement.require(Action::Block, why);
@@ -185,7 +188,7 @@ impl Judge {
         }
         let names_files = resolved
             .is_some_and(|resolved| resolved.effects.files().any(|file| file.scope != PathScope::Guess));
-        if spec.nature() == Nature::Reads && !names_files {
+        if spec.tool_kind() == ToolKind::Reads && !names_files {
             return assessed.judgement.coverage.call;
         }
         if self.defaults.write >= Action::RequireApproval {
@@ -200,24 +203,24 @@ impl Judge {
         &self,
         policies: &PolicySet,
         redactor: &'r Redactor,
-        topic: Topic,
+        input: RuleInput,
     ) -> Result<Assessment<'r>, String> {
-        self.assess(policies, redactor, topic, None, &Masks::default())
+        self.assess(policies, redactor, input, None, &Masks::default())
     }
 
     fn assess<'r>(
         &self,
         policies: &PolicySet,
         redactor: &'r Redactor,
-        topic: Topic,
-        nature: Option<Nature>,
+        input: RuleInput,
+        tool_kind: Option<ToolKind>,
         more_secrets: &Masks,
     ) -> Result<Assessment<'r>, String> {
         let assess = || -> Result<_, Undecided> {
-            let subject = Subject::new(topic, redactor);
-            let judgement = policies.judge(&subject, nature, self.defaults)?;
+            let subject = RenderedInput::new(input, redactor);
+            let judgement = policies.judge(&subject, tool_kind, self.defaults)?;
             let mut passed_on = [Masks::default(), Masks::default()];
-            if topic.hook != Hook::PreToolCall {
+            if input.hook != Hook::PreToolCall {
                 // The app's own secrets are for no model and no reader, whatever the rules say.
                 passed_on
                     .iter_mut()
@@ -235,12 +238,16 @@ impl Judge {
 }
 
 impl ResolvedCall<'_> {
-    fn with_topic<T>(&self, use_it: impl FnOnce(Topic) -> T) -> T {
+    fn with_rule_input<T>(&self, use_it: impl FnOnce(RuleInput) -> T) -> T {
         let Self { caller, spec, arguments, resolved, .. } = *self;
         let surroundings = resolved.map(ResolvedEffects::surroundings);
         let effects = resolved.map(|resolved| &resolved.effects).zip(surroundings.as_ref());
         let orders = self.policies.key_orders(&[self.key_order(), &spec.key_order], arguments);
-        use_it(Topic { effects, orders: &orders, ..Topic::of_call(&caller.role, &spec.name, arguments) })
+        use_it(RuleInput {
+            effects,
+            orders: &orders,
+            ..RuleInput::of_call(&caller.role, &spec.name, arguments)
+        })
     }
 
     /// The order in which the call is written for people, and for a rule that allows.
@@ -272,8 +279,8 @@ impl ResolvedCall<'_> {
     }
 
     pub(super) fn judgement(&self, redactor: &Redactor, defaults: Defaults) -> Result<Judgement, Undecided> {
-        self.with_topic(|topic| {
-            self.policies.judge(&Subject::new(topic, redactor), Some(self.spec.nature()), defaults)
+        self.with_rule_input(|input| {
+            self.policies.judge(&RenderedInput::new(input, redactor), Some(self.spec.tool_kind()), defaults)
         })
     }
 }

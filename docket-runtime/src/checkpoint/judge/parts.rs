@@ -24,10 +24,11 @@ impl ResolvedCall<'_> {
         assessed: &Assessment,
     ) -> Vec<Part> {
         let (effects, coverage) = (&resolved.effects, &assessed.judgement.coverage);
-        let bare_files =
-            coverage.bare_files(effects, &resolved.workspace, judge.defaults).map(|(command, ..)| command);
+        let uncovered_files = coverage
+            .uncovered_files(effects, &resolved.workspace, judge.defaults)
+            .map(|(command, ..)| command);
         let bare: HashSet<_> =
-            coverage.bare_commands(effects).chain(bare_files).map(std::ptr::from_ref).collect();
+            coverage.uncovered_commands(effects).chain(uncovered_files).map(std::ptr::from_ref).collect();
         let restricting = restricting_rules(&assessed.judgement);
         let mut alone = ResolvedEffects { effects: Effects::default(), ..resolved.clone() };
         let mut is_restricted = |command: &Command| {

@@ -11,7 +11,8 @@ use crate::checkpoint::Caller;
 use crate::exec::effects::ResolvedEffects;
 use crate::exec::tool::{DescribedCall, ToolSpec};
 use crate::rules::policy::{
-    Action, Defaults, Example, Hook, Judgement, PolicySet, Rule, SHELL_TOOL, Subject, Topic, Verdict,
+    Action, Defaults, Example, Hook, Judgement, PolicySet, RenderedInput, Rule, RuleInput, SHELL_TOOL,
+    Verdict,
 };
 use crate::rules::redact::{Redacted, Redactor};
 use crate::rules::render::{KeyOrder, parse_call};
@@ -144,10 +145,10 @@ impl Rehearsal {
 
     /// The rules' verdict on a text, `allow` if none matches. At `pre_tool_call` the text is a rendered call.
     pub fn text(&self, hook: Hook, caller: &Caller, text: &str) -> Rehearsed {
-        self.with_text_topic(hook, caller, text, |topic| {
+        self.with_text_input(hook, caller, text, |input| {
             self.conclude(
-                self.judge.text(&self.policies, &self.redactor, topic),
-                topic.tool.filter(|_| topic.text.is_none()),
+                self.judge.text(&self.policies, &self.redactor, input),
+                input.tool.filter(|_| input.text.is_none()),
                 None,
             )
         })
@@ -200,39 +201,43 @@ impl Rehearsal {
     }
 
     fn try_example(&self, rule: &Rule, example: &Example) -> Result<Option<String>, String> {
-        let find = |topic: Topic| {
-            rule.find(&Subject::new(topic, &self.redactor)).map_err(|undecided| undecided.to_string())
+        let find = |input: RuleInput| {
+            rule.find(&RenderedInput::new(input, &self.redactor)).map_err(|undecided| undecided.to_string())
         };
         // An empty place, so that an example's result does not depend on where it is run.
         let caller = Caller::new("example").workspace("/workspace");
         if let Some(text) = example.input.as_str() {
-            return self.with_text_topic(rule.hook, &caller, text, find);
+            return self.with_text_input(rule.hook, &caller, text, find);
         }
         let DescribedCall { tool, arguments } = DescribedCall::parse(&example.input.to_string())?;
         let arguments = arguments.read(&self.config.limits)?;
         let text = (rule.hook != Hook::PreToolCall).then(|| &example.input["result"]);
         let orders = self.policies.key_orders(&[KeyOrder::none(), &tool.key_order], &arguments);
-        let topic =
-            Topic { hook: rule.hook, text, orders: &orders, ..Topic::of_call("", &tool.name, &arguments) };
-        self.with_effects(topic, &caller, &tool, &arguments, find)
+        let input = RuleInput {
+            hook: rule.hook,
+            text,
+            orders: &orders,
+            ..RuleInput::of_call("", &tool.name, &arguments)
+        };
+        self.with_effects(input, &caller, &tool, &arguments, find)
     }
 
     /// At `pre_tool_call`, text that is no rendered call is also read as a shell line.
-    fn with_text_topic<T>(
+    fn with_text_input<T>(
         &self,
         hook: Hook,
         caller: &Caller,
         text: &str,
-        use_it: impl FnOnce(Topic) -> T,
+        use_it: impl FnOnce(RuleInput) -> T,
     ) -> T {
         let whole = Value::from(text);
-        let as_text = Topic::of_text(hook, &caller.role, &whole);
+        let as_text = RuleInput::of_text(hook, &caller.role, &whole);
         match (hook == Hook::PreToolCall).then(|| parse_call(text)) {
             None => use_it(as_text),
             Some(Some((tool, arguments))) if text.contains('=') => self.with_effects(
-                Topic {
+                RuleInput {
                     orders: &self.policies.key_orders(&[KeyOrder::none()], &arguments),
-                    ..Topic::of_call(&caller.role, tool, &arguments)
+                    ..RuleInput::of_call(&caller.role, tool, &arguments)
                 },
                 caller,
                 &ToolSpec::named(tool, false),
@@ -240,9 +245,9 @@ impl Rehearsal {
                 use_it,
             ),
             Some(_) => {
-                let topic = Topic { tool: text.split_whitespace().next(), ..as_text };
+                let input = RuleInput { tool: text.split_whitespace().next(), ..as_text };
                 self.with_effects(
-                    topic,
+                    input,
                     caller,
                     &ToolSpec::named(SHELL_TOOL, false),
                     &json!({"command": text}),
@@ -254,18 +259,18 @@ impl Rehearsal {
 
     fn with_effects<T>(
         &self,
-        topic: Topic,
+        input: RuleInput,
         caller: &Caller,
         tool: &ToolSpec,
         arguments: &Value,
-        use_it: impl FnOnce(Topic) -> T,
+        use_it: impl FnOnce(RuleInput) -> T,
     ) -> T {
         let machine = &self.judge.machine(caller, false);
         let resolved = self.judge.resolve(&self.policies, machine, caller, tool, arguments).ok().flatten();
         let surroundings = resolved.as_ref().map(|resolved| resolved.surroundings());
-        use_it(Topic {
+        use_it(RuleInput {
             effects: resolved.as_ref().map(|resolved| &resolved.effects).zip(surroundings.as_ref()),
-            ..topic
+            ..input
         })
     }
 

@@ -104,7 +104,13 @@ impl ResolvedCall<'_> {
                 .map(|path| path.to_string_lossy().into_owned());
         }
         let shielded = || {
-            crate::exec::sandbox::shields(self.policies, &self.caller.role, SHELL_TOOL, file, surroundings)
+            crate::exec::sandbox::is_restricted(
+                self.policies,
+                &self.caller.role,
+                SHELL_TOOL,
+                file,
+                surroundings,
+            )
         };
         let takes_shields_along = approved
             && in_workspace

@@ -130,7 +130,7 @@ fn files<'c>(
         // The file that the call names has been judged already.
         let is_shielded = || {
             entry.depth() > 0
-                && crate::exec::sandbox::shields(
+                && crate::exec::sandbox::is_restricted(
                     &context.policies,
                     &context.role,
                     "read",

@@ -91,7 +91,7 @@ pub(crate) fn exists(settings: &SandboxSettings) -> bool {
 
 /// Whether the sandbox keeps a file from being read, or from being written: by the user's rules, or
 /// by the shipped ones for secret and protected files, which hold even if the user has none.
-pub(crate) fn shields(
+pub(crate) fn is_restricted(
     policies: &PolicySet,
     role: &str,
     tool: &str,

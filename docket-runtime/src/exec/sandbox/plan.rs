@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::git::{self, Repository};
-use super::{Support, environment, shields};
+use super::{Support, environment, is_restricted};
 use crate::base::platform::{FileId, real_path};
 use crate::exec::tool::Context;
 use crate::rules::policy::SHELL_TOOL;
@@ -392,7 +392,7 @@ fn shielded_in(workspace: &Path, context: &Context) -> (Vec<PathBuf>, Vec<PathBu
             let is_shielded = |access| {
                 let file =
                     File { path: path.to_string_lossy().into(), access, scope: PathScope::Entry, link: None };
-                shields(&context.policies, &context.role, SHELL_TOOL, &file, &surroundings)
+                is_restricted(&context.policies, &context.role, SHELL_TOOL, &file, &surroundings)
             };
             if entry.file_name() == ".git" && is_folder {
                 protected.extend(git::controls(&path));

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::base::json::kind_of;
-use crate::rules::policy::Nature;
+use crate::rules::policy::ToolKind;
 use crate::rules::redact::{each_leaf, find_mask};
 use crate::rules::render::KeyOrder;
 use crate::rules::shell::Access;
@@ -97,11 +97,11 @@ impl ToolSpec {
         self
     }
 
-    pub(crate) fn nature(&self) -> Nature {
+    pub(crate) fn tool_kind(&self) -> ToolKind {
         match self.effect {
-            _ if self.shell_line.is_some() => Nature::Shell,
-            Effect::Reads => Nature::Reads,
-            Effect::Writes => Nature::Writes,
+            _ if self.shell_line.is_some() => ToolKind::Shell,
+            Effect::Reads => ToolKind::Reads,
+            Effect::Writes => ToolKind::Writes,
         }
     }
 

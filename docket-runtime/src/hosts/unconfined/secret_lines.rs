@@ -154,7 +154,7 @@ impl<'a> SecretLines<'a> {
     fn is_shielded(&self, path: &Path) -> bool {
         let path = path.to_string_lossy().into_owned();
         let file = File { path, access: Access::Read, scope: PathScope::Entry, link: None };
-        crate::exec::sandbox::shields(
+        crate::exec::sandbox::is_restricted(
             self.policies,
             &self.role,
             &self.tool,

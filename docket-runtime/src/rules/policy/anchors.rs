@@ -5,9 +5,9 @@
 
 use serde_json::Value;
 
-use super::matcher::{Stance, matches_lines};
+use super::input::{RenderedInput, text_lines};
+use super::matcher::{MatchMode, matches_lines};
 use super::pattern::Pattern;
-use super::subject::{Subject, text_lines};
 use crate::rules::redact::each_leaf;
 use crate::rules::render::{Leaf, members};
 use crate::rules::shell::{Effects, shown};
@@ -36,9 +36,9 @@ fn applies(pattern: &Pattern) -> Result<bool, String> {
     Ok(pattern.is_anchored && !pattern.is_match(UNRELATED_CALL)?)
 }
 
-pub(super) fn matches_a_command(pattern: &Pattern, subject: &Subject) -> Result<bool, String> {
+pub(super) fn matches_a_command(pattern: &Pattern, rendered: &RenderedInput) -> Result<bool, String> {
     if applies(pattern)? {
-        for line in subject.command_lines() {
+        for line in rendered.command_lines() {
             if pattern.is_match(line)? {
                 return Ok(true);
             }
@@ -49,16 +49,16 @@ pub(super) fn matches_a_command(pattern: &Pattern, subject: &Subject) -> Result<
 
 pub(super) fn matching_values<'a>(
     pattern: &Pattern,
-    subject: &Subject<'a>,
+    rendered: &RenderedInput<'a>,
 ) -> Result<Vec<&'a Value>, String> {
     let mut found = Vec::new();
-    if subject.topic.text.is_some() || !applies(pattern)? {
+    if rendered.input.text.is_some() || !applies(pattern)? {
         return Ok(found);
     }
-    for (name, argument) in members(subject.content()) {
+    for (name, argument) in members(rendered.content()) {
         let is_command = COMMAND_ARGUMENTS.iter().any(|known| known.eq_ignore_ascii_case(name));
         // The other arguments of a shell tool only describe its line.
-        if !is_command && !subject.command_lines().is_empty() {
+        if !is_command && !rendered.command_lines().is_empty() {
             continue;
         }
         let mut texts = Vec::new();
@@ -68,7 +68,7 @@ pub(super) fn matching_values<'a>(
             }
         });
         for (value, text) in texts {
-            if matches_lines(pattern, &text_lines(value), Stance::Broad)?
+            if matches_lines(pattern, &text_lines(value), MatchMode::Broad)?
                 && (is_command || !is_taken_for_a_call(pattern, text)?)
             {
                 found.push(value);

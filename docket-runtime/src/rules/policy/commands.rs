@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use self::options::{has_option, may_undo_any, skips_checks_unnamed};
 use super::glob::{Glob, alternatives, escape};
 use super::index::Needles;
-use super::matcher::Stance;
+use super::matcher::MatchMode;
 use crate::rules::shell::{Command, Surroundings, has_placeholders, shown};
 
 #[derive(Debug)]
@@ -93,14 +93,13 @@ impl CommandPattern {
         command: &Command,
         known_as: &str,
         surroundings: &Surroundings,
-        stance: Stance,
+        mode: MatchMode,
     ) -> bool {
         let Some((folder, name)) = self.has_folder.then(|| self.program.as_str().rsplit_once('/')).flatten()
         else {
-            return self.program.matches(known_as, stance);
+            return self.program.matches(known_as, mode);
         };
-        let is_named =
-            |full: String| Glob::new(&full).is_ok_and(|glob| glob.matches(&command.program, stance));
+        let is_named = |full: String| Glob::new(&full).is_ok_and(|glob| glob.matches(&command.program, mode));
         match command.program.contains('/') {
             // `/usr/bin/git` in a rule is the program that the analyser calls `git`.
             false => folder.starts_with(['/', '~']) && folder.ends_with("bin") && name == command.program,
@@ -119,9 +118,9 @@ impl CommandPattern {
         self.tokens.iter().filter(|token| !is_option(token))
     }
 
-    fn matches(&self, command: &Command, stance: Stance) -> bool {
+    fn matches(&self, command: &Command, mode: MatchMode) -> bool {
         let is_same =
-            |(token, argument): (&Glob, &String)| word_matches(token, argument, command, Stance::Narrow);
+            |(token, argument): (&Glob, &String)| word_matches(token, argument, command, MatchMode::Narrow);
         let literally = self.tokens.len() <= command.arguments.len()
             && self.tokens.iter().zip(&command.arguments).all(is_same);
         let is_spelt_out = literally
@@ -131,7 +130,7 @@ impl CommandPattern {
                 .iter()
                 .zip(&command.arguments)
                 .all(|(token, argument)| token.is_literal() || token.as_str() == escape(argument));
-        if stance == Stance::Narrow
+        if mode == MatchMode::Narrow
             && !is_spelt_out
             && (may_undo_any(command, &self.tokens) || skips_checks_unnamed(command, &self.tokens))
         {
@@ -144,7 +143,7 @@ impl CommandPattern {
             }
             Extent::Closed
                 if command.words.len() != self.words().count()
-                    && (stance == Stance::Narrow || command.certain_words == command.words.len()) =>
+                    && (mode == MatchMode::Narrow || command.certain_words == command.words.len()) =>
             {
                 return false;
             }
@@ -152,24 +151,24 @@ impl CommandPattern {
         }
         let mut wanted = self.words().peekable();
         for word in &command.words[..command.certain_words] {
-            if wanted.next_if(|token| word_matches(token, word, command, stance)).is_none() {
+            if wanted.next_if(|token| word_matches(token, word, command, mode)).is_none() {
                 break;
             }
         }
         // After an option that is not described, any word may be its value, so the rest may stand anywhere.
         let matched = self.words().count() - wanted.clone().count();
-        if stance == Stance::Broad && matched == command.certain_words {
+        if mode == MatchMode::Broad && matched == command.certain_words {
             command.words[matched..]
                 .iter()
-                .for_each(|word| _ = wanted.next_if(|token| word_matches(token, word, command, stance)));
+                .for_each(|word| _ = wanted.next_if(|token| word_matches(token, word, command, mode)));
         }
-        let is_given = |token: &Glob| stance == Stance::Broad && self.is_options_value(token, command);
+        let is_given = |token: &Glob| mode == MatchMode::Broad && self.is_options_value(token, command);
         wanted.all(is_given)
             && self
                 .tokens
                 .iter()
                 .filter(|token| is_option(token))
-                .all(|option| has_option(command, option, stance))
+                .all(|option| has_option(command, option, mode))
     }
 
     fn contains(&self, other: &Self) -> bool {
@@ -197,7 +196,7 @@ impl CommandPattern {
             && command
                 .arguments
                 .iter()
-                .any(|argument| token.matches(argument, Stance::Broad) || is_attached(argument))
+                .any(|argument| token.matches(argument, MatchMode::Broad) || is_attached(argument))
     }
 }
 
@@ -205,21 +204,21 @@ fn is_option(token: &Glob) -> bool {
     token.as_str().starts_with('-') && !matches!(token.as_str(), "-" | "--")
 }
 
-fn word_matches(token: &Glob, word: &str, command: &Command, stance: Stance) -> bool {
+fn word_matches(token: &Glob, word: &str, command: &Command, mode: MatchMode) -> bool {
     if has_placeholders(word) {
         // A command that is unknown goes to a person anyway, so a guess need not block it.
         return token.as_str() == "*"
-            || (stance == Stance::Broad && command.unknown.is_none() && could_become(word, token));
+            || (mode == MatchMode::Broad && command.unknown.is_none() && could_become(word, token));
     }
-    token.matches(word, stance)
-        || word.strip_prefix("./").is_some_and(|word| token.matches(word, stance))
+    token.matches(word, mode)
+        || word.strip_prefix("./").is_some_and(|word| token.matches(word, mode))
         || token.as_str().strip_prefix("./") == Some(word)
 }
 
 fn could_become(word: &str, token: &Glob) -> bool {
     let as_glob = Glob::new(&crate::rules::shell::as_glob(word));
-    token.matches(&shown(word), Stance::Broad)
-        || as_glob.is_ok_and(|glob| glob.matches(&token.as_str().replace('*', ""), Stance::Broad))
+    token.matches(&shown(word), MatchMode::Broad)
+        || as_glob.is_ok_and(|glob| glob.matches(&token.as_str().replace('*', ""), MatchMode::Broad))
 }
 
 impl Commands {
@@ -246,23 +245,21 @@ impl Commands {
         &self,
         command: &Command,
         surroundings: &Surroundings,
-        stance: Stance,
+        mode: MatchMode,
     ) -> Option<&str> {
         if command.program.is_empty() || self.input == Some(!command.is_fed) {
             return None;
         }
-        let known_as = if stance == Stance::Broad { command.name() } else { &command.program };
+        let known_as = if mode == MatchMode::Broad { command.name() } else { &command.program };
         let pattern = self.patterns.iter().find(|pattern| {
-            pattern.names_program(command, known_as, surroundings, stance) && pattern.matches(command, stance)
+            pattern.names_program(command, known_as, surroundings, mode) && pattern.matches(command, mode)
         })?;
         let is_present = |excluded: &Glob| match is_option(excluded) {
             true => {
-                has_option(command, excluded, stance.opposite())
-                    && (stance == Stance::Narrow || !may_undo_any(command, std::slice::from_ref(excluded)))
+                has_option(command, excluded, mode.opposite())
+                    && (mode == MatchMode::Narrow || !may_undo_any(command, std::slice::from_ref(excluded)))
             }
-            false => {
-                command.words.iter().any(|word| word_matches(excluded, word, command, stance.opposite()))
-            }
+            false => command.words.iter().any(|word| word_matches(excluded, word, command, mode.opposite())),
         };
         (!self.except.iter().any(is_present)).then_some(&pattern.written)
     }

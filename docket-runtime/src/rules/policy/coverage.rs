@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::matcher::{Covers, Reading, Stance, Unit};
+use super::matcher::{Evaluation, MatchMode, Target, TargetKind};
 use super::{Action, Defaults, Rule};
 use crate::rules::shell::{Access, Command, Effects, File, PathScope, Surroundings, shown, within};
 
@@ -15,13 +15,13 @@ pub(crate) struct Coverage {
     /// The call as a whole, which no rule can do for a shell line.
     pub(crate) call: bool,
     /// Whether some part of the call is unknown, which an approver should hear of whatever else holds it.
-    pub(super) is_doubtful: bool,
+    pub(super) has_unknown_part: bool,
     /// For each command, the rules that cover it, and which of its files are covered.
     pub(crate) commands: Vec<(Vec<Arc<Rule>>, Vec<bool>)>,
 }
 
-pub(super) fn units(command: &Command, stance: Stance) -> impl Iterator<Item = Unit<'_>> {
-    let broad = stance == Stance::Broad;
+pub(super) fn targets(command: &Command, mode: MatchMode) -> impl Iterator<Item = Target<'_>> {
+    let broad = mode == MatchMode::Broad;
     let files = command.files.iter().filter(move |file| broad || file.scope != PathScope::Guess);
     let named = files.flat_map(move |file| {
         std::iter::once(&file.path)
@@ -30,23 +30,23 @@ pub(super) fn units(command: &Command, stance: Stance) -> impl Iterator<Item = U
     });
     let mut named = named.map(Some).peekable();
     let alone = named.peek().is_none().then_some(None);
-    named.chain(alone).map(move |file| Unit { command: Some(command), file })
+    named.chain(alone).map(move |file| Target { command: Some(command), file })
 }
 
 impl Rule {
     /// Why the rule matches some part of the call. For a rule that allows, only `examples` ask this.
     pub(super) fn find_in(
         &self,
-        reading: &Reading,
+        evaluation: &Evaluation,
         effects: Option<&Effects>,
     ) -> Result<Option<String>, String> {
         let commands =
             effects.filter(|_| self.matcher.is_about_effects()).map_or(&[][..], |effects| &effects.commands);
         let mut all = commands
             .iter()
-            .flat_map(|command| units(command, self.stance()))
-            .chain(commands.is_empty().then(Unit::default));
-        all.find_map(|unit| self.matcher.find(reading, unit, self.stance()).transpose()).transpose()
+            .flat_map(|command| targets(command, self.mode()))
+            .chain(commands.is_empty().then(Target::default));
+        all.find_map(|target| self.matcher.find(evaluation, target, self.mode()).transpose()).transpose()
     }
 }
 
@@ -55,7 +55,7 @@ impl Coverage {
         let commands = effects.iter().flat_map(|effects| &effects.commands);
         Self {
             call: false,
-            is_doubtful: effects.is_some_and(|effects| effects.unknown().is_some()),
+            has_unknown_part: effects.is_some_and(|effects| effects.unknown().is_some()),
             commands: commands.map(|command| (Vec::new(), vec![false; command.files.len()])).collect(),
         }
     }
@@ -64,16 +64,16 @@ impl Coverage {
     pub(super) fn add(
         &mut self,
         rule: &Arc<Rule>,
-        reading: &Reading,
+        evaluation: &Evaluation,
         effects: Option<&Effects>,
         is_shell: bool,
     ) -> Result<Option<String>, String> {
-        let holds_for = |unit: Unit, covers| rule.matcher.covers(reading, unit, covers);
+        let holds_for = |target: Target, covers| rule.matcher.covers(evaluation, target, covers);
         let holds_for_all =
-            |units: &mut dyn Iterator<Item = Unit>, covers| -> Result<Option<String>, String> {
+            |targets: &mut dyn Iterator<Item = Target>, covers| -> Result<Option<String>, String> {
                 let mut why = None;
-                for unit in units {
-                    let Some(found) = holds_for(unit, covers)? else { return Ok(None) };
+                for target in targets {
+                    let Some(found) = holds_for(target, covers)? else { return Ok(None) };
                     why = Some(found);
                 }
                 Ok(why)
@@ -83,15 +83,16 @@ impl Coverage {
         if !is_shell {
             let mut all = commands
                 .iter()
-                .flat_map(|command| units(command, Stance::Narrow))
-                .chain(commands.is_empty().then(Unit::default));
-            why = holds_for_all(&mut all, Covers::Call)?;
+                .flat_map(|command| targets(command, MatchMode::Narrow))
+                .chain(commands.is_empty().then(Target::default));
+            why = holds_for_all(&mut all, TargetKind::Call)?;
             self.call |= why.is_some();
         }
         for (command, (rules, files)) in commands.iter().zip(&mut self.commands) {
             if command.needs_rule
-                && rule.matcher.has(Covers::Command)
-                && let Some(found) = holds_for_all(&mut units(command, Stance::Narrow), Covers::Command)?
+                && rule.matcher.has(TargetKind::Command)
+                && let Some(found) =
+                    holds_for_all(&mut targets(command, MatchMode::Narrow), TargetKind::Command)?
             {
                 rules.push(rule.clone());
                 why = Some(found);
@@ -100,11 +101,12 @@ impl Coverage {
                 .files
                 .iter()
                 .zip(files)
-                .filter(|(file, _)| file.scope != PathScope::Guess && rule.matcher.has(Covers::File))
+                .filter(|(file, _)| file.scope != PathScope::Guess && rule.matcher.has(TargetKind::File))
             {
-                if let Some(found) =
-                    holds_for(Unit { command: Some(command), file: Some((file, &file.path)) }, Covers::File)?
-                {
+                if let Some(found) = holds_for(
+                    Target { command: Some(command), file: Some((file, &file.path)) },
+                    TargetKind::File,
+                )? {
                     *covered = true;
                     why.get_or_insert(found);
                 }
@@ -114,7 +116,7 @@ impl Coverage {
     }
 
     /// The commands that need a rule and have none.
-    pub(crate) fn bare_commands<'e>(&self, effects: &'e Effects) -> impl Iterator<Item = &'e Command> {
+    pub(crate) fn uncovered_commands<'e>(&self, effects: &'e Effects) -> impl Iterator<Item = &'e Command> {
         effects
             .commands
             .iter()
@@ -124,7 +126,7 @@ impl Coverage {
     }
 
     /// The files that no rule covers, with the default that applies to each.
-    pub(crate) fn bare_files<'e>(
+    pub(crate) fn uncovered_files<'e>(
         &self,
         effects: &'e Effects,
         workspace: &str,
@@ -159,7 +161,7 @@ impl Coverage {
                 format!("{why}{}", place(command).replacen(" in", ", in", 1)),
             )
         });
-        let command = self.bare_commands(effects).next().map(|command| {
+        let command = self.uncovered_commands(effects).next().map(|command| {
             let is_whole = command.source.starts_with(command.name()) || command.source.starts_with("./");
             (
                 defaults.write,
@@ -171,7 +173,7 @@ impl Coverage {
             )
         });
         let file = self
-            .bare_files(effects, surroundings.workspace, defaults)
+            .uncovered_files(effects, surroundings.workspace, defaults)
             .min_by_key(|(_, file, action)| std::cmp::Reverse((*action, file.access == Access::Write)))
             .map(|(command, file, action)| {
                 let outside = if within(&file.path, surroundings.workspace).is_some() {

@@ -1,6 +1,6 @@
 //! Globs over one name: a role, a tool, a word of a command, or one component of a path.
 
-use super::matcher::Stance;
+use super::matcher::MatchMode;
 
 const MOST_ALTERNATIVES: usize = 2000;
 
@@ -71,15 +71,15 @@ impl Glob {
         let stem = self.lower().strip_suffix('*').filter(|stem| !stem.contains(['*', '?', '[', '{', '\\']));
         self.lower() == other.lower()
             || stem.is_some_and(|stem| other.lower().starts_with(stem))
-            || (other.is_literal && self.matches(&other.text, Stance::Broad))
+            || (other.is_literal && self.matches(&other.text, MatchMode::Broad))
     }
 
     /// The broad stance ignores case.
-    pub(super) fn matches(&self, name: &str, stance: Stance) -> bool {
-        match stance {
-            Stance::Narrow => self.test(&self.text, name),
-            Stance::Broad if may_have_capitals(name) => self.test(self.lower(), &name.to_lowercase()),
-            Stance::Broad => self.test(self.lower(), name),
+    pub(super) fn matches(&self, name: &str, mode: MatchMode) -> bool {
+        match mode {
+            MatchMode::Narrow => self.test(&self.text, name),
+            MatchMode::Broad if may_have_capitals(name) => self.test(self.lower(), &name.to_lowercase()),
+            MatchMode::Broad => self.test(self.lower(), name),
         }
     }
 

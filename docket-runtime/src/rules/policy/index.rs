@@ -5,7 +5,7 @@ use fancy_regex::{Expr, LookAround};
 use regex_syntax::ast::RepetitionRange::{AtLeast, Bounded, Exactly};
 use regex_syntax::ast::{Ast, RepetitionKind};
 
-use super::Subject;
+use super::RenderedInput;
 use crate::base::words::Words;
 
 /// Pieces of ASCII, at least one of which is in anything that matches, in some case.
@@ -112,7 +112,7 @@ impl Index {
     }
 
     /// In ascending order, without repeats.
-    pub(super) fn candidates(&self, subject: &Subject) -> Vec<usize> {
+    pub(super) fn candidates(&self, rendered: &RenderedInput) -> Vec<usize> {
         let (mut rules, mut seen) = (self.always.clone(), vec![0u64; self.owners.len().div_ceil(64)]);
         let mut look = |text: &str| {
             // The only letters outside ASCII that match ASCII ones when case is ignored.
@@ -126,10 +126,10 @@ impl Index {
             });
         };
         if !self.owners.is_empty() {
-            subject.each_stretch(self.reach, &mut look);
-            subject.command_lines().iter().for_each(|line| look(line));
-            let commands = subject.topic.effects.iter().flat_map(|(effects, _)| &effects.commands);
-            let tool = subject.topic.tool.filter(|_| subject.topic.text.is_some());
+            rendered.each_stretch(self.reach, &mut look);
+            rendered.command_lines().iter().for_each(|line| look(line));
+            let commands = rendered.input.effects.iter().flat_map(|(effects, _)| &effects.commands);
+            let tool = rendered.input.tool.filter(|_| rendered.input.text.is_some());
             commands.map(|command| command.program.as_str()).chain(tool).for_each(look);
         }
         rules.sort_unstable();

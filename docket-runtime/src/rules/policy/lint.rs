@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::argument::Argument;
 use super::comparison::{Comparison, Decimal};
 use super::glob::Glob;
-use super::matcher::{Covers, Matcher, Stance};
+use super::matcher::{MatchMode, Matcher, TargetKind};
 use super::{Action, Hook, PolicySet, Rule, SHELL_TOOL};
 use crate::rules::redact::is_hidden;
 
@@ -79,7 +79,9 @@ impl Rule {
         } else if is_allow && !self.matcher.is_about_effects() && self.matcher.implies(&only_shell) {
             Some("only a \"command\" match allows a shell command")
         } else if is_allow
-            && [Covers::Call, Covers::Command, Covers::File].iter().all(|kind| !self.matcher.has(*kind))
+            && [TargetKind::Call, TargetKind::Command, TargetKind::File]
+                .iter()
+                .all(|kind| !self.matcher.has(*kind))
         {
             Some("`not` allows nothing by itself; add what it should allow")
         } else {
@@ -116,7 +118,9 @@ impl Matcher {
     fn sight(&self, tool: &str, arguments: &Value) -> Sight {
         let any = |parts: &[Self], wanted| parts.iter().any(|part| part.sight(tool, arguments) == wanted);
         match self {
-            Self::Tool(names) if Self::naming(names, Some(tool), Stance::Broad).is_none() => Sight::Elsewhere,
+            Self::Tool(names) if Self::naming(names, Some(tool), MatchMode::Broad).is_none() => {
+                Sight::Elsewhere
+            }
             Self::Regex(pattern) if pattern.rules_out_tool(tool) => Sight::Elsewhere,
             Self::Regex(_) | Self::Secret(_) => Sight::Blind,
             Self::Argument(argument) => {
@@ -161,7 +165,7 @@ impl Matcher {
                     start.starts_with("mcp__") || (!glob.is_literal() && "mcp__".starts_with(&start))
                 };
                 let is_elsewhere = |name: &Glob| {
-                    name.is_literal() && Self::naming(theirs, Some(name.as_str()), Stance::Broad).is_none()
+                    name.is_literal() && Self::naming(theirs, Some(name.as_str()), MatchMode::Broad).is_none()
                 };
                 ours.iter().all(is_elsewhere) && !ours.iter().chain(theirs).any(may_be_mcp)
             }
@@ -199,7 +203,7 @@ impl Matcher {
             }
             (Self::Regex(pattern), Self::Tool(names)) => pattern
                 .only_tool()
-                .is_some_and(|tool| Self::naming(names, Some(&tool), Stance::Broad).is_some()),
+                .is_some_and(|tool| Self::naming(names, Some(&tool), MatchMode::Broad).is_some()),
             (Self::Regex(ours), Self::Regex(theirs)) => {
                 ours.source() == theirs.source()
                     || ours.only_tool().is_some_and(|tool| theirs.matches_all_calls_to(&tool))

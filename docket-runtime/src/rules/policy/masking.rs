@@ -4,30 +4,30 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::anchors;
-use super::matcher::{Matcher, Reading, Stance, Unit, seen_by};
+use super::input::text_lines;
+use super::matcher::{Evaluation, MatchMode, Matcher, Target, seen_by};
 use super::pattern::Pattern;
-use super::subject::text_lines;
 use crate::rules::redact::{Kind, Masks, Span};
 use crate::rules::render::{Leaf, Line};
 
 impl Matcher {
     /// Marks what a `redact` rule matched. False if the match points at no place, as a tool's name does not.
-    pub(super) fn mask(&self, reading: &Reading, masks: &mut Masks) -> Result<bool, String> {
-        let subject = reading.subject;
+    pub(super) fn mask(&self, evaluation: &Evaluation, masks: &mut Masks) -> Result<bool, String> {
+        let rendered = evaluation.rendered;
         match self {
             Self::Regex(pattern) => {
-                mask_lines(pattern, subject.lines(), masks)?;
-                for value in anchors::matching_values(pattern, subject)? {
+                mask_lines(pattern, rendered.lines(), masks)?;
+                for value in anchors::matching_values(pattern, rendered)? {
                     mask_lines(pattern, &text_lines(value), masks)?;
                 }
                 // A command's words are expanded, so they have no place in the line.
-                return Ok(!anchors::matches_a_command(pattern, subject)?);
+                return Ok(!anchors::matches_a_command(pattern, rendered)?);
             }
-            Self::Secret(kinds) => masks.add_kinds(subject.secrets(), kinds),
-            Self::Argument(argument) if subject.topic.text.is_none() => {
+            Self::Secret(kinds) => masks.add_kinds(rendered.secrets(), kinds),
+            Self::Argument(argument) if rendered.input.text.is_none() => {
                 for value in argument
                     .path
-                    .values(subject.topic.tool, subject.content(), Stance::Broad)
+                    .values(rendered.input.tool, rendered.content(), MatchMode::Broad)
                     .into_iter()
                     .flatten()
                 {
@@ -40,8 +40,8 @@ impl Matcher {
             Self::All(parts) | Self::Any(parts) => {
                 let mut located = false;
                 for part in parts {
-                    located |= part.find(reading, Unit::default(), Stance::Broad)?.is_some()
-                        && part.mask(reading, masks)?;
+                    located |= part.find(evaluation, Target::default(), MatchMode::Broad)?.is_some()
+                        && part.mask(evaluation, masks)?;
                 }
                 return Ok(located);
             }

@@ -6,7 +6,7 @@ use super::argument::Argument;
 use super::commands::{CommandPattern, Commands};
 use super::comparison::{Comparison, Decimal};
 use super::glob::Glob;
-use super::matcher::{Matcher, Stance};
+use super::matcher::{MatchMode, Matcher};
 use super::node::Node;
 use super::paths::{PathGlob, Paths};
 use super::pattern::Pattern;
@@ -21,9 +21,9 @@ const MATCH_TYPES: &[&str] =
 const ORDERS: [(&str, &[Ordering]); 4] =
     [("gt", &[Greater]), ("gte", &[Greater, Equal]), ("lt", &[Less]), ("lte", &[Less, Equal])];
 
-pub(super) fn read_match(node: &Node, hook: Hook, stance: Stance) -> Result<Matcher, Problem> {
-    let matcher = read_by_type(node, hook, stance)?;
-    if stance == Stance::Broad && matcher.is_impossible() {
+pub(super) fn read_match(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Problem> {
+    let matcher = read_by_type(node, hook, mode)?;
+    if mode == MatchMode::Broad && matcher.is_impossible() {
         return Err(node.problem(
             "these conditions contradict each other, so they can never match; all of them must hold at \
              once, so put alternatives in an \"any\" match",
@@ -32,22 +32,22 @@ pub(super) fn read_match(node: &Node, hook: Hook, stance: Stance) -> Result<Matc
     Ok(matcher)
 }
 
-fn read_by_type(node: &Node, hook: Hook, stance: Stance) -> Result<Matcher, Problem> {
+fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Problem> {
     if node.field("type").is_none() {
         node.only(&["type", "pattern", "names", "path", "of", "match"])?;
     }
     let kind = node.required("type", "\"regex\"")?;
     let one_field = |name, example| node.only(&["type", name]).and_then(|()| node.required(name, example));
-    let parts = || one_field("of", "[…]")?.list(|part| read_match(part, hook, stance));
+    let parts = || one_field("of", "[…]")?.list(|part| read_match(part, hook, mode));
     let has_tool = matches!(hook, Hook::PreToolCall | Hook::PostToolCall);
     Ok(match kind.text()?.to_ascii_lowercase().as_str() {
         "regex" => Matcher::Regex(one_field("pattern", "\"…\"")?.parsed(|pattern| {
             let is_for_text = hook != Hook::PreToolCall;
-            match stance {
-                Stance::Broad if !is_for_text => {
-                    read_pattern(&host_names::add_to_pattern(pattern), false, stance)
+            match mode {
+                MatchMode::Broad if !is_for_text => {
+                    read_pattern(&host_names::add_to_pattern(pattern), false, mode)
                 }
-                _ => read_pattern(pattern, is_for_text, stance),
+                _ => read_pattern(pattern, is_for_text, mode),
             }
         })?),
         "tool" | "argument" | "keys" if !has_tool => {
@@ -55,8 +55,8 @@ fn read_by_type(node: &Node, hook: Hook, stance: Stance) -> Result<Matcher, Prob
                 "there is no tool at the hook {hook}; use a \"regex\" match, or the hook pre_tool_call"
             )));
         }
-        "tool" => names::read_tools(&one_field("names", "[\"a_tool\"]")?, stance)?,
-        "argument" => Matcher::Argument(read_argument(node, stance)?),
+        "tool" => names::read_tools(&one_field("names", "[\"a_tool\"]")?, mode)?,
+        "argument" => Matcher::Argument(read_argument(node, mode)?),
         "keys" => {
             let names = one_field("only", "[\"an_argument\"]")?;
             Matcher::Keys(
@@ -69,8 +69,8 @@ fn read_by_type(node: &Node, hook: Hook, stance: Stance) -> Result<Matcher, Prob
                 kind.problem("commands and paths are judged before a call runs; use the hook pre_tool_call")
             );
         }
-        "command" => Matcher::Command(read_commands(node, stance)?),
-        "path" => Matcher::Path(read_paths(node, stance)?),
+        "command" => Matcher::Command(read_commands(node, mode)?),
+        "path" => Matcher::Path(read_paths(node, mode)?),
         "all" => {
             // Patterns go last, so that a rule for another tool never runs them.
             let mut parts = parts()?;
@@ -78,7 +78,7 @@ fn read_by_type(node: &Node, hook: Hook, stance: Stance) -> Result<Matcher, Prob
             Matcher::All(parts)
         }
         "any" => Matcher::Any(parts()?),
-        "not" => Matcher::Not(Box::new(read_match(&one_field("match", "{…}")?, hook, stance.opposite())?)),
+        "not" => Matcher::Not(Box::new(read_match(&one_field("match", "{…}")?, hook, mode.opposite())?)),
         other => {
             return Err(kind.problem(format!(
                 "unknown match type {other:?}; {}",
@@ -88,16 +88,16 @@ fn read_by_type(node: &Node, hook: Hook, stance: Stance) -> Result<Matcher, Prob
     })
 }
 
-fn read_pattern(pattern: &str, by_line: bool, stance: Stance) -> Result<Pattern, String> {
-    if stance == Stance::Broad {
+fn read_pattern(pattern: &str, by_line: bool, mode: MatchMode) -> Result<Pattern, String> {
+    if mode == MatchMode::Broad {
         mistakes::check_pattern(pattern)?;
     }
     Pattern::new(pattern, by_line)
 }
 
-fn read_argument(node: &Node, stance: Stance) -> Result<Argument, Problem> {
+fn read_argument(node: &Node, mode: MatchMode) -> Result<Argument, Problem> {
     node.only(&["type", "path", "gt", "gte", "lt", "lte", "equals", "one_of", "pattern"])?;
-    let path = node.required("path", "\"/amount\"")?.parsed(|path| Pointer::read(path, stance))?;
+    let path = node.required("path", "\"/amount\"")?.parsed(|path| Pointer::read(path, mode))?;
     let mut comparisons = Vec::new();
     for (name, wanted) in ORDERS {
         if let Some(bound) = node.field(name) {
@@ -115,20 +115,20 @@ fn read_argument(node: &Node, stance: Stance) -> Result<Argument, Problem> {
             .map(Comparison::OneOf),
     );
     let pattern =
-        node.optional("pattern", |pattern| pattern.parsed(|pattern| read_pattern(pattern, false, stance)))?;
+        node.optional("pattern", |pattern| pattern.parsed(|pattern| read_pattern(pattern, false, mode)))?;
     if comparisons.is_empty() && pattern.is_none() {
         return Err(node.problem("nothing is tested; add one of: gt, gte, lt, lte, equals, one_of, pattern"));
     }
     Ok(Argument { path, comparisons, pattern })
 }
 
-fn read_commands(node: &Node, stance: Stance) -> Result<Commands, Problem> {
+fn read_commands(node: &Node, mode: MatchMode) -> Result<Commands, Problem> {
     node.only(&["type", "commands", "except", "exact", "literal", "input"])?;
     let literal = node.optional("literal", Node::switch)?.unwrap_or(false);
     let exact = node.optional("exact", Node::switch)?.unwrap_or(false);
     let read_command = |text: &str| {
         let mut patterns = CommandPattern::read(text, exact, literal)?;
-        if stance == Stance::Broad && !exact {
+        if mode == MatchMode::Broad && !exact {
             mistakes::check_command(text)?;
             if let Some(stem) = mistakes::without_claudes_ending(text) {
                 patterns.extend(CommandPattern::read(stem, exact, literal)?);
@@ -146,10 +146,10 @@ fn read_commands(node: &Node, stance: Stance) -> Result<Commands, Problem> {
     })
 }
 
-fn read_paths(node: &Node, stance: Stance) -> Result<Paths, Problem> {
+fn read_paths(node: &Node, mode: MatchMode) -> Result<Paths, Problem> {
     node.only(&["type", "globs", "access"])?;
     let read_glob = |text: &str| {
-        if stance == Stance::Broad {
+        if mode == MatchMode::Broad {
             mistakes::check_path(text)?;
         }
         PathGlob::read(text)

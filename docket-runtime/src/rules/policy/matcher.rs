@@ -7,9 +7,9 @@ use super::commands::Commands;
 use super::comparison::loosely;
 use super::glob::Glob;
 use super::index::Needles;
+use super::input::RenderedInput;
 use super::paths::Paths;
 use super::pattern::Pattern;
-use super::subject::Subject;
 use super::{Action, anchors};
 use crate::rules::redact::Kind;
 use crate::rules::render::{Line, members};
@@ -32,14 +32,14 @@ pub(super) enum Matcher {
 
 /// Which way doubt goes. `not` turns it round, so doubt always leads to the stricter verdict.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stance {
+pub(super) enum MatchMode {
     /// Any spelling matches, and so does a value that cannot be read.
     Broad,
     /// Only what plainly matches.
     Narrow,
 }
 
-impl Stance {
+impl MatchMode {
     /// Doubt counts for a rule that restricts, and against one that allows.
     pub(super) fn of(action: Action) -> Self {
         if action == Action::Allow { Self::Narrow } else { Self::Broad }
@@ -51,8 +51,8 @@ impl Stance {
 }
 
 /// One rule's look at one subject.
-pub(super) struct Reading<'s, 'a> {
-    pub(super) subject: &'s Subject<'a>,
+pub(super) struct Evaluation<'s, 'a> {
+    pub(super) rendered: &'s RenderedInput<'a>,
     /// In an `allow` rule, a regex must match from the start of the line.
     pub(super) anchored: bool,
     /// Findings that do not depend on the unit, by the matcher's address. A line may have thousands of units.
@@ -61,14 +61,14 @@ pub(super) struct Reading<'s, 'a> {
 
 /// One command of a call with one of its files, under one of that file's names.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Unit<'u> {
+pub(super) struct Target<'u> {
     pub(super) command: Option<&'u Command>,
     pub(super) file: Option<(&'u File, &'u str)>,
 }
 
 /// What an `allow` rule can vouch for. It does so only through a match of the same kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Covers {
+pub(super) enum TargetKind {
     Call,
     Command,
     File,
@@ -94,12 +94,12 @@ impl Matcher {
     }
 
     /// The first of `names` that is for this tool.
-    pub(super) fn naming<'n>(names: &'n [Glob], tool: Option<&str>, stance: Stance) -> Option<&'n Glob> {
+    pub(super) fn naming<'n>(names: &'n [Glob], tool: Option<&str>, mode: MatchMode) -> Option<&'n Glob> {
         // A host calls an MCP server's tool `mcp__SERVER__TOOL`, and the proxy calls it `TOOL`.
         let bare = tool
-            .filter(|_| stance == Stance::Broad)
+            .filter(|_| mode == MatchMode::Broad)
             .and_then(|tool| Some(tool.strip_prefix("mcp__")?.split_once("__")?.1));
-        names.iter().find(|name| tool.into_iter().chain(bare).any(|tool| name.matches(tool, stance)))
+        names.iter().find(|name| tool.into_iter().chain(bare).any(|tool| name.matches(tool, mode)))
     }
 
     pub(super) fn contains(&self, test: fn(&Self) -> bool) -> bool {
@@ -125,105 +125,108 @@ impl Matcher {
         self.contains(|leaf| matches!(leaf, Self::Command(_) | Self::Path(_)))
     }
 
-    pub(super) fn has(&self, covers: Covers) -> bool {
+    pub(super) fn has(&self, kind: TargetKind) -> bool {
         match self {
-            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.has(covers)),
-            Self::Command(_) => covers == Covers::Command,
-            Self::Path(_) => covers == Covers::File,
-            other => covers == Covers::Call && !other.is_about_effects(),
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.has(kind)),
+            Self::Command(_) => kind == TargetKind::Command,
+            Self::Path(_) => kind == TargetKind::File,
+            other => kind == TargetKind::Call && !other.is_about_effects(),
         }
     }
 
     /// Like [`Self::find`] for a rule that allows, but only through a match of the right kind.
-    pub(super) fn covers(&self, reading: &Reading, unit: Unit, covers: Covers) -> Finding {
+    pub(super) fn covers(&self, evaluation: &Evaluation, target: Target, kind: TargetKind) -> Finding {
         match self {
-            _ if !self.has(covers) => Ok(None),
+            _ if !self.has(kind) => Ok(None),
             Self::Any(parts) => {
-                parts.iter().find_map(|part| part.covers(reading, unit, covers).transpose()).transpose()
+                parts.iter().find_map(|part| part.covers(evaluation, target, kind).transpose()).transpose()
             }
-            Self::All(parts) => match self.find(reading, unit, Stance::Narrow)? {
+            Self::All(parts) => match self.find(evaluation, target, MatchMode::Narrow)? {
                 Some(why) => Ok(parts
                     .iter()
-                    .find_map(|part| part.covers(reading, unit, covers).transpose())
+                    .find_map(|part| part.covers(evaluation, target, kind).transpose())
                     .transpose()?
                     .map(|_| why)),
                 None => Ok(None),
             },
-            leaf => leaf.find(reading, unit, Stance::Narrow),
+            leaf => leaf.find(evaluation, target, MatchMode::Narrow),
         }
     }
 
-    pub(super) fn find(&self, reading: &Reading, unit: Unit, stance: Stance) -> Finding {
-        if unit.command.is_none() || !matches!(self, Self::Regex(_) | Self::Argument(_) | Self::Secret(_)) {
-            return self.look(reading, unit, stance);
+    pub(super) fn find(&self, evaluation: &Evaluation, target: Target, mode: MatchMode) -> Finding {
+        if target.command.is_none() || !matches!(self, Self::Regex(_) | Self::Argument(_) | Self::Secret(_)) {
+            return self.look(evaluation, target, mode);
         }
         let address = std::ptr::from_ref(self).addr();
-        if let Some((_, found)) = reading.found.borrow().iter().find(|(of, _)| *of == address) {
+        if let Some((_, found)) = evaluation.found.borrow().iter().find(|(of, _)| *of == address) {
             return Ok(found.clone());
         }
-        self.look(reading, unit, stance)
-            .inspect(|found| reading.found.borrow_mut().push((address, found.clone())))
+        self.look(evaluation, target, mode)
+            .inspect(|found| evaluation.found.borrow_mut().push((address, found.clone())))
     }
 
     /// Looks through the whole call. In a rule that restricts, `all` of two commands, or of two paths, means that both occur.
-    fn find_anywhere(&self, reading: &Reading) -> Finding {
+    fn find_anywhere(&self, evaluation: &Evaluation) -> Finding {
         let address = std::ptr::from_ref(self).addr();
-        if let Some((_, found)) = reading.found.borrow().iter().find(|(of, _)| *of == address) {
+        if let Some((_, found)) = evaluation.found.borrow().iter().find(|(of, _)| *of == address) {
             return Ok(found.clone());
         }
-        let commands = reading.subject.topic.effects.iter().flat_map(|(effects, _)| &effects.commands);
-        let mut units = commands.flat_map(|command| super::coverage::units(command, Stance::Broad));
-        let found = units.find_map(|unit| self.look(reading, unit, Stance::Broad).transpose()).transpose()?;
-        reading.found.borrow_mut().push((address, found.clone()));
+        let commands = evaluation.rendered.input.effects.iter().flat_map(|(effects, _)| &effects.commands);
+        let mut targets = commands.flat_map(|command| super::coverage::targets(command, MatchMode::Broad));
+        let found = targets
+            .find_map(|target| self.look(evaluation, target, MatchMode::Broad).transpose())
+            .transpose()?;
+        evaluation.found.borrow_mut().push((address, found.clone()));
         Ok(found)
     }
 
-    fn look(&self, reading: &Reading, unit: Unit, stance: Stance) -> Finding {
-        let subject = reading.subject;
-        let surroundings = subject.topic.effects.map(|(_, surroundings)| surroundings);
+    fn look(&self, evaluation: &Evaluation, target: Target, mode: MatchMode) -> Finding {
+        let rendered = evaluation.rendered;
+        let surroundings = rendered.input.effects.map(|(_, surroundings)| surroundings);
         Ok(match self {
             Self::Command(commands) => {
-                let found = unit
+                let found = target
                     .command
                     .zip(surroundings)
-                    .and_then(|(command, surroundings)| commands.find(command, surroundings, stance));
+                    .and_then(|(command, surroundings)| commands.find(command, surroundings, mode));
                 found.map(|pattern| format!("it runs `{pattern}`"))
             }
-            Self::Path(paths) => unit.file.zip(surroundings).and_then(|((file, path), surroundings)| {
+            Self::Path(paths) => target.file.zip(surroundings).and_then(|((file, path), surroundings)| {
                 paths
-                    .find(file, path, surroundings, stance)
+                    .find(file, path, surroundings, mode)
                     .map(|glob| format!("{} {} matches {glob}", file.access, shown(path)))
             }),
             Self::Regex(pattern) => {
-                let matched = match stance {
-                    Stance::Narrow if reading.anchored => {
-                        pattern.matches_at_start(&without_look_alikes(subject.literal_line()))?
+                let matched = match mode {
+                    MatchMode::Narrow if evaluation.anchored => {
+                        pattern.matches_at_start(&without_look_alikes(rendered.literal_line()))?
                     }
-                    Stance::Narrow => matches_lines(pattern, subject.lines(), stance)?,
-                    Stance::Broad => {
-                        matches_lines(pattern, subject.lines(), stance)?
-                            || anchors::matches_a_command(pattern, subject)?
-                            || !anchors::matching_values(pattern, subject)?.is_empty()
+                    MatchMode::Narrow => matches_lines(pattern, rendered.lines(), mode)?,
+                    MatchMode::Broad => {
+                        matches_lines(pattern, rendered.lines(), mode)?
+                            || anchors::matches_a_command(pattern, rendered)?
+                            || !anchors::matching_values(pattern, rendered)?.is_empty()
                     }
                 };
                 matched.then(|| "the pattern matches".to_owned())
             }
-            Self::Tool(names) => Self::naming(names, subject.topic.tool, stance)
+            Self::Tool(names) => Self::naming(names, rendered.input.tool, mode)
                 .map(|name| ["the tool matches ", name.as_str()].concat()),
             Self::Keys(only) => {
                 let is_listed = |key: &String| {
-                    only.iter()
-                        .any(|name| name == key || (stance == Stance::Broad && loosely(name) == loosely(key)))
+                    only.iter().any(|name| {
+                        name == key || (mode == MatchMode::Broad && loosely(name) == loosely(key))
+                    })
                 };
-                let holds = subject
-                    .topic
+                let holds = rendered
+                    .input
                     .arguments
-                    .map_or(stance == Stance::Broad, |all| members(all).all(|(key, _)| is_listed(key)));
+                    .map_or(mode == MatchMode::Broad, |all| members(all).all(|(key, _)| is_listed(key)));
                 holds.then(|| "it has no other arguments".to_owned())
             }
-            Self::Argument(argument) => argument.find(subject, stance)?,
+            Self::Argument(argument) => argument.find(rendered, mode)?,
             Self::Secret(kinds) => {
-                let found = subject.secrets().kinds().filter(|kind| kinds.contains(kind)).min();
+                let found = rendered.secrets().kinds().filter(|kind| kinds.contains(kind)).min();
                 found.map(|kind| format!("it holds a secret ({})", kind.name()))
             }
             Self::All(parts) => {
@@ -235,11 +238,11 @@ impl Matcher {
                             (Self::Command(_), Self::Command(_)) | (Self::Path(_), Self::Path(_))
                         )
                     };
-                    let anywhere = stance == Stance::Broad && parts[..at].iter().any(is_second);
+                    let anywhere = mode == MatchMode::Broad && parts[..at].iter().any(is_second);
                     let found = if anywhere {
-                        part.find_anywhere(reading)?
+                        part.find_anywhere(evaluation)?
                     } else {
-                        part.find(reading, unit, stance)?
+                        part.find(evaluation, target, mode)?
                     };
                     let Some(reason) = found else { return Ok(None) };
                     reasons.push(reason);
@@ -248,10 +251,10 @@ impl Matcher {
                 Some(if reasons.is_empty() { NOT_EXCLUDED.into() } else { reasons.join(", and ") })
             }
             Self::Any(parts) => {
-                parts.iter().find_map(|part| part.find(reading, unit, stance).transpose()).transpose()?
+                parts.iter().find_map(|part| part.find(evaluation, target, mode).transpose()).transpose()?
             }
             Self::Not(inner) => {
-                inner.find(reading, unit, stance.opposite())?.is_none().then(|| NOT_EXCLUDED.to_owned())
+                inner.find(evaluation, target, mode.opposite())?.is_none().then(|| NOT_EXCLUDED.to_owned())
             }
         })
     }
@@ -273,9 +276,9 @@ pub(super) fn seen_by<'l, 'a: 'l>(
 pub(super) fn matches_lines<'l, 'a: 'l>(
     pattern: &Pattern,
     lines: impl IntoIterator<Item = &'l Line<'a>>,
-    stance: Stance,
+    mode: MatchMode,
 ) -> Result<bool, String> {
-    if stance == Stance::Narrow {
+    if mode == MatchMode::Narrow {
         return lines
             .into_iter()
             .next()

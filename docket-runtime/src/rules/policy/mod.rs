@@ -11,6 +11,7 @@ mod glob;
 pub mod host_names;
 mod import;
 mod index;
+mod input;
 mod lint;
 mod masking;
 mod match_reader;
@@ -24,18 +25,17 @@ mod pointer;
 mod reader;
 mod rule;
 mod set;
-mod subject;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
 pub use crate::base::problem::{Problem, Problems, Source};
 pub use import::{Fate, Import, Remark};
+pub(crate) use input::{RenderedInput, RuleInput};
 pub use lint::IdleRule;
 pub use rule::{Action, ApprovalTerms, Example, Hook, Limit, Rule};
 pub use set::PolicySet;
-pub(crate) use set::{Nature, PROGRAMS_ENDING};
-pub(crate) use subject::{Subject, Topic};
+pub(crate) use set::{PROGRAMS_ENDING, ToolKind};
 pub use verdict::{Defaults, Match, Verdict};
 pub(crate) use verdict::{Judgement, Undecided};
 

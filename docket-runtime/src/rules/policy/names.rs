@@ -4,7 +4,7 @@
 use super::Problem;
 use super::glob::{Glob, alternatives};
 use super::host_names::{self, TOOLS};
-use super::matcher::{Matcher, Stance};
+use super::matcher::{MatchMode, Matcher};
 use super::node::Node;
 
 /// A rule's `applies_to`.
@@ -22,17 +22,17 @@ pub(super) struct Names {
 }
 
 /// Gives the globs that one entry of a list stands for.
-type Spell = fn(&str, Stance) -> Result<Vec<Glob>, String>;
+type Spell = fn(&str, MatchMode) -> Result<Vec<Glob>, String>;
 
 impl Names {
-    fn read(list: &Node, stance: Stance, spell: Spell) -> Result<Self, Problem> {
+    fn read(list: &Node, mode: MatchMode, spell: Spell) -> Result<Self, Problem> {
         let read_entry = |text: &str| {
             let mut names = Self::default();
-            for name in separate(text, stance) {
+            for name in separate(text, mode) {
                 match name.strip_prefix('!').map(str::trim) {
                     _ if name.is_empty() => return Err("this text is blank; fill it in".to_owned()),
-                    Some(exception) => names.excluded.extend(spell(exception, stance.opposite())?),
-                    None => names.included.extend(spell(name, stance)?),
+                    Some(exception) => names.excluded.extend(spell(exception, mode.opposite())?),
+                    None => names.included.extend(spell(name, mode)?),
                 }
             }
             Ok(names)
@@ -42,10 +42,10 @@ impl Names {
             all.included.extend(entry.included);
             all.excluded.extend(entry.excluded);
         }
-        if stance == Stance::Broad && all.included.is_empty() {
+        if mode == MatchMode::Broad && all.included.is_empty() {
             all.included.extend(Glob::new("*"));
         }
-        if stance == Stance::Broad
+        if mode == MatchMode::Broad
             && !all.excluded.is_empty()
             && Glob::are_within(&all.included, &all.excluded)
         {
@@ -55,15 +55,15 @@ impl Names {
         Ok(all)
     }
 
-    pub(super) fn matches(&self, name: &str, stance: Stance) -> bool {
-        self.included.iter().any(|glob| glob.matches(name, stance))
-            && !self.excluded.iter().any(|glob| glob.matches(name, stance.opposite()))
+    pub(super) fn matches(&self, name: &str, mode: MatchMode) -> bool {
+        self.included.iter().any(|glob| glob.matches(name, mode))
+            && !self.excluded.iter().any(|glob| glob.matches(name, mode.opposite()))
     }
 }
 
 /// Where a rule restricts, `a, b` and `a|b` name both.
-fn separate(text: &str, stance: Stance) -> Vec<&str> {
-    let may_be_several = stance == Stance::Broad && !text.contains(['{', '[', '(']);
+fn separate(text: &str, mode: MatchMode) -> Vec<&str> {
+    let may_be_several = mode == MatchMode::Broad && !text.contains(['{', '[', '(']);
     let several = text.split([',', '|']).map(str::trim).filter(|name| may_be_several && !name.is_empty());
     Some(several.collect::<Vec<_>>()).filter(|names| !names.is_empty()).unwrap_or_else(|| vec![text.trim()])
 }
@@ -74,9 +74,9 @@ impl Roles {
         Self { written: vec!["*".into()], names }
     }
 
-    pub(super) fn read(list: &Node, stance: Stance) -> Result<Self, Problem> {
+    pub(super) fn read(list: &Node, mode: MatchMode) -> Result<Self, Problem> {
         let written = list.one_or_list(|role| Ok(role.text()?.trim().to_owned()))?;
-        let mut names = Names::read(list, stance, spell_any_name)?;
+        let mut names = Names::read(list, mode, spell_any_name)?;
         // A role may have a comma in its own name.
         let whole = written.iter().filter(|role| role.contains([',', '|']) && !role.contains('!'));
         names.included.extend(whole.filter_map(|role| Glob::new(role).ok()));
@@ -85,8 +85,8 @@ impl Roles {
 }
 
 /// The `names` of a `tool` match.
-pub(super) fn read_tools(list: &Node, stance: Stance) -> Result<Matcher, Problem> {
-    let Names { included, excluded } = Names::read(list, stance, spell_tool)?;
+pub(super) fn read_tools(list: &Node, mode: MatchMode) -> Result<Matcher, Problem> {
+    let Names { included, excluded } = Names::read(list, mode, spell_tool)?;
     if excluded.is_empty() {
         return Ok(Matcher::Tool(included));
     }
@@ -94,20 +94,20 @@ pub(super) fn read_tools(list: &Node, stance: Stance) -> Result<Matcher, Problem
 }
 
 /// Where a rule restricts, the `.*` of a regular expression also counts as `*`.
-fn spell_any_name(name: &str, stance: Stance) -> Result<Vec<Glob>, String> {
-    if stance == Stance::Broad && name.starts_with('^') {
+fn spell_any_name(name: &str, mode: MatchMode) -> Result<Vec<Glob>, String> {
+    if mode == MatchMode::Broad && name.starts_with('^') {
         let bare = name.trim_matches(['^', '$']).replace(".*", "*");
         return Err(format!("names are globs, not regular expressions; write {bare:?}"));
     }
     // `github.*` is a sound glob as it is, and must not grow to cover `github_search`.
     let is_regex = name.starts_with(".*") || name.contains("_.*") || name.contains("-.*");
-    let as_glob = (stance == Stance::Broad && is_regex).then(|| name.replace(".*", "*"));
+    let as_glob = (mode == MatchMode::Broad && is_regex).then(|| name.replace(".*", "*"));
     [name].into_iter().chain(as_glob.as_deref()).map(Glob::new).collect()
 }
 
-fn spell_tool(name: &str, stance: Stance) -> Result<Vec<Glob>, String> {
-    let mut globs = spell_any_name(name, stance)?;
-    if stance == Stance::Narrow {
+fn spell_tool(name: &str, mode: MatchMode) -> Result<Vec<Glob>, String> {
+    let mut globs = spell_any_name(name, mode)?;
+    if mode == MatchMode::Narrow {
         return Ok(globs);
     }
     check_tool_name(name)?;
@@ -146,7 +146,7 @@ fn renamed_by_hooks(name: &str) -> impl Iterator<Item = &'static str> {
         theirs == name
             || glob
                 .as_ref()
-                .is_some_and(|glob| glob.matches(theirs, Stance::Broad) && host_names::is_compound(theirs))
+                .is_some_and(|glob| glob.matches(theirs, MatchMode::Broad) && host_names::is_compound(theirs))
     };
     host_names::pairs(TOOLS).filter(move |(_, theirs)| is_named(theirs)).map(|(ours, _)| ours)
 }

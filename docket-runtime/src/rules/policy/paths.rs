@@ -1,7 +1,7 @@
 //! The `path` match: a resolved file that a call touches.
 
 use super::glob::{Glob, alternatives};
-use super::matcher::Stance;
+use super::matcher::MatchMode;
 use crate::rules::shell::{Access, File, PathScope, Surroundings, as_glob, has_placeholders, shown, within};
 
 #[derive(Debug)]
@@ -58,10 +58,10 @@ impl PathGlob {
         alternatives(text.trim())?.into_iter().map(read_one).collect()
     }
 
-    fn matches(&self, path: &str, scope: PathScope, surroundings: &Surroundings, stance: Stance) -> bool {
+    fn matches(&self, path: &str, scope: PathScope, surroundings: &Surroundings, mode: MatchMode) -> bool {
         let below = |base: &str, components: &[Glob]| match within(path, base) {
-            Some(rest) => matches_below(components, rest, scope, stance),
-            None => stance == Stance::Broad && scope == PathScope::Tree && within(base, path).is_some(),
+            Some(rest) => matches_below(components, rest, scope, mode),
+            None => mode == MatchMode::Broad && scope == PathScope::Tree && within(base, path).is_some(),
         };
         let floats = self.components.first().is_some_and(|first| first.as_str() == "**")
             || !self.written.contains('/');
@@ -69,17 +69,17 @@ impl PathGlob {
             Start::Temporary => {
                 return surroundings
                     .scratch_path(path)
-                    .is_some_and(|rest| matches_below(&self.components, rest, scope, stance));
+                    .is_some_and(|rest| matches_below(&self.components, rest, scope, mode));
             }
             // To restrict, a bare name or `**/…` counts anywhere; but the folders above the workspace are no part of its files' names.
-            Start::Workspace if floats && stance == Stance::Broad => {
+            Start::Workspace if floats && mode == MatchMode::Broad => {
                 let rest = within(path, surroundings.workspace).unwrap_or(path);
                 let mut tails =
                     std::iter::once(rest).chain(rest.match_indices('/').map(|(at, _)| &rest[at..]));
                 return if self.written.contains('/') {
-                    matches_below(&self.components, rest, PathScope::Entry, stance)
+                    matches_below(&self.components, rest, PathScope::Entry, mode)
                 } else {
-                    tails.any(|tail| matches_below(&self.components, tail, PathScope::Entry, stance))
+                    tails.any(|tail| matches_below(&self.components, tail, PathScope::Entry, mode))
                 };
             }
             Start::Workspace => surroundings.workspace,
@@ -97,14 +97,14 @@ impl PathGlob {
                 .fold(base.to_owned(), |folder, name| format!("{folder}/{}", name.as_str()))
         };
         let follows = fixed > 0
-            && (stance == Stance::Broad || self.start != Start::Workspace || self.written.starts_with(".."));
+            && (mode == MatchMode::Broad || self.start != Start::Workspace || self.written.starts_with(".."));
         follows && surroundings.resolve(&folder()).is_some_and(|base| below(&base, &self.components[fixed..]))
     }
 }
 
 /// Broadly, a folder's glob covers what is in it, and `folder/*` covers the folder.
-fn matches_below(mut globs: &[Glob], path: &str, scope: PathScope, stance: Stance) -> bool {
-    let broad = stance == Stance::Broad;
+fn matches_below(mut globs: &[Glob], path: &str, scope: PathScope, mode: MatchMode) -> bool {
+    let broad = mode == MatchMode::Broad;
     while let [before @ .., last] = globs
         && broad
         && matches!(last.as_str(), "*" | "**")
@@ -123,7 +123,7 @@ fn matches_below(mut globs: &[Glob], path: &str, scope: PathScope, stance: Stanc
             // Moving a folder moves what the glob names inside it.
             return at == globs.len() || (broad && scope == PathScope::Tree && retry.is_none());
         };
-        if globs.get(at).is_some_and(|glob| name_matches(glob, name, stance)) {
+        if globs.get(at).is_some_and(|glob| name_matches(glob, name, mode)) {
             at += 1;
         } else if let Some((after_stars, skipped)) = &mut retry {
             skipped.next();
@@ -135,21 +135,21 @@ fn matches_below(mut globs: &[Glob], path: &str, scope: PathScope, stance: Stanc
 }
 
 /// A name may itself be a glob that the shell will expand. Broadly, it matches if it aims at the rule's name.
-fn name_matches(glob: &Glob, name: &str, stance: Stance) -> bool {
+fn name_matches(glob: &Glob, name: &str, mode: MatchMode) -> bool {
     if !has_placeholders(name) {
-        return glob.matches(name, stance);
+        return glob.matches(name, mode);
     }
     let text = shown(name);
-    if stance == Stance::Narrow {
-        return text != "…" && glob.matches(&text, stance);
+    if mode == MatchMode::Narrow {
+        return text != "…" && glob.matches(&text, mode);
     }
     let wanted = glob.as_str().replace('*', "");
     let aims = !text.starts_with(['*', '…'])
         && text.starts_with('.') == wanted.starts_with('.')
         && as_glob(name).contains(|c| c != '*');
-    glob.matches(&text, stance)
-        || glob.matches(&text.replace('*', ""), stance)
-        || (aims && Glob::new(&as_glob(name)).is_ok_and(|name| name.matches(&wanted, stance)))
+    glob.matches(&text, mode)
+        || glob.matches(&text.replace('*', ""), mode)
+        || (aims && Glob::new(&as_glob(name)).is_ok_and(|name| name.matches(&wanted, mode)))
 }
 
 impl Paths {
@@ -176,12 +176,12 @@ impl Paths {
         file: &File,
         path: &str,
         surroundings: &Surroundings,
-        stance: Stance,
+        mode: MatchMode,
     ) -> Option<&str> {
         let globs = self.globs.iter().filter(|_| self.access.is_none_or(|access| access == file.access));
         globs
             .into_iter()
-            .find(|glob| glob.matches(path, file.scope, surroundings, stance))
+            .find(|glob| glob.matches(path, file.scope, surroundings, mode))
             .map(|glob| glob.written.as_str())
     }
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::comparison::loosely;
 use super::host_names::{self, ARGUMENTS, FILE_TOOLS};
-use super::matcher::Stance;
+use super::matcher::MatchMode;
 
 const EACH: &str = "*";
 /// What other programs call the object that holds a call's arguments.
@@ -21,14 +21,14 @@ pub(super) struct Pointer {
 }
 
 impl Pointer {
-    pub(super) fn read(written: &str, stance: Stance) -> Result<Self, String> {
+    pub(super) fn read(written: &str, mode: MatchMode) -> Result<Self, String> {
         let loose = loose_steps(written.trim_start_matches(['$', '#']));
         if !written.starts_with('/') {
             return Err(format!("a path is a JSON Pointer; write \"/{}\"", loose.join("/")));
         }
         let steps: Vec<_> = written.split('/').skip(1).map(unescape).collect();
         let mut pointer = Self { written: written.to_owned(), steps, also: Vec::new(), renamed: None };
-        if stance == Stance::Narrow {
+        if mode == MatchMode::Narrow {
             return Ok(pointer);
         }
         if loose.is_empty() {
@@ -75,9 +75,9 @@ impl Pointer {
         &self,
         tool: Option<&str>,
         arguments: &'v Value,
-        stance: Stance,
+        mode: MatchMode,
     ) -> Vec<Option<&'v Value>> {
-        let mut walk = Walk { stance, found: Vec::new() };
+        let mut walk = Walk { mode, found: Vec::new() };
         walk.follow(arguments, &self.steps, true);
         let renamed = self.renamed.iter().filter(|_| tool.is_some_and(|tool| FILE_TOOLS.contains(&tool)));
         for steps in self.also.iter().chain(renamed) {
@@ -103,7 +103,7 @@ fn is_near(key: &str, step: &str) -> bool {
 }
 
 struct Walk<'v> {
-    stance: Stance,
+    mode: MatchMode,
     found: Vec<Option<&'v Value>>,
 }
 
@@ -111,7 +111,7 @@ impl<'v> Walk<'v> {
     /// A value counts as missing only on the way that is followed `as_written`.
     fn follow(&mut self, value: &'v Value, steps: &[String], as_written: bool) {
         let Some((step, rest)) = steps.split_first() else { return self.found.push(Some(value)) };
-        let is_broad = self.stance == Stance::Broad;
+        let is_broad = self.mode == MatchMode::Broad;
         let is_there = match (value, step == EACH) {
             (Value::Null, _) => false,
             (Value::Array(items), true) => {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::match_reader::read_match;
-use super::matcher::Stance;
+use super::matcher::MatchMode;
 use super::names::Roles;
 use super::node::{File, Node};
 use super::{Action, ApprovalTerms, Example, Hook, Limit, Problem, Rule, Source};
@@ -76,7 +76,7 @@ fn read_rule(policy: &Node) -> Result<Rule, Problem> {
     let id = policy.required("id", "\"a-short-name\"")?.parsed(|id| Ok(id.to_owned()))?;
     let hook = policy.optional("hook", |hook| hook.parsed(str::parse))?.unwrap_or(Hook::PreToolCall);
     let action = policy.required("action", "\"require_approval\"")?.parsed(str::parse)?;
-    let stance = Stance::of(action);
+    let mode = MatchMode::of(action);
     let (sandbox, private_network) =
         policy.optional("sandbox", |sandbox| read_sandbox(sandbox, action))?.unwrap_or_default();
     let rule_with = |matcher, after| {
@@ -93,7 +93,7 @@ fn read_rule(policy: &Node) -> Result<Rule, Problem> {
             examples: policy.optional("examples", read_examples)?.unwrap_or_default(),
             written: Value::Null,
             roles: policy
-                .optional("applies_to", |roles| Roles::read(roles, stance))?
+                .optional("applies_to", |roles| Roles::read(roles, mode))?
                 .unwrap_or_else(Roles::everyone),
             matcher,
             after,
@@ -103,11 +103,11 @@ fn read_rule(policy: &Node) -> Result<Rule, Problem> {
         (Action::Allow | Action::Redact, _) => {
             Err(after.problem("\"after\" goes with warn, require_approval or block"))
         }
-        (_, Hook::PreToolCall) => rule_with(read_match(after, hook, stance)?, None).map(Box::new),
+        (_, Hook::PreToolCall) => rule_with(read_match(after, hook, mode)?, None).map(Box::new),
         _ => Err(after.problem("\"after\" goes with the hook pre_tool_call")),
     })?;
     rule_with(
-        read_match(&policy.required("match", r#"{"type": "tool", "names": ["a_tool"]}"#)?, hook, stance)?,
+        read_match(&policy.required("match", r#"{"type": "tool", "names": ["a_tool"]}"#)?, hook, mode)?,
         after,
     )
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::matcher::{Matcher, Stance};
+use super::matcher::{MatchMode, Matcher};
 use super::names::Roles;
 pub use crate::base::actions::{Action, Hook};
 
@@ -56,12 +56,12 @@ impl Rule {
         self.roles.written.iter().map(String::as_str)
     }
 
-    pub(super) fn stance(&self) -> Stance {
-        Stance::of(self.action)
+    pub(super) fn mode(&self) -> MatchMode {
+        MatchMode::of(self.action)
     }
 
     pub(super) fn applies_to(&self, role: &str) -> bool {
-        self.roles.names.matches(role, self.stance())
+        self.roles.names.matches(role, self.mode())
     }
 }
 

@@ -7,10 +7,10 @@ use sha2::{Digest, Sha256};
 
 use super::coverage::Coverage;
 use super::index::Index;
-use super::matcher::{Covers, Reading};
+use super::matcher::{Evaluation, TargetKind};
 use super::{
-    Action, Defaults, Hook, Judgement, Match, Problem, Problems, Rule, Source, Subject, Topic, Undecided,
-    reader,
+    Action, Defaults, Hook, Judgement, Match, Problem, Problems, RenderedInput, Rule, RuleInput, Source,
+    Undecided, reader,
 };
 use crate::rules::redact::{Kind, Masks};
 use crate::rules::render::KeyOrder;
@@ -21,7 +21,7 @@ pub(crate) const PROGRAMS_ENDING: &str = "programs.toml";
 
 /// What kind of tool is called, which decides the default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Nature {
+pub(crate) enum ToolKind {
     Reads,
     Writes,
     Shell,
@@ -81,7 +81,7 @@ impl PolicySet {
         let is_about_files = |rule: &&Arc<Rule>| {
             rule.action >= Action::RequireApproval
                 && !rule.depends_on_history()
-                && rule.matcher.has(Covers::File)
+                && rule.matcher.has(TargetKind::File)
         };
         let about_files = rules.iter().filter(is_about_files).cloned().collect();
         let remembering = rules.iter().filter(|rule| rule.remembers()).cloned().collect();
@@ -140,26 +140,26 @@ impl PolicySet {
         &self.programs
     }
 
-    /// With a tool's `nature`, the defaults apply. Without one, what no rule matches is allowed.
+    /// With a tool's `tool_kind`, the defaults apply. Without one, what no rule matches is allowed.
     pub(crate) fn judge(
         &self,
-        subject: &Subject,
-        nature: Option<Nature>,
+        rendered: &RenderedInput,
+        tool_kind: Option<ToolKind>,
         defaults: Defaults,
     ) -> Result<Judgement, Undecided> {
-        let topic = subject.topic;
-        let index = &self.by_hook[topic.hook as usize];
-        let effects = topic.effects.map(|(effects, _)| effects);
+        let input = rendered.input;
+        let index = &self.by_hook[input.hook as usize];
+        let effects = input.effects.map(|(effects, _)| effects);
         let (mut matches, mut coverage) = (Vec::new(), Coverage::new(effects));
         if !index.is_empty() {
-            for number in index.candidates(subject) {
+            for number in index.candidates(rendered) {
                 let rule = &self.rules[number];
                 let why = match rule.action {
-                    _ if !rule.applies_to(topic.role) => None,
+                    _ if !rule.applies_to(input.role) => None,
                     Action::Allow => coverage
-                        .add(rule, &rule.reading(subject), effects, nature == Some(Nature::Shell))
+                        .add(rule, &rule.evaluation(rendered), effects, tool_kind == Some(ToolKind::Shell))
                         .map_err(|cause| rule.undecided(cause))?,
-                    _ => rule.find(subject)?,
+                    _ => rule.find(rendered)?,
                 };
                 matches.extend(why.map(|why| Match { rule: rule.clone(), why }));
             }
@@ -169,29 +169,29 @@ impl PolicySet {
         });
         let names_files =
             effects.is_some_and(|effects| effects.files().any(|file| file.scope != PathScope::Guess));
-        let (action, reason) = match nature {
+        let (action, reason) = match tool_kind {
             None => (Action::Allow, "no rule matches"),
-            Some(Nature::Shell) => (Action::Allow, "it runs and touches nothing that needs a rule"),
+            Some(ToolKind::Shell) => (Action::Allow, "it runs and touches nothing that needs a rule"),
             Some(_) if coverage.call => (Action::Allow, "a rule allows it"),
-            Some(Nature::Reads) if names_files => (Action::Allow, "it only reads in the workspace"),
-            Some(Nature::Reads) => {
+            Some(ToolKind::Reads) if names_files => (Action::Allow, "it only reads in the workspace"),
+            Some(ToolKind::Reads) => {
                 (defaults.read, "the tool only reads, and the default for such tools applies")
             }
-            Some(Nature::Writes) if names_what_it_writes => {
+            Some(ToolKind::Writes) if names_what_it_writes => {
                 (Action::Allow, "the default for its files applies")
             }
-            Some(Nature::Writes) => (defaults.write, "the tool writes, and no rule allows this call"),
+            Some(ToolKind::Writes) => (defaults.write, "the tool writes, and no rule allows this call"),
         };
-        let is_open = nature.is_some() && (!coverage.call || coverage.is_doubtful);
-        let gap = topic
+        let is_open = tool_kind.is_some() && (!coverage.call || coverage.has_unknown_part);
+        let gap = input
             .effects
             .filter(|_| is_open)
             .and_then(|(effects, surroundings)| coverage.gap(effects, surroundings, defaults));
         let mut arms = Vec::new();
         for trigger in
-            self.remembering.iter().filter(|_| nature.is_some()).filter_map(|rule| rule.after.as_deref())
+            self.remembering.iter().filter(|_| tool_kind.is_some()).filter_map(|rule| rule.after.as_deref())
         {
-            arms.extend(trigger.find(subject)?.map(|_| trigger.id.clone()));
+            arms.extend(trigger.find(rendered)?.map(|_| trigger.id.clone()));
         }
         let mut judgement = Judgement { arms, matches, fallback: (action, reason.to_owned()), coverage };
         gap.into_iter().for_each(|(action, why)| judgement.require(action, why));
@@ -202,7 +202,7 @@ impl PolicySet {
     pub(crate) fn restricts(&self, role: &str, tool: &str, file: File, surroundings: &Surroundings) -> bool {
         let effects = Effects { commands: vec![Command { files: vec![file], ..Command::default() }] };
         let (arguments, redactor) = (serde_json::Value::Null, crate::rules::redact::Redactor::default());
-        let topic = Topic {
+        let input = RuleInput {
             hook: Hook::PreToolCall,
             role,
             tool: Some(tool),
@@ -211,9 +211,9 @@ impl PolicySet {
             text: None,
             effects: Some((&effects, surroundings)),
         };
-        let subject = Subject::new(topic, &redactor);
+        let rendered = RenderedInput::new(input, &redactor);
         let restricting = self.about_files.iter().filter(|rule| rule.applies_to(role));
-        restricting.into_iter().any(|rule| !matches!(rule.find(&subject), Ok(None)))
+        restricting.into_iter().any(|rule| !matches!(rule.find(&rendered), Ok(None)))
     }
 
     /// A piece of a tool's output, as the `post_tool_call` rules and the registered secrets mask it.
@@ -225,14 +225,15 @@ impl PolicySet {
         redactor: &crate::rules::redact::Redactor,
     ) -> String {
         let text = serde_json::Value::from(text);
-        let subject = Subject::new(
-            Topic { tool: Some(tool), ..Topic::of_text(Hook::PostToolCall, role, &text) },
+        let rendered = RenderedInput::new(
+            RuleInput { tool: Some(tool), ..RuleInput::of_text(Hook::PostToolCall, role, &text) },
             redactor,
         );
         let mut masks = crate::rules::redact::Masks::default();
-        masks.add_kinds(subject.secrets(), &[crate::rules::redact::Kind::Registered]);
-        let judged = self.judge(&subject, None, super::Defaults::default());
-        match judged.and_then(|judgement| judgement.mask(&subject, &mut masks)).map(|()| masks.apply(&text)) {
+        masks.add_kinds(rendered.secrets(), &[crate::rules::redact::Kind::Registered]);
+        let judged = self.judge(&rendered, None, super::Defaults::default());
+        match judged.and_then(|judgement| judgement.mask(&rendered, &mut masks)).map(|()| masks.apply(&text))
+        {
             Ok(serde_json::Value::String(masked)) => masked,
             _ => "[withheld: this output could not be screened]\n".into(),
         }
@@ -254,8 +255,8 @@ impl PolicySet {
 }
 
 impl Rule {
-    fn reading<'s, 'a>(&self, subject: &'s Subject<'a>) -> Reading<'s, 'a> {
-        Reading { subject, anchored: self.action == Action::Allow, found: Default::default() }
+    fn evaluation<'s, 'a>(&self, rendered: &'s RenderedInput<'a>) -> Evaluation<'s, 'a> {
+        Evaluation { rendered, anchored: self.action == Action::Allow, found: Default::default() }
     }
 
     fn undecided(&self, cause: String) -> Undecided {
@@ -263,19 +264,19 @@ impl Rule {
     }
 
     /// Why the rule's `match` holds, if it does. Roles and limits play no part.
-    pub(crate) fn find(&self, subject: &Subject) -> Result<Option<String>, Undecided> {
-        self.find_in(&self.reading(subject), subject.topic.effects.map(|(effects, _)| effects))
+    pub(crate) fn find(&self, rendered: &RenderedInput) -> Result<Option<String>, Undecided> {
+        self.find_in(&self.evaluation(rendered), rendered.input.effects.map(|(effects, _)| effects))
             .map_err(|cause| self.undecided(cause))
     }
 }
 
 impl Judgement {
     /// Adds what the `redact` rules matched to `masks`.
-    pub(crate) fn mask(&self, subject: &Subject, masks: &mut Masks) -> Result<(), Undecided> {
+    pub(crate) fn mask(&self, rendered: &RenderedInput, masks: &mut Masks) -> Result<(), Undecided> {
         for rule in self.matches.iter().map(|found| &found.rule).filter(|rule| rule.action == Action::Redact)
         {
-            if !rule.matcher.mask(&rule.reading(subject), masks).map_err(|cause| rule.undecided(cause))? {
-                masks.add_whole(subject.content(), Kind::Policy);
+            if !rule.matcher.mask(&rule.evaluation(rendered), masks).map_err(|cause| rule.undecided(cause))? {
+                masks.add_whole(rendered.content(), Kind::Policy);
             }
         }
         Ok(())

@@ -258,9 +258,9 @@ proptest::proptest! {
     ) {
         let set = parse(&json!({"id": "r", "hook": "pre_input", "match": regex(&pattern), "action": "block"}).to_string()).unwrap();
         let (text, redactor) = (Value::from(text), crate::rules::redact::Redactor::default());
-        let topic = Topic { hook: Hook::PreInput, role: "r", tool: None, arguments: None, orders: &[], effects: None, text: Some(&text) };
-        let subject = Subject::new(topic, &redactor);
-        let indexed = set.judge(&subject, None, Defaults::default()).unwrap().matches().len();
-        proptest::prop_assert_eq!(indexed == 1, set.rules()[0].find(&subject).unwrap().is_some());
+        let input = RuleInput { hook: Hook::PreInput, role: "r", tool: None, arguments: None, orders: &[], effects: None, text: Some(&text) };
+        let rendered = RenderedInput::new(input, &redactor);
+        let indexed = set.judge(&rendered, None, Defaults::default()).unwrap().matches().len();
+        proptest::prop_assert_eq!(indexed == 1, set.rules()[0].find(&rendered).unwrap().is_some());
     }
 }

@@ -131,19 +131,23 @@ impl Judgement {
         Verdict::of(
             self.matches.iter().filter(applies).cloned().collect(),
             self.fallback.clone(),
-            self.coverage.is_doubtful,
+            self.coverage.has_unknown_part,
         )
     }
 
     /// With no limit reached.
     pub(crate) fn into_verdict(mut self) -> Verdict {
         self.matches.retain(|found| !found.rule.depends_on_history());
-        Verdict::of(self.matches, self.fallback, self.coverage.is_doubtful)
+        Verdict::of(self.matches, self.fallback, self.coverage.has_unknown_part)
     }
 }
 
 impl Verdict {
-    fn of(mut matches: Vec<Match>, (fallback, fallback_reason): (Action, String), is_doubtful: bool) -> Self {
+    fn of(
+        mut matches: Vec<Match>,
+        (fallback, fallback_reason): (Action, String),
+        has_unknown_part: bool,
+    ) -> Self {
         matches.sort_by_key(|found| std::cmp::Reverse(found.rule.action));
         match matches.first() {
             Some(strictest) if strictest.rule.action >= fallback => {
@@ -155,7 +159,7 @@ impl Verdict {
                     .take_while(|found| found.rule.action == action)
                     .take(shown)
                     .map(Match::reason);
-                let unknown = is_doubtful.then_some(fallback_reason).filter(|_| action == fallback);
+                let unknown = has_unknown_part.then_some(fallback_reason).filter(|_| action == fallback);
                 let reason =
                     reasons.chain(unknown).reduce(|first, next| first + " And " + &next).unwrap_or_default();
                 Verdict { action, reason, matches }

@@ -112,7 +112,7 @@ impl Program {
         let undescribed = sorted.options.iter().find(|given| given.role.is_none());
         if (starts_code && undescribed.is_some()) || (sorted.rest.is_some() && !is_certain) {
             let culprit = undescribed.map_or("an argument", |given| &given.name);
-            command.doubt(format!(
+            command.mark_unknown(format!(
                 "`{}` is not described, so it is unclear what the program starts",
                 shown(culprit)
             ));
@@ -190,7 +190,7 @@ impl Program {
         let role = known.map(|(role, _)| *role).filter(|role| exact.is_some() || *role != Flag);
         let next = waiting.as_slice().first().filter(|_| value.is_none());
         if let Some(next) = next.filter(|next| self.is_value_or_option(name, role, &next.text)) {
-            command.doubt(format!(
+            command.mark_unknown(format!(
                 "`{}` may be an option, or the value of `{}`",
                 shown(&next.text),
                 shown(name)

@@ -22,15 +22,17 @@ impl Atom<'_> {
 
 /// `Ok(None)` if there is nothing to expand.
 pub(super) fn expand(parts: &[Part]) -> Result<Option<Vec<Vec<Atom<'_>>>>, &'static str> {
-    let bare = || parts.iter().filter_map(|part| if let Part::Bare(text) = part { Some(text) } else { None });
-    if !bare().any(|text| text.contains('{')) || !bare().any(|text| text.contains(',') || text.contains(".."))
+    let unquoted_text =
+        || parts.iter().filter_map(|part| if let Part::Unquoted(text) = part { Some(text) } else { None });
+    if !unquoted_text().any(|text| text.contains('{'))
+        || !unquoted_text().any(|text| text.contains(',') || text.contains(".."))
     {
         return Ok(None);
     }
     let mut atoms = Vec::new();
     for part in parts {
         match part {
-            Part::Bare(text) => atoms.extend(text.chars().map(Atom::Char)),
+            Part::Unquoted(text) => atoms.extend(text.chars().map(Atom::Char)),
             other => atoms.push(Atom::Part(other)),
         }
     }

@@ -32,7 +32,9 @@ impl Walk<'_> {
     pub(super) fn run(&mut self, arguments: Vec<Argument>, state: State) -> Flow {
         match state.functions.get(&arguments[0].text).cloned() {
             Some(Some(function)) => return self.call(&function, Some(arguments[1..].to_vec()), state),
-            Some(None) => self.current.doubt("it calls a function that is recursive, or not always defined"),
+            Some(None) => {
+                self.current.mark_unknown("it calls a function that is recursive, or not always defined")
+            }
             None => {}
         }
         self.builtin_or_program(&arguments, state)
@@ -91,7 +93,7 @@ impl Walk<'_> {
                     .map(|argument| argument.text.as_str())
                     .collect();
                 if name == "trap" || code.iter().any(|text| has_placeholders(text)) {
-                    self.current.doubt("what it will run cannot be known beforehand");
+                    self.current.mark_unknown("what it will run cannot be known beforehand");
                 }
                 self.text(&placeholders::shown(&code.join(" ")), state, true)
             }
@@ -111,7 +113,7 @@ impl Walk<'_> {
                     || sets_a_variable
                     || matches!(&*name, "wait" | "exec" | "builtin")
                 {
-                    self.current.doubt("it changes the shell in a way that is not followed");
+                    self.current.mark_unknown("it changes the shell in a way that is not followed");
                 }
                 let output = self.program(arguments, &state.folders, true);
                 return Flow::of(state).printing(output);
@@ -170,7 +172,7 @@ impl Walk<'_> {
                 && pair[1].text.contains([ANY, '[', CLASS])
         };
         if arguments.iter().any(|argument| argument.splits) || arguments.windows(2).any(may_run) {
-            self.current.doubt("an unquoted or unknown value in a test can run commands");
+            self.current.mark_unknown("an unquoted or unknown value in a test can run commands");
         }
     }
 
@@ -186,7 +188,7 @@ impl Walk<'_> {
             || !names_follow_o
             || !arguments.iter().all(|argument| is_harmless(&argument.text))
         {
-            self.current.doubt("it prints the variables, or changes how the shell reads commands");
+            self.current.mark_unknown("it prints the variables, or changes how the shell reads commands");
         }
     }
 
@@ -205,7 +207,7 @@ impl Walk<'_> {
 
     fn unset(&mut self, name: &str, state: &mut State) {
         if state.functions.contains_key(name) {
-            self.current.doubt("it removes a function");
+            self.current.mark_unknown("it removes a function");
         }
         // Unsetting a local variable uncovers the outer one.
         let value =
@@ -215,7 +217,7 @@ impl Walk<'_> {
 
     fn declare(&mut self, declarer: &str, arguments: &[Argument], state: &mut State) {
         if arguments.is_empty() || declarer == "readonly" {
-            self.current.doubt("it prints variables, or fixes them");
+            self.current.mark_unknown("it prints variables, or fixes them");
         }
         for Argument { text, splits } in arguments {
             let (name, value) =
@@ -225,7 +227,7 @@ impl Walk<'_> {
                 && value.is_some_and(|value| value.starts_with(['(', ANY]))
                 && state.variables.get(name).is_some_and(|old| old.contains(ANY));
             if *splits || may_be_a_list || name.contains(GLOBS) || !super::syntax::is_name(name) {
-                self.current.doubt("it declares a variable in a way that is not followed");
+                self.current.mark_unknown("it declares a variable in a way that is not followed");
             } else if declarer == "export" {
                 value.into_iter().for_each(|value| self.assign(name, value, state));
                 self.note_export(name, state.variables.get(name).map_or(&ANY.to_string(), |value| value));

@@ -22,7 +22,7 @@ impl Walk<'_> {
     pub(super) fn note_export(&mut self, name: &str, value: &str) {
         self.note_variable(name, value);
         if self.programs.skips_hooks(name, value) {
-            self.current.doubt(format!("the variable {name} can skip the project's checks"));
+            self.current.mark_unknown(format!("the variable {name} can skip the project's checks"));
         }
     }
 
@@ -37,7 +37,7 @@ impl Walk<'_> {
     /// For a command that runs hooks.
     pub(super) fn refuse_skipped_hooks(&mut self) {
         if let Some(switch) = self.hook_switches.last() {
-            self.current.doubt(format!("{switch} can skip the project's checks"));
+            self.current.mark_unknown(format!("{switch} can skip the project's checks"));
         }
     }
 }

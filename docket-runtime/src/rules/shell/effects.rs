@@ -71,7 +71,7 @@ impl Command {
             .map_or_else(|| self.program.clone(), |script| format!("./{script}"))
     }
 
-    pub(super) fn doubt(&mut self, why: impl Into<String>) {
+    pub(super) fn mark_unknown(&mut self, why: impl Into<String>) {
         self.unknown.get_or_insert_with(|| why.into());
     }
 }

@@ -48,7 +48,7 @@ impl Walk<'_> {
                 // After these, `NAME=$value` is not split.
                 let declares = words
                     .first()
-                    .and_then(|word| word.bare())
+                    .and_then(|word| word.unquoted_text())
                     .is_some_and(|name| super::builtins::DECLARERS.contains(&name));
                 let mut arguments = Vec::with_capacity(words.len());
                 for word in words {
@@ -101,7 +101,7 @@ impl Walk<'_> {
                         match run[0] {
                             Atom::Part(part) => self.add_part(part, None, &mut fields, state),
                             Atom::Char(_) => self.add_part(
-                                &Part::Bare(text()),
+                                &Part::Unquoted(text()),
                                 (number == 0).then_some(runs.len() == 1),
                                 &mut fields,
                                 state,
@@ -112,7 +112,7 @@ impl Walk<'_> {
                 }
             }
             other => {
-                other.err().into_iter().for_each(|why| self.current.doubt(why));
+                other.err().into_iter().for_each(|why| self.current.mark_unknown(why));
                 for (number, part) in word.parts.iter().enumerate() {
                     self.add_part(part, (number == 0).then_some(word.parts.len() == 1), &mut fields, state);
                 }
@@ -125,7 +125,7 @@ impl Walk<'_> {
     /// `first` is set for a word's first part, and says whether it is also its last.
     fn add_part(&mut self, part: &Part, first: Option<bool>, fields: &mut Fields, state: &mut State) {
         match part {
-            Part::Bare(text) => {
+            Part::Unquoted(text) => {
                 self.spend(text.len() + 8);
                 let text = placeholders::unquoted(text);
                 match first.filter(|_| text.contains('~')) {
@@ -188,7 +188,7 @@ impl Walk<'_> {
 
     fn part_value(&mut self, part: &Part, state: &mut State) -> String {
         let value = match part {
-            Part::Bare(text) | Part::Quoted(text) => text.clone(),
+            Part::Unquoted(text) | Part::Quoted(text) => text.clone(),
             Part::Variable { name, operation: None, .. } => self.variable(name, state),
             Part::Variable { name, operation: Some(operation), .. } => self.operate(name, operation, state),
             Part::Substitution { script, .. } => match self.substitution(script, state) {
@@ -241,7 +241,7 @@ impl Walk<'_> {
             _ => {
                 if crate::rules::redact::is_secret_name(name) && name.bytes().all(|b| !b.is_ascii_lowercase())
                 {
-                    self.current.doubt(format!("it reads the secret variable {name}"));
+                    self.current.mark_unknown(format!("it reads the secret variable {name}"));
                 }
                 ANY.into()
             }
@@ -265,7 +265,7 @@ impl Walk<'_> {
         }
         *state = state.clone().merged(&before);
         // With quotes or a tilde, the operand means something else than its text.
-        let plain = operation.operand.iter().all(|part| matches!(part, Part::Bare(text) | Part::Quoted(text) if !text.contains(['~', ' ', '\t', '\n', '\\', '\''])));
+        let plain = operation.operand.iter().all(|part| matches!(part, Part::Unquoted(text) | Part::Quoted(text) if !text.contains(['~', ' ', '\t', '\n', '\\', '\''])));
         let is_set = !value.is_empty() && !value.contains([ANY, WORD, BELOW]);
         let literal = plain && !operand.contains(['*', '?', '[', '(']);
         let result = match operation.operator {
@@ -323,7 +323,8 @@ impl Walk<'_> {
             }
         }
         if !readable {
-            self.current.doubt("its arithmetic uses a value that may be no number, which bash would run");
+            self.current
+                .mark_unknown("its arithmetic uses a value that may be no number, which bash would run");
         }
     }
 
@@ -331,7 +332,7 @@ impl Walk<'_> {
         let before = state.clone();
         let values: Vec<_> = words.iter().map(|word| self.value(&word.parts, state)).collect();
         for (at, word) in words.iter().enumerate() {
-            match word.bare() {
+            match word.unquoted_text() {
                 Some("-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge") => {
                     [at.wrapping_sub(1), at + 1]
                         .iter()
@@ -339,7 +340,7 @@ impl Walk<'_> {
                         .for_each(|side| self.arithmetic(side, state));
                 }
                 Some("-v" | "-R") if !values.get(at + 1).is_some_and(|name| super::syntax::is_name(name)) => {
-                    self.current.doubt("`-v` evaluates an array's index")
+                    self.current.mark_unknown("`-v` evaluates an array's index")
                 }
                 _ => {}
             }

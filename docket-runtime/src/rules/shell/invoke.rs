@@ -26,7 +26,7 @@ impl Walk<'_> {
         self.current.arguments = rest.iter().map(|argument| argument.text.clone()).collect();
         self.current.program = shown(name).into_owned();
         if has_placeholders(name) {
-            self.current.doubt("it cannot be known which program runs");
+            self.current.mark_unknown("it cannot be known which program runs");
         } else if name.contains('/') {
             self.locate(name, folders);
         }
@@ -56,7 +56,7 @@ impl Walk<'_> {
                 return if is_script { Stream::Unknown } else { output };
             };
             if has_placeholders(&after[0].text) {
-                self.current.doubt("it cannot be known which subcommand runs");
+                self.current.mark_unknown("it cannot be known which subcommand runs");
             }
             if let Some(name) = program.about.aliases.get(&after[0].text) {
                 after[0].text.clone_from(name);
@@ -80,7 +80,7 @@ impl Walk<'_> {
         }
         self.touch(&arguments[0], folders, Access::Read, PathScope::Content);
         if arguments[0].text.starts_with("/dev/") {
-            self.current.doubt("it runs code from a pipe");
+            self.current.mark_unknown("it runs code from a pipe");
         }
         self.program(&arguments, folders, true);
     }
@@ -99,7 +99,7 @@ impl Walk<'_> {
         });
         match places.next().flatten().filter(|first| places.all(|other| other.as_ref() == Some(first))) {
             Some(place) => self.current.program = join(&place, plain),
-            None => self.current.doubt("it cannot be known which folder its program is in"),
+            None => self.current.mark_unknown("it cannot be known which folder its program is in"),
         }
         self.current.runs_code = true;
         self.current.scripts.push(self.current.program.clone());
@@ -110,7 +110,7 @@ impl Walk<'_> {
     pub(super) fn refuse_dashed_matches(&mut self, arguments: &[Argument], folders: &Folders) {
         let end = arguments.iter().position(|argument| argument.text == "--").unwrap_or(arguments.len());
         if self.glob_matches_a_name_starting('-', &arguments[..end], folders) {
-            self.current.doubt("its glob matches a file whose name starts with a dash");
+            self.current.mark_unknown("its glob matches a file whose name starts with a dash");
         }
     }
 
@@ -193,7 +193,7 @@ impl Walk<'_> {
             None if about.operands.contains(&OperandRole::Program)
                 && !sorted.options.iter().any(|given| given.role == Some(OptionRole::OptionalValue)) =>
             {
-                self.current.doubt("it runs code from its input");
+                self.current.mark_unknown("it runs code from its input");
                 Stream::Unknown
             }
             None => self.output(program, &sorted, &files, folders),

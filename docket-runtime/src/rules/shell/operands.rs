@@ -25,7 +25,7 @@ impl Walk<'_> {
                 .chain(sorted.operands.iter().copied())
                 .any(|argument| argument.splits && argument.text.contains(ANY))
         {
-            self.current.doubt("an unquoted value that is not known could name any file");
+            self.current.mark_unknown("an unquoted value that is not known could name any file");
         }
         for (operand, role) in operands {
             // If a glob matches several files, all but the first take the next operand's role.
@@ -52,7 +52,7 @@ impl Walk<'_> {
                 OperandRole::Maybe => self.maybe_a_path(operand, folders),
                 OperandRole::Unknown => self
                     .current
-                    .doubt(format!("what it does with `{}` cannot be known", shown(&operand.text))),
+                    .mark_unknown(format!("what it does with `{}` cannot be known", shown(&operand.text))),
                 _ => {}
             }
         }
@@ -141,7 +141,7 @@ impl Walk<'_> {
                         .is_some_and(|path| path == self.surroundings.workspace)
                 })
             {
-                self.current.doubt("it copies files that it does not name over the workspace");
+                self.current.mark_unknown("it copies files that it does not name over the workspace");
             }
         }
     }
@@ -161,14 +161,14 @@ impl Walk<'_> {
                 || !value.chars().all(|c| c.is_alphanumeric() || "_-./,".contains(c))
                 || name.ends_with('!')
             {
-                self.current.doubt(format!("the variable {} can change what it runs", shown(name)));
+                self.current.mark_unknown(format!("the variable {} can change what it runs", shown(name)));
             }
         }
         let first = self.current.clone();
         self.spend(tasks.len() * first.arguments.len() * 50);
         if first.arguments.len() > 200 {
             self.current.certain_words = self.current.certain_words.min(own);
-            return self.current.doubt("it names too many tasks");
+            return self.current.mark_unknown("it names too many tasks");
         }
         for (number, task) in tasks.iter().enumerate() {
             let mut command = first.clone();
@@ -198,7 +198,8 @@ impl Walk<'_> {
                 || !super::syntax::is_name(name)
                 || self.programs.is_risky_variable(name, value, self.surroundings.home)
             {
-                self.current.doubt(format!("the variable {} can change what programs run", shown(name)));
+                self.current
+                    .mark_unknown(format!("the variable {} can change what programs run", shown(name)));
             }
             self.note_variable(name, value);
             inner = &inner[1..];
@@ -207,7 +208,7 @@ impl Walk<'_> {
             (_, []) => Stream::Unknown,
             (OperandRole::Program, [script, ..]) => {
                 if script.text == "-" || script.text.starts_with("/dev/") {
-                    self.current.doubt("it runs code from its input");
+                    self.current.mark_unknown("it runs code from its input");
                 }
                 self.push_words(inner);
 

@@ -26,9 +26,9 @@ impl Walk<'_> {
             match (given.role, &given.value.as_ref().map(|value| self.with_home(&value.text))) {
                 (Some(OptionRole::Unknown | OptionRole::FileList), _) => self
                     .current
-                    .doubt(format!("with `{name}` it runs code, or uses files, that cannot be known")),
+                    .mark_unknown(format!("with `{name}` it runs code, or uses files, that cannot be known")),
                 (Some(OptionRole::InPlace), Some(suffix)) if suffix.text.contains(['/', '*', ANY]) => {
-                    self.current.doubt("its backups could go anywhere")
+                    self.current.mark_unknown("its backups could go anywhere")
                 }
                 (Some(OptionRole::Write), Some(path)) if path.text != "-" => {
                     self.touch(path, folders, Access::Write, PathScope::Entry)
@@ -49,8 +49,10 @@ impl Walk<'_> {
                         || !(self.programs.is_harmless(key, value)
                             || self.programs.is_harmless(&name, &setting.text))
                     {
-                        self.current
-                            .doubt(format!("the setting `{}` can change what it runs or writes", shown(key)));
+                        self.current.mark_unknown(format!(
+                            "the setting `{}` can change what it runs or writes",
+                            shown(key)
+                        ));
                     }
                 }
                 (Some(OptionRole::Maybe), Some(value)) => self.maybe_a_path(value, folders),
@@ -64,7 +66,7 @@ impl Walk<'_> {
             }
         }
         if self.current.open_ended && program.has_risky_options() {
-            self.current.doubt("an argument that is not known could be any of its options");
+            self.current.mark_unknown("an argument that is not known could be any of its options");
         }
     }
 
@@ -96,8 +98,10 @@ impl Walk<'_> {
             None => within(workspace, path).is_some(),
         };
         if self.current.files[start..].iter().any(|file| may_hold_source(&file.path)) {
-            self.current
-                .doubt(format!("it may overwrite or empty `{}`, which may hold source", shown(&folder.text)));
+            self.current.mark_unknown(format!(
+                "it may overwrite or empty `{}`, which may hold source",
+                shown(&folder.text)
+            ));
         }
     }
 
@@ -114,7 +118,8 @@ impl Walk<'_> {
         if arguments.iter().any(|argument| argument.text.starts_with('@') || argument.may_be_an_option())
             || self.glob_matches_a_name_starting('@', arguments, folders)
         {
-            self.current.doubt("an argument may be `@FILE`, which stands for arguments that are not known");
+            self.current
+                .mark_unknown("an argument may be `@FILE`, which stands for arguments that are not known");
         }
     }
 }

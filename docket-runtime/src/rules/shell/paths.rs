@@ -148,7 +148,7 @@ impl Walk<'_> {
             if let Err(why) = self.touch_absolute(&full, access, scope)
                 && scope != PathScope::Guess
             {
-                self.current.doubt(format!("{why} `{}`", placeholders::shown(&path.text)));
+                self.current.mark_unknown(format!("{why} `{}`", placeholders::shown(&path.text)));
             }
         }
     }

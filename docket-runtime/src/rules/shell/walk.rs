@@ -60,7 +60,7 @@ impl<'a> Walk<'a> {
     pub(super) fn line(mut self, line: &str) -> Result<Effects, String> {
         self.part(line.into(), |walk| {
             if has_placeholders(line) {
-                return walk.current.doubt("it holds control characters");
+                return walk.current.mark_unknown("it holds control characters");
             }
             walk.text(line, State::new(Rc::new(vec![walk.surroundings.folder.to_owned()])), true);
             // A function that the line does not call may be called by the shell, or by a later line.
@@ -70,7 +70,7 @@ impl<'a> Walk<'a> {
                 }
             }
             if walk.fuel == 0 {
-                walk.current.doubt("it is too long or too repetitive to follow");
+                walk.current.mark_unknown("it is too long or too repetitive to follow");
             }
         });
         if self.too_deep {
@@ -117,14 +117,14 @@ impl<'a> Walk<'a> {
         match self.spend(text.len()).then(|| Script::parse(text, self.depth / 2)) {
             Some(Ok(script)) => {
                 if script.needs_bash && !is_bash {
-                    self.current.doubt("it uses bash's syntax in another shell");
+                    self.current.mark_unknown("it uses bash's syntax in another shell");
                 }
                 return self.script(&Rc::new(script), state);
             }
             Some(Err(Unparsed::TooDeep)) => self.too_deep = true,
             Some(Err(Unparsed::Unreadable(why, at))) => {
                 let (line, column) = crate::base::json::position(text, at);
-                self.current.doubt(format!("{why} (line {line}, column {column})"));
+                self.current.mark_unknown(format!("{why} (line {line}, column {column})"));
                 self.lines_of(text, &state);
             }
             None => {}
@@ -231,19 +231,19 @@ impl<'a> Walk<'a> {
                 self.spend(script.text.len().min(4096));
                 match script
                     .word(&definition.fname.value)
-                    .bare()
+                    .unquoted_text()
                     .filter(|_| state.functions.len() < MOST_NAMES)
                 {
                     Some(name) if !name.starts_with("command_not_found") => drop(
                         Rc::make_mut(&mut state.functions).insert(name.to_owned(), Some(function.clone())),
                     ),
-                    _ => self.current.doubt("it defines a function that cannot be followed"),
+                    _ => self.current.mark_unknown("it defines a function that cannot be followed"),
                 }
                 self.functions.push((function, state.clone()));
                 Flow::of(state)
             }
             ast::Command::ExtendedTest(..) => {
-                self.current.doubt("it has a test that cannot be followed");
+                self.current.mark_unknown("it has a test that cannot be followed");
                 Flow::of(state)
             }
         }
@@ -359,7 +359,7 @@ impl<'a> Walk<'a> {
             }
             Compound::ForClause(clause) => state = self.for_loop(script, clause, state),
             Compound::Arithmetic(_) | Compound::ArithmeticForClause(_) | Compound::Coprocess(_) => {
-                self.current.doubt("it has a block that cannot be followed")
+                self.current.mark_unknown("it has a block that cannot be followed")
             }
         }
         Flow::of(state)
@@ -393,7 +393,7 @@ impl<'a> Walk<'a> {
         }
         let round = |walk: &mut Self, item: &Argument, mut state: State| {
             walk.part(source.clone(), |walk| {
-                walk.assign(head.bare().unwrap_or_default(), &item.text, &mut state)
+                walk.assign(head.unquoted_text().unwrap_or_default(), &item.text, &mut state)
             });
             body(walk, state)
         };
@@ -436,7 +436,7 @@ impl<'a> Walk<'a> {
         let Some(all) =
             prefix.map(word_of).chain(name).chain(suffix.map(word_of)).collect::<Option<Vec<_>>>()
         else {
-            self.current.doubt("it has a redirection that cannot be followed");
+            self.current.mark_unknown("it has a redirection that cannot be followed");
             return Flow::of(state);
         };
         let (redirects, words): (Vec<&Word>, Vec<&Word>) =
@@ -462,7 +462,7 @@ impl<'a> Walk<'a> {
                 let splits_a_line = |word: &&Word| {
                     arguments[0].text == "read"
                         && state.functions.is_empty()
-                        && word.bare().is_some_and(|text| text.starts_with("IFS="))
+                        && word.unquoted_text().is_some_and(|text| text.starts_with("IFS="))
                 };
                 let assignments: Vec<_> =
                     assignments.iter().copied().filter(|word| !splits_a_line(word)).collect();
@@ -513,7 +513,7 @@ impl<'a> Walk<'a> {
                 (Redirect::Duplicate, other)
                     if other.starts_with(|c: char| c.is_ascii_digit() || c == '-') =>
                 {
-                    self.current.doubt("it redirects to a descriptor that cannot be followed");
+                    self.current.mark_unknown("it redirects to a descriptor that cannot be followed");
                     &[]
                 }
                 (Redirect::Read, _) if descriptor == 0 => &[Access::Read],
@@ -529,10 +529,10 @@ impl<'a> Walk<'a> {
 
     pub(super) fn assign(&mut self, name: &str, value: &str, state: &mut State) {
         if !super::syntax::is_name(name) || state.variables.len() >= MOST_NAMES {
-            return self.current.doubt("it sets a variable that cannot be followed");
+            return self.current.mark_unknown("it sets a variable that cannot be followed");
         }
         if self.programs.is_risky_variable(name, value, self.surroundings.home) {
-            self.current.doubt(format!("the variable {name} can change what programs run"));
+            self.current.mark_unknown(format!("the variable {name} can change what programs run"));
         }
         self.note_variable(name, value);
         Rc::make_mut(&mut state.variables).insert(name.to_owned(), value.into());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::is_option;
 use crate::rules::policy::glob::Glob;
-use crate::rules::policy::matcher::Stance;
+use crate::rules::policy::matcher::MatchMode;
 use crate::rules::shell::{Command, UsedOption, without_style};
 
 /// The values with which `--option=VALUE` turns the option off.
@@ -12,17 +12,17 @@ const OFF: &[&str] = &["false", "f", "0", "no", "n", "off", "none", "never", ""]
 /// How an option and its opposite start, without dashes.
 const OPPOSITES: &[(&str, &str)] = &[("", "no"), ("enable", "disable"), ("with", "without")];
 
-pub(super) fn has_option(command: &Command, wanted: &Glob, stance: Stance) -> bool {
+pub(super) fn has_option(command: &Command, wanted: &Glob, mode: MatchMode) -> bool {
     let text = wanted.as_str();
     let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
     let is_given = |name: &str| {
         command.options.iter().flat_map(|option| &option.spellings).any(|given| {
-            given == name || (stance == Stance::Broad && is_other_spelling(given, name, command.described))
+            given == name || (mode == MatchMode::Broad && is_other_spelling(given, name, command.described))
         })
     };
     let as_written = || {
         command.arguments.iter().any(|argument| {
-            wanted.matches(argument, Stance::Narrow) || argument.split('=').next() == Some(text)
+            wanted.matches(argument, MatchMode::Narrow) || argument.split('=').next() == Some(text)
         })
     };
     // `-rf` in a rule is `-r` and `-f`.
@@ -32,17 +32,17 @@ pub(super) fn has_option(command: &Command, wanted: &Glob, stance: Stance) -> bo
             && name.chars().skip(1).all(|letter| is_given(&format!("-{letter}")))
     };
     match value {
-        _ if stance == Stance::Broad && command.open_ended && command.unknown.is_none() => true,
+        _ if mode == MatchMode::Broad && command.open_ended && command.unknown.is_none() => true,
         Some(value) => {
             as_written()
-                || (stance == Stance::Broad
+                || (mode == MatchMode::Broad
                     && is_given(name)
                     && command.arguments.iter().any(|argument| argument.ends_with(value)))
         }
         None => {
             is_given(name)
                 || each_letter()
-                || ((stance == Stance::Broad || !command.described || !wanted.is_literal()) && as_written())
+                || ((mode == MatchMode::Broad || !command.described || !wanted.is_literal()) && as_written())
         }
     }
 }
@@ -66,7 +66,7 @@ pub(super) fn may_undo_any(command: &Command, tokens: &[Glob]) -> bool {
         let name = token.as_str().split('=').next().unwrap_or_default();
         let is_meant = |spelling: &String| {
             spelling == name
-                || (!token.is_literal() && token.matches(spelling, Stance::Narrow))
+                || (!token.is_literal() && token.matches(spelling, MatchMode::Narrow))
                 || has_letter(name, spelling)
         };
         let used = command.options.iter().filter(|option| option.spellings.iter().any(is_meant));
@@ -157,7 +157,7 @@ impl Wanted<'_> {
             let whole = self.spellings.iter().map(|name| format!("{name}={value}"));
             whole
                 .chain([value.to_owned()])
-                .any(|text| self.tokens.iter().any(|token| token.matches(&text, Stance::Narrow)))
+                .any(|text| self.tokens.iter().any(|token| token.matches(&text, MatchMode::Narrow)))
         })
     }
 

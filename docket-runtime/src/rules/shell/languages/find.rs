@@ -31,7 +31,7 @@ impl Walk<'_> {
         self.current.words = roots.iter().map(|root| root.text.clone()).collect();
         self.current.certain_words = roots.len();
         if arguments.iter().any(|argument| argument.splits) {
-            self.current.doubt("an argument that is not known could be any of its options");
+            self.current.mark_unknown("an argument that is not known could be any of its options");
         }
         let found = found_paths(roots, expression);
         let mut prints_paths = true;
@@ -50,7 +50,7 @@ impl Walk<'_> {
                     let (template, after) = rest.split_at((0..rest.len()).find(ends).unwrap_or(rest.len()));
                     waiting = after.get(1..).unwrap_or_default().iter();
                     if text != "-exec" || template.iter().any(|argument| argument.text.starts_with(ANY)) {
-                        self.current.doubt(format!("what `{text}` runs, or where, cannot be known"));
+                        self.current.mark_unknown(format!("what `{text}` runs, or where, cannot be known"));
                     }
                     self.input = Stream::Unknown;
                     found.iter().for_each(|path| self.run_with(template, "{}", path, folders));
@@ -64,10 +64,10 @@ impl Walk<'_> {
                         waiting.next();
                     }
                 }
-                "-delete" => self.current.doubt("`-delete` removes files that cannot be known"),
+                "-delete" => self.current.mark_unknown("`-delete` removes files that cannot be known"),
                 _ if is_in(WITH_VALUE) => drop(waiting.next()),
                 _ if is_in(WITHOUT_VALUE) => {}
-                other => self.current.doubt(format!("`{}` is not described", shown(other))),
+                other => self.current.mark_unknown(format!("`{}` is not described", shown(other))),
             }
         }
         if prints_paths { Stream::Lines(Rc::new(found)) } else { Stream::Unknown }

@@ -58,7 +58,7 @@ impl Walk<'_> {
         let script = if script.contains(|c| is_placeholder(c) && !super::placeholders::GLOBS.contains(&c))
             || (sorted.has(OptionRole::ScriptFile) && language != Language::Jq)
         {
-            return self.current.doubt("its script cannot be known beforehand");
+            return self.current.mark_unknown("its script cannot be known beforehand");
         } else {
             super::placeholders::shown(&script)
         };
@@ -71,7 +71,7 @@ impl Walk<'_> {
             Ok(files) => files.into_iter().for_each(|(path, access)| {
                 self.touch(&Argument::new(path), folders, access, PathScope::Content)
             }),
-            Err(why) => self.current.doubt(why),
+            Err(why) => self.current.mark_unknown(why),
         }
     }
 
@@ -97,14 +97,14 @@ impl Walk<'_> {
                     ["pipefail", "errexit", "nounset", "xtrace"].contains(&value.text.as_str())
                 })
         }) {
-            self.current.doubt("it changes how the shell reads commands");
+            self.current.mark_unknown("it changes how the shell reads commands");
         }
         let state = State::new(folders.clone());
         match (sorted.rest.as_ref().map(|(_, rest)| rest.as_slice()), self.input.clone()) {
             (Some([script, rest @ ..]), _) if has("-c") => {
                 self.current.needs_rule &= !self.current.described;
                 if has_placeholders(&script.text) || script.text.starts_with('+') {
-                    self.current.doubt("what it will run cannot be known beforehand");
+                    self.current.mark_unknown("what it will run cannot be known beforehand");
                 }
                 let given = rest.get(1..).unwrap_or_default();
                 let arguments = rest
@@ -132,7 +132,7 @@ impl Walk<'_> {
             }
             (None, _) if has("--version") => self.current.needs_rule &= !self.current.described,
             (None, input) => {
-                self.current.doubt("it runs commands from its input");
+                self.current.mark_unknown("it runs commands from its input");
                 if let Stream::Text(text) = input {
                     self.input = Stream::Unknown;
                     self.subshell(|walk| walk.text(&super::placeholders::shown(&text), state, is_bash));
@@ -170,7 +170,7 @@ impl Walk<'_> {
         self.current.needs_rule &= !self.current.described;
         match placeholder {
             Some(placeholder) if placeholder.is_empty() || has_placeholders(placeholder) => {
-                self.current.doubt("its placeholder is not known")
+                self.current.mark_unknown("its placeholder is not known")
             }
             Some(placeholder) => {
                 items.iter().for_each(|item| self.run_with(&template, placeholder, &item.text, folders))
@@ -199,7 +199,7 @@ impl Walk<'_> {
     fn date(&mut self, sorted: &Sorted) {
         let only_prints = sorted.options.iter().any(|given| given.name == "-j");
         if !only_prints && sorted.operands.iter().any(|operand| !operand.text.starts_with('+')) {
-            self.current.doubt("it sets the system's clock");
+            self.current.mark_unknown("it sets the system's clock");
         }
     }
 

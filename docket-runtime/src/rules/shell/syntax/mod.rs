@@ -81,7 +81,7 @@ pub(super) enum Redirect {
 
 #[derive(Debug)]
 pub(super) enum Part {
-    Bare(String),
+    Unquoted(String),
     Quoted(String),
     Variable {
         name: String,
@@ -110,13 +110,13 @@ pub(super) struct Operation {
 
 impl Word {
     /// The word, if it has no quoting and no expansion.
-    pub(super) fn bare(&self) -> Option<&str> {
-        if let [Part::Bare(text)] = self.parts.as_slice() { Some(text) } else { None }
+    pub(super) fn unquoted_text(&self) -> Option<&str> {
+        if let [Part::Unquoted(text)] = self.parts.as_slice() { Some(text) } else { None }
     }
 
     /// For `NAME=…` and `NAME+=…`: the name, whether it appends, and the bare text after the `=`.
     pub(super) fn assignment(&self) -> Option<(&str, bool, &str)> {
-        let Part::Bare(start) = self.parts.first()? else { return None };
+        let Part::Unquoted(start) = self.parts.first()? else { return None };
         let (target, rest) = start.split_once('=')?;
         let name = target.strip_suffix('+').unwrap_or(target);
         is_name(name).then_some((name, name.len() < target.len(), rest))

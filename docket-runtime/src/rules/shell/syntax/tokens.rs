@@ -146,7 +146,7 @@ impl Reader {
                     let pipe = tokens.list.pop();
                     tokens.operator("<");
                     tokens.word(Word {
-                        parts: vec![Part::Bare("1".into())],
+                        parts: vec![Part::Unquoted("1".into())],
                         at: start..start,
                         role: Role::Redirect(2, Redirect::Duplicate),
                     });
@@ -159,11 +159,11 @@ impl Reader {
         let word = self.word()?;
         if !tokens.documents.is_empty()
             && self.text[start..self.at].contains('\n')
-            && word.parts.iter().any(|part| !matches!(part, Part::Bare(_) | Part::Quoted(_)))
+            && word.parts.iter().any(|part| !matches!(part, Part::Unquoted(_) | Part::Quoted(_)))
         {
             return self.fail("a substitution spans lines while a here-document is open");
         }
-        if word.bare().is_some_and(|text| text.starts_with('{') && text.ends_with('}'))
+        if word.unquoted_text().is_some_and(|text| text.starts_with('{') && text.ends_with('}'))
             && matches!(self.peek(), Some(b'<' | b'>'))
         {
             return self.fail("a redirection stores its descriptor in a variable");
@@ -173,7 +173,7 @@ impl Reader {
 
     fn place(&mut self, word: Word, tokens: &mut Tokens) -> Result<(), Unparsed> {
         use Expect::*;
-        let text = word.bare().unwrap_or_default();
+        let text = word.unquoted_text().unwrap_or_default();
         let next = match (tokens.expect, text) {
             (TimedCommand, "-p" | "--") => return Ok(()),
             (Command | TimedCommand, "time") => {
@@ -297,7 +297,7 @@ impl Reader {
                 Some(b'(' | b')' | b'|' | b'&' | b'<' | b'>') => self.at += 1,
                 Some(_) => {
                     let word = self.word()?;
-                    let ends = word.bare() == Some("]]");
+                    let ends = word.unquoted_text() == Some("]]");
                     tokens.word(word);
                     if ends {
                         return Ok(());
@@ -338,8 +338,8 @@ impl Reader {
         self.skip_blanks();
         let mut target = self.word()?;
         if kind == Redirect::Duplicate
-            && matches!(target.parts.first(), Some(Part::Bare(text)) if text.starts_with('-'))
-            && target.bare() != Some("-")
+            && matches!(target.parts.first(), Some(Part::Unquoted(text)) if text.starts_with('-'))
+            && target.unquoted_text() != Some("-")
         {
             return self.fail("text follows a closed descriptor");
         }
@@ -353,7 +353,9 @@ impl Reader {
             for part in target.parts.drain(..) {
                 document.quoted |= matches!(part, Part::Quoted(_));
                 match part {
-                    Part::Bare(text) | Part::Quoted(text) if !self.text[target.at.clone()].contains('$') => {
+                    Part::Unquoted(text) | Part::Quoted(text)
+                        if !self.text[target.at.clone()].contains('$') =>
+                    {
                         document.end += &text
                     }
                     _ => return self.fail("a here-document's delimiter is not plain text"),

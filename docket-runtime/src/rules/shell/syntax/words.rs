@@ -27,9 +27,9 @@ impl Context {
 
 fn push(parts: &mut Vec<Part>, text: &str, quoted: bool) {
     match (parts.last_mut(), quoted) {
-        (Some(Part::Quoted(last)), true) | (Some(Part::Bare(last)), false) => last.push_str(text),
+        (Some(Part::Quoted(last)), true) | (Some(Part::Unquoted(last)), false) => last.push_str(text),
         (_, true) => parts.push(Part::Quoted(text.into())),
-        (_, false) => parts.push(Part::Bare(text.into())),
+        (_, false) => parts.push(Part::Unquoted(text.into())),
     }
 }
 

@@ -11,7 +11,7 @@ use crate::rules::shell::{Effects, Surroundings};
 
 /// A call, or some text, at one hook.
 #[derive(Clone, Copy)]
-pub(crate) struct Topic<'a> {
+pub(crate) struct RuleInput<'a> {
     pub(crate) hook: Hook,
     pub(crate) role: &'a str,
     /// The tool that is called, or whose result this is.
@@ -25,7 +25,7 @@ pub(crate) struct Topic<'a> {
     pub(crate) effects: Option<(&'a Effects, &'a Surroundings<'a>)>,
 }
 
-impl<'a> Topic<'a> {
+impl<'a> RuleInput<'a> {
     pub(crate) fn of_call(role: &'a str, tool: &'a str, arguments: &'a Value) -> Self {
         Self {
             hook: Hook::PreToolCall,
@@ -43,8 +43,8 @@ impl<'a> Topic<'a> {
     }
 }
 
-pub(crate) struct Subject<'a> {
-    pub(crate) topic: Topic<'a>,
+pub(crate) struct RenderedInput<'a> {
+    pub(crate) input: RuleInput<'a>,
     redactor: &'a Redactor,
     whole: OnceCell<Vec<Line<'a>>>,
     /// Each argument of a call alone, after the tool's name.
@@ -53,10 +53,10 @@ pub(crate) struct Subject<'a> {
     secrets: OnceCell<Masks>,
 }
 
-impl<'a> Subject<'a> {
-    pub(crate) fn new(topic: Topic<'a>, redactor: &'a Redactor) -> Self {
+impl<'a> RenderedInput<'a> {
+    pub(crate) fn new(input: RuleInput<'a>, redactor: &'a Redactor) -> Self {
         Self {
-            topic,
+            input,
             redactor,
             whole: OnceCell::new(),
             parts: OnceCell::new(),
@@ -67,7 +67,7 @@ impl<'a> Subject<'a> {
 
     /// The JSON that patterns see and masks cover.
     pub(crate) fn content(&self) -> &'a Value {
-        self.topic.text.or(self.topic.arguments).unwrap_or(&Value::Null)
+        self.input.text.or(self.input.arguments).unwrap_or(&Value::Null)
     }
 
     pub(crate) fn secrets(&self) -> &Masks {
@@ -76,16 +76,16 @@ impl<'a> Subject<'a> {
 
     /// The commands of a shell line, each in the ways that a pattern should see it.
     pub(super) fn command_lines(&self) -> &[String] {
-        let of_effects = || self.topic.effects.map(|(effects, _)| super::anchors::command_lines(effects));
+        let of_effects = || self.input.effects.map(|(effects, _)| super::anchors::command_lines(effects));
         self.commands.get_or_init(|| of_effects().unwrap_or_default())
     }
 
     /// Every distinct way to write the content. The first is the whole of it, verbatim.
     pub(super) fn lines(&self) -> impl Iterator<Item = &Line<'a>> {
         let parts = || {
-            self.topic
+            self.input
                 .tool
-                .filter(|_| self.topic.text.is_none())
+                .filter(|_| self.input.text.is_none())
                 .map(|tool| argument_lines(tool, self.content()))
                 .unwrap_or_default()
         };
@@ -102,16 +102,16 @@ impl<'a> Subject<'a> {
                     .ceil_char_boundary(start + reach)
                     .min(*later_arguments.get(number + 1).unwrap_or(&usize::MAX));
                 joined.clear();
-                joined.extend([self.topic.tool.unwrap_or_default(), &text[*start..end]]);
+                joined.extend([self.input.tool.unwrap_or_default(), &text[*start..end]]);
                 look(&joined);
             }
         }
     }
 
     fn whole(&self) -> &[Line<'a>] {
-        self.whole.get_or_init(|| match self.topic.text {
+        self.whole.get_or_init(|| match self.input.text {
             Some(text) => text_lines(text),
-            None => call_lines(self.topic.tool.unwrap_or_default(), self.content(), self.topic.orders),
+            None => call_lines(self.input.tool.unwrap_or_default(), self.content(), self.input.orders),
         })
     }
 

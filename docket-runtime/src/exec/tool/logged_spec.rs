@@ -11,7 +11,7 @@ use crate::rules::shell::Access;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Outline {
+pub(crate) struct LoggedSpec {
     #[serde(skip_serializing_if = "Not::not")]
     reads: bool,
     #[serde(skip_serializing_if = "Not::not")]
@@ -26,10 +26,10 @@ pub(crate) struct Outline {
 }
 
 impl ToolSpec {
-    pub(crate) fn outline(&self, arguments: &Value, arrival: &KeyOrder) -> Outline {
+    pub(crate) fn logged_spec(&self, arguments: &Value, arrival: &KeyOrder) -> LoggedSpec {
         let differs = self.key_order.rearranges(arguments)
             || (!self.key_order.is_none() && arrival.rearranges(arguments));
-        Outline {
+        LoggedSpec {
             reads: self.effect == Effect::Reads,
             builtin: self.is_builtin,
             paths: self.paths.clone(),
@@ -39,7 +39,7 @@ impl ToolSpec {
     }
 }
 
-impl Outline {
+impl LoggedSpec {
     pub(crate) fn into_spec(self, name: &str) -> ToolSpec {
         let mut spec = ToolSpec::new(name, if self.reads { Effect::Reads } else { Effect::Writes });
         (spec.is_builtin, spec.paths, spec.shell_line) = (self.builtin, self.paths, self.line);
