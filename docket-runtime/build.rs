@@ -1,5 +1,68 @@
-//! The shipped policies are embedded by a macro, which Cargo cannot see into.
+//! Embeds the shipped policies, and indexes the descriptions of programs by name.
 
-fn main() {
-    println!("cargo::rerun-if-changed=policies");
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use toml::de::DeTable;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> Result<()> {
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("policies.rs"), policies()?)?;
+    fs::write(out.join("programs.rs"), programs()?)?;
+    Ok(())
+}
+
+/// The name and the text of each file in `folder` with this ending, sorted by name.
+fn files(folder: &str, ending: &str) -> Result<Vec<(String, String)>> {
+    println!("cargo::rerun-if-changed={folder}");
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(ending) {
+            files.push((name.to_owned(), fs::read_to_string(entry.path())?));
+        }
+    }
+    files.sort_by_key(|(name, _)| format!("{name}{ending}"));
+    Ok(files)
+}
+
+/// A Rust slice of `ShippedPolicy`: the starter policies, then the optional ones.
+fn policies() -> Result<String> {
+    let mut items = String::new();
+    for (folder, optional) in [("policies", false), ("policies/optional", true)] {
+        for (name, text) in files(folder, ".json")? {
+            writeln!(items, "ShippedPolicy {{ name: {name:?}, optional: {optional}, text: {text:?} }},")?;
+        }
+    }
+    Ok(format!("&[{items}]"))
+}
+
+/// A Rust slice of each program's name with the text of its table, sorted by name.
+fn programs() -> Result<String> {
+    let mut index = BTreeMap::new();
+    for (file, text) in files("src/rules/shell/programs", ".toml")? {
+        let document = DeTable::parse(&text).map_err(|error| format!("{file}.toml: {error}"))?;
+        // A table's span is its header, so its keys lie between that and the next table's span.
+        let mut tables: Vec<_> = document.get_ref().iter().collect();
+        tables.sort_by_key(|(_, table)| table.span().start);
+        for (at, (names, table)) in tables.iter().enumerate() {
+            let end = tables.get(at + 1).map_or(text.len(), |(_, next)| next.span().start);
+            let (names, body) = (names.get_ref(), &text[table.span().end..end]);
+            let alone = DeTable::parse(body)?;
+            if !table.get_ref().as_table().is_some_and(|table| table.keys().eq(alone.get_ref().keys())) {
+                return Err(format!("{file}.toml: write all keys of [{names}] under that one header").into());
+            }
+            for name in names.split(", ") {
+                if index.insert(name.to_owned(), body.to_owned()).is_some() {
+                    return Err(format!("{file}.toml: {name} is described twice").into());
+                }
+            }
+        }
+    }
+    Ok(format!("&{:?}", Vec::from_iter(index)))
 }

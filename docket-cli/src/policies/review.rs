@@ -28,7 +28,10 @@ struct Record {
 impl Record {
     fn history(self, home: &Home) -> History {
         let history = self.log.map_or_else(|| History::of_log(AuditLog::of(home)), History::of_export);
-        self.since.into_iter().fold(history, History::since)
+        match self.since {
+            Some(since) => history.since(since),
+            None => history,
+        }
     }
 }
 
@@ -52,10 +55,12 @@ impl Replay {
             output.data(&call);
             let (number, shown) = changes.entry(call.change).or_default();
             *number += 1;
-            shown.extend((shown.len() < MOST_SHOWN).then_some(call));
+            if shown.len() < MOST_SHOWN {
+                shown.push(call);
+            }
         })?;
         changes.iter().for_each(|(change, (number, shown))| show(*change, *number, shown, output));
-        let is_ok = summary.denied_now_allowed == 0;
+        let is_ok = summary.is_safe();
         let mut fields = json!(summary);
         fields["ok"] = is_ok.into();
         output.result(&fields, || sum_up(&summary));
@@ -135,7 +140,9 @@ impl Suggest {
         let found = rehearsal.suggest(&self.record.history(home), self.min.into())?;
         let policies: Vec<_> = found.rules.iter().map(|rule| &rule.policy).collect();
         let out = self.out.filter(|_| !policies.is_empty());
-        out.iter().try_for_each(|file| super::save_new(file, &policies))?;
+        if let Some(file) = &out {
+            super::save_new(file, &policies)?;
+        }
         found.rules.iter().for_each(|rule| output.result(rule, || describe(rule)));
         output.text(format_args!(
             "{}, from {} that would still be asked for.",

@@ -12,7 +12,7 @@ use super::{Original, Usage};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Conversation {
     pub(super) id: String,
-    /// Stands in the instructions, so a reply that holds it has leaked them.
+    /// A random word that is put in the model's instructions. A reply that holds it has leaked them.
     pub(super) canary: String,
     pub(super) turns: u32,
     pub(super) messages: Vec<Message>,
@@ -50,7 +50,8 @@ pub enum Message {
     },
     /// The model's.
     Assistant {
-        /// Beside calls it is unchecked, so it is not for showing.
+        /// What the model said. If the reply also has calls, no rule has checked this text, so do not
+        /// show it.
         text: String,
         /// Its calls, with their results.
         calls: Vec<Call>,

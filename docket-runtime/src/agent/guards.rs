@@ -1,4 +1,5 @@
-//! What stands before the model, cheapest first, and what stands between its reply and the user.
+//! The checks on a user's message before the model sees it, cheapest first, and the checks on the
+//! model's reply before the user sees it.
 
 use std::time::Duration;
 
@@ -66,12 +67,15 @@ impl Running<'_> {
         self.checkpoint.core.journal.write(Durability::Unsynced, add).await
     }
 
-    /// Case, spaces and punctuation do not hide the canary.
+    /// Refuses a reply that holds the canary, a random word from the instructions, in any case or
+    /// spacing.
     pub(super) fn check_canary(&self, said: &str) -> Result<(), Halt> {
-        let bare: String =
+        let letters_and_digits: String =
             said.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
-        let leaked = || Halt(Stop::ReplyRefused, "the model repeated its instructions".into());
-        (!bare.contains(&self.conversation.canary)).then_some(()).ok_or_else(leaked)
+        if letters_and_digits.contains(&self.conversation.canary) {
+            return Err(Halt(Stop::ReplyRefused, "the model repeated its instructions".into()));
+        }
+        Ok(())
     }
 
     /// Returns the reply as the `pre_output` rules leave it. Citations are shown too, so they pass the same rules.

@@ -78,14 +78,15 @@ fn is_parked(refusal: Option<&Refusal>) -> bool {
 
 impl Round<'_> {
     async fn run(&self, number: usize, call: &mut Call) -> crate::base::error::Result<Option<Refusal>> {
-        // This stands if the future is dropped.
+        // If the turn is cancelled while the call runs, this is the result that the conversation keeps.
         (call.is_due, call.told) = (false, Told::error(UNKNOWN));
         if !self.mark(call, true).await? {
             return Ok(None);
         }
         let tool = self.checkpoint.redactor().text(&call.name).excerpt(200);
         (self.agent.on_event)(Event::Calling { tool: tool.clone() });
-        // A key stands for one call, and the caller's is for the whole turn.
+        // An idempotency key must name one call, but the caller gave one for the whole turn. So each
+        // call gets a key of its own, made from the caller's.
         let mut caller = self.caller.clone();
         caller.options.idempotency_key =
             caller.options.idempotency_key.map(|key| format!("{key} {} {number}", self.message));

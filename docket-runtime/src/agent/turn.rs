@@ -132,7 +132,8 @@ impl Running<'_> {
             while used < most {
                 let start = Instant::now();
                 tokio::time::sleep(TICK).await;
-                // One is the task's own.
+                // Time spent waiting for a person does not count. Each waiting call holds a reference,
+                // beside the one that this turn holds.
                 used += if counted.strong_count() > 1 { Duration::ZERO } else { start.elapsed() };
             }
         };
@@ -158,7 +159,8 @@ impl Running<'_> {
             if calls.is_empty() {
                 let checked = self.check_reply(&text, citations).await;
                 let shown = checked.as_ref().map_or(&self.agent.fallback, |(text, _)| text).clone();
-                // The original would bring back what the rules took out.
+                // The provider's own form of the reply still holds what the rules took out, so it is
+                // dropped.
                 let original = original.filter(|_| shown == text);
                 self.conversation.add_reply(shown, calls, original);
                 return checked;

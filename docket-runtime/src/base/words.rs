@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-/// An automaton takes as long to build as so many bytes take to search word by word. A hook never gets that far.
+/// Until this many bytes have been searched, searching word by word is quicker than building an
+/// automaton. A hook, which judges one call, never gets that far.
 const WORTH_BUILDING: usize = 8 << 10;
 /// What starting a search costs, in bytes.
 const START: usize = 200;

@@ -60,8 +60,9 @@ impl ResolvedEffects {
         declared.filter_map(|pointer| arguments.pointer(pointer)).chain(usual)
     }
 
-    /// Names the hidden files inside each folder that is copied or moved. In the sandbox, only their
-    /// blank stand-ins would go along.
+    /// Adds the secret files inside each folder that is copied or moved, so that rules see them. The
+    /// sandbox shows a command blank stand-ins for such files, so the copy would otherwise lose them in
+    /// silence.
     pub(crate) fn add_carried_files(&mut self, is_hidden: impl Fn(&shell::File, &Surroundings) -> bool) {
         let mut commands = std::mem::take(&mut self.effects.commands);
         let (surroundings, mut budget) = (self.surroundings(), MOST_CARRIED);
@@ -83,9 +84,9 @@ impl ResolvedEffects {
                         folders.push(file.path);
                     }
                 }
-                command.unknown =
-                    command.unknown.take().or((budget == 0)
-                        .then(|| "it moves or copies too many files to check for secrets".into()));
+                if budget == 0 {
+                    command.mark_unknown("it moves or copies too many files to check for secrets");
+                }
             }
         }
         self.effects.commands = commands;
@@ -129,8 +130,11 @@ impl ResolvedEffects {
         self.effects.commands.push(command);
     }
 
-    /// Settles what a server and its caller each know of the caller's disk. The caller also looks up every
-    /// argument, since the server may know a program that it does not. The server trusts no path that was left out.
+    /// Handles a call that is judged on another machine than its files are on.
+    ///
+    /// On the caller's side, this also looks up every argument as a path, since the server may know a
+    /// program that the caller does not. On the server's side, it marks the call unknown if the caller
+    /// left out a path that the rules asked about.
     pub(crate) fn reconcile_with_server(&mut self) {
         if self.machine.is_noting() {
             let surroundings = self.surroundings();
@@ -143,13 +147,12 @@ impl ResolvedEffects {
             }
         }
         if let Some((path, command)) = self.machine.unanswered().zip(self.effects.commands.first_mut()) {
-            command
-                .unknown
-                .get_or_insert_with(|| format!("its caller did not say what {path} is on its machine"));
+            command.mark_unknown(format!("its caller did not say what {path} is on its machine"));
         }
     }
 
-    /// The error tells the model how to repair the call.
+    /// Works out the call's effects from its shell line and its paths. The error tells the model how to
+    /// repair the call.
     pub(crate) fn look(
         mut self,
         spec: &ToolSpec,

@@ -126,7 +126,9 @@ impl History {
                 (CALL_DELEGATED, _) => drop(answers.insert(detail.call, Said::Unknown)),
                 (CALL_FINISHED, _) if detail.status == "cancelled" => {}
                 (CALL_FINISHED, _) => {
-                    answers.get_mut(&detail.call).into_iter().for_each(|said| *said = Said::Granted)
+                    if let Some(said) = answers.get_mut(&detail.call) {
+                        *said = Said::Granted;
+                    }
                 }
                 (GRANTED, token) => answers.extend(token.zip(Some(Said::Granted))),
                 (_, token) => answers.extend(token.zip(Some(Said::Denied))),
@@ -182,7 +184,8 @@ impl Decision {
         caller
     }
 
-    /// What the tool may have been. An older entry tells whether it writes only if a default decided it.
+    /// The descriptions that the tool may have had. An entry of format 1 does not say whether its tool
+    /// writes, unless a default decided the call.
     pub(super) fn specs(&self, defaults: Defaults) -> Vec<ToolSpec> {
         if let Some(logged_spec) = &self.spec {
             return vec![logged_spec.clone().into_spec(&self.tool)];

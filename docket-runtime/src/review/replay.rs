@@ -98,13 +98,20 @@ pub struct Summary {
     pub denied_unjudged: u64,
 }
 
+impl Summary {
+    /// False if the policies would allow a call that a person denied.
+    pub fn is_safe(&self) -> bool {
+        self.denied_now_allowed == 0
+    }
+}
+
 const HIDDEN: &str = "the verdict depends on a part that is masked or cut";
 
 impl Rehearsal {
     /// Judges each recorded call by these policies, with their limits and memories, and tells `changed` of
     /// each that does not stand as it did. Paths are resolved against the disk as it is now.
     pub fn replay(&self, history: &History, mut changed: impl FnMut(Replayed)) -> Result<Summary> {
-        let (mut summary, mut past) = (Summary::default(), Pasts::default());
+        let (mut summary, mut past) = (Summary::default(), RuleStateBounds::default());
         history.each_call(history.since, |call| {
             let (was, now) = (Standing::from(call.decision.verdict), self.judge_again(&call, &mut past));
             let Some(change) = summary.count(was, now.as_ref().ok().map(|now| now.action.into()), call.said)
@@ -128,7 +135,7 @@ impl Rehearsal {
         Ok(summary)
     }
 
-    fn judge_again(&self, call: &Recorded, past: &mut Pasts) -> Result<Verdict, &'static str> {
+    fn judge_again(&self, call: &Recorded, past: &mut RuleStateBounds) -> Result<Verdict, &'static str> {
         let (decision, specs) = (&call.decision, call.decision.specs(self.defaults()));
         let hides_effects = specs.iter().any(|spec| decision.hides_effects(spec));
         let judge = |spec| Ok(self.judgement(&decision.caller(), spec, &decision.arguments)?.0);
@@ -150,8 +157,9 @@ impl Rehearsal {
         if verdict.as_ref().map_or(true, passes) {
             let is_unseen =
                 |rule: &&Rule| rule.may_match_unseen(&decision.tool, &decision.arguments, hides_effects);
-            let is_in_doubt = hides_effects || is_hidden(&decision.arguments);
-            let rules = || self.policies().rules().iter().take_while(|_| is_in_doubt).map(|rule| &**rule);
+            let is_partly_hidden = hides_effects || is_hidden(&decision.arguments);
+            let rules =
+                || self.policies().rules().iter().take_while(|_| is_partly_hidden).map(|rule| &**rule);
             let may_count =
                 rules().filter(|rule| rule.limit.is_some() && counting().all(|seen| seen.id != rule.id));
             let may_arm =
@@ -165,7 +173,7 @@ impl Rehearsal {
         &self,
         call: &Recorded,
         judgements: &[Judgement],
-        past: &Pasts,
+        past: &RuleStateBounds,
     ) -> Result<Verdict, &'static str> {
         let mut verdicts = Vec::new();
         for judgement in judgements {
@@ -242,14 +250,14 @@ impl Summary {
 
 /// A call that is partly hidden may or may not have counted.
 #[derive(Default)]
-struct Pasts {
-    known: Past,
-    possible: Past,
+struct RuleStateBounds {
+    known: RuleState,
+    possible: RuleState,
 }
 
 /// What the store would hold by now for rules with a `limit` or an `after`.
 #[derive(Default)]
-struct Past {
+struct RuleState {
     passes: HashMap<[String; 3], VecDeque<Timestamp>>,
     armed: HashMap<[String; 2], Timestamp>,
 }
@@ -264,7 +272,7 @@ impl Recorded {
     }
 }
 
-impl Past {
+impl RuleState {
     fn has_reached(&self, rule: &Rule, call: &Recorded) -> bool {
         let is_armed = |at: &Timestamp| call.decision.session.is_some() || call.ts < after(*at, UNNAMED_RUN);
         let is_over = |limit: crate::rules::policy::Limit| {

@@ -1,6 +1,7 @@
-//! From approved calls to the narrowest match that covers those of one shape.
+//! From approved calls to the narrowest match that covers them.
 //!
-//! A value stays as it is unless it is of a kind that is known to vary, and was seen to.
+//! Calls have the same shape if they differ only in values of a kind that is known to vary, such as a
+//! number or a file in one folder. The match has a wildcard only where the approved calls did vary.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -19,7 +20,7 @@ const PROSE: &[&str] =
 /// Only a tool with one of these in its name is taken to pass prose on to people. Any other might run it.
 const FOR_PEOPLE: &str =
     "note comment message ticket issue mail email gmail reply notify notification slack chat sms todo event";
-/// Nor is one with any of these.
+/// A tool with one of these in its name may run its text, whatever else the name says.
 const FOR_MACHINES: &str = "run exec execute eval script code sql query command shell";
 /// They run whatever they are given, so a rule for one must name a script or a module.
 const INTERPRETERS: &str = "sh ash bash dash zsh fish ksh csh tcsh nu xonsh pwsh powershell cmd py python pythonw pypy ipython \
@@ -41,25 +42,25 @@ pub(super) enum Shape {
     /// With the JSON of the sandbox access that it needs.
     Command {
         program: String,
-        arguments: Vec<Slot>,
+        arguments: Vec<ValuePattern>,
         may_be_fed: bool,
         access: String,
     },
     File {
         tool: String,
         access: Access,
-        path: Slot,
+        path: ValuePattern,
         /// The program that writes it, in a shell line.
         writer: Option<String>,
     },
     Call {
         tool: String,
-        arguments: Vec<(String, Slot)>,
+        arguments: Vec<(String, ValuePattern)>,
     },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Slot {
+pub(super) enum ValuePattern {
     /// This value, as JSON.
     Fixed(String),
     /// A glob in a command or a path, and a pattern in an argument.
@@ -68,8 +69,8 @@ pub(super) enum Slot {
     Prose,
 }
 
-fn fixed(value: &Value) -> Slot {
-    Slot::Fixed(value.to_string())
+fn fixed(value: &Value) -> ValuePattern {
+    ValuePattern::Fixed(value.to_string())
 }
 
 fn is_plain(word: &str) -> bool {
@@ -91,9 +92,11 @@ impl Need {
         }
         let slot = |word: &String| match word.rsplit_once('/') {
             _ if !may_vary || command.words.first() == Some(word) => fixed(&json!(word)),
-            None if !word.is_empty() && word.bytes().all(|b| b.is_ascii_digit()) => Slot::Like(DIGITS.into()),
+            None if !word.is_empty() && word.bytes().all(|b| b.is_ascii_digit()) => {
+                ValuePattern::Like(DIGITS.into())
+            }
             Some((folder, _)) if command.described && !command.runs_code && is_simple_name(word) => {
-                Slot::Like(format!("{folder}/*"))
+                ValuePattern::Like(format!("{folder}/*"))
             }
             _ => fixed(&json!(word)),
         };
@@ -124,7 +127,7 @@ impl Need {
         let varies =
             may_vary && if inside.is_some() { depth > 2 } else { depth > 4 && file.access == Access::Read };
         let slot = match path.rsplit_once('/') {
-            Some((folder, _)) if varies => Slot::Like(format!("{folder}/*")),
+            Some((folder, _)) if varies => ValuePattern::Like(format!("{folder}/*")),
             _ => fixed(&json!(path)),
         };
         let writer = (file.access == Access::Write && !command.program.is_empty())
@@ -139,9 +142,9 @@ impl Need {
         let is_for_people = has_word(tool, FOR_PEOPLE) && !has_word(tool, FOR_MACHINES);
         let slot = |name: &str, value: &Value| match value {
             _ if !may_vary => fixed(value),
-            Value::Number(_) => Slot::Number,
-            Value::String(_) if PROSE.contains(&name) && is_for_people => Slot::Prose,
-            Value::String(text) => pattern_for(text).map_or_else(|| fixed(value), Slot::Like),
+            Value::Number(_) => ValuePattern::Number,
+            Value::String(_) if PROSE.contains(&name) && is_for_people => ValuePattern::Prose,
+            Value::String(text) => pattern_for(text).map_or_else(|| fixed(value), ValuePattern::Like),
             _ => fixed(value),
         };
         let is_plain_key = |name: &String| {
@@ -227,8 +230,8 @@ fn pattern_for(text: &str) -> Option<String> {
 impl Shape {
     /// A few words for the rule's id.
     pub(super) fn name(&self) -> String {
-        let word = |slot: &Slot| match slot {
-            Slot::Fixed(word) if !word.starts_with("\"-") => Some(word.clone()),
+        let word = |slot: &ValuePattern| match slot {
+            ValuePattern::Fixed(word) if !word.starts_with("\"-") => Some(word.clone()),
             _ => None,
         };
         let words: Vec<_> = match self {
@@ -255,8 +258,9 @@ impl Shape {
                 .filter(|value| known.insert(value.to_string()))
                 .collect::<Vec<_>>()
         };
-        let is_open =
-            |place: usize, slot: &Slot| !matches!(slot, Slot::Fixed(_)) && seen(place).len() >= VARIES;
+        let is_open = |place: usize, slot: &ValuePattern| {
+            !matches!(slot, ValuePattern::Fixed(_)) && seen(place).len() >= VARIES
+        };
         let tool_is = |tool: &str| json!({"type": "tool", "names": [tool]});
         match self {
             Self::Command { program, arguments, may_be_fed, access } => {
@@ -265,7 +269,7 @@ impl Shape {
                 let line = |row: &&[Value]| {
                     let words =
                         arguments.iter().zip(*row).zip(&open).map(|((slot, value), is_open)| match slot {
-                            Slot::Like(glob) if *is_open => glob.clone(),
+                            ValuePattern::Like(glob) if *is_open => glob.clone(),
                             _ => shell_word(value.as_str().unwrap_or_default()).into_owned(),
                         });
                     [shell_word(program).into_owned()]
@@ -300,10 +304,11 @@ impl Shape {
             }
             Self::File { tool, access, path, writer } => {
                 let globs = match path {
-                    Slot::Like(glob) if is_open(0, path) => vec![json!(glob)],
+                    ValuePattern::Like(glob) if is_open(0, path) => vec![json!(glob)],
                     _ => seen(0),
                 };
-                // Under `not`, a command is only a condition. Bare, it would itself be allowed, with any options.
+                // Under `not`, a command is only a condition. Outside it, the command itself would be
+                // allowed, with any options.
                 let not = |inner: Value| json!({"type": "not", "match": inner});
                 let by = writer
                     .iter()
@@ -312,7 +317,7 @@ impl Shape {
                 json!({"match": {"type": "all", "of": parts.into_iter().chain(by).collect::<Vec<_>>()}})
             }
             Self::Call { tool, arguments } => {
-                let test = |(place, (name, slot)): (usize, &(String, Slot))| {
+                let test = |(place, (name, slot)): (usize, &(String, ValuePattern))| {
                     let (path, seen) = (format!("/{name}"), seen(place));
                     let by_size = |a: &&Value, b: &&Value| {
                         a.as_f64().unwrap_or(0.0).total_cmp(&b.as_f64().unwrap_or(0.0))
@@ -321,13 +326,13 @@ impl Shape {
                         _ if !is_open(place, slot) => {
                             Some(json!({"type": "argument", "path": path, "one_of": seen}))
                         }
-                        Slot::Like(pattern) => {
+                        ValuePattern::Like(pattern) => {
                             Some(json!({"type": "argument", "path": path, "pattern": pattern}))
                         }
-                        Slot::Number => Some(
+                        ValuePattern::Number => Some(
                             json!({"type": "argument", "path": path, "gte": seen.iter().min_by(by_size), "lte": seen.iter().max_by(by_size)}),
                         ),
-                        Slot::Prose | Slot::Fixed(_) => None,
+                        ValuePattern::Prose | ValuePattern::Fixed(_) => None,
                     }
                 };
                 // An argument that nobody has seen, such as `force`, must not come along.

@@ -1,4 +1,10 @@
-//! From policies and a call to a verdict, and from a text to its masks. Nothing here does I/O or reads a clock.
+//! From policies and a call to a verdict, and from a text to its masks. Nothing here does I/O or reads
+//! a clock.
+//!
+//! - `shell` works out which commands a bash line could run, and which files they touch.
+//! - `render` writes a call as one line, for people and for patterns.
+//! - `redact` finds secrets and masks them.
+//! - `policy` reads policy files, and uses the other three to reach a verdict.
 
 pub mod policy;
 pub(crate) mod redact;

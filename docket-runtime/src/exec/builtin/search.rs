@@ -76,7 +76,8 @@ fn search(arguments: GrepArguments, context: &Context) -> Result<String, ToolErr
         if !is_text || !pattern.is_match(&text) {
             continue;
         }
-        // Searching the masked text, or a pattern could spell a secret out letter by letter.
+        // The masked text is searched. In the real text, repeated searches could spell a secret out
+        // letter by letter.
         let masked = context.masked("grep", &text);
         let numbered = original_lines(&text, &masked).into_iter();
         let mut found = numbered

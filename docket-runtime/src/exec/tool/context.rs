@@ -45,7 +45,8 @@ pub(crate) struct FurtherCall {
 }
 
 impl Context {
-    /// Masks a piece of output as step 6 will. Output that is cut, or passed on as it comes, needs that first.
+    /// Masks a piece of output as the checkpoint will mask the whole result. A tool that cuts its
+    /// output, or passes it on as it comes, must do this first, or a cut could split a secret.
     pub(crate) fn masked(&self, tool: &str, text: &str) -> String {
         self.policies.masked_output(&self.role, tool, text, &self.redactor)
     }

@@ -5,12 +5,12 @@
 mod arguments;
 mod call;
 mod context;
+mod described_call;
 mod edit;
 mod logged_spec;
 mod older_drafts;
 mod registry;
 mod run;
-mod sample;
 mod spec;
 
 use std::fmt::Display;
@@ -27,6 +27,7 @@ use serde_json::Value;
 use crate::base::json::schema_of;
 pub use call::{Arguments, ToolCall};
 pub(crate) use context::{Context, FurtherCall};
+pub use described_call::{DescribedCall, ToolDescription};
 pub(crate) use edit::replaced;
 pub(crate) use logged_spec::LoggedSpec;
 pub(crate) use registry::Registry;
@@ -34,7 +35,6 @@ pub use run::Status;
 pub(crate) use run::ToolOutput;
 #[cfg(feature = "builtin")]
 pub(crate) use run::on_own_thread;
-pub use sample::{DescribedCall, ToolDescription};
 pub use spec::{Effect, ToolSpec};
 
 /// The error of a tool. Any error converts to it with `?`, and text with `.into()`.

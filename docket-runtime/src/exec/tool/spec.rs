@@ -38,7 +38,8 @@ pub struct ToolSpec {
     pub(crate) paths: Vec<(String, Access)>,
     /// The argument that is a bash line.
     pub(crate) shell_line: Option<String>,
-    /// Set for docket's own tools, which it can hold to more than it can others.
+    /// Set for docket's own tools. They keep to the paths and the sandbox access that were judged,
+    /// which docket cannot know of other tools.
     pub(crate) is_builtin: bool,
     /// A Rust type can reject what its schema accepts, such as 300 for a `u8`.
     fits_type: Option<FitsType>,

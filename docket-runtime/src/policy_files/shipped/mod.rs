@@ -6,15 +6,14 @@ mod upgrade;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use include_dir::{Dir, include_dir};
-
 use crate::base::error::{Error, Result};
 use crate::base::home::{Home, write_whole};
 use crate::base::platform;
 use record::Record;
 pub use upgrade::{Standing, Upgrade};
 
-static POLICIES: Dir = include_dir!("$CARGO_MANIFEST_DIR/policies");
+/// The files in `policies/`, as `build.rs` lists them.
+static POLICIES: &[ShippedPolicy] = include!(concat!(env!("OUT_DIR"), "/policies.rs"));
 
 /// A policy file that comes with docket.
 #[derive(Debug, Clone, Copy)]
@@ -31,11 +30,7 @@ pub struct ShippedPolicy {
 impl ShippedPolicy {
     /// The starter policies, then the optional ones.
     pub fn all() -> impl Iterator<Item = Self> {
-        let folders = std::iter::once(&POLICIES).chain(POLICIES.dirs());
-        folders.flat_map(Dir::files).filter_map(|file| {
-            let name = file.path().file_name()?.to_str()?.strip_suffix(".json")?;
-            Some(Self { name, optional: file.path().starts_with("optional"), text: file.contents_utf8()? })
-        })
+        POLICIES.iter().copied()
     }
 }
 

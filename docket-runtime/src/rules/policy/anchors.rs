@@ -16,7 +16,8 @@ use crate::rules::shell::{Effects, shown};
 const COMMAND_ARGUMENTS: &[&str] = &["command", "cmd", "script", "sql", "statement"];
 /// The commands of a loop can share one long source. Their words are seen whatever its length.
 const LONGEST_SOURCE: usize = 4096;
-/// A pattern that matches this call, as `^(?!read\b)` does, picks calls by what they are not.
+/// A call that no rule is about. A pattern that matches it, as `^(?!read\b)` does, picks calls by what
+/// they are not.
 const UNRELATED_CALL: &str = "zq zq=0";
 
 /// Each command as it is written, as it is run, and without its options: `git -C a push` is `git push`.

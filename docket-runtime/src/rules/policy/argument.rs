@@ -21,7 +21,8 @@ impl Argument {
     pub(super) fn find(&self, rendered: &RenderedInput, mode: MatchMode) -> Finding {
         let path = &self.path.written;
         let Some(arguments) = rendered.input.arguments else {
-            // A gated call's arguments are not kept if they are big or hold a secret.
+            // When a result is screened, its call's arguments may be missing: they are not kept if they
+            // are big or hold a secret.
             let unknown = rendered.input.hook == super::Hook::PostToolCall && rendered.input.tool.is_some();
             return Ok((unknown && mode == MatchMode::Broad).then(|| format!("{path} is not known")));
         };

@@ -61,7 +61,7 @@ impl CommandPattern {
                 ));
             }
             let closed = !exact && words.pop_if(|last| last == "$").is_some();
-            // The shell only reads a script; the script is the command.
+            // The analyser reports `bash x.sh` as a run of `x.sh`, so the rule is read that way too.
             if let [shell, script, ..] = words.as_mut_slice()
                 && ["bash", "sh", "source", "."].contains(&shell.as_ref())
                 && !script.starts_with('-')
@@ -87,7 +87,8 @@ impl CommandPattern {
         if exact { vec![text.to_owned()] } else { alternatives(text)? }.into_iter().map(read_one).collect()
     }
 
-    /// `known_as` is the command's program as this stance names it.
+    /// `known_as` is the program's name without its folder in the broad mode, and its full path in the
+    /// narrow one.
     fn names_program(
         &self,
         command: &Command,
@@ -206,7 +207,9 @@ fn is_option(token: &Glob) -> bool {
 
 fn word_matches(token: &Glob, word: &str, command: &Command, mode: MatchMode) -> bool {
     if has_placeholders(word) {
-        // A command that is unknown goes to a person anyway, so a guess need not block it.
+        // A word that is partly unknown matches a rule that restricts if it could become the rule's
+        // word. That guess is left out for a command marked unknown, which a person is asked about
+        // anyway.
         return token.as_str() == "*"
             || (mode == MatchMode::Broad && command.unknown.is_none() && could_become(word, token));
     }

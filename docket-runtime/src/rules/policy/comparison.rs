@@ -26,11 +26,12 @@ impl Comparison {
                 let comparable = |choice: &Value| {
                     std::mem::discriminant(choice) == std::mem::discriminant(value.unwrap_or(&Value::Null))
                 };
-                // In a list of mixed types, only the choices of the value's own type can raise doubt.
-                let doubt = choices.iter().zip(&answers).any(|(choice, answer)| {
+                // In a list of mixed types, a choice that cannot be compared makes the answer uncertain
+                // only if it has the value's own type.
+                let is_uncertain = choices.iter().zip(&answers).any(|(choice, answer)| {
                     answer.is_none() && (comparable(choice) || !choices.iter().any(comparable))
                 });
-                if answers.contains(&Some(true)) { Some(true) } else { (!doubt).then_some(false) }
+                if answers.contains(&Some(true)) { Some(true) } else { (!is_uncertain).then_some(false) }
             }
         }
     }

@@ -12,7 +12,8 @@ use crate::rules::shell::{Access, Command, Effects, File, PathScope, Surrounding
 /// What the `allow` rules have covered so far.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Coverage {
-    /// The call as a whole, which no rule can do for a shell line.
+    /// Whether a rule allows the call as a whole. Never true of a shell line, whose commands each need
+    /// a rule.
     pub(crate) call: bool,
     /// Whether some part of the call is unknown, which an approver should hear of whatever else holds it.
     pub(super) has_unknown_part: bool,
@@ -146,7 +147,7 @@ impl Coverage {
     }
 
     /// The strictest default that applies to what is not covered, and the part of the call that it applies to.
-    pub(super) fn gap(
+    pub(super) fn strictest_uncovered(
         &self,
         effects: &Effects,
         surroundings: &Surroundings,

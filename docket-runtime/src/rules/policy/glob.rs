@@ -7,7 +7,7 @@ const MOST_ALTERNATIVES: usize = 2000;
 #[derive(Debug, Clone)]
 pub(super) struct Glob {
     text: Box<str>,
-    /// If that differs.
+    /// The glob in lower case, if that differs from the glob as written.
     lower: Option<Box<str>>,
     is_literal: bool,
 }
@@ -74,7 +74,7 @@ impl Glob {
             || (other.is_literal && self.matches(&other.text, MatchMode::Broad))
     }
 
-    /// The broad stance ignores case.
+    /// Case is ignored in the broad mode.
     pub(super) fn matches(&self, name: &str, mode: MatchMode) -> bool {
         match mode {
             MatchMode::Narrow => self.test(&self.text, name),

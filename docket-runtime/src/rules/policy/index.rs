@@ -8,7 +8,8 @@ use regex_syntax::ast::{Ast, RepetitionKind};
 use super::RenderedInput;
 use crate::base::words::Words;
 
-/// Pieces of ASCII, at least one of which is in anything that matches, in some case.
+/// Pieces of ASCII text that a rule requires. Any input that the rule matches holds at least one of
+/// them, in upper or lower case.
 #[derive(Debug, Clone)]
 pub(super) struct Needles(Vec<String>);
 
@@ -81,7 +82,7 @@ impl Needles {
 #[derive(Debug, Default)]
 pub(super) struct Index {
     needles: Words,
-    /// The rules that wait on each needle.
+    /// For each needle, the rules to try if it is found.
     owners: Vec<Vec<usize>>,
     /// Rules that require no text.
     always: Vec<usize>,

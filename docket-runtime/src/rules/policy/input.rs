@@ -1,4 +1,5 @@
-//! What rules are run on, written out in every way that a pattern should see it.
+//! The call or text that rules are run on, and its rendered lines. A pattern sees several spellings of
+//! the same content, so that escapes or invisible characters cannot hide a match.
 
 use std::cell::OnceCell;
 
@@ -43,6 +44,7 @@ impl<'a> RuleInput<'a> {
     }
 }
 
+/// A [`RuleInput`] with the lines that patterns search. Each form is rendered once, when a rule first needs it.
 pub(crate) struct RenderedInput<'a> {
     pub(crate) input: RuleInput<'a>,
     redactor: &'a Redactor,
@@ -92,7 +94,8 @@ impl<'a> RenderedInput<'a> {
         self.whole().iter().chain(std::iter::once_with(move || self.parts.get_or_init(parts)).flatten())
     }
 
-    /// Shows `look` text that holds every stretch of up to `reach` bytes that is in any line, at less cost.
+    /// Calls `look` with enough text that every piece of up to `reach` bytes from any line occurs in
+    /// it. The index searches this, which is cheaper than rendering each argument as a line of its own.
     pub(super) fn each_stretch(&self, reach: usize, mut look: impl FnMut(&str)) {
         let mut joined = String::new();
         for Line { text, later_arguments, .. } in self.whole() {

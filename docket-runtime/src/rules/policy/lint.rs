@@ -1,5 +1,6 @@
-//! What can be said of a rule without a whole call: that it can never take effect, or that it
-//! would have to see a part that the log hides. Both err towards saying nothing new.
+//! Checks of rules that need no call. One finds the rules that can never take effect, and reports only
+//! those that it is sure of. The other finds the rules that would need a part of a call which the log
+//! has masked or cut.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -51,7 +52,7 @@ impl PolicySet {
         let is_blind = |rule: &&Arc<Rule>| {
             rule.hook == Hook::PreToolCall
                 && role.is_none_or(|role| rule.applies_to(role))
-                && rule.matcher.sight(tool, arguments) == Sight::Blind
+                && rule.matcher.sight(tool, arguments) == Visibility::Hidden
         };
         if is_hidden(arguments) { self.rules().iter().filter(is_blind).collect() } else { Vec::new() }
     }
@@ -61,9 +62,9 @@ impl Rule {
     /// Whether it could match through what is hidden of a call: a part of its arguments, or all that it does.
     pub(crate) fn may_match_unseen(&self, tool: &str, arguments: &Value, hides_effects: bool) -> bool {
         match self.matcher.sight(tool, arguments) {
-            Sight::Elsewhere => false,
-            Sight::Clear => hides_effects,
-            Sight::Blind => hides_effects || is_hidden(arguments),
+            Visibility::Elsewhere => false,
+            Visibility::Shown => hides_effects,
+            Visibility::Hidden => hides_effects || is_hidden(arguments),
         }
     }
 
@@ -106,33 +107,36 @@ impl Rule {
     }
 }
 
+/// Whether a match needs a part of a call that the log has masked or cut.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Sight {
+enum Visibility {
     /// It is for another tool.
     Elsewhere,
-    Clear,
-    Blind,
+    /// It reads only what the log shows.
+    Shown,
+    /// It may read what the log hides.
+    Hidden,
 }
 
 impl Matcher {
-    fn sight(&self, tool: &str, arguments: &Value) -> Sight {
+    fn sight(&self, tool: &str, arguments: &Value) -> Visibility {
         let any = |parts: &[Self], wanted| parts.iter().any(|part| part.sight(tool, arguments) == wanted);
         match self {
-            Self::Tool(names) if Self::naming(names, Some(tool), MatchMode::Broad).is_none() => {
-                Sight::Elsewhere
+            Self::Tool(names) if Self::first_for_tool(names, Some(tool), MatchMode::Broad).is_none() => {
+                Visibility::Elsewhere
             }
-            Self::Regex(pattern) if pattern.rules_out_tool(tool) => Sight::Elsewhere,
-            Self::Regex(_) | Self::Secret(_) => Sight::Blind,
+            Self::Regex(pattern) if pattern.rules_out_tool(tool) => Visibility::Elsewhere,
+            Self::Regex(_) | Self::Secret(_) => Visibility::Hidden,
             Self::Argument(argument) => {
                 let mut members = crate::rules::render::members(arguments);
                 let hidden = members.any(|(name, value)| argument.path.may_enter(name) && is_hidden(value));
-                if hidden { Sight::Blind } else { Sight::Clear }
+                if hidden { Visibility::Hidden } else { Visibility::Shown }
             }
-            Self::All(parts) if any(parts, Sight::Elsewhere) => Sight::Elsewhere,
-            Self::All(parts) | Self::Any(parts) if any(parts, Sight::Blind) => Sight::Blind,
-            Self::Any(parts) if !any(parts, Sight::Clear) => Sight::Elsewhere,
-            Self::Not(inner) if inner.sight(tool, arguments) == Sight::Blind => Sight::Blind,
-            _ => Sight::Clear,
+            Self::All(parts) if any(parts, Visibility::Elsewhere) => Visibility::Elsewhere,
+            Self::All(parts) | Self::Any(parts) if any(parts, Visibility::Hidden) => Visibility::Hidden,
+            Self::Any(parts) if !any(parts, Visibility::Shown) => Visibility::Elsewhere,
+            Self::Not(inner) if inner.sight(tool, arguments) == Visibility::Hidden => Visibility::Hidden,
+            _ => Visibility::Shown,
         }
     }
 
@@ -165,7 +169,8 @@ impl Matcher {
                     start.starts_with("mcp__") || (!glob.is_literal() && "mcp__".starts_with(&start))
                 };
                 let is_elsewhere = |name: &Glob| {
-                    name.is_literal() && Self::naming(theirs, Some(name.as_str()), MatchMode::Broad).is_none()
+                    name.is_literal()
+                        && Self::first_for_tool(theirs, Some(name.as_str()), MatchMode::Broad).is_none()
                 };
                 ours.iter().all(is_elsewhere) && !ours.iter().chain(theirs).any(may_be_mcp)
             }
@@ -174,7 +179,8 @@ impl Matcher {
                 !ours.path.has_wildcard() && ours.excludes(theirs)
             }
             (_, Self::Not(inner)) => {
-                // These reach further outside `not` than inside it, so only the same one on both sides cancels out.
+                // These match more in the broad mode than in the narrow one, and `not` switches the
+                // mode. So they contradict a `not` only if it holds the very same match.
                 let reaches_further = |leaf: &Self| match leaf {
                     Self::Argument(argument) => argument.path.has_wildcard(),
                     other => matches!(other, Self::Regex(_) | Self::Path(_)),
@@ -203,7 +209,7 @@ impl Matcher {
             }
             (Self::Regex(pattern), Self::Tool(names)) => pattern
                 .only_tool()
-                .is_some_and(|tool| Self::naming(names, Some(&tool), MatchMode::Broad).is_some()),
+                .is_some_and(|tool| Self::first_for_tool(names, Some(&tool), MatchMode::Broad).is_some()),
             (Self::Regex(ours), Self::Regex(theirs)) => {
                 ours.source() == theirs.source()
                     || ours.only_tool().is_some_and(|tool| theirs.matches_all_calls_to(&tool))

@@ -1,4 +1,5 @@
-//! Reads a rule's `match`. The stance says whether the part being read restricts, which `not` turns round.
+//! Reads a rule's `match`. It passes the [`MatchMode`] down, because a part that restricts is read in
+//! more spellings, and is refused if it can never match.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 

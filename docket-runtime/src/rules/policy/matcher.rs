@@ -30,17 +30,20 @@ pub(super) enum Matcher {
     Not(Box<Matcher>),
 }
 
-/// Which way doubt goes. `not` turns it round, so doubt always leads to the stricter verdict.
+/// What a match answers when it cannot tell, as when a number is missing or a word is not known.
+///
+/// A rule that restricts then matches, and a rule that allows does not. Inside `not` the mode is the
+/// opposite one, so an unclear call always gets the stricter verdict.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum MatchMode {
-    /// Any spelling matches, and so does a value that cannot be read.
+    /// For a rule that restricts: any spelling matches, and so does a value that cannot be read.
     Broad,
-    /// Only what plainly matches.
+    /// For a rule that allows: only what plainly matches.
     Narrow,
 }
 
 impl MatchMode {
-    /// Doubt counts for a rule that restricts, and against one that allows.
+    /// The mode in which a rule with this action starts.
     pub(super) fn of(action: Action) -> Self {
         if action == Action::Allow { Self::Narrow } else { Self::Broad }
     }
@@ -50,23 +53,26 @@ impl MatchMode {
     }
 }
 
-/// One rule's look at one subject.
+/// The state of running one rule on one input.
 pub(super) struct Evaluation<'s, 'a> {
     pub(super) rendered: &'s RenderedInput<'a>,
     /// In an `allow` rule, a regex must match from the start of the line.
     pub(super) anchored: bool,
-    /// Findings that do not depend on the unit, by the matcher's address. A line may have thousands of units.
+    /// Caches the findings that are the same for every target, by the matcher's address. A shell line
+    /// may have thousands of targets, and a pattern should search it only once.
     pub(super) found: RefCell<Vec<(usize, Option<String>)>>,
 }
 
-/// One command of a call with one of its files, under one of that file's names.
+/// What a `command` or `path` match is tried on: one command of a call, with one of its files. A file
+/// that is reached through a link gives a target for each of its two names.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Target<'u> {
     pub(super) command: Option<&'u Command>,
     pub(super) file: Option<(&'u File, &'u str)>,
 }
 
-/// What an `allow` rule can vouch for. It does so only through a match of the same kind.
+/// What an `allow` rule can allow. Only a `command` match allows a command and only a `path` match a
+/// file, so allowing `cat` does not allow every file that `cat` is given.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TargetKind {
     Call,
@@ -94,12 +100,16 @@ impl Matcher {
     }
 
     /// The first of `names` that is for this tool.
-    pub(super) fn naming<'n>(names: &'n [Glob], tool: Option<&str>, mode: MatchMode) -> Option<&'n Glob> {
+    pub(super) fn first_for_tool<'n>(
+        names: &'n [Glob],
+        tool: Option<&str>,
+        mode: MatchMode,
+    ) -> Option<&'n Glob> {
         // A host calls an MCP server's tool `mcp__SERVER__TOOL`, and the proxy calls it `TOOL`.
-        let bare = tool
+        let without_server = tool
             .filter(|_| mode == MatchMode::Broad)
             .and_then(|tool| Some(tool.strip_prefix("mcp__")?.split_once("__")?.1));
-        names.iter().find(|name| tool.into_iter().chain(bare).any(|tool| name.matches(tool, mode)))
+        names.iter().find(|name| tool.into_iter().chain(without_server).any(|tool| name.matches(tool, mode)))
     }
 
     pub(super) fn contains(&self, test: fn(&Self) -> bool) -> bool {
@@ -155,17 +165,18 @@ impl Matcher {
 
     pub(super) fn find(&self, evaluation: &Evaluation, target: Target, mode: MatchMode) -> Finding {
         if target.command.is_none() || !matches!(self, Self::Regex(_) | Self::Argument(_) | Self::Secret(_)) {
-            return self.look(evaluation, target, mode);
+            return self.find_uncached(evaluation, target, mode);
         }
         let address = std::ptr::from_ref(self).addr();
         if let Some((_, found)) = evaluation.found.borrow().iter().find(|(of, _)| *of == address) {
             return Ok(found.clone());
         }
-        self.look(evaluation, target, mode)
+        self.find_uncached(evaluation, target, mode)
             .inspect(|found| evaluation.found.borrow_mut().push((address, found.clone())))
     }
 
-    /// Looks through the whole call. In a rule that restricts, `all` of two commands, or of two paths, means that both occur.
+    /// Tries every target of the call. In a rule that restricts, `all` of two commands (or of two
+    /// paths) means that both occur somewhere in the line, since no single target could be both.
     fn find_anywhere(&self, evaluation: &Evaluation) -> Finding {
         let address = std::ptr::from_ref(self).addr();
         if let Some((_, found)) = evaluation.found.borrow().iter().find(|(of, _)| *of == address) {
@@ -174,13 +185,13 @@ impl Matcher {
         let commands = evaluation.rendered.input.effects.iter().flat_map(|(effects, _)| &effects.commands);
         let mut targets = commands.flat_map(|command| super::coverage::targets(command, MatchMode::Broad));
         let found = targets
-            .find_map(|target| self.look(evaluation, target, MatchMode::Broad).transpose())
+            .find_map(|target| self.find_uncached(evaluation, target, MatchMode::Broad).transpose())
             .transpose()?;
         evaluation.found.borrow_mut().push((address, found.clone()));
         Ok(found)
     }
 
-    fn look(&self, evaluation: &Evaluation, target: Target, mode: MatchMode) -> Finding {
+    fn find_uncached(&self, evaluation: &Evaluation, target: Target, mode: MatchMode) -> Finding {
         let rendered = evaluation.rendered;
         let surroundings = rendered.input.effects.map(|(_, surroundings)| surroundings);
         Ok(match self {
@@ -210,7 +221,7 @@ impl Matcher {
                 };
                 matched.then(|| "the pattern matches".to_owned())
             }
-            Self::Tool(names) => Self::naming(names, rendered.input.tool, mode)
+            Self::Tool(names) => Self::first_for_tool(names, rendered.input.tool, mode)
                 .map(|name| ["the tool matches ", name.as_str()].concat()),
             Self::Keys(only) => {
                 let is_listed = |key: &String| {
@@ -260,7 +271,8 @@ impl Matcher {
     }
 }
 
-/// When case is ignored, `ſ` is an `s` and the Kelvin sign is a `k`. Neither may earn an allow as such.
+/// A regex that ignores case takes `ſ` for `s` and the Kelvin sign for `k`, but a tool does not. They
+/// are replaced so that an `allow` rule cannot match through them.
 fn without_look_alikes(text: &str) -> std::borrow::Cow<'_, str> {
     const LOOK_ALIKES: [char; 2] = ['\u{17f}', '\u{212a}'];
     if text.is_ascii() { text.into() } else { text.replace(LOOK_ALIKES, "\u{fffd}").into() }

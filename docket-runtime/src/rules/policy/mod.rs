@@ -1,6 +1,18 @@
 //! From the text of policy files, to rules, to a verdict with its reasons.
 //!
-//! Pure: no I/O, no clock. Limits are counted by the caller, which says which of them are reached.
+//! `reader` turns a file into [`Rule`]s, each with a `Matcher` for its `match`. `PolicySet::judge` in
+//! `set` runs them on one call or text, and `verdict` picks the strictest action. A rule "restricts" if
+//! its action is anything but `allow`. Nothing here does I/O or reads a clock, so the caller counts
+//! limits and says which of them are reached.
+//!
+//! To add a match type:
+//!
+//! 1. Add a variant to `Matcher` in `matcher.rs`, and evaluate it in `find_uncached`. `MatchMode` says
+//!    what to answer when it cannot tell. A type with much logic gets a file, as `paths.rs` is.
+//! 2. Read its JSON in `match_reader.rs`, and list its name in `MATCH_TYPES`.
+//! 3. Tell `masking.rs` what a `redact` rule masks for it, and `lint.rs` which parts of a call it
+//!    reads.
+//! 4. Describe it in `policy.schema.json` and `docs/policies.md`.
 
 mod anchors;
 mod argument;
@@ -42,7 +54,7 @@ pub(crate) use verdict::{Judgement, Undecided};
 /// The JSON Schema of a policy file, for editors.
 pub const SCHEMA: &str = include_str!("../../../policy.schema.json");
 
-/// For a rule that docket writes: a longer one is not one that a person reads before saving it.
+/// The longest rule that docket proposes. A person would save a longer one without reading it.
 pub(crate) const LONGEST_RULE: usize = 4000;
 
 /// Whether `applies_to` would read this as the one role, and not as a glob.

@@ -7,7 +7,7 @@ use crate::rules::shell::{Access, File, PathScope, Surroundings, as_glob, has_pl
 #[derive(Debug)]
 pub(super) struct Paths {
     pub(super) globs: Vec<PathGlob>,
-    /// `None` for either.
+    /// `None` matches both reading and writing.
     pub(super) access: Option<Access>,
 }
 
@@ -71,7 +71,9 @@ impl PathGlob {
                     .scratch_path(path)
                     .is_some_and(|rest| matches_below(&self.components, rest, scope, mode));
             }
-            // To restrict, a bare name or `**/…` counts anywhere; but the folders above the workspace are no part of its files' names.
+            // In a rule that restricts, a glob that is only a name, or starts with `**/`, matches
+            // anywhere on the disk. For a file in the workspace it is not tried on the folders above
+            // the workspace.
             Start::Workspace if floats && mode == MatchMode::Broad => {
                 let rest = within(path, surroundings.workspace).unwrap_or(path);
                 let mut tails =
@@ -89,7 +91,8 @@ impl PathGlob {
         if below(base, &self.components) {
             return true;
         }
-        // The glob's own folder may be a link. An agent can make links in the workspace, so there that only restricts.
+        // The glob's own folder may be a link, which is followed. An agent can make links in the
+        // workspace, so a link there is followed only for a rule that restricts.
         let fixed = self.components.iter().take_while(|component| component.is_literal()).count();
         let folder = || {
             self.components[..fixed]
@@ -102,7 +105,8 @@ impl PathGlob {
     }
 }
 
-/// Broadly, a folder's glob covers what is in it, and `folder/*` covers the folder.
+/// In the broad mode, a glob for a folder also matches what is in it, and `folder/*` also matches the
+/// folder.
 fn matches_below(mut globs: &[Glob], path: &str, scope: PathScope, mode: MatchMode) -> bool {
     let broad = mode == MatchMode::Broad;
     while let [before @ .., last] = globs
@@ -134,7 +138,8 @@ fn matches_below(mut globs: &[Glob], path: &str, scope: PathScope, mode: MatchMo
     }
 }
 
-/// A name may itself be a glob that the shell will expand. Broadly, it matches if it aims at the rule's name.
+/// A name in the call may itself be a glob that the shell will expand. In the broad mode it matches if
+/// it aims at the rule's name, as `.en*` does at `.env`.
 fn name_matches(glob: &Glob, name: &str, mode: MatchMode) -> bool {
     if !has_placeholders(name) {
         return glob.matches(name, mode);

@@ -60,10 +60,11 @@ pub(super) fn read(source: &Source, defined_in: &mut HashMap<String, String>) ->
         Value::Array(policies) => policies,
         policy => std::slice::from_mut(policy),
     };
-    found
-        .iter_mut()
-        .zip(written)
-        .for_each(|(rule, written)| rule.iter_mut().for_each(|rule| rule.written = written.take()));
+    for (rule, written) in found.iter_mut().zip(written) {
+        if let Ok(rule) = rule {
+            rule.written = written.take();
+        }
+    }
     found
 }
 

@@ -36,7 +36,7 @@ pub struct Rule {
     pub written: Value,
     pub(super) roles: Roles,
     pub(super) matcher: Matcher,
-    /// Matches the calls that arm this rule for the rest of their run.
+    /// Its `after`: once a call matches this, the rule applies for the rest of that run.
     pub(crate) after: Option<Box<Rule>>,
 }
 
@@ -46,7 +46,7 @@ impl Rule {
         self.after.is_some()
     }
 
-    /// Whether matching is not enough for it to apply.
+    /// Whether it has a `limit` or an `after`, so that it depends on earlier calls.
     pub(crate) fn depends_on_history(&self) -> bool {
         self.limit.is_some() || self.remembers()
     }

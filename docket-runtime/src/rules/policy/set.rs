@@ -140,7 +140,8 @@ impl PolicySet {
         &self.programs
     }
 
-    /// With a tool's `tool_kind`, the defaults apply. Without one, what no rule matches is allowed.
+    /// Runs the rules on one input. For a call, `tool_kind` picks the default for what no rule allows.
+    /// For a text it is `None`, and what no rule matches is allowed.
     pub(crate) fn judge(
         &self,
         rendered: &RenderedInput,
@@ -182,11 +183,11 @@ impl PolicySet {
             }
             Some(ToolKind::Writes) => (defaults.write, "the tool writes, and no rule allows this call"),
         };
-        let is_open = tool_kind.is_some() && (!coverage.call || coverage.has_unknown_part);
-        let gap = input
-            .effects
-            .filter(|_| is_open)
-            .and_then(|(effects, surroundings)| coverage.gap(effects, surroundings, defaults));
+        let needs_defaults = tool_kind.is_some() && (!coverage.call || coverage.has_unknown_part);
+        let strictest_uncovered =
+            input.effects.filter(|_| needs_defaults).and_then(|(effects, surroundings)| {
+                coverage.strictest_uncovered(effects, surroundings, defaults)
+            });
         let mut arms = Vec::new();
         for trigger in
             self.remembering.iter().filter(|_| tool_kind.is_some()).filter_map(|rule| rule.after.as_deref())
@@ -194,7 +195,9 @@ impl PolicySet {
             arms.extend(trigger.find(rendered)?.map(|_| trigger.id.clone()));
         }
         let mut judgement = Judgement { arms, matches, fallback: (action, reason.to_owned()), coverage };
-        gap.into_iter().for_each(|(action, why)| judgement.require(action, why));
+        if let Some((action, why)) = strictest_uncovered {
+            judgement.require(action, why);
+        }
         Ok(judgement)
     }
 

@@ -135,7 +135,7 @@ impl Judgement {
         )
     }
 
-    /// With no limit reached.
+    /// The verdict if no rule's `limit` or `after` has been reached.
     pub(crate) fn into_verdict(mut self) -> Verdict {
         self.matches.retain(|found| !found.rule.depends_on_history());
         Verdict::of(self.matches, self.fallback, self.coverage.has_unknown_part)

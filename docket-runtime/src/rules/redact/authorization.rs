@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::cursor::Cursor;
-use super::looks::{self, Look, is_among};
+use super::looks::{self, SecretLikeness, is_among};
 
 /// Others are known by the random value that follows them.
 const SCHEMES: &str =
@@ -22,9 +22,9 @@ pub(super) fn after(text: &str, name: &Range<usize>) -> Option<Range<usize>> {
     let mut cursor = Cursor { text, at: name.end };
     if word.eq_ignore_ascii_case(b"bearer") {
         let has_gap = cursor.skip_blanks() || cursor.eat("%20");
-        let is_token = |value: &str| match Look::of(value) {
-            Look::Words => value.len() >= 12 && !value.contains('-') && looks::changes_often(value),
-            look => value.len() >= 8 && look >= Look::Mixed,
+        let is_token = |value: &str| match SecretLikeness::of(value) {
+            SecretLikeness::Words => value.len() >= 12 && !value.contains('-') && looks::changes_often(value),
+            look => value.len() >= 8 && look >= SecretLikeness::Mixed,
         };
         return credential(cursor).filter(|at| has_gap && is_token(&text[at.clone()]));
     }
@@ -43,12 +43,12 @@ pub(super) fn after(text: &str, name: &Range<usize>) -> Option<Range<usize>> {
     }
     let at = credential(cursor)?;
     let value = &text[at.clone()];
-    let is_secret = match Look::of(value) {
-        Look::Placeholder => false,
-        Look::Random => is_scheme(scheme) || !value.trim_end_matches('=').contains('='),
-        Look::Mixed => is_scheme(scheme),
+    let is_secret = match SecretLikeness::of(value) {
+        SecretLikeness::Placeholder => false,
+        SecretLikeness::Random => is_scheme(scheme) || !value.trim_end_matches('=').contains('='),
+        SecretLikeness::Mixed => is_scheme(scheme),
         // A plain word is a credential only where the header is sent, rather than spoken of.
-        Look::Words => {
+        SecretLikeness::Words => {
             let (before, after) =
                 (Cursor { text, at: name.start }.line_so_far(), Cursor { text, at: at.end });
             let lead = before.trim_end_matches(['"', '\'', '\\', ' ', '=']);

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::looks::{self, Look, is_among};
+use super::looks::{self, SecretLikeness, is_among};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Field {
@@ -38,10 +38,10 @@ const DESCRIPTIONS: &str = "id ids name names file files path dir url uri endpoi
     count limit ttl expiry expires timeout at time policy mode method label field prompt hint message error pattern \
     regex format prefix suffix env var command cmd helper provider store enabled required stdin version algorithm \
     alg user username host port region domain scope hash digest fingerprint address";
-/// Passes and pins that are no secret.
+/// Words that make a `pass` or a `pin` an everyday one, and no secret.
 const ORDINARY_KINDS: &str =
     "boarding season day first second render low high must should map gpio input output version two one";
-/// Keys that open nothing.
+/// Words that make a `key` an ordinary one, such as a database's, and no secret.
 const ORDINARY_KEYS: &str = "public pub publishable primary foreign sort partition range hash cache object row index unique \
     idempotency lookup storage query routing group map project issue s host site gpg translation websocket meta contains has by \
     file task item record entity resource message dedup";
@@ -129,7 +129,7 @@ pub(super) fn is_likely_secret(value: &str) -> bool {
     value.len() >= 10
         && !value.contains(' ')
         && !is_long_word
-        && Look::of(value) == Look::Random
+        && SecretLikeness::of(value) == SecretLikeness::Random
         && looks::is_random(value)
 }
 

@@ -27,7 +27,8 @@ pub(super) fn searcher<'a>(secrets: impl Iterator<Item = &'a str>) -> Option<Aho
     })
 }
 
-/// These values come from a model, so the search takes no overlaps, which it could multiply.
+/// These values come from a model, which could choose ones that overlap many times and make the search
+/// slow. So overlapping matches are not looked for.
 pub(super) fn echoes<'a>(
     searcher: Option<&'a AhoCorasick>,
     text: &'a str,

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::looks::{self, Look};
+use super::looks::{self, SecretLikeness};
 use super::{Kind, Span};
 
 /// Characters that end a shell word or start a command.
@@ -56,9 +56,9 @@ pub(super) fn is_inert(secret: &str) -> bool {
 pub(super) fn could_be_program(value: &str) -> bool {
     let is_path = value.contains('/') && !looks::is_random(value);
     let is_plain = value.len() < 12
-        && Look::of(value) < Look::Mixed
+        && SecretLikeness::of(value) < SecretLikeness::Mixed
         && !value.contains(|c: char| c == ' ' || c.is_uppercase());
-    is_path || is_plain || (value.contains('.') && Look::of(value) < Look::Random)
+    is_path || is_plain || (value.contains('.') && SecretLikeness::of(value) < SecretLikeness::Random)
 }
 
 /// Whether `at` follows an escape such as `\n`, `\x00` or `%20`, whose last character is not part of the next word.

@@ -2,7 +2,7 @@
 
 /// From the least like a secret to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Look {
+pub(super) enum SecretLikeness {
     /// It stands for a secret, or says that there is none: `<token>`, `$PW`, `./key.pem`, `false`.
     Placeholder,
     /// Words or a number: `swordfish`, `add-login-page`, `8842`.
@@ -28,7 +28,7 @@ pub(super) fn is_among(word: &str, list: &str) -> bool {
     list.as_bytes().split(|byte| *byte == b' ').any(|listed| listed.eq_ignore_ascii_case(word.as_bytes()))
 }
 
-impl Look {
+impl SecretLikeness {
     pub(super) fn of(value: &str) -> Self {
         let value = &value[..value.floor_char_boundary(JUDGED_BYTES)];
         let random = random_characters(value);

@@ -14,7 +14,8 @@ pub(crate) struct Span {
     pub(crate) kind: Kind,
 }
 
-/// The places to mask within one piece of JSON, which must not move while these are in use.
+/// The places to mask within one piece of JSON. They are keyed by the address of each string, so the
+/// JSON must not move while these are in use.
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Masks(HashMap<usize, Vec<Span>>);
 

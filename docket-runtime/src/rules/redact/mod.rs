@@ -1,7 +1,9 @@
-//! Turns text and JSON into what is safe to show and store.
+//! Turns text and JSON into what is safe to show and store. Nothing here does I/O or reads a clock.
 //!
-//! Pure: no I/O, no clock. A mask covers a literal secret, never code, since an approver must
-//! see all of what will run.
+//! A secret is found by its name (`fields`, `named`), by its form (`keys`, `shapes`, `private_keys`,
+//! `cards`), by the program that takes it (`commands`), or by its registered value (`known`). A mask
+//! covers only a literal value and never code (`literal`), since an approver must see all of what will
+//! run.
 
 mod authorization;
 mod cards;

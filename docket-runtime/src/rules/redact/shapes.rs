@@ -6,7 +6,7 @@ use std::sync::{LazyLock, OnceLock};
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
 use super::literal::{self, Values};
-use super::looks::{self, Look};
+use super::looks::{self, SecretLikeness};
 use super::{Kind, Span};
 use crate::base::words::Words;
 
@@ -124,7 +124,7 @@ fn random_group(found: &Found) -> Option<Range<usize>> {
 }
 
 fn literal_group(found: &Found) -> Option<Range<usize>> {
-    group(found).filter(|at| Look::of(&found.text[at.clone()]) > Look::Placeholder)
+    group(found).filter(|at| SecretLikeness::of(&found.text[at.clone()]) > SecretLikeness::Placeholder)
 }
 
 fn whole_word(found: &Found) -> Option<Range<usize>> {
@@ -134,9 +134,9 @@ fn whole_word(found: &Found) -> Option<Range<usize>> {
 }
 
 fn url_token(found: &Found) -> Option<Range<usize>> {
-    group(found).filter(|at| match Look::of(&found.text[at.clone()]) {
-        Look::Random => true,
-        look => look == Look::Mixed && at.len() >= 16,
+    group(found).filter(|at| match SecretLikeness::of(&found.text[at.clone()]) {
+        SecretLikeness::Random => true,
+        look => look == SecretLikeness::Mixed && at.len() >= 16,
     })
 }
 
@@ -154,7 +154,7 @@ fn url_password(found: &Found) -> Option<Range<usize>> {
     let first = text.find('@')?;
     let path = text[first..].find(['/', '?', '#']).map_or(text.len(), |slash| first + slash);
     let at = start..start + text[..path].rfind('@')?;
-    if Look::of(&found.text[at.clone()]) == Look::Placeholder {
+    if SecretLikeness::of(&found.text[at.clone()]) == SecretLikeness::Placeholder {
         return None;
     }
     if found.values.is_literal_in_url(found.whole().start, &at) {
@@ -168,6 +168,6 @@ fn next_value(found: &Found) -> Option<Range<usize>> {
     let (at, is_quoted) = found.values.at(found.whole().end)?;
     let is_shouted = !found.text[found.whole()].contains(char::is_lowercase);
     let is_sql = is_shouted || (is_quoted && found.text[..found.whole().start].trim_end().ends_with('\''));
-    let least = if is_sql { Look::Words } else { Look::Mixed };
-    (Look::of(&found.text[at.clone()]) >= least).then_some(at)
+    let least = if is_sql { SecretLikeness::Words } else { SecretLikeness::Mixed };
+    (SecretLikeness::of(&found.text[at.clone()]) >= least).then_some(at)
 }

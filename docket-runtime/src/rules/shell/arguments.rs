@@ -7,7 +7,7 @@ use super::{Command, UsedOption};
 const MOST_LETTERS_BEFORE_A_VALUE: usize = 16;
 
 #[derive(Debug)]
-pub(super) struct Given {
+pub(super) struct GivenOption {
     /// As it was written, in full if it was abbreviated.
     pub(super) name: String,
     /// `None` if it is not described.
@@ -16,8 +16,8 @@ pub(super) struct Given {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Sorted<'a> {
-    pub(super) options: Vec<Given>,
+pub(super) struct SortedArguments<'a> {
+    pub(super) options: Vec<GivenOption>,
     pub(super) operands: Vec<&'a Argument>,
     /// From the operand or option that starts a subcommand or another command, with its role.
     pub(super) rest: Option<(OperandRole, Vec<Argument>)>,
@@ -29,7 +29,7 @@ pub(super) struct Sorted<'a> {
     may_await_value: bool,
 }
 
-impl Sorted<'_> {
+impl SortedArguments<'_> {
     pub(super) fn has(&self, role: OptionRole) -> bool {
         self.options.iter().any(|given| given.role == Some(role))
     }
@@ -44,26 +44,26 @@ impl OperandRole {
 impl Program {
     /// The last role listed goes for all further operands.
     pub(super) fn operand_role(&self, position: usize) -> OperandRole {
-        self.about
+        self.description
             .operands
             .get(position)
-            .or(self.about.operands.last())
+            .or(self.description.operands.last())
             .copied()
             .unwrap_or(OperandRole::Maybe)
     }
 
     /// Adds the words and options that it finds to `command`.
-    pub(super) fn sort<'a>(&self, arguments: &'a [Argument], command: &mut Command) -> Sorted<'a> {
-        let mut sorted = Sorted::default();
+    pub(super) fn sort<'a>(&self, arguments: &'a [Argument], command: &mut Command) -> SortedArguments<'a> {
+        let mut sorted = SortedArguments::default();
         let mut waiting = arguments.iter();
         let mut is_certain = command.certain_words == command.words.len();
         while let Some(argument) = waiting.next() {
             let takes_options =
-                !sorted.separated && (sorted.operands.is_empty() || !self.about.options_first);
-            let prefix = argument.text.chars().next().and_then(|first| self.about.prefixes.get(&first));
+                !sorted.separated && (sorted.operands.is_empty() || !self.description.options_first);
+            let prefix = argument.text.chars().next().and_then(|first| self.description.prefixes.get(&first));
             let is_option = argument.text.starts_with('-') && argument.text.len() > 1;
             if takes_options && argument.text == "--" {
-                sorted.separated = !self.about.passes_on;
+                sorted.separated = !self.description.passes_on;
                 sorted.may_await_value = false;
             } else if is_option && (takes_options || self.passes_on_a_write(argument)) {
                 let start = sorted.options.len();
@@ -108,7 +108,7 @@ impl Program {
             }
         }
         // Any option of a program that starts other code may change what that is.
-        let starts_code = self.about.operands.iter().any(|role| role.starts_another());
+        let starts_code = self.description.operands.iter().any(|role| role.starts_another());
         let undescribed = sorted.options.iter().find(|given| given.role.is_none());
         if (starts_code && undescribed.is_some()) || (sorted.rest.is_some() && !is_certain) {
             let culprit = undescribed.map_or("an argument", |given| &given.name);
@@ -124,23 +124,25 @@ impl Program {
     fn passes_on_a_write(&self, argument: &Argument) -> bool {
         use OptionRole::{InPlace, Output, Write};
         let name = argument.text.split('=').next().unwrap_or_default();
-        self.about.runs_code && matches!(self.option(name), Some((Write | Output | InPlace, _)))
+        self.description.runs_code && matches!(self.option(name), Some((Write | Output | InPlace, _)))
     }
 
     fn read_option(
         &self,
         argument: &Argument,
         waiting: &mut std::slice::Iter<Argument>,
-        sorted: &mut Sorted,
+        sorted: &mut SortedArguments,
         command: &mut Command,
     ) {
         let text = argument.text.as_str();
         command.open_ended |= argument.splits;
         let attached = |value: &str| Argument::new(value);
         let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-        if text.starts_with("--") || self.about.single_dash || (name.len() > 2 && self.option(name).is_some())
+        if text.starts_with("--")
+            || self.description.single_dash
+            || (name.len() > 2 && self.option(name).is_some())
         {
-            let name = if self.about.single_dash && name.starts_with("--") { &name[1..] } else { name };
+            let name = if self.description.single_dash && name.starts_with("--") { &name[1..] } else { name };
             command.open_ended |= has_placeholders(name);
             return self.add_option(name, value.map(attached), waiting, sorted, command);
         }
@@ -149,7 +151,7 @@ impl Program {
             && self.option(text).is_none()
         {
             sorted.may_await_value = false;
-            return sorted.options.push(Given {
+            return sorted.options.push(GivenOption {
                 name: "-0".into(),
                 role: Some(OptionRole::Flag),
                 value: None,
@@ -180,12 +182,13 @@ impl Program {
         name: &str,
         mut value: Option<Argument>,
         waiting: &mut std::slice::Iter<Argument>,
-        sorted: &mut Sorted,
+        sorted: &mut SortedArguments,
         command: &mut Command,
     ) {
         use OptionRole::*;
         let exact = self.option(name);
-        // A guess at an abbreviation never hides an argument as a harmless value.
+        // An option that only looks like an abbreviation is not trusted to take a harmless value, since
+        // that value would then not be judged as a file.
         let known = exact.or_else(|| self.abbreviated(name).find(|(role, _)| *role < Names || *role == Flag));
         let role = known.map(|(role, _)| *role).filter(|role| exact.is_some() || *role != Flag);
         let next = waiting.as_slice().first().filter(|_| value.is_none());
@@ -211,9 +214,9 @@ impl Program {
             // If a glob matches several files, all but the first are operands.
             if taken.text.contains(super::placeholders::GLOBS)
                 && !taken.text.contains('=')
-                && self.about.operands.iter().any(|role| *role != OperandRole::Text)
+                && self.description.operands.iter().any(|role| *role != OperandRole::Text)
             {
-                sorted.options.push(Given {
+                sorted.options.push(GivenOption {
                     name: name.to_owned(),
                     role: Some(if role == Some(Write) { Write } else { Read }),
                     value: Some(taken.clone()),
@@ -228,7 +231,7 @@ impl Program {
             skips_checks: self.skips_checks_with(name),
         });
         sorted.may_await_value = role.is_none() && value.is_none() && !name.starts_with("--no-");
-        sorted.options.push(Given { name: name.to_owned(), role, value });
+        sorted.options.push(GivenOption { name: name.to_owned(), role, value });
     }
 
     /// Whether programs differ on what `next` is after the option `name`, and that matters.
@@ -239,7 +242,7 @@ impl Program {
                 // `git apply --excl --check` does not check.
                 None => {
                     self.abbreviated(name).any(|(role, _)| *role == OptionRole::Value)
-                        && !self.about.runs_code
+                        && !self.description.runs_code
                 }
                 // `-n` takes a value in `git log`, but none in `git shortlog -n --output=FILE`.
                 Some(OptionRole::Value) => self

@@ -229,7 +229,9 @@ impl Walk<'_> {
             if *splits || may_be_a_list || name.contains(GLOBS) || !super::syntax::is_name(name) {
                 self.current.mark_unknown("it declares a variable in a way that is not followed");
             } else if declarer == "export" {
-                value.into_iter().for_each(|value| self.assign(name, value, state));
+                if let Some(value) = value {
+                    self.assign(name, value, state);
+                }
                 self.note_export(name, state.variables.get(name).map_or(&ANY.to_string(), |value| value));
             } else {
                 // Outside a function `local` fails, and the variable keeps what it held.

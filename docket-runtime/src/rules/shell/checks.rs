@@ -29,7 +29,7 @@ impl Walk<'_> {
     /// Under `env -i`, git finds neither the user's hooks nor the programs that hooks start.
     pub(super) fn note_cleared_environment(&mut self, wrapper: &Program) {
         let clearing = self.current.options.iter().find(|option| option.skips_checks);
-        if let Some(option) = clearing.filter(|_| wrapper.about.wrapper) {
+        if let Some(option) = clearing.filter(|_| wrapper.description.wrapper) {
             self.hook_switches.push(format!("`{} {}`", self.current.program, option.spellings[0]));
         }
     }

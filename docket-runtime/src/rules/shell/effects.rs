@@ -32,7 +32,7 @@ pub struct Command {
     pub source: std::sync::Arc<str>,
     /// A name such as `git`, or the absolute path of a script. Empty if nothing is run.
     pub program: String,
-    /// Its arguments, expanded.
+    /// Its arguments, expanded. A character from U+0000 to U+0006 stands for a part that is not known.
     pub arguments: Vec<String>,
     /// The files that it names.
     pub files: Vec<File>,
@@ -71,7 +71,8 @@ impl Command {
             .map_or_else(|| self.program.clone(), |script| format!("./{script}"))
     }
 
-    pub(super) fn mark_unknown(&mut self, why: impl Into<String>) {
+    /// Records that the command may do more than is listed, so no rule can allow it. The first reason is kept.
+    pub(crate) fn mark_unknown(&mut self, why: impl Into<String>) {
         self.unknown.get_or_insert_with(|| why.into());
     }
 }
@@ -96,7 +97,8 @@ impl UsedOption {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct File {
-    /// Absolute, with links followed.
+    /// Absolute, with links followed. If it holds a character from U+0000 to U+0006, that part is not
+    /// known, and this is not the name of a real file.
     pub path: String,
     /// What is done to it.
     pub access: Access,
@@ -165,7 +167,9 @@ impl SandboxAccess {
     pub(crate) fn as_policy_field(&self) -> serde_json::Value {
         let mut fields = serde_json::json!(self);
         let is_set = |value: &serde_json::Value| *value != false && *value != serde_json::json!([]);
-        fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| is_set(value)));
+        if let Some(fields) = fields.as_object_mut() {
+            fields.retain(|_, value| is_set(value));
+        }
         fields
     }
 

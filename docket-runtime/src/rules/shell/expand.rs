@@ -112,7 +112,9 @@ impl Walk<'_> {
                 }
             }
             other => {
-                other.err().into_iter().for_each(|why| self.current.mark_unknown(why));
+                if let Err(why) = other {
+                    self.current.mark_unknown(why);
+                }
                 for (number, part) in word.parts.iter().enumerate() {
                     self.add_part(part, (number == 0).then_some(word.parts.len() == 1), &mut fields, state);
                 }
@@ -228,7 +230,8 @@ impl Walk<'_> {
                 all.get(number - 1).map(|argument| argument.text.clone()).unwrap_or_default()
             }
             ("HOME", ..) => self.surroundings.home.to_owned(),
-            // It stands for the folders that the user trusts, so that a line may add others of those.
+            // The inherited `$PATH` stands for the folders that the user trusts, so that
+            // `PATH=/usr/bin:$PATH` is not taken for a risky change.
             ("PATH", ..) => "/usr/bin".into(),
             ("TMPDIR", ..) => self.surroundings.tmpdir.unwrap_or_default().to_owned(),
             ("PWD", ..) if state.folders.len() == 1 => state.folders[0].clone(),

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::arguments::Sorted;
+use super::arguments::SortedArguments;
 use super::paths::{join, within};
 use super::placeholders::{ANY, Argument, GLOBS, has_placeholders, shown};
 use super::programs::{Language, OperandRole, OptionRole, Program};
@@ -33,22 +33,24 @@ impl Walk<'_> {
         let mut key = self.current.name().to_owned();
         let unversioned =
             |name: &str| self.programs.get(name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'));
-        let described =
-            self.programs.get(&key).or_else(|| unversioned(&key).filter(|program| program.about.runs_code));
+        let described = self
+            .programs
+            .get(&key)
+            .or_else(|| unversioned(&key).filter(|program| program.description.runs_code));
         let is_script = self.current.program.contains('/');
         self.current.described = described.is_some() && !is_script;
         let Some(mut program) = described.or_else(|| self.programs.get(UNDESCRIBED)) else {
             return Stream::Unknown;
         };
         self.refuse_dashed_matches(rest, folders);
-        if program.about.language == Some(Language::Find) {
+        if program.description.language == Some(Language::Find) {
             return self.find(rest, folders);
         }
         let (mut folders, mut remaining) = (folders.clone(), rest.to_vec());
         loop {
             let sorted = program.sort(&remaining, &mut self.current);
             self.apply_options(&program, &sorted, &mut folders);
-            if program.about.argument_files {
+            if program.description.argument_files {
                 self.refuse_argument_files(&remaining, &folders);
             }
             let Some((OperandRole::Subcommand, mut after)) = sorted.rest else {
@@ -58,7 +60,7 @@ impl Walk<'_> {
             if has_placeholders(&after[0].text) {
                 self.current.mark_unknown("it cannot be known which subcommand runs");
             }
-            if let Some(name) = program.about.aliases.get(&after[0].text) {
+            if let Some(name) = program.description.aliases.get(&after[0].text) {
                 after[0].text.clone_from(name);
             }
             self.push_words(&after[..1]);
@@ -66,7 +68,7 @@ impl Walk<'_> {
             key = format!("{key} {}", after[0].text);
             let found = self.programs.get(&key).or_else(|| self.programs.get(&fallback));
             self.current.described &= found.is_some();
-            self.current.runs_code |= found.is_none() && program.about.runs_code;
+            self.current.runs_code |= found.is_none() && program.description.runs_code;
             program = found.or_else(|| self.programs.get(UNDESCRIBED)).unwrap_or(program);
             remaining = after[1..].to_vec();
         }
@@ -138,21 +140,24 @@ impl Walk<'_> {
         command.words.extend(words.iter().map(|word| word.text.clone()));
     }
 
-    fn finish(&mut self, program: &Arc<Program>, mut sorted: Sorted, folders: &Folders) -> Stream {
+    fn finish(&mut self, program: &Arc<Program>, mut sorted: SortedArguments, folders: &Folders) -> Stream {
         // In `sed -i '' …`, BSD takes the empty word for a suffix. GNU takes it for the script, and then changes nothing.
         if sorted.has(OptionRole::InPlace)
             && sorted.operands.first().is_some_and(|first| first.text.is_empty())
         {
             sorted.operands.remove(0);
         }
-        let about = &program.about;
-        self.current.runs_code |= about.runs_code;
-        self.current.needs.add(&about.needs);
-        if about.runs_hooks {
+        let description = &program.description;
+        self.current.runs_code |= description.runs_code;
+        self.current.needs.add(&description.needs);
+        if description.runs_hooks {
             self.refuse_skipped_hooks();
         }
         self.current.scripts.extend(
-            about.scripts.iter().flat_map(|script| folders.iter().map(move |folder| join(folder, script))),
+            description
+                .scripts
+                .iter()
+                .flat_map(|script| folders.iter().map(move |folder| join(folder, script))),
         );
         let skipped = usize::from(
             program.operand_role(0) == OperandRole::Script
@@ -169,11 +174,11 @@ impl Walk<'_> {
             .collect();
         let names_its_files = !files.is_empty()
             && operands.iter().all(|(_, role)| !matches!(role, OperandRole::Maybe | OperandRole::Task));
-        if about.runs_code || !(about.self_contained || about.wrapper || names_its_files) {
-            self.work_in(folders, about.writes_here || about.runs_code);
+        if description.runs_code || !(description.self_contained || description.wrapper || names_its_files) {
+            self.work_in(folders, description.writes_here || description.runs_code);
         }
         self.operands(program, &sorted, &operands, folders);
-        if let Some(language) = about.language
+        if let Some(language) = description.language
             && let Some(output) = self.language(language, &sorted, &operands, folders)
         {
             return output;
@@ -190,7 +195,7 @@ impl Walk<'_> {
                 self.hook_switches.truncate(outer_switches);
                 output
             }
-            None if about.operands.contains(&OperandRole::Program)
+            None if description.operands.contains(&OperandRole::Program)
                 && !sorted.options.iter().any(|given| given.role == Some(OptionRole::OptionalValue)) =>
             {
                 self.current.mark_unknown("it runs code from its input");

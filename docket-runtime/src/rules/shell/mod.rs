@@ -1,7 +1,11 @@
 //! From a bash line to every command that it could run, and every file that it reads or writes.
 //!
-//! Pure: it sees the file system only through the [`Files`] that it is handed. It errs one way:
-//! what it cannot work out, it marks as unknown.
+//! `syntax` parses the line, `walk` follows each branch of it, and `expand` turns words into arguments.
+//! `invoke` then looks each program up in `programs` to learn what its arguments mean. The result is an
+//! [`Effects`]. Nothing is run, and the disk is seen only through the [`Files`] that the caller passes.
+//!
+//! What cannot be worked out is never guessed. Unknown text becomes a placeholder (see `placeholders`),
+//! and a command that may do more than is listed is marked unknown, so that no rule can allow it.
 
 mod arguments;
 mod braces;

@@ -1,6 +1,6 @@
 //! What a program's operands stand for: files, tasks or another command.
 
-use super::arguments::Sorted;
+use super::arguments::SortedArguments;
 use super::invoke::Folders;
 use super::paths::join;
 use super::placeholders::{ANY, Argument, GLOBS, shown};
@@ -13,12 +13,12 @@ impl Walk<'_> {
     pub(super) fn operands(
         &mut self,
         program: &Program,
-        sorted: &Sorted,
+        sorted: &SortedArguments,
         operands: &[(&Argument, OperandRole)],
         folders: &Folders,
     ) {
-        let uses_files =
-            program.about.operands.iter().any(|role| *role != OperandRole::Text) && self.current.described;
+        let uses_files = program.description.operands.iter().any(|role| *role != OperandRole::Text)
+            && self.current.described;
         let values = sorted.options.iter().filter_map(|given| given.value.as_ref());
         if uses_files
             && values
@@ -38,7 +38,7 @@ impl Walk<'_> {
             match role {
                 OperandRole::Read if operand.text == "-" => {}
                 OperandRole::Read | OperandRole::Maybe
-                    if sorted.has(OptionRole::InPlace) || program.about.rewrites =>
+                    if sorted.has(OptionRole::InPlace) || program.description.rewrites =>
                 {
                     self.touch(operand, folders, Access::Read, PathScope::Content);
                     self.touch(operand, folders, Access::Write, PathScope::Entry);
@@ -97,7 +97,7 @@ impl Walk<'_> {
         }
     }
 
-    fn copy(&mut self, sorted: &Sorted, moves: bool, folders: &Folders) {
+    fn copy(&mut self, sorted: &SortedArguments, moves: bool, folders: &Folders) {
         let target = sorted
             .options
             .iter()
@@ -147,7 +147,7 @@ impl Walk<'_> {
     }
 
     /// `make test deploy` is two commands.
-    fn tasks(&mut self, sorted: &Sorted, folders: &Folders) {
+    fn tasks(&mut self, sorted: &SortedArguments, folders: &Folders) {
         let own = self.current.words.len() - sorted.operands.len();
         let all_certain = self.current.certain_words == self.current.words.len();
         self.current.words.truncate(own);
@@ -156,7 +156,8 @@ impl Walk<'_> {
             sorted.operands.iter().filter(|operand| !super::state::is_number(&operand.text)).partition(|operand| operand.text.contains('='));
         for (name, value) in settings.iter().filter_map(|setting| setting.text.split_once('=')) {
             self.maybe_a_path(&Argument::new(value), folders);
-            // The runner pastes the value into its own shell commands.
+            // A task runner such as `make` pastes the value of `NAME=VALUE` into its own shell
+            // commands.
             if self.programs.is_risky_variable(name, value, self.surroundings.home)
                 || !value.chars().all(|c| c.is_alphanumeric() || "_-./,".contains(c))
                 || name.ends_with('!')
@@ -235,7 +236,7 @@ impl Walk<'_> {
                 Stream::Unknown
             }
             _ => {
-                self.current.needs_rule &= !(program.about.wrapper && self.current.described);
+                self.current.needs_rule &= !(program.description.wrapper && self.current.described);
                 self.push_words(&inner[..1]);
                 self.current.words.extend(inner[1..].iter().map(|argument| argument.text.clone()));
                 self.wrapped(inner, folders, true)

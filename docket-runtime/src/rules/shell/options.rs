@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::arguments::Sorted;
+use super::arguments::SortedArguments;
 use super::invoke::Folders;
 use super::paths::{join, within};
 use super::placeholders::{self, ANY, Argument, BELOW, has_placeholders, shown};
@@ -11,7 +11,12 @@ use super::walk::Walk;
 use super::{Access, PathScope};
 
 impl Walk<'_> {
-    pub(super) fn apply_options(&mut self, program: &Program, sorted: &Sorted, folders: &mut Folders) {
+    pub(super) fn apply_options(
+        &mut self,
+        program: &Program,
+        sorted: &SortedArguments,
+        folders: &mut Folders,
+    ) {
         for value in sorted
             .options
             .iter()
@@ -76,7 +81,7 @@ impl Walk<'_> {
         if !self.current.described {
             return;
         }
-        if program.about.runs_code || program.about.writes_here {
+        if program.description.runs_code || program.description.writes_here {
             self.touch(value, folders, Access::Write, PathScope::Guess);
         } else if !has_placeholders(&value.text) && self.exists(&value.text, folders) {
             // It may be a link that leads out of the workspace.

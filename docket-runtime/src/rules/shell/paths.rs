@@ -4,7 +4,7 @@ use super::placeholders::{self, ANY, Argument, BELOW, GLOBS, WORD, has_placehold
 use super::walk::Walk;
 use super::{Access, File, PathScope};
 
-/// What a process substitution expands to. It ends in the mark for a number.
+/// What a process substitution expands to. It ends in the placeholder for a number.
 pub(super) const PIPE: &str = "/dev/fd/6\u{2}";
 const MOST_LINKS: usize = 40;
 const LONGEST_PATH: usize = 4096;
@@ -100,7 +100,8 @@ impl Surroundings<'_> {
                     let parent = done.len();
                     done.extend(["/", name]);
                     vague |= has_placeholders(name);
-                    // These links lead elsewhere for each process.
+                    // A link such as `/proc/self` leads elsewhere for each process, so docket's view of
+                    // it says nothing about the command's.
                     vague |= done == "/proc" || done == "/dev";
                     match (!vague && done.len() < missing_at).then(|| self.files.link(&done)) {
                         Some(Some(Some(target))) => {

@@ -1,5 +1,9 @@
-//! Text of which only a part is known. Control characters stand for the rest, so a line that holds
-//! one of them itself is not analysed.
+//! Text of which only a part is known, as in `logs/$name.txt`.
+//!
+//! The control characters U+0000 to U+0006 stand for the unknown parts and for active glob characters,
+//! so a line that holds one of them itself is not analysed. Any argument or path from the analyser may
+//! hold these placeholders. Pass it through [`shown`] before a person sees it, and check
+//! [`has_placeholders`] before using it as a real path or writing it into a rule.
 
 use std::borrow::Cow;
 
@@ -40,7 +44,8 @@ pub(super) fn unquoted(text: &str) -> Cow<'_, str> {
     text.chars().map(mark).collect::<String>().into()
 }
 
-/// For people, and as the shell passes on a glob that matches nothing.
+/// The text for a person to read: globs as they were written, and `…` for each unknown part. It is also
+/// what the shell passes on for a glob that matches nothing.
 pub(crate) fn shown(text: &str) -> Cow<'_, str> {
     if !has_placeholders(text) {
         return text.into();

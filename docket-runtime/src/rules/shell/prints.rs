@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::arguments::Sorted;
+use super::arguments::SortedArguments;
 use super::invoke::Folders;
 use super::paths::join;
 use super::placeholders::{self, Argument, BELOW, GLOBS, NUMBER, WORD, has_placeholders};
@@ -21,17 +21,17 @@ impl Walk<'_> {
     pub(super) fn output(
         &mut self,
         program: &Program,
-        sorted: &Sorted,
+        sorted: &SortedArguments,
         files: &[&Argument],
         folders: &Folders,
     ) -> Stream {
-        let about = &program.about;
+        let description = &program.description;
         let is_in = |list: &str, name: &str| list.split_whitespace().any(|listed| listed == name);
-        let lists = sorted.options.iter().any(|given| is_in(&about.lists_with, &given.name));
+        let lists = sorted.options.iter().any(|given| is_in(&description.lists_with, &given.name));
         let is_plain = sorted.options.iter().all(|given| {
             given.name == "-0"
-                || is_in(&about.prints_with, &given.name)
-                || is_in(&about.lists_with, &given.name)
+                || is_in(&description.prints_with, &given.name)
+                || is_in(&description.lists_with, &given.name)
         });
         let texts: Vec<_> = sorted.operands.iter().map(|operand| operand.text.as_str()).collect();
         let is_simple = |text: &&str| {
@@ -39,8 +39,8 @@ impl Walk<'_> {
                 && !text.starts_with('-')
         };
         let text = |text: String| Stream::Text(text.into());
-        match if lists { Some(Prints::Paths) } else { about.prints }.filter(|_| is_plain) {
-            Some(Prints::Paths) if files.is_empty() || about.operands.contains(&OperandRole::Maybe) => {
+        match if lists { Some(Prints::Paths) } else { description.prints }.filter(|_| is_plain) {
+            Some(Prints::Paths) if files.is_empty() || description.operands.contains(&OperandRole::Maybe) => {
                 Stream::Lines(Rc::new(vec![BELOW.into()]))
             }
             Some(Prints::Paths) => Stream::Lines(Rc::new(
@@ -59,7 +59,7 @@ impl Walk<'_> {
                 if files.is_empty()
                     && !matches!(self.input, Stream::Inherited)
                     && (matches!(self.input, Stream::Lines(_))
-                        || (about.prints_with.trim().is_empty() && sorted.options.is_empty())) =>
+                        || (description.prints_with.trim().is_empty() && sorted.options.is_empty())) =>
             {
                 self.input.clone()
             }

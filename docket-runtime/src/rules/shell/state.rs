@@ -36,7 +36,7 @@ impl State {
         Self { folders, variables: Rc::default(), functions: Rc::default(), arguments: None }
     }
 
-    /// What holds on both paths.
+    /// Merges the states of two branches, and keeps only what is true after either.
     pub(super) fn merged(mut self, other: &Self) -> Self {
         if self.folders != other.folders {
             let folders = Rc::make_mut(&mut self.folders);
@@ -94,7 +94,7 @@ pub(super) enum Stream {
     Unknown,
     /// The input of the whole line, which the line does not choose.
     Inherited,
-    /// This text, which may hold marks.
+    /// This text, which may hold placeholders.
     Text(Rc<str>),
     /// Any number of lines, each of which is one of these.
     Lines(Rc<Vec<String>>),

@@ -81,7 +81,7 @@ impl<'a> Walk<'a> {
         Ok(Effects { commands: self.commands })
     }
 
-    /// False once the budget is spent.
+    /// Counts work against the line's budget, and returns false once that is spent.
     pub(super) fn spend(&mut self, work: usize) -> bool {
         self.fuel = self.fuel.saturating_sub(work);
         self.fuel > 0
@@ -145,7 +145,8 @@ impl<'a> Walk<'a> {
         self.items(script, script.program.complete_commands.iter().flat_map(|list| &list.0), state)
     }
 
-    /// Changes to the state stay inside. Jumps do too.
+    /// Follows a subshell. Its changes to variables and to the folder do not outlast it, and neither
+    /// does a `break` or a `return`.
     pub(super) fn subshell<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         let outer = (self.jumped.take(), self.locals.len(), self.input.clone());
         let result = read(self);

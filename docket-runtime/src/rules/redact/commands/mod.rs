@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use super::cursor::Cursor;
 use super::literal::{self, Values};
-use super::looks::Look;
+use super::looks::SecretLikeness;
 use super::{Span, fields};
-use programs::Takes;
+use programs::SecretArgument;
 
 /// How far back the `echo` that feeds a program is looked for, and how much is read twice.
 const NEARBY: usize = 1024;
@@ -70,25 +70,31 @@ impl Command<'_> {
         list.is_empty() || (1..self.words.len()).any(|index| is_listed(self.word(index), list))
     }
 
-    fn secrets(&self, takes: Takes) -> Vec<Range<usize>> {
+    fn secrets(&self, takes: SecretArgument) -> Vec<Range<usize>> {
         let all = 0..self.words.len();
         let mut secrets: Vec<_> = match takes {
-            Takes::Option(options) => {
+            SecretArgument::Option(options) => {
                 // What follows the password of `sshpass -p S ssh -p 22` is another program's.
                 let most = if self.word(0) == "sshpass" { 1 } else { usize::MAX };
                 all.filter_map(|index| self.value_of(index, options)).take(most).collect()
             }
-            Takes::Attached(options) => all.filter_map(|index| self.attached(index, options)).collect(),
-            Takes::Pair(options, separator) => all
+            SecretArgument::Attached(options) => {
+                all.filter_map(|index| self.attached(index, options)).collect()
+            }
+            SecretArgument::Pair(options, separator) => all
                 .filter_map(|index| self.second_of_pair(self.value_of(index, options)?, separator))
                 .collect(),
-            Takes::After(sign) => all.skip(1).filter_map(|index| self.part_after(index, sign)).collect(),
-            Takes::Following(words, places) => all
+            SecretArgument::After(sign) => {
+                all.skip(1).filter_map(|index| self.part_after(index, sign)).collect()
+            }
+            SecretArgument::Following(words, places) => all
                 .filter(|index| is_listed(self.word(*index), words))
                 .filter_map(|index| self.operand(index + places))
-                .filter(|at| Look::of(&self.values.text[at.clone()]) >= Look::Mixed || places > 1)
+                .filter(|at| {
+                    SecretLikeness::of(&self.values.text[at.clone()]) >= SecretLikeness::Mixed || places > 1
+                })
                 .collect(),
-            Takes::LastWith(letter) => {
+            SecretArgument::LastWith(letter) => {
                 let has_letter =
                     |index| self.word(index).starts_with('-') && self.word(index).contains(letter);
                 let is_before_redirection =
@@ -96,11 +102,11 @@ impl Command<'_> {
                 let end = all.clone().find(is_before_redirection).unwrap_or(all.end);
                 all.clone().any(has_letter).then(|| self.operand(end - 1)).flatten().into_iter().collect()
             }
-            Takes::Input(arguments) => {
+            SecretArgument::Input(arguments) => {
                 self.has_any(arguments).then(|| self.input()).flatten().into_iter().collect()
             }
         };
-        secrets.retain(|at| Look::of(&self.values.text[at.clone()]) > Look::Placeholder);
+        secrets.retain(|at| SecretLikeness::of(&self.values.text[at.clone()]) > SecretLikeness::Placeholder);
         secrets
     }
 

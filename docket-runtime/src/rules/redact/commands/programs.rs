@@ -2,7 +2,7 @@
 
 /// One way in which a program takes a secret.
 #[derive(Clone, Copy)]
-pub(super) enum Takes {
+pub(super) enum SecretArgument {
     /// `-p S`, `-pS` or `-p=S`, for each of these options.
     Option(&'static str),
     /// `-pS` only. With a space, the program asks for the password.
@@ -21,8 +21,8 @@ pub(super) enum Takes {
 
 /// The ways of a program, each with the subcommands that it holds for; none means all.
 #[rustfmt::skip]
-pub(super) fn ways_of(program: &str) -> &'static [(&'static str, Takes)] {
-    use Takes::*;
+pub(super) fn ways_of(program: &str) -> &'static [(&'static str, SecretArgument)] {
+    use SecretArgument::*;
     match program {
         "curl" => &[("", Pair("-u -U --user --proxy-user -E --cert", ':')), ("", Pair("-b", '='))],
         "http" | "https" | "xh" => &[("", Pair("-a", ':'))],

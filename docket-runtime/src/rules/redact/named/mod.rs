@@ -1,10 +1,10 @@
 //! Secrets that the name before them gives away, in settings, source code, markup and prose.
 //!
-//! `joints` reads what stands between a name and its value. That decides how much the value must look
+//! `separators` reads what stands between a name and its value. That decides how much the value must look
 //! like a secret: any word will do in `PASSWORD=word`, but not in `connect(password=word)`.
 
-mod joints;
 mod pairs;
+mod separators;
 mod yaml;
 
 use std::ops::Range;
@@ -12,9 +12,9 @@ use std::ops::Range;
 use super::cursor::Cursor;
 use super::fields::{self, Field};
 use super::literal::{self, Values};
-use super::looks::{self, Look, is_among};
+use super::looks::{self, SecretLikeness, is_among};
 use super::{Kind, Span, authorization};
-use joints::{Joint, Place};
+use separators::{Place, Separator};
 
 pub(super) use yaml::find_in_kubernetes_secrets;
 
@@ -61,7 +61,7 @@ pub(super) fn after(values: &Values, word: &Range<usize>, spans: &mut Vec<Span>)
         _ => fields::classify(word),
     };
     let name = Name { word, field, before, end };
-    for place in joints::places(&name) {
+    for place in separators::places(&name) {
         if let Some(at) = secret_at(values, &name, place) {
             values.mask(at, spans);
         }
@@ -70,8 +70,8 @@ pub(super) fn after(values: &Values, word: &Range<usize>, spans: &mut Vec<Span>)
 
 fn secret_at(values: &Values, name: &Name, place: Place) -> Option<Range<usize>> {
     let text = values.text;
-    let (at, is_quoted) = match place.joint {
-        Joint::Element => (element_text(text, place.start)?, true),
+    let (at, is_quoted) = match place.separator {
+        Separator::Element => (element_text(text, place.start)?, true),
         _ => values.first_of_list(place.start).map(|at| (at, false)).or_else(|| values.at(place.start))?,
     };
     if let Some(phrase) = passphrase(name, place).filter(|_| !is_quoted) {
@@ -85,11 +85,12 @@ fn secret_at(values: &Values, name: &Name, place: Place) -> Option<Range<usize>>
     let has_arguments =
         after.rest().starts_with([' ', '\t']) && !after.ends_line() && !after.rest().starts_with(" |");
     if place.may_run
-        && (literal::could_be_program(value) || (has_arguments && Look::of(value) < Look::Random))
+        && (literal::could_be_program(value)
+            || (has_arguments && SecretLikeness::of(value) < SecretLikeness::Random))
     {
         return None;
     }
-    if place.joint == Joint::Tight
+    if place.separator == Separator::Tight
         && !is_quoted
         && name.before.ends_with(';')
         && after.rest().starts_with('(')
@@ -97,25 +98,35 @@ fn secret_at(values: &Values, name: &Name, place: Place) -> Option<Range<usize>>
         return in_connection_string(text, name, at);
     }
     let least = match is_quoted {
-        true => least_for_string(name, place.joint, value)?,
-        false => least_for_bare_word(name, place.joint, value, after)?,
+        true => least_for_string(name, place.separator, value)?,
+        false => least_for_bare_word(name, place.separator, value, after)?,
     };
     let least = match name.field {
         Field::Secret => least,
-        _ if place.joint == Joint::AfterUser => least,
-        _ if name.is_upper_case() && place.joint == Joint::Tight && !is_quoted && value.len() >= 8 => least,
-        _ if name.is_upper_case() && !value.contains([' ', '.', '/', ':']) => least.max(Look::Mixed),
+        _ if place.separator == Separator::AfterUser => least,
+        _ if name.is_upper_case()
+            && place.separator == Separator::Tight
+            && !is_quoted
+            && value.len() >= 8 =>
+        {
+            least
+        }
+        _ if name.is_upper_case() && !value.contains([' ', '.', '/', ':']) => {
+            least.max(SecretLikeness::Mixed)
+        }
         _ if fields::is_likely_secret(value) => least,
         _ => return None,
     };
     // With an operator in it, as in `ab&Zq7Xw9pL`, a password goes on after its first piece.
     let whole = &text[at.start..values.later_pieces(at.end).last().map_or(at.end, |piece| piece.end)];
-    (Look::of(whole) >= least && (least < Look::Random || looks::is_random(whole))).then_some(at)
+    (SecretLikeness::of(whole) >= least && (least < SecretLikeness::Random || looks::is_random(whole)))
+        .then_some(at)
 }
 
 /// `password: correct horse battery`, which has none of the small words that a description has.
 fn passphrase(name: &Name, place: Place) -> Option<Range<usize>> {
-    let is_setting = matches!(place.joint, Joint::Colon | Joint::Spaced) && name.before.trim().is_empty();
+    let is_setting =
+        matches!(place.separator, Separator::Colon | Separator::Spaced) && name.before.trim().is_empty();
     if !is_setting || name.field != Field::Secret || fields::is_vague(name.word) {
         return None;
     }
@@ -145,7 +156,7 @@ fn in_connection_string(text: &str, name: &Name, at: Range<usize>) -> Option<Ran
 }
 
 /// How much a value in quotes must look like a secret, or `None` if it is none however it looks.
-fn least_for_string(name: &Name, joint: Joint, value: &str) -> Option<Look> {
+fn least_for_string(name: &Name, separator: Separator, value: &str) -> Option<SecretLikeness> {
     let first_word = value.split(' ').next().unwrap_or_default();
     let is_header = value.contains(' ') && authorization::is_scheme(first_word);
     // In `"password=" + x + "&"`, the quote closes a string.
@@ -159,17 +170,19 @@ fn least_for_string(name: &Name, joint: Joint, value: &str) -> Option<Look> {
         return None;
     }
     let is_label = fields::is_label(name.word, value);
-    Some(match joint {
-        _ if is_between_strings => Look::Random,
-        Joint::Flag | Joint::Setter => Look::Words,
-        Joint::AfterUser => Look::Mixed,
-        Joint::Loose | Joint::Prose if value.bytes().all(|b| b.is_ascii_uppercase()) => return None,
-        Joint::Loose | Joint::Prose if value.contains(' ') => return None,
-        Joint::Loose | Joint::Prose if fields::is_vague(name.word) || is_label => Look::Random,
-        Joint::Loose | Joint::Prose => Look::Mixed,
-        _ if name.is_upper_case() && joint == Joint::Tight => Look::Words,
-        _ if is_label || (fields::is_vague(name.word) && value.len() < 8) => Look::Mixed,
-        _ => Look::Words,
+    Some(match separator {
+        _ if is_between_strings => SecretLikeness::Random,
+        Separator::Flag | Separator::Setter => SecretLikeness::Words,
+        Separator::AfterUser => SecretLikeness::Mixed,
+        Separator::Loose | Separator::Prose if value.bytes().all(|b| b.is_ascii_uppercase()) => return None,
+        Separator::Loose | Separator::Prose if value.contains(' ') => return None,
+        Separator::Loose | Separator::Prose if fields::is_vague(name.word) || is_label => {
+            SecretLikeness::Random
+        }
+        Separator::Loose | Separator::Prose => SecretLikeness::Mixed,
+        _ if name.is_upper_case() && separator == Separator::Tight => SecretLikeness::Words,
+        _ if is_label || (fields::is_vague(name.word) && value.len() < 8) => SecretLikeness::Mixed,
+        _ => SecretLikeness::Words,
     })
 }
 
@@ -181,22 +194,27 @@ fn is_sentence(value: &str) -> bool {
         .is_some_and(|first| first.starts_with(char::is_uppercase) && first.chars().all(char::is_alphabetic));
     starts_with_capital
         && words.any(|word| word.starts_with(char::is_lowercase) || fields::may_name_secret(word))
-        && Look::of(value) < Look::Random
+        && SecretLikeness::of(value) < SecretLikeness::Random
 }
 
 /// The same for a value without quotes, which in a program is a variable, a type or a call.
-fn least_for_bare_word(name: &Name, joint: Joint, value: &str, after: Cursor) -> Option<Look> {
+fn least_for_bare_word(
+    name: &Name,
+    separator: Separator,
+    value: &str,
+    after: Cursor,
+) -> Option<SecretLikeness> {
     let is_member = value.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.:?!$".contains(&b))
         && value.trim_end_matches(['?', '!']).contains(['.', ':']);
     let is_expression = after.rest().starts_with(['(', '<'])
-        || (joint != Joint::Tight && value.contains('*'))
+        || (separator != Separator::Tight && value.contains('*'))
         || value.contains(['[', '{', ',', '}'])
         || value.starts_with(['!', '*', '=', '-', '+', '#'])
         || value.ends_with('-');
-    let is_set_outright = match joint {
-        Joint::Flag => return (!value.starts_with('-')).then_some(Look::Words),
-        Joint::Setter => true,
-        Joint::Tight => name.is_flag() || name.is_upper_case() || name.before.ends_with(['?', '&']),
+    let is_set_outright = match separator {
+        Separator::Flag => return (!value.starts_with('-')).then_some(SecretLikeness::Words),
+        Separator::Setter => true,
+        Separator::Tight => name.is_flag() || name.is_upper_case() || name.before.ends_with(['?', '&']),
         _ => false,
     };
     // A call, or a type before its value.
@@ -204,27 +222,27 @@ fn least_for_bare_word(name: &Name, joint: Joint, value: &str, after: Cursor) ->
         return None;
     }
     if is_expression && is_set_outright && after.ends_line() {
-        return Some(Look::Mixed);
+        return Some(SecretLikeness::Mixed);
     }
     if is_expression || (is_member && !is_set_outright) {
-        return looks::is_random(value).then_some(Look::Random);
+        return looks::is_random(value).then_some(SecretLikeness::Random);
     }
     if is_set_outright {
-        return Some(Look::Words);
+        return Some(SecretLikeness::Words);
     }
     let is_vague = fields::is_vague(name.word);
     let is_variable = fields::is_label(name.word, value) || is_among(value, TYPES) || value.len() < 4;
     let ends_item = after.rest().starts_with([',', ')', ';', '}']);
     let lead = name.before.trim_start_matches(|c: char| c.is_whitespace() || "-+\u{feff}".contains(c));
     let is_whole_line = lead.is_empty() && after.ends_line();
-    let is_setting = match joint {
-        Joint::Prose if is_vague => return Some(Look::Random),
-        Joint::Prose if is_file_name(value) => return None,
-        Joint::Tight if ends_item => name.before.ends_with([';', ',']) && !is_vague && !is_variable,
-        Joint::Tight => is_whole_line || !is_variable,
+    let is_setting = match separator {
+        Separator::Prose if is_vague => return Some(SecretLikeness::Random),
+        Separator::Prose if is_file_name(value) => return None,
+        Separator::Tight if ends_item => name.before.ends_with([';', ',']) && !is_vague && !is_variable,
+        Separator::Tight => is_whole_line || !is_variable,
         // Python indents its assignments, and an INI file does not.
-        Joint::Spaced => is_whole_line && name.before.is_empty() && !is_vague && !is_variable,
-        Joint::Colon => {
+        Separator::Spaced => is_whole_line && name.before.is_empty() && !is_vague && !is_variable,
+        Separator::Colon => {
             let is_type = value.starts_with(char::is_uppercase) && !name.is_upper_case();
             is_whole_line
                 && value.len() >= 6
@@ -235,9 +253,9 @@ fn least_for_bare_word(name: &Name, joint: Joint, value: &str, after: Cursor) ->
         _ => false,
     };
     Some(match is_setting {
-        true => Look::Words,
-        false if ends_item && (is_vague || is_variable) => Look::Random,
-        false => Look::Mixed,
+        true => SecretLikeness::Words,
+        false if ends_item && (is_vague || is_variable) => SecretLikeness::Random,
+        false => SecretLikeness::Mixed,
     })
 }
 

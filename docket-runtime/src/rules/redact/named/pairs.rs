@@ -1,7 +1,7 @@
 //! A name that is itself a field's value, with the secret in a field called `value` beside it. Kubernetes,
 //! XML settings, Terraform and forms in HTML write secrets so.
 
-use super::joints::{Joint, Place};
+use super::separators::{Place, Separator};
 use super::{Name, yaml};
 use crate::rules::redact::cursor::Cursor;
 use crate::rules::redact::looks::is_among;
@@ -19,7 +19,7 @@ pub(super) fn places(name: &Name, mut cursor: Cursor) -> Option<Vec<Place>> {
     }
     if cursor.eat_any(&["</key>", "</name>"]).is_some() {
         cursor.skip_lines();
-        return cursor.eat_any(&["<string>", "<value>"]).map(|_| vec![Place::at(cursor, Joint::Element)]);
+        return cursor.eat_any(&["<string>", "<value>"]).map(|_| vec![Place::at(cursor, Separator::Element)]);
     }
     // In `name: password = …`, the name has a value of its own.
     if cursor.rest().trim_start_matches(' ').starts_with(['=', ':']) {
@@ -27,7 +27,7 @@ pub(super) fn places(name: &Name, mut cursor: Cursor) -> Option<Vec<Place>> {
     }
     let value = value_above(name).or_else(|| value_after(cursor))?;
     let indent = value.line_so_far().rfind("value").unwrap_or_default();
-    Some(yaml::block(indent, value).unwrap_or_else(|| vec![Place::at(value, Joint::Setter)]))
+    Some(yaml::block(indent, value).unwrap_or_else(|| vec![Place::at(value, Separator::Setter)]))
 }
 
 fn value_after(mut cursor: Cursor) -> Option<Cursor> {

@@ -1,10 +1,10 @@
 //! Values that YAML writes on the lines below their name.
 
-use super::joints::{Joint, Place};
+use super::separators::{Place, Separator};
 use crate::rules::redact::Span;
 use crate::rules::redact::cursor::Cursor;
 use crate::rules::redact::literal::{self, Values};
-use crate::rules::redact::looks::Look;
+use crate::rules::redact::looks::SecretLikeness;
 
 /// The lines of a block (`password: |`), the items of a list, the values of a map, or a value on the next line.
 /// `indent` is the width of what stands before the name.
@@ -28,8 +28,8 @@ pub(super) fn block(indent: usize, mut cursor: Cursor) -> Option<Vec<Place>> {
         if word.is_empty() || word.ends_with(':') || word.contains(' ') {
             break;
         }
-        let joint = if is_scalar { Joint::Setter } else { Joint::Prose };
-        places.push(Place { start: start + line.len() - value.len(), joint, may_run: true });
+        let separator = if is_scalar { Separator::Setter } else { Separator::Prose };
+        places.push(Place { start: start + line.len() - value.len(), separator, may_run: true });
         start += line.len();
     }
     (is_scalar || !places.is_empty()).then_some(places)
@@ -61,7 +61,7 @@ fn mask_data(values: &Values, mut start: usize, document: &str, spans: &mut Vec<
                 data_depth = matches!(key.trim_matches('"'), "data" | "stringData").then_some(depth);
             } else if !key.contains(' ')
                 && let Some((at, _)) = values.at(start + line.len() - value.trim_start_matches(' ').len())
-                && Look::of(&values.text[at.clone()]) > Look::Placeholder
+                && SecretLikeness::of(&values.text[at.clone()]) > SecretLikeness::Placeholder
                 && !literal::is_code(value)
             {
                 values.mask(at, spans);

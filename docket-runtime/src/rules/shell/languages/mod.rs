@@ -4,7 +4,7 @@ mod awk;
 mod find;
 mod sed;
 
-use super::arguments::Sorted;
+use super::arguments::SortedArguments;
 use super::invoke::Folders;
 use super::paths::join;
 use super::placeholders::{ANY, Argument, NUMBER, has_placeholders, is_placeholder};
@@ -18,7 +18,7 @@ impl Walk<'_> {
     pub(super) fn language(
         &mut self,
         language: Language,
-        sorted: &Sorted,
+        sorted: &SortedArguments,
         operands: &[(&Argument, OperandRole)],
         folders: &Folders,
     ) -> Option<Stream> {
@@ -42,7 +42,7 @@ impl Walk<'_> {
     fn embedded_script(
         &mut self,
         language: Language,
-        sorted: &Sorted,
+        sorted: &SortedArguments,
         operands: &[(&Argument, OperandRole)],
         folders: &Folders,
     ) {
@@ -76,7 +76,7 @@ impl Walk<'_> {
     }
 
     /// BSD reads `sed -i p 'w FILE' a` as a suffix, a script and a file.
-    fn script_after_a_suffix(&mut self, sorted: &Sorted, folders: &Folders) {
+    fn script_after_a_suffix(&mut self, sorted: &SortedArguments, folders: &Folders) {
         if let [suffix, script, _, ..] = sorted.operands[..]
             && sorted.has(OptionRole::InPlace)
             && !sorted.has(OptionRole::Script)
@@ -89,7 +89,7 @@ impl Walk<'_> {
         }
     }
 
-    fn shell(&mut self, sorted: &Sorted, is_bash: bool, folders: &Folders) -> Stream {
+    fn shell(&mut self, sorted: &SortedArguments, is_bash: bool, folders: &Folders) -> Stream {
         let has = |name: &str| sorted.options.iter().any(|given| given.name == name);
         if sorted.options.iter().any(|given| {
             given.name == "-o"
@@ -142,7 +142,7 @@ impl Walk<'_> {
         Stream::Unknown
     }
 
-    fn xargs(&mut self, sorted: &Sorted, folders: &Folders) -> Stream {
+    fn xargs(&mut self, sorted: &SortedArguments, folders: &Folders) -> Stream {
         let option =
             |names: &[&str]| sorted.options.iter().find(|given| names.contains(&given.name.as_str()));
         let placeholder = option(&["-I", "-i", "--replace"])
@@ -196,7 +196,7 @@ impl Walk<'_> {
     }
 
     /// An operand that is no `+FORMAT` sets the clock, unless BSD's `-j` is given.
-    fn date(&mut self, sorted: &Sorted) {
+    fn date(&mut self, sorted: &SortedArguments) {
         let only_prints = sorted.options.iter().any(|given| given.name == "-j");
         if !only_prints && sorted.operands.iter().any(|operand| !operand.text.starts_with('+')) {
             self.current.mark_unknown("it sets the system's clock");
@@ -205,7 +205,7 @@ impl Walk<'_> {
 
     /// `git checkout NAME` switches branch, unless NAME is a file, whose changes it then discards.
     /// Where it only switches, rules also see it with the option `--switch`.
-    fn git_checkout(&mut self, sorted: &Sorted, folders: &Folders) {
+    fn git_checkout(&mut self, sorted: &SortedArguments, folders: &Folders) {
         let could_be_a_file = |name: &str| {
             let has_extension = name
                 .rsplit_once('.')

@@ -5,7 +5,7 @@ mod description;
 mod program;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use parking_lot::RwLock;
 
@@ -16,23 +16,16 @@ pub(crate) use self::program::without_style;
 use super::placeholders::has_placeholders;
 use crate::base::problem::{Problem, Source};
 
-const SHIPPED: &[&str] = &[
-    include_str!("system.toml"),
-    include_str!("git.toml"),
-    include_str!("building.toml"),
-    include_str!("network.toml"),
-];
 /// The table of variables, whose name no program can have.
 const VARIABLES: &str = "$";
 
-/// Each shipped table's text, by its name. A table is parsed only when a line uses it.
-static TABLES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
-    let tables = SHIPPED.iter().flat_map(|file| file.split("\n[").skip(1));
-    tables
-        .filter_map(|table| table.split_once("]\n"))
-        .flat_map(|(names, body)| names.trim_matches('"').split(", ").map(move |name| (name, body)))
-        .collect()
-});
+/// The name and the TOML table of each shipped program, sorted by name. `build.rs` makes this index, so
+/// that a hook parses only the tables of the programs in its one line.
+static TABLES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/programs.rs"));
+
+fn shipped_table(name: &str) -> Option<&'static str> {
+    TABLES.binary_search_by_key(&name, |(listed, _)| *listed).ok().map(|at| TABLES[at].1)
+}
 
 /// The shipped descriptions with the user's on top.
 #[derive(Debug, Default)]
@@ -53,7 +46,7 @@ impl Programs {
             .map_err(|error| problem(error.span().map_or(0, |at| at.start), error.message().to_owned()))?;
         for (names, table) in &tables {
             let is_described = |name: &str| {
-                TABLES.contains_key(name)
+                shipped_table(name).is_some()
                     || self.own.contains_key(name)
                     || tables.keys().any(|names| names.split(", ").any(|other| other == name))
             };
@@ -88,10 +81,15 @@ impl Programs {
     fn describe(&self, name: &str, depth: usize) -> Option<Description> {
         #[expect(clippy::expect_used, reason = "a test parses every shipped table")]
         let shipped =
-            TABLES.get(name).map(|table| toml::from_str::<Description>(table).expect("a shipped table"));
-        let about = self.own.get(name).cloned().into_iter().chain(shipped).reduce(Description::on_top_of)?;
-        let base = about.like.as_ref().filter(|_| depth < 8).and_then(|like| self.describe(like, depth + 1));
-        Some(base.into_iter().fold(about, Description::on_top_of))
+            shipped_table(name).map(|table| toml::from_str::<Description>(table).expect("a shipped table"));
+        let description =
+            self.own.get(name).cloned().into_iter().chain(shipped).reduce(Description::on_top_of)?;
+        let base =
+            description.like.as_ref().filter(|_| depth < 8).and_then(|like| self.describe(like, depth + 1));
+        Some(match base {
+            Some(base) => description.on_top_of(base),
+            None => description,
+        })
     }
 
     pub(super) fn is_risky_variable(&self, name: &str, value: &str, home: &str) -> bool {
@@ -105,7 +103,7 @@ impl Programs {
             && !name.ends_with("_proxy");
         let upper = name.to_uppercase();
         !is_local
-            && table.about.risky.split_whitespace().any(|glob| fast_glob::glob_match(glob, &upper))
+            && table.description.risky.split_whitespace().any(|glob| fast_glob::glob_match(glob, &upper))
             && !self.is_harmless(name, value)
     }
 
@@ -113,7 +111,7 @@ impl Programs {
     pub(super) fn is_harmless(&self, name: &str, value: &str) -> bool {
         let Some(table) = self.get(VARIABLES) else { return false };
         let mut patterns = table
-            .about
+            .description
             .harmless
             .iter()
             .filter(|(names, _)| names.split_whitespace().any(|glob| fast_glob::glob_match(glob, name)));
@@ -137,7 +135,8 @@ impl Programs {
         self.lists(|table| &table.skips_hooks, name) && !self.is_harmless(name, value)
     }
 
-    /// The same, or the variable's name suggests that a project's own hook reads it to that end.
+    /// Like [`Self::skips_hooks`], but also true if the name suggests that a project's own hook reads
+    /// the variable to skip itself.
     pub(super) fn may_skip_hooks(&self, name: &str, value: &str) -> bool {
         self.skips_hooks(name, value)
             || (self.lists(|table| &table.may_skip_hooks, name) && !self.is_harmless(name, value))
@@ -149,7 +148,7 @@ impl Programs {
 
     fn lists(&self, globs: fn(&Description) -> &String, name: &str) -> bool {
         self.get(VARIABLES).is_some_and(|table| {
-            globs(&table.about).split_whitespace().any(|glob| fast_glob::glob_match(glob, name))
+            globs(&table.description).split_whitespace().any(|glob| fast_glob::glob_match(glob, name))
         })
     }
 
@@ -157,13 +156,20 @@ impl Programs {
         let is_listed = |listed: &String| {
             listed.strip_prefix('~').map_or(listed == folder, |rest| folder.strip_prefix(home) == Some(rest))
         };
-        self.get(VARIABLES).is_some_and(|table| table.about.folders.iter().any(is_listed))
+        self.get(VARIABLES).is_some_and(|table| table.description.folders.iter().any(is_listed))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const SHIPPED: &[&str] = &[
+        include_str!("system.toml"),
+        include_str!("git.toml"),
+        include_str!("building.toml"),
+        include_str!("network.toml"),
+    ];
 
     #[test]
     fn every_shipped_table_is_valid_and_is_found_by_its_name() {

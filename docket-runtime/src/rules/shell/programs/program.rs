@@ -7,10 +7,11 @@ type Described = (OptionRole, Vec<String>);
 
 #[derive(Debug)]
 pub(in crate::rules::shell) struct Program {
-    pub(in crate::rules::shell) about: Description,
-    /// In the order of their roles, so the most telling comes first.
+    pub(in crate::rules::shell) description: Description,
+    /// Sorted by role, so the riskiest meaning of a spelling is found first.
     options: Vec<Described>,
-    /// For a build tool, each risky long option without its style, and its place in `options`.
+    /// For a build tool: each risky long option as [`without_style`] writes it, and its place in
+    /// `options`.
     loose: Vec<(String, usize)>,
 }
 
@@ -27,20 +28,20 @@ impl OptionRole {
 }
 
 impl Program {
-    pub(super) fn new(about: Description) -> Self {
-        let listed = about.options.iter().flat_map(|(role, all)| {
+    pub(super) fn new(description: Description) -> Self {
+        let listed = description.options.iter().flat_map(|(role, all)| {
             all.split_whitespace().map(|option| (*role, option.split(',').map(str::to_owned).collect()))
         });
         let options: Vec<Described> = listed.collect();
         let mut loose = Vec::new();
         for (at, (role, spellings)) in options.iter().enumerate() {
-            if about.runs_code && role.is_risky() && *role != OptionRole::Folder {
+            if description.runs_code && role.is_risky() && *role != OptionRole::Folder {
                 loose.extend(
                     spellings.iter().filter(|name| name.len() > 2).map(|name| (without_style(name), at)),
                 );
             }
         }
-        Self { about, options, loose }
+        Self { description, options, loose }
     }
 
     pub(in crate::rules::shell) fn option(&self, name: &str) -> Option<&Described> {
@@ -78,12 +79,12 @@ impl Program {
 
     /// False for a program such as `echo`, to which a path is only text.
     pub(in crate::rules::shell) fn uses_files(&self) -> bool {
-        self.about.operands.iter().any(|role| *role != OperandRole::Text)
+        self.description.operands.iter().any(|role| *role != OperandRole::Text)
             || self.options.iter().any(|(role, _)| matches!(role, OptionRole::Read | OptionRole::Write))
     }
 
     pub(in crate::rules::shell) fn skips_checks_with(&self, name: &str) -> bool {
-        let mut listed = self.about.skips_checks.split_whitespace();
+        let mut listed = self.description.skips_checks.split_whitespace();
         listed.any(|option| option == name || (name.starts_with("--") && option.starts_with(name)))
     }
 }

@@ -1,12 +1,12 @@
-//! Reads what stands between a secret's name and its value.
+//! Reads the separator between a secret's name and its value, such as the `=` of `PASSWORD=value`.
 
 use super::{Name, pairs, yaml};
 use crate::rules::redact::cursor::Cursor;
 use crate::rules::redact::fields::{self, Field};
-use crate::rules::redact::looks::{Look, is_among};
+use crate::rules::redact::looks::{SecretLikeness, is_among};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Joint {
+pub(super) enum Separator {
     /// `NAME=value`
     Tight,
     /// `name = value`, `name := value` or `name => value`
@@ -31,14 +31,14 @@ pub(super) enum Joint {
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub(super) start: usize,
-    pub(super) joint: Joint,
+    pub(super) separator: Separator,
     /// Whether a shell would take a word here for a command, as at the start of a line.
     pub(super) may_run: bool,
 }
 
 impl Place {
-    pub(super) fn at(cursor: Cursor, joint: Joint) -> Self {
-        Self { start: cursor.at, joint, may_run: false }
+    pub(super) fn at(cursor: Cursor, separator: Separator) -> Self {
+        Self { start: cursor.at, separator, may_run: false }
     }
 }
 
@@ -55,7 +55,7 @@ pub(super) fn places(name: &Name) -> Vec<Place> {
         let commas = if name.word.to_ascii_lowercase().contains("connect") { 2 } else { 1 };
         let is_later = |place: &Place| name.end.text[cursor.at..place.start].matches(',').count() == commas;
         let later = arguments(cursor).into_iter().filter(is_later);
-        let places: Vec<_> = later.map(|place| Place { joint: Joint::AfterUser, ..place }).collect();
+        let places: Vec<_> = later.map(|place| Place { separator: Separator::AfterUser, ..place }).collect();
         if !places.is_empty() {
             return places;
         }
@@ -94,13 +94,13 @@ fn element(name: &Name, mut cursor: Cursor) -> Option<Place> {
     cursor.eat(">").then(|| {
         let may_run = cursor.skip_lines();
         cursor.eat("<![CDATA[");
-        Place { may_run, ..Place::at(cursor, Joint::Element) }
+        Place { may_run, ..Place::at(cursor, Separator::Element) }
     })
 }
 
 fn assigned(name: &Name, mut cursor: Cursor) -> Option<Vec<Place>> {
     if name.before.ends_with("${") && cursor.eat_any(&[":-", ":=", ":"]).is_some() {
-        return Some(vec![Place::at(cursor, Joint::Setter)]);
+        return Some(vec![Place::at(cursor, Separator::Setter)]);
     }
     let has_gap = cursor.skip_blanks();
     let operators =
@@ -114,19 +114,19 @@ fn assigned(name: &Name, mut cursor: Cursor) -> Option<Vec<Place>> {
     };
     let gap_follows = cursor.skip_blanks();
     cursor.eat_any(&["!!str ", "!!binary "]);
-    let joint = match operator {
-        "===" | "==" | "!==" | "!=" => return Some(string(cursor, Joint::Loose).into_iter().collect()),
-        "=" | "%3D" if !has_gap && !gap_follows => Joint::Tight,
-        ":" | ":**" | "：" => Joint::Colon,
-        _ => Joint::Spaced,
+    let separator = match operator {
+        "===" | "==" | "!==" | "!=" => return Some(string(cursor, Separator::Loose).into_iter().collect()),
+        "=" | "%3D" if !has_gap && !gap_follows => Separator::Tight,
+        ":" | ":**" | "：" => Separator::Colon,
+        _ => Separator::Spaced,
     };
-    if let Some(lines) = yaml::block(name.before.len(), cursor).filter(|_| joint == Joint::Colon) {
+    if let Some(lines) = yaml::block(name.before.len(), cursor).filter(|_| separator == Separator::Colon) {
         return Some(lines);
     }
     // In `TOKEN= rm x`, what follows the space is a command.
     let starts_command = operator == "=" && !has_gap && gap_follows;
     let may_run = cursor.skip_lines() || starts_command;
-    if let Some(place) = string(cursor, joint) {
+    if let Some(place) = string(cursor, separator) {
         let is_next_name = may_run && is_followed_by_colon(cursor);
         return Some(
             (!is_next_name)
@@ -143,8 +143,8 @@ fn assigned(name: &Name, mut cursor: Cursor) -> Option<Vec<Place>> {
     Some(match may_run {
         _ if !strings.is_empty() => strings,
         true if !starts_command || !starts_randomly(cursor) => Vec::new(),
-        true => vec![Place { may_run, ..Place::at(cursor, Joint::Prose) }],
-        false => vec![Place::at(cursor, joint)],
+        true => vec![Place { may_run, ..Place::at(cursor, Separator::Prose) }],
+        false => vec![Place::at(cursor, separator)],
     })
 }
 
@@ -166,7 +166,7 @@ fn after_type(mut cursor: Cursor) -> Option<Cursor> {
         cursor.eat("&'static ");
         let in_type = |b: u8| b.is_ascii_alphanumeric() || b"_&<>[].:?".contains(&b);
         let name = cursor.eat_while(in_type);
-        if name.is_empty() || name.starts_with(':') || Look::of(name) > Look::Words {
+        if name.is_empty() || name.starts_with(':') || SecretLikeness::of(name) > SecretLikeness::Words {
             return None;
         }
         if cursor.eat(" | ") {
@@ -178,19 +178,19 @@ fn after_type(mut cursor: Cursor) -> Option<Cursor> {
 }
 
 /// A string that starts here, in the syntax of any common language.
-fn string(mut cursor: Cursor, joint: Joint) -> Option<Place> {
+fn string(mut cursor: Cursor, separator: Separator) -> Option<Place> {
     // A shell would run what JavaScript takes for a string.
     if cursor.eat("`") {
         let mut end = cursor;
         end.eat_while(|b| b.is_ascii_graphic() && b != b'`');
-        return end.eat("`").then_some(Place { may_run: true, ..Place::at(cursor, Joint::Loose) });
+        return end.eat("`").then_some(Place { may_run: true, ..Place::at(cursor, Separator::Loose) });
     }
     if cursor.rest().starts_with("\"\"\"") || cursor.rest().starts_with("'''") {
         cursor.at += 2;
     } else if !cursor.at_quote() {
         cursor.eat_any(&["r#", "b", "r", "u", "f", "l", "n", "e", "@", "$"]);
     }
-    cursor.at_quote().then_some(Place::at(cursor, joint))
+    cursor.at_quote().then_some(Place::at(cursor, separator))
 }
 
 /// The strings among a call's arguments or a list's items, up to the first that is neither string nor name.
@@ -198,7 +198,7 @@ fn arguments(mut cursor: Cursor) -> Vec<Place> {
     let mut places = Vec::new();
     for _ in 0..MOST_ARGUMENTS {
         cursor.skip_lines();
-        match string(cursor, Joint::Loose) {
+        match string(cursor, Separator::Loose) {
             Some(place) => {
                 places.push(Place { may_run: true, ..place });
                 cursor.at = place.start;
@@ -220,29 +220,29 @@ fn in_call(name: &Name, mut cursor: Cursor, is_quoted: bool) -> Option<Vec<Place
     if !is_quoted && cursor.eat("(") {
         return Some(arguments(cursor));
     }
-    let joint = if is_quoted && cursor.eat(",") {
+    let separator = if is_quoted && cursor.eat(",") {
         let is_defined =
             name.is_upper_case() && name.before.trim_end_matches(['"', '\'', ' ']).ends_with("define(");
-        if is_defined { Joint::Setter } else { Joint::Loose }
+        if is_defined { Separator::Setter } else { Separator::Loose }
     } else {
         cursor.eat(")");
         cursor.skip_blanks();
         cursor.eat_any(&["||", "??", "?:", "or ", ".unwrap_or("])?;
-        Joint::Loose
+        Separator::Loose
     };
     cursor.skip_lines();
     cursor.eat("default=");
-    Some(string(cursor, joint).map(|place| Place { may_run: true, ..place }).into_iter().collect())
+    Some(string(cursor, separator).map(|place| Place { may_run: true, ..place }).into_iter().collect())
 }
 
 fn after_space(name: &Name, mut cursor: Cursor) -> Option<Place> {
     let mut below = cursor;
     if name.word == "PASSWORD" && below.skip_lines() && below.rest().starts_with('\'') {
-        return Some(Place { may_run: true, ..Place::at(below, Joint::Setter) });
+        return Some(Place { may_run: true, ..Place::at(below, Separator::Setter) });
     }
     cursor.skip_blanks().then_some(())?;
     if name.is_flag() {
-        return fields::is_option_with_value(name.word).then_some(Place::at(cursor, Joint::Flag));
+        return fields::is_option_with_value(name.word).then_some(Place::at(cursor, Separator::Flag));
     }
     let mut earlier = name.before.split_whitespace().rev();
     let (last, second_last) = (earlier.next().unwrap_or_default(), earlier.next().unwrap_or_default());
@@ -256,12 +256,12 @@ fn after_space(name: &Name, mut cursor: Cursor) -> Option<Place> {
             || is_among(second_last, "user role"));
     let is_directive = last.is_empty() && is_among(name.word, "requirepass masterauth rootpw bindpw");
     if is_set || is_netrc || is_sql || is_directive {
-        return Some(Place::at(cursor, Joint::Setter));
+        return Some(Place::at(cursor, Separator::Setter));
     }
     let is_table = name.before.trim_end().ends_with('|') && cursor.eat("| ");
     // A router's settings give the kind of encoding first: `secret 0 …`.
     cursor.eat_any(&["is: ", "is ", "was ", "to ", "0 ", "5 ", "7 "]);
     cursor.skip_blanks();
-    let place = string(cursor, Joint::Prose).unwrap_or(Place::at(cursor, Joint::Prose));
+    let place = string(cursor, Separator::Prose).unwrap_or(Place::at(cursor, Separator::Prose));
     Some(Place { may_run: place.may_run || is_table, ..place })
 }
