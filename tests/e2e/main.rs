@@ -43,6 +43,7 @@ mod stress;
 mod swarm;
 mod telegram;
 mod tools;
+mod walkthroughs;
 #[cfg(target_os = "linux")]
 mod work;
 mod years;

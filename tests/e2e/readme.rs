@@ -82,3 +82,43 @@ fn the_policies_and_settings_in_the_manual_load() {
         scratch.home.config().unwrap();
     }
 }
+
+/// A page's lines outside its code blocks.
+fn prose(page: &str) -> String {
+    page.split("```").step_by(2).collect()
+}
+
+/// The anchors that GitHub gives to a page's headings.
+fn anchors(page: &str) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let title = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        title.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    prose(page).lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
+#[test]
+fn every_link_in_the_manual_resolves() {
+    let files = repository().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let pages = files.filter(|path| path.extension().is_some_and(|ending| ending == "md"));
+    let (readme, mut broken) = (read("README.md"), Vec::new());
+    for page in pages.chain([repository().join("README.md")]) {
+        let name = page.file_name().unwrap().to_str().unwrap();
+        assert!(
+            name == "README.md" || readme.contains(&format!("](docs/{name})")),
+            "the README omits {name}"
+        );
+        let text = prose(&std::fs::read_to_string(&page).unwrap());
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.parent().unwrap().join(file) };
+            let has_anchor =
+                || anchors(&std::fs::read_to_string(&target).unwrap()).contains(&anchor.to_owned());
+            if !target.exists() || !(anchor.is_empty() || has_anchor()) {
+                broken.push(format!("{name}: {link}"));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
