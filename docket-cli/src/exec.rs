@@ -2,22 +2,22 @@
 
 use std::io::{self, Write};
 
+use docket_runtime::api::Backend;
+use docket_runtime::api::wire::Decision;
 use docket_runtime::builtin::{self, Finished};
+use docket_runtime::hosts::{note_on_rewritten_line, take_long_line};
 use docket_runtime::policy::SHELL_TOOL;
-use docket_runtime::{CallError, Caller, Home, Runtime, SandboxAccess, ToolCall, shell_word};
+use docket_runtime::{CallError, Home, PermitToken, Runtime, SandboxAccess, ToolCall, shell_word};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
 use crate::gate::refuse;
-use crate::hook::take_long_line;
 use crate::interrupt::unless_interrupted;
 use crate::options::{ApprovalOptions, CallerOptions};
 use crate::output::{Output, note};
-use docket_runtime::api::Backend;
-use docket_runtime::api::wire::Decision;
 
 /// As a shell says "found, but not run".
-const NOT_RUN: Exit = Exit::Of(126);
+pub const NOT_RUN: Exit = Exit::Of(126);
 
 /// Gate a shell command, then run it in the sandbox; its own status, or 126 if it is refused or its output withheld
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub struct Exec {
     time_limit: Option<std::time::Duration>,
     /// From a hook that has gated this line already. It starts in the current folder
     #[arg(long, hide = true)]
-    permit: Option<String>,
+    permit: Option<PermitToken>,
     /// The line is too long for an argument, so the hook has left it in the home
     #[arg(long, hide = true, requires = "permit")]
     long: bool,
@@ -88,8 +88,10 @@ impl Exec {
         let line = kept.or(self.line).unwrap_or_else(|| {
             self.program.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
         });
-        if self.permit.is_some() && line.split(|c: char| !c.is_alphanumeric()).any(|word| word == "cd") {
-            note("docket: a `cd` lasts beyond this command only on a line of its own");
+        if self.permit.is_some()
+            && let Some(remark) = note_on_rewritten_line(&line)
+        {
+            note(format_args!("docket: {remark}"));
         }
         let mut arguments = json!({"command": line});
         let mut access = SandboxAccess::default();
@@ -102,11 +104,13 @@ impl Exec {
         if let Some(limit) = self.time_limit {
             arguments["timeout_seconds"] = limit.as_secs_f64().into();
         }
-        let caller = self.approval.apply(self.caller.caller());
-        let starts_here = self.permit.is_some() || matches!(backend, Backend::Worker(_));
-        let folder = starts_here.then(std::env::current_dir).transpose()?;
-        let caller =
-            self.permit.into_iter().fold(folder.into_iter().fold(caller, Caller::folder), Caller::permit);
+        let mut caller = self.approval.apply(self.caller.caller());
+        if self.permit.is_some() || matches!(backend, Backend::Worker(_)) {
+            caller = caller.folder(std::env::current_dir()?);
+        }
+        if let Some(permit) = self.permit {
+            caller = caller.permit(permit);
+        }
         let running = backend.dispatch_tool(&caller, ToolCall::new(SHELL_TOOL, arguments));
         let interrupted = |failure| Failure { exit: Exit::Of(130), ..failure };
         let not_run = |failed| Failure { exit: NOT_RUN, ..Failure::from(failed) };

@@ -57,9 +57,12 @@ pub mod api;
 #[cfg(feature = "agent")]
 pub mod agent;
 pub mod channel;
-#[cfg(feature = "builtin")]
-mod hosts;
+#[cfg(feature = "hosts")]
+pub mod hosts;
 pub mod review;
+
+#[cfg(feature = "hosts")]
+pub mod doctor;
 
 mod runtime;
 
@@ -89,8 +92,6 @@ pub use checkpoint::{
 pub use exec::builtin;
 pub use exec::sandbox;
 pub use exec::tool::{Arguments, DescribedCall, Effect, Status, Tool, ToolCall, ToolError, ToolSpec};
-#[cfg(feature = "builtin")]
-pub use hosts::unconfined::{OutputScreen, SecretLines};
 pub use policy_files::shipped::{Installed, ShippedPolicy, Standing, Upgrade};
 pub use rules::policy;
 pub use rules::redact::{Redacted, Redactor};

@@ -1,5 +1,6 @@
 //! `docket hook`, with events as each host documents them. `tests/hosts` runs the real programs.
 
+use docket_runtime::hosts::{HookOptions, Host, HostHook};
 use docket_tests::{Ran, Scratch};
 use serde_json::{Value, json};
 
@@ -211,6 +212,99 @@ fn outcomes_are_recorded_and_screened_here_and_through_a_server() {
             1 + usize::from(session == "there")
         );
     }
+}
+
+#[tokio::test]
+async fn an_app_gets_the_reply_to_an_events_text() {
+    let scratch = Scratch::initialised();
+    // The app's checkpoint has a rule that the home lacks, for a server whose hyphen Codex hides.
+    let runtime = scratch.runtime().policy(rule("block", "mcp__my-db__drop")).build().unwrap();
+    let reply = async |text: String| {
+        let checkpoint = (*runtime).clone();
+        let mut options = HookOptions::default();
+        options.ask = docket_runtime::hosts::AskWhere::Nobody;
+        let hook = HostHook::new(Host::Codex, scratch.home.clone(), options, move |_| Ok(checkpoint.clone()));
+        tokio::spawn(async move { hook.reply(&text).await }).await.unwrap()
+    };
+    let of = |tool, input| event(&scratch, "codex", tool, input).to_string();
+    assert_eq!(reply(of("Read", json!({"file_path": "a"}))).await, None);
+    let blocked = reply(of("mcp__my_db__drop", json!({}))).await.unwrap();
+    assert!(blocked.to_string().contains("gate_denied"), "{blocked}");
+    assert_eq!(decision(&reply("{".into()).await.unwrap()), "deny");
+}
+
+#[test]
+fn the_log_shows_that_a_hosts_own_command_failed() {
+    let scratch = Scratch::initialised();
+    let gemini = |text: &str| json!({"tool_response": {"llmContent": text}});
+    let copilot = |text: &str| json!({"toolResult": {"resultType": "success", "textResultForLlm": text}});
+    let codex = |text: &str| json!({"tool_response": text});
+    let cases = [
+        ("claude-code", json!({"error": "Exit code 2\nno such file"}), "error", Some(2)),
+        (
+            "claude-code",
+            json!({"error": "Exit code 143\nCommand timed out after 2m 0s"}),
+            "timeout",
+            Some(143),
+        ),
+        ("claude-code", json!({"tool_response": {"stdout": "Exit code 2"}}), "ok", None),
+        ("codex", codex("Exit code: 2\nWall time: 0 seconds\nOutput:\n"), "error", Some(2)),
+        ("codex", codex("Exit code: 2\nis a line of this file"), "ok", None),
+        ("gemini", gemini("Output: no\nExit Code: 2\nProcess Group PGID: 7"), "error", Some(2)),
+        ("gemini", gemini("Output: a\nExit Code: 2\nb\nProcess Group PGID: 7"), "ok", None),
+        (
+            "gemini",
+            gemini("Command was automatically cancelled because it exceeded the timeout of"),
+            "timeout",
+            None,
+        ),
+        ("cursor", json!({"tool_output": r#"{"exitCode": 2, "stdout": ""}"#}), "error", Some(2)),
+        ("copilot", copilot("no\n<shellId: 0 completed with exit code 2>"), "error", Some(2)),
+        (
+            "copilot",
+            copilot("<exited with exit code 2>\n<shellId: 0 completed with exit code 0>"),
+            "ok",
+            None,
+        ),
+    ];
+    for (number, (host, result, status, code)) in cases.into_iter().enumerate() {
+        let shell = HOSTS.iter().find(|(name, _)| *name == host).unwrap().1;
+        let before = event(&scratch, host, shell, json!({"command": format!("ls {number}")}));
+        hook(&scratch, &[host, "--sandbox", "off"], &before);
+        let after = with(with(before, json!({"hook_event_name": "PostToolUse"})), result.clone());
+        hook(&scratch, &[host, "--sandbox", "off"], after);
+        let detail = scratch.entries().pop().unwrap()["detail"].take();
+        assert_eq!(
+            (&detail["status"], &detail["exit_code"]),
+            (&json!(status), &json!(code)),
+            "{host} {result}"
+        );
+    }
+}
+
+#[test]
+fn an_outcome_finds_its_call_under_a_lease() {
+    let scratch = Scratch::initialised();
+    scratch.run(&["task", "add", "Read"]).exits(0);
+    let claim =
+        scratch.run(&["task", "claim", "--json", "--worker", "w1", "--role", "implementer"]).exits(0).json();
+    let before = event(&scratch, "claude-code", "Read", json!({"file_path": "a"}));
+    let after = with(before.clone(), json!({"hook_event_name": "PostToolUse", "tool_response": "text"}));
+    for event in [before, after] {
+        let input = std::fs::File::open(scratch.write("event.json", event.to_string())).unwrap();
+        let mut hook = scratch.docket(&["hook", "claude-code"]);
+        Ran::wait(hook.env("DOCKET_LEASE", claim["lease"].as_str().unwrap()).stdin(input).spawn().unwrap())
+            .exits(0);
+    }
+    let calls =
+        scratch.entries().into_iter().filter(|entry| entry["action"].as_str().unwrap().starts_with("call."));
+    let calls: Vec<_> = calls
+        .map(|entry| json!([entry["action"], entry["detail"]["tool"], entry["detail"]["task"]]))
+        .collect();
+    assert_eq!(
+        json!(calls),
+        json!([["call.allowed", "read", "task-1"], ["call.finished", "read", "task-1"]])
+    );
 }
 
 #[test]

@@ -171,6 +171,23 @@ fn claude_codes_rules_count_at_every_level_and_as_they_are_now() {
 }
 
 #[test]
+fn a_refusal_by_the_hosts_rule_is_logged_under_a_worker() {
+    let host = Host::new("claude-code");
+    host.scratch.write("ws/.claude/settings.json", denying(&["Bash(rm:*)"]));
+    let repository =
+        "git init -q && git add . && git -c user.name=t -c user.email=t@example.com commit -qm start";
+    Ran::wait(host.command("sh").args(["-c", repository]).spawn().unwrap()).exits(0);
+    host.docket(&["task", "add", "Remove"]).exits(0);
+    let event = with(host.shell("rm a"), json!({"cwd": "."}));
+    let agent = format!("echo '{event}' | {}; echo a > notes.txt", host.hook("")[0]);
+    let work = ["work", "--family", "f", "--role", "implementer", "--preset", "claude-code", "--until-empty"];
+    host.docket(&[&work[..], &["--", "sh", "-c", &agent]].concat()).exits(0);
+    let refusal = host.scratch.entries().into_iter().find(|entry| entry["action"] == "call.refused").unwrap();
+    assert!(refusal.to_string().contains("Bash(rm:*) is denied by"), "{refusal}");
+    assert_eq!(refusal["detail"]["task"], "task-1");
+}
+
+#[test]
 fn a_skills_denials_hold_while_it_is_in_use() {
     let host = Host::new("claude-code");
     let in_use =

@@ -22,6 +22,7 @@ const LAYERS: &[&str] = &[
     "hosts",
     "mcp",
     "worker",
+    "doctor",
     "runtime",
     "simulation",
 ];

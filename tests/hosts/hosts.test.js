@@ -37,6 +37,16 @@ for (const [name, host] of variants) {
   });
 }
 
+for (const [name, host] of Object.entries(hosts)) {
+  test(`${name}: the log shows that its own command failed`, async (t) => {
+    const place = await scratch(t);
+    const { exited } = await startHost(t, place, name, ["ls", "ls missing"].map(host.shell), { install: ["--sandbox", "off"] });
+    await exited;
+    const outcomes = (await place.run("audit", "export")).filter((entry) => entry.action === "call.finished").map((entry) => entry.detail);
+    assert.deepEqual(outcomes.map((outcome) => [outcome.status, outcome.exit_code]), [["ok", undefined], ["error", 2]], JSON.stringify(outcomes));
+  });
+}
+
 /** @type {Host} */
 const opencode = {
   program: ["opencode"],

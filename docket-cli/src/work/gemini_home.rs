@@ -57,7 +57,7 @@ fn link_entries(from: &Path, to: &Path, except: &[&str]) -> io::Result<()> {
 
 fn settings(file: &Path) -> io::Result<Value> {
     let unusable = |why: &str| io::Error::other(format!("{}: {why}", file.display()));
-    let mut settings = crate::hook::read_settings(file).map_err(|why| unusable(&why))?;
+    let mut settings = docket_runtime::hosts::read_settings(file).map_err(|why| unusable(&why))?;
     settings.extend([("hooks".into(), json!({})), ("hooksConfig".into(), json!({"enabled": true}))]);
     let changes = [
         // With this check on, Gemini refuses to start in a folder that it does not trust.

@@ -12,8 +12,8 @@ use serde_json::{Map, Value, json};
 
 use super::attempt::Attempt;
 use super::endpoint::AgentEndpoint;
-use crate::hook::Host;
 use crate::input::save_json;
+use docket_runtime::hosts::Host;
 
 /// Longer than any command may run, or any call wait.
 const HOST_TIMEOUT_SECONDS: u64 = 900;

@@ -1,0 +1,239 @@
+//! Takes a host's event to the checkpoint, and words the reply. Whatever goes wrong, the reply is a denial.
+
+pub(super) mod after;
+pub(super) mod before;
+mod duplicates;
+pub(super) mod event;
+mod handoff;
+pub(super) mod long_line;
+mod outline;
+pub(super) mod reply;
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::agents::claude_code::skills;
+use super::tools::{self, TranslatedCall};
+use super::{Fault, HookOptions, Host};
+use crate::api::Backend;
+use crate::base::error::Result;
+use crate::base::home::Home;
+use crate::base::settings::Config;
+use crate::checkpoint::{Caller, Checkpoint, Rehearsal};
+use crate::rules::policy::PolicySet;
+use event::{Event, Phase, TYPED_COMMAND};
+use outline::outline;
+use reply::Permission;
+
+const LARGEST_EVENT_MIB: usize = 64;
+
+type Opener = dyn Fn(&Home) -> Result<Checkpoint> + Send + Sync;
+
+/// Answers one event of a host.
+///
+/// It expects to run in a process that the host has started: it reads the host's variables from its own
+/// environment, and the rules on the host's command line from its parent process.
+pub struct HostHook {
+    pub(super) host: Host,
+    pub(super) home: Home,
+    pub(super) options: HookOptions,
+    open: Box<Opener>,
+    /// The longest wait for a person.
+    longest_wait: Duration,
+    fallback: Fallback,
+}
+
+/// The reply for when a [`HostHook`] gives none, because it is late, is cancelled or panics.
+/// A host runs the tool if its hook says nothing, so give it this instead.
+#[derive(Clone)]
+pub struct Fallback {
+    host: Host,
+    due_after: Duration,
+    /// Unset for a call that has yet to run, and until the event has been read.
+    to_stop: Arc<OnceLock<ToStop>>,
+}
+
+/// What a denial has to stop, since a host ignores a reply in the wrong form.
+enum ToStop {
+    Result(Value),
+    TypedCommand,
+}
+
+impl Fallback {
+    /// How long the hook may take. This is a little less than the host waits.
+    pub fn due_after(&self) -> Duration {
+        self.due_after
+    }
+
+    /// The reply that stops the call, or withholds its result, for this reason.
+    pub fn denial(&self, why: impl std::fmt::Display) -> Option<Value> {
+        let why = format!("REFUSED [gate_failed]: {why}");
+        match self.to_stop.get() {
+            Some(ToStop::TypedCommand) => Some(skills::stop_typed_command(&why)),
+            Some(ToStop::Result(result)) => {
+                let why = format!("{why}. The tool did run; only its result is withheld");
+                Some(self.host.reply_after(result, Err(why)))
+            }
+            None => self.host.reply_before(Permission::Deny(why), None),
+        }
+    }
+
+    fn note_what_to_stop(&self, event: &Event) {
+        let to_stop = match &event.phase {
+            Phase::After(Ok(result)) => ToStop::Result(result.clone()),
+            Phase::Before if event.tool == TYPED_COMMAND => ToStop::TypedCommand,
+            _ => return,
+        };
+        _ = self.to_stop.set(to_stop);
+    }
+}
+
+/// An event that could not be read whole.
+struct Unreadable {
+    why: Fault,
+    /// The reference of its call, if that has run already.
+    finished_call: Option<String>,
+}
+
+impl HostHook {
+    /// `open` gives the home's checkpoint. It is not called if a server or a worker decides.
+    pub fn new(
+        host: Host,
+        home: Home,
+        options: HookOptions,
+        open: impl Fn(&Home) -> Result<Checkpoint> + Send + Sync + 'static,
+    ) -> Self {
+        let limit = options.host_timeout.unwrap_or(Duration::from_secs(host.profile().timeout_seconds));
+        let margin = (limit / 10).min(Duration::from_secs(5));
+        let fallback = Fallback { host, due_after: limit - margin, to_stop: Arc::default() };
+        // A home that was moved or mistyped would otherwise be made anew, with no rules.
+        let home = home.existing();
+        Self { host, home, options, open: Box::new(open), longest_wait: limit - 2 * margin, fallback }
+    }
+
+    /// What to tell the host if this hook does not reply.
+    pub fn fallback(&self) -> Fallback {
+        self.fallback.clone()
+    }
+
+    /// The JSON to give the host for this event. With `None`, give it nothing, and it goes on as it would without docket.
+    pub async fn reply(self, event: &str) -> Option<Value> {
+        self.reply_from(&mut event.as_bytes()).await
+    }
+
+    /// Like [`Self::reply`], for an event of any size. It reads the event, and blocks for that, before it returns.
+    pub fn reply_from(self, input: &mut dyn Read) -> impl Future<Output = Option<Value>> + use<> {
+        let event = self.read_event(input);
+        async move { self.reply_to(event).await.unwrap_or_else(|fault| self.fallback.denial(fault)) }
+    }
+
+    async fn reply_to(&self, event: Result<Option<Event>, Unreadable>) -> Result<Option<Value>, Fault> {
+        if let Some(endpoint) = Backend::of_worker() {
+            // On any event at all, since this is how `docket work` knows that the hook is in place.
+            endpoint?.person().await?;
+        }
+        let event = match event {
+            Ok(Some(event)) => event,
+            Ok(None) => return Ok(None),
+            Err(Unreadable { why, finished_call }) => {
+                if let Some(reference) = finished_call {
+                    let outcome = Err(format!("its result was withheld: {why}"));
+                    // The denial withholds the result, whether or not docket knows its call.
+                    let backend = self.backend()?;
+                    let _ = backend.report(Some(&self.identity()), &reference, outcome.into()).await;
+                }
+                return Err(why);
+            }
+        };
+        if self.uses_own_home() {
+            self.home.check_exists()?;
+        }
+        let abstention =
+            self.host.reply_before(Permission::Abstain, None).filter(|_| event.phase == Phase::Before);
+        if self.leaves_it_to_another_hook(&event) {
+            return Ok(abstention);
+        }
+        if event.tool == TYPED_COMMAND {
+            return self.before_typed_command(&event).await;
+        }
+        let readings = tools::translate(self.host.sender_of(&event), &event);
+        match (&event.phase, readings.first()) {
+            (_, None) => Ok(abstention),
+            (Phase::Before, Some(_)) => self.before(&event, readings).await,
+            (Phase::After(result), Some(call)) => self.after(&event, call, result).await,
+        }
+    }
+
+    /// `None` for an event that is not about a tool.
+    fn read_event(&self, input: &mut dyn Read) -> Result<Option<Event>, Unreadable> {
+        let broken = |error: std::io::Error| Unreadable { why: error.into(), finished_call: None };
+        let (mut bytes, most) = (Vec::new(), LARGEST_EVENT_MIB << 20);
+        Read::take(&mut *input, most as u64 + 1).read_to_end(&mut bytes).map_err(broken)?;
+        let parsed = match bytes.len() > most {
+            true => {
+                Err(format!("the event is over the limit of {LARGEST_EVENT_MIB} MiB; ask for less at a time"))
+            }
+            false => std::str::from_utf8(&bytes)
+                .map_err(|error| format!("the event is not UTF-8 text ({error})"))
+                .and_then(|text| Event::parse(self.host, text)),
+        };
+        let why = match parsed {
+            Ok(event) => return Ok(event.inspect(|event| self.fallback.note_what_to_stop(event))),
+            Err(why) => why.into(),
+        };
+        // The event's outline still says what the denial must stop.
+        let outline = outline(bytes.as_slice().chain(input)).map_err(broken)?;
+        let event = Event::parse(self.host, &outline).ok().flatten();
+        let event = event.inspect(|event| self.fallback.note_what_to_stop(event));
+        let finished_call = event.filter(|event| event.phase != Phase::Before).map(|event| event.reference());
+        Err(Unreadable { why, finished_call })
+    }
+
+    pub(super) fn backend(&self) -> Result<Backend> {
+        Backend::choose(self.options.server.as_deref(), || (self.open)(&self.home))
+    }
+
+    /// False if a server or a worker decides.
+    pub(super) fn uses_own_home(&self) -> bool {
+        Backend::of_worker().is_none() && self.options.server.as_deref().is_none_or(str::is_empty)
+    }
+
+    /// For asking what the rules would say, with no entry in the log. A server's rules are not known here.
+    fn rehearsal(&self, backend: &Backend) -> Result<Rehearsal> {
+        Ok(match backend {
+            Backend::Local(checkpoint) => {
+                Rehearsal::new(self.home.load_policies()?, checkpoint.config().clone(), Some(&self.home))
+            }
+            _ => Rehearsal::new(PolicySet::parse(&[])?, Config::default(), None),
+        })
+    }
+
+    fn agent(&self) -> &str {
+        self.options.agent.as_deref().unwrap_or(self.host.name())
+    }
+
+    /// Who makes the calls. A lease names another agent and role, so every step must bring it.
+    fn identity(&self) -> Caller {
+        let caller = Caller::new(self.agent()).role(&self.options.role);
+        match std::env::var("DOCKET_LEASE") {
+            Ok(lease) if !lease.is_empty() => caller.lease(lease),
+            _ => caller,
+        }
+    }
+
+    /// Who makes this call, and where.
+    pub(super) fn caller(&self, event: &Event, call: &TranslatedCall) -> Caller {
+        self.identity()
+            .workspace(self.workspace(event))
+            .folder(event.folder.join(&call.folder))
+            .run(&event.session)
+    }
+
+    pub(super) fn workspace<'a>(&'a self, event: &'a Event) -> &'a Path {
+        self.options.workspace.as_ref().unwrap_or(&event.project)
+    }
+}
