@@ -149,5 +149,6 @@ fn run_on<T>(mut builder: Builder, command: impl Future<Output = Result<T, Failu
     let exit = runtime.block_on(command);
     // A thread that is reading standard input would keep a plain shutdown waiting.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+    docket_runtime::audit::AuditLog::wait_for_last_entries();
     exit
 }

@@ -1,5 +1,8 @@
 //! What both stores must do for calls, requests and the log; and what is special to PostgreSQL.
 
+mod relay;
+mod stalled;
+
 use docket_tests::{
     OwnServer, Ran, Scratch, eventually, new_database, on_both_stores, postgres, repository, without_tls,
 };

@@ -42,7 +42,7 @@ impl Running<'_> {
                 "per_minute",
             ));
         }
-        self.check_budget()?;
+        self.check_budget().await?;
         let screened = self.checkpoint.screen_input(&self.caller, input).await;
         Ok(screened.map_err(|refusal| Halt(Stop::InputRefused, refusal.to_string()))?.text)
     }
@@ -51,9 +51,8 @@ impl Running<'_> {
         format!("{} {}", self.checkpoint.core.clock.now().strftime("%F"), self.agent_name())
     }
 
-    pub(super) fn check_budget(&self) -> Result<(), Halt> {
-        let spent =
-            self.checkpoint.core.journal.read(|store| store.record::<u64>(SPENT, &self.budget_key()))?;
+    pub(super) async fn check_budget(&self) -> Result<(), Halt> {
+        let spent = self.checkpoint.core.journal.record::<u64>(SPENT, &self.budget_key()).await?;
         let over = || Halt::limit(Stop::DailyBudget, "the day's tokens are used up", "daily_tokens");
         (spent.unwrap_or(0) < self.limits.daily_tokens).then_some(()).ok_or_else(over)
     }

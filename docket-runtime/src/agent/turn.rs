@@ -150,7 +150,7 @@ impl Running<'_> {
             self.run_calls(true).await?;
         }
         loop {
-            self.check_limits()?;
+            self.check_limits().await?;
             let Reply { text, mut calls, is_cut_off, citations, original, .. } = self.ask().await?;
             if is_cut_off {
                 let why = "the reply was cut off, so none of it is used; if it ran out of room, raise `max_tokens` under [model] in config.toml";
@@ -186,7 +186,7 @@ impl Running<'_> {
         }
     }
 
-    fn check_limits(&self) -> Result<(), Halt> {
+    async fn check_limits(&self) -> Result<(), Halt> {
         let (used, most) = (&self.conversation.progress, self.limits);
         let limits = [
             (
@@ -211,7 +211,7 @@ impl Running<'_> {
         ];
         match limits.into_iter().find(|(is_reached, ..)| *is_reached) {
             Some((_, stop, what, setting)) => Err(Halt::limit(stop, what, setting)),
-            None => self.check_budget(),
+            None => self.check_budget().await,
         }
     }
 

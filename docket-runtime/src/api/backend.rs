@@ -134,7 +134,7 @@ impl Backend {
     /// One request, in any state, by any unique start of its token.
     pub async fn request(&self, token: &str) -> Result<Request, Failed> {
         match self {
-            Self::Local(checkpoint) => Ok(checkpoint.approvals().get(token)??),
+            Self::Local(checkpoint) => Ok(checkpoint.approvals().get_async(token).await??),
             Self::Server(client) | Self::Worker(client) => client.request_named(token).await,
         }
     }
@@ -197,7 +197,7 @@ impl Backend {
     /// The open signals.
     pub async fn signals(&self) -> Result<Vec<Signal>, Failed> {
         match self {
-            Self::Local(checkpoint) => Ok(checkpoint.board().signals()?),
+            Self::Local(checkpoint) => Ok(checkpoint.board().signals_async().await?),
             Self::Server(client) | Self::Worker(client) => client.signals().await,
         }
     }

@@ -6,8 +6,9 @@ use super::{Changes, Presence, Request, State, StoredRequest};
 use crate::audit::{Journal, Transaction};
 use crate::base::clock::Clock;
 use crate::base::error::Result;
+use crate::base::ids::RequestToken;
 use crate::rules::redact::{Redacted, Redactor};
-use crate::store::{Durability, Store};
+use crate::store::{Durability, Store, block_on};
 
 const LONGEST_REASON: usize = 2000;
 const LONGEST_CHANGE: usize = 64 << 10;
@@ -124,12 +125,15 @@ impl Approvals {
         self.end_due_leases().await?;
         let now = self.clock.now();
         let (mut due, mut pending) = (Vec::new(), Vec::new());
-        for token in self.journal.read(|store| store.tokens_due_by(i64::MAX))? {
-            let Some(stored) = self.journal.read(|store| StoredRequest::load(store, &token))? else {
-                continue;
+        for token in self.journal.read_async(|store| store.tokens_due_by(i64::MAX)).await? {
+            let (token, presence) = (RequestToken::from(token), self.presence.clone());
+            let load = move |store: &Store| {
+                let stored = StoredRequest::load(store, &token)?;
+                Ok(stored.map(|stored| (stored.due_ending(store, now, &presence).is_some(), stored)))
             };
-            if self.journal.read(|store| Ok(stored.due_ending(store, now, &self.presence)))?.is_some() {
-                due.push(token);
+            let Some((is_due, stored)) = self.journal.read_async(load).await? else { continue };
+            if is_due {
+                due.push(stored.request.token);
             } else if stored.request.state == State::Pending {
                 let age = (stored.request.requested_at, stored.request.call.clone());
                 pending.push((age, keep(stored.request)));
@@ -140,32 +144,40 @@ impl Approvals {
         Ok(pending.into_iter().map(|(_, kept)| kept).collect())
     }
 
-    /// How many requests are pending.
+    /// Blocks until the store answers. Async code uses [`Self::count_pending_async`], which gives the same.
     pub fn count_pending(&self) -> Result<u64> {
-        self.journal.read(Store::count_pending)
+        block_on(self.count_pending_async())
+    }
+
+    /// How many requests are pending.
+    pub async fn count_pending_async(&self) -> Result<u64> {
+        self.journal.read_async(Store::count_pending).await
     }
 
     /// Ends the requests that are overdue or whose caller has gone, at a cost that does not grow with the rest.
     pub(super) async fn sweep(&self) -> Result<()> {
         self.end_due_leases().await?;
-        let due = self.journal.read(|store| {
-            let mut due = store.tokens_due_by(self.clock.now().as_millisecond())?;
+        let (now, presence) = (self.clock.now().as_millisecond(), self.presence.clone());
+        let find_due = move |store: &Store| {
+            let mut due = store.tokens_due_by(now)?;
             let mut last = String::new();
             while let Some(waiter) = store.waiter_after(&last)? {
-                due.extend(if self.presence.is_there(store, &waiter) {
-                    Vec::new()
-                } else {
-                    store.tokens_of_waiter(&waiter)?
-                });
+                if !presence.is_there(store, &waiter) {
+                    due.extend(store.tokens_of_waiter(&waiter)?);
+                }
                 last = waiter;
             }
-            Ok(due)
-        })?;
-        self.settle(due).await
+            Ok(due.into_iter().map(RequestToken::from).collect())
+        };
+        self.settle(self.journal.read_async(find_due).await?).await
     }
 
     pub(crate) async fn end_due_leases(&self) -> Result<()> {
-        while !self.journal.read(|store| store.due_tasks(self.clock.now().as_millisecond()))?.is_empty() {
+        loop {
+            let now = self.clock.now().as_millisecond();
+            if self.journal.read_async(move |store| store.due_tasks(now)).await?.is_empty() {
+                break;
+            }
             let end_leases = self.end_leases.clone();
             let end = move |transaction: &mut Transaction| {
                 let before = transaction.last_seq();
@@ -178,7 +190,7 @@ impl Approvals {
         Ok(())
     }
 
-    async fn settle(&self, tokens: Vec<String>) -> Result<()> {
+    async fn settle(&self, tokens: Vec<RequestToken>) -> Result<()> {
         if tokens.is_empty() {
             return Ok(());
         }
@@ -203,9 +215,19 @@ impl Approvals {
         self.journal.write(Durability::Unsynced, work).await
     }
 
-    /// The request with this token, or with this unique prefix of one, in whatever state.
+    /// Blocks until the store answers. Async code uses [`Self::get_async`], which gives the same.
     pub fn get(&self, token: &str) -> Result<Result<Request, Rejected>> {
-        Ok(self.journal.read(|store| find(store, token))?.map(|stored| stored.request))
+        block_on(self.get_async(token))
+    }
+
+    /// The request with this token, or with this unique prefix of one, in whatever state.
+    pub async fn get_async(&self, token: &str) -> Result<Result<Request, Rejected>> {
+        let token = token.to_owned();
+        Ok(self.journal.read_async(move |store| find(store, &token)).await?.map(|stored| stored.request))
+    }
+
+    pub(crate) async fn load(&self, token: RequestToken) -> Result<Option<StoredRequest>> {
+        self.journal.read_async(move |store| StoredRequest::load(store, &token)).await
     }
 
     /// Answers the request with this token or prefix. The outer error is a failure of docket itself.
@@ -239,7 +261,7 @@ impl Approvals {
         token: &str,
         by: &str,
     ) -> Result<Result<(Answered, std::path::PathBuf), Rejected>> {
-        let request = match self.get(token)? {
+        let request = match self.get_async(token).await? {
             Ok(request) => request,
             Err(rejected) => return Ok(Err(rejected)),
         };

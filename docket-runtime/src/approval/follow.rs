@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Approvals, Request, StoredRequest};
+use super::{Approvals, Request};
 use crate::base::error::Result;
 use crate::base::ids::RequestToken;
+use crate::store::{Store, block_on};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How often it looks for requests that nobody is left to end.
@@ -18,11 +19,16 @@ pub struct Follower {
 }
 
 impl Approvals {
-    /// Follows changes from now on. Call this before listing what is pending, so that nothing falls between.
+    /// Blocks until the store answers. Async code uses [`Self::follow_async`], which gives the same.
     pub fn follow(&self) -> Result<Follower> {
+        block_on(self.follow_async())
+    }
+
+    /// Follows changes from now on. Call this before listing what is pending, so that nothing falls between.
+    pub async fn follow_async(&self) -> Result<Follower> {
         Ok(Follower {
             approvals: self.clone(),
-            seen: self.journal.read(|store| store.last_request_change())?,
+            seen: self.journal.read_async(Store::last_request_change).await?,
             swept: Instant::now(),
         })
     }
@@ -41,24 +47,36 @@ impl Follower {
 
     /// The requests that have changed since the last look, perhaps none.
     pub async fn changes(&mut self) -> Result<Vec<Request>> {
-        let tokens = self.changed_tokens().await?;
-        let load = |token: &RequestToken| {
-            self.approvals.journal.read(|store| StoredRequest::load(store, token)).transpose()
-        };
-        tokens.iter().filter_map(load).map(|stored| Ok(stored?.request)).collect()
+        let (latest, tokens) = self.look().await?;
+        let mut changed = Vec::new();
+        for token in tokens {
+            changed.extend(self.approvals.load(token).await?.map(|stored| stored.request));
+        }
+        // The place moves only after the last wait, so that a future that is dropped loses no change.
+        self.seen = latest;
+        Ok(changed)
     }
 
     /// The same, as tokens, for a reader that loads each request only when it can send it.
+    #[cfg(feature = "server")]
     pub(crate) async fn changed_tokens(&mut self) -> Result<Vec<RequestToken>> {
+        let (latest, tokens) = self.look().await?;
+        self.seen = latest;
+        Ok(tokens)
+    }
+
+    /// The latest change, and the requests that have changed since the last one seen.
+    async fn look(&mut self) -> Result<(u64, Vec<RequestToken>)> {
         if self.swept.elapsed() >= SWEEP {
             self.swept = Instant::now();
             self.approvals.sweep().await?;
         }
-        let (latest, tokens) = self.approvals.journal.read(|store| {
+        let seen = self.seen;
+        let read = move |store: &Store| {
             let latest = store.last_request_change()?;
-            Ok((latest, if latest > self.seen { store.tokens_changed_after(self.seen)? } else { Vec::new() }))
-        })?;
-        self.seen = latest;
-        Ok(tokens.into_iter().map(Into::into).collect())
+            let tokens = if latest > seen { store.tokens_changed_after(seen)? } else { Vec::new() };
+            Ok((latest, tokens.into_iter().map(Into::into).collect()))
+        };
+        self.approvals.journal.read_async(read).await
     }
 }

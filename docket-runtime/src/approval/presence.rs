@@ -21,7 +21,9 @@ pub(crate) struct Presence {
     name: String,
     held: Mutex<Option<File>>,
     #[cfg(feature = "postgres")]
-    server: Option<(String, Duration, Mutex<Option<crate::store::Listener>>)>,
+    server: Option<(String, Duration)>,
+    #[cfg(feature = "postgres")]
+    listener: Mutex<Option<std::sync::Arc<crate::store::Listener>>>,
 }
 
 impl Presence {
@@ -32,27 +34,37 @@ impl Presence {
             name: random_name("caller")?,
             held: Mutex::default(),
             #[cfg(feature = "postgres")]
-            server: home.and_then(Home::database_url).map(|url| (url.to_owned(), max_wait, Mutex::default())),
+            server: home.and_then(Home::database_url).map(|url| (url.to_owned(), max_wait)),
+            #[cfg(feature = "postgres")]
+            listener: Mutex::default(),
         })
     }
 
-    /// Goes up whenever a request or a task may have changed. `None` if the store does not tell.
+    /// The connection that stays open to PostgreSQL, started on first use. `None` on SQLite.
+    #[cfg(feature = "postgres")]
+    fn listener(&self) -> Result<Option<std::sync::Arc<crate::store::Listener>>> {
+        let Some((url, max_wait)) = &self.server else { return Ok(None) };
+        let mut listener = self.listener.lock();
+        if listener.is_none() {
+            *listener = Some(crate::store::Listener::start(url, &self.name, *max_wait)?.into());
+        }
+        Ok(listener.clone())
+    }
+
+    /// Goes up whenever a request or a task may have changed. `None` if the store does not tell, or not yet.
     pub(crate) fn rings(&self) -> Result<Option<u64>> {
         #[cfg(feature = "postgres")]
-        if let Some((url, max_wait, listener)) = &self.server {
-            let mut listener = listener.lock();
-            if listener.is_none() {
-                *listener = Some(crate::store::Listener::start(url, &self.name, *max_wait)?);
-            }
-            return Ok(listener.as_ref().map(crate::store::Listener::rings));
+        if let Some(listener) = self.listener()? {
+            return Ok(listener.rings());
         }
         Ok(None)
     }
 
-    /// Makes this process known, and returns the name by which others can look for it.
+    /// Makes this process known, and returns the name by which others can look for it. It may block.
     pub(crate) fn announce(&self) -> Result<String> {
-        if self.rings()?.is_some() {
-            return Ok(self.name.clone());
+        #[cfg(feature = "postgres")]
+        if let (Some(listener), Some((_, max_wait))) = (self.listener()?, &self.server) {
+            return listener.wait_for_start(*max_wait).map(|()| self.name.clone());
         }
         let mut held = self.held.lock();
         if let Some(folder) =

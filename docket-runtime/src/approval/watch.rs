@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::Presence;
 use crate::audit::Journal;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 
 const TICK: Duration = Duration::from_millis(20);
 
@@ -46,8 +46,7 @@ impl Watch {
         let mut waiting = self.waiting.lock();
         if !waiting.running {
             let watch = self.clone();
-            let started = std::thread::Builder::new().name("docket-watch".into()).spawn(move || watch.run());
-            started.map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
+            crate::store::start_thread("docket-watch", move || watch.run())?;
             waiting.running = true;
         }
         waiting.rewind_to = Some(waiting.rewind_to.map_or(seen, |earlier| earlier.min(seen)));

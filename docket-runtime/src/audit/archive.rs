@@ -172,14 +172,21 @@ impl Journal {
         let home = self.home().ok_or_else(|| Error::Setup("a store in memory has no archives".into()))?;
         // Or the archives would be spread over the hosts, and none of them could verify the whole log.
         if home.is_shared()
-            && self.read(Archive::all)?.last().is_some_and(|latest| !latest.path(home).exists())
+            && self.read_async(Archive::all).await?.last().is_some_and(|latest| !latest.path(home).exists())
         {
             return Err(Error::Setup("this log's archives are on another host; archive there, or copy its archive folder here first".into()));
         }
-        let end = AuditLog::of_journal(self).require_whole()?.entries;
-        while let Some(archive) =
-            self.read(|store| store.snapshot(|store| Archive::write(store, home, before, now, end)))?
-        {
+        let log = AuditLog::of_journal(self);
+        let end = crate::store::off_thread(move || log.require_whole()).await?.entries;
+        // Writing a file takes long, so it has its own thread and connection.
+        let write_next = || {
+            let (home, max_wait) = (home.clone(), self.max_wait);
+            crate::store::off_thread(move || {
+                Store::open_existing(&home, max_wait)?
+                    .snapshot(|store| Archive::write(store, &home, before, now, end))
+            })
+        };
+        while let Some(archive) = write_next().await? {
             let sealed = archive.clone();
             let seal = move |transaction: &mut super::Transaction| {
                 // Another process may have archived the same entries meanwhile.

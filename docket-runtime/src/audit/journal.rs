@@ -10,24 +10,29 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 use super::Transaction;
+use super::reader::Reader;
 use super::writer::Writer;
 use crate::base::clock::Clock;
 use crate::base::error::{Error, Result};
 use crate::base::home::Home;
 use crate::base::keys::Keys;
-use crate::store::{Durability, Store};
+use crate::store::{Durability, start_thread};
 
 /// While commits are this quick, a lone caller makes its own: waking a thread and being woken by it
 /// would add much to the wait, and no other task is held up for long.
 const QUICK: Duration = Duration::from_millis(1);
+
+/// How many closed journals of this process are still committing their queues.
+static CLOSING: Mutex<usize> = Mutex::new(0);
+static CLOSED: Condvar = Condvar::new();
 
 pub(crate) struct Journal {
     pub(crate) keys: Arc<Keys>,
     pub(super) home: Option<Home>,
     pub(crate) max_wait: Duration,
     /// With the usual length of its commits.
-    writer: Mutex<(Writer, Duration)>,
-    reader: Mutex<Option<Store>>,
+    pub(super) writer: Mutex<(Writer, Duration)>,
+    pub(super) reader: Reader,
     queue: Mutex<Queue>,
     queued: Condvar,
     writes: AtomicUsize,
@@ -38,6 +43,8 @@ pub(crate) struct Journal {
 struct Queue {
     jobs: Vec<Box<dyn Job>>,
     thread: Option<JoinHandle<()>>,
+    is_served: bool,
+    /// The runtime is gone, so the thread ends whenever it has nothing to do.
     closed: bool,
 }
 
@@ -88,7 +95,7 @@ impl Journal {
             home,
             max_wait,
             writer: Mutex::new((writer, Duration::ZERO)),
-            reader: Mutex::default(),
+            reader: Reader::default(),
             queue: Mutex::default(),
             queued: Condvar::new(),
             writes: AtomicUsize::new(0),
@@ -118,20 +125,13 @@ impl Journal {
         self.home.as_ref()
     }
 
-    /// Reads what is committed, without waiting for writers.
-    pub(crate) fn read<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
-        let Some(home) = &self.home else {
-            return read(&self.writer.lock().0.store);
-        };
-        let mut reader = self.reader.lock();
-        let store = match reader.take().filter(Store::is_in_place) {
-            Some(store) => store,
-            None => Store::open_existing(home, self.max_wait)?,
-        };
-        read(reader.insert(store))
+    /// Whether the store is a server's, which may be slow or out of reach.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.home().is_some_and(Home::is_shared)
     }
 
-    /// Commits what is queued, and ends the thread.
+    /// Commits what is queued, and ends the thread. It returns before that is done if the wait for
+    /// PostgreSQL would hold up a Tokio runtime; that runtime's shutdown then waits instead.
     pub(crate) fn close(&self) {
         let thread = {
             let mut queue = self.queue.lock();
@@ -139,8 +139,14 @@ impl Journal {
             queue.thread.take()
         };
         self.queued.notify_one();
-        if let Some(thread) = thread {
-            let _ = thread.join();
+        let Some(thread) = thread.filter(|thread| thread.thread().id() != std::thread::current().id()) else {
+            return;
+        };
+        *CLOSING.lock() += 1;
+        let join = JoinOnDrop(Some(thread));
+        match tokio::runtime::Handle::try_current() {
+            Ok(executor) if self.is_shared() => drop(executor.spawn_blocking(move || drop(join))),
+            _ => drop(join),
         }
     }
 
@@ -154,12 +160,12 @@ impl Journal {
             return;
         }
         let mut queue = self.queue.lock();
-        if queue.thread.is_none() && !queue.closed {
+        if !queue.is_served {
             let journal = self.clone();
-            queue.thread =
-                std::thread::Builder::new().name("docket-journal".into()).spawn(move || journal.serve()).ok();
+            queue.thread = start_thread("docket-journal", move || journal.serve()).ok();
+            queue.is_served = queue.thread.is_some();
         }
-        if queue.thread.is_some() {
+        if queue.is_served {
             queue.jobs.append(&mut jobs);
             self.queued.notify_one();
         } else {
@@ -173,6 +179,7 @@ impl Journal {
             let mut queue = self.queue.lock();
             self.queued.wait_while(&mut queue, |queue| queue.jobs.is_empty() && !queue.closed);
             if queue.jobs.is_empty() {
+                queue.is_served = false;
                 return;
             }
             drop(queue);
@@ -227,6 +234,27 @@ fn commit(
     jobs
 }
 
+/// Waits for a thread, even if Tokio drops the task that was to do so.
+struct JoinOnDrop(Option<JoinHandle<()>>);
+
+impl Drop for JoinOnDrop {
+    fn drop(&mut self) {
+        if let Some(thread) = self.0.take() {
+            let _ = thread.join();
+        }
+        *CLOSING.lock() -= 1;
+        CLOSED.notify_all();
+    }
+}
+
+impl super::AuditLog {
+    /// Blocks until every runtime that has been dropped has written its last entries, such as a cancelled call's.
+    /// Tokio's ordinary shutdown waits for them too, so only a program that cuts that short needs this.
+    pub fn wait_for_last_entries() {
+        CLOSED.wait_while(&mut CLOSING.lock(), |count| *count > 0);
+    }
+}
+
 struct InFlight<'a>(&'a AtomicUsize);
 
 impl<'a> InFlight<'a> {
@@ -267,6 +295,11 @@ impl Drop for Abandon {
                 reply: oneshot::channel().0,
             };
             self.journal.submit(Box::new(job), true);
+            // With the runtime gone, nobody else will see this write through.
+            let is_closed = self.journal.queue.lock().closed;
+            if is_closed {
+                self.journal.close();
+            }
         }
     }
 }

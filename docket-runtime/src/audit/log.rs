@@ -18,6 +18,8 @@ use crate::base::settings::Limits;
 use crate::store::{Direction, Store};
 
 /// The log of one home, or of an in-memory runtime.
+///
+/// Its methods block while they read. Async code moves it into `tokio::task::spawn_blocking`.
 pub struct AuditLog {
     place: Place,
     /// For a home that does not hold its keys yet.

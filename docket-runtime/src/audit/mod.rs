@@ -12,6 +12,7 @@ mod journal;
 mod ledger;
 mod log;
 mod original;
+mod reader;
 mod recover;
 #[cfg(feature = "postgres")]
 mod relocate;

@@ -97,7 +97,8 @@ impl Board {
                 return Ok(Reply::no(Code::NotEligible, "only a person may do that"));
             }
             Verb::Check { task, lease } => {
-                return journal.read(|store| lease::check(store, *task, lease, self.approvals.clock.now()));
+                let (task, lease, clock) = (*task, lease.clone(), self.approvals.clock.clone());
+                return journal.read_async(move |store| lease::check(store, task, &lease, clock.now())).await;
             }
             Verb::Add(new) => {
                 match Workflow::named(
@@ -108,7 +109,7 @@ impl Board {
                     Err(unknown) => return Ok(Reply::no(Code::NotFound, unknown)),
                 }
             }
-            Verb::Revoke { family, role: Some(role) } if !self.knows_role(family, role)? => {
+            Verb::Revoke { family, role: Some(role) } if !self.knows_role(family, role).await? => {
                 return Ok(Reply::no(
                     Code::NotFound,
                     "no workflow has that role; `docket task workflows` lists them",

@@ -10,13 +10,14 @@ use crate::rules::redact::Redacted;
 
 impl super::Board {
     /// A misspelt role would be revoked to no effect. In doubt, a role is known, so that nothing keeps a person from revoking.
-    pub(super) fn knows_role(&self, family: &str, role: &str) -> Result<bool> {
+    pub(super) async fn knows_role(&self, family: &str, role: &str) -> Result<bool> {
         let journal = &self.approvals.journal;
         let Some(Ok(workflows)) = journal.home().map(crate::base::home::Home::workflows) else {
             return Ok(true);
         };
+        let key = Standing::key(family);
         let (standing, held) =
-            journal.read(|store| Ok((store.board_row(&Standing::key(family))?, store.held_tasks()?)))?;
+            journal.read_async(move |store| Ok((store.board_row(&key)?, store.held_tasks()?))).await?;
         let standing: Option<Standing> = standing.as_deref().map(serde_json::from_str).transpose()?;
         Ok(workflows
             .iter()

@@ -9,6 +9,7 @@ use super::record::Standing;
 use super::{Board, Signal, Task, TaskId, TrackRecord};
 use crate::audit::Entry;
 use crate::base::error::Result;
+use crate::store::block_on;
 
 const MOST_SHOWN: u64 = 200;
 const MOST_IN_A_TIMELINE: u64 = 2000;
@@ -82,23 +83,36 @@ impl Board {
         }
         let (after, count) =
             (listing.after.map_or(0, |task| task.0), listing.limit.unwrap_or(MOST_SHOWN).min(1000));
-        parse_all(self.approvals.journal.read(|store| store.tasks(&status, &stage, after, count))?)
+        parse_all(
+            self.approvals
+                .journal
+                .read_async(move |store| store.tasks(&status, &stage, after, count))
+                .await?,
+        )
     }
 
     /// One task, with its timeline.
     pub async fn task(&self, id: TaskId) -> Result<Option<History>> {
         self.approvals.end_due_leases().await?;
-        self.approvals.journal.read(|store| {
-            let Some((task, _)) = load(store, id)? else { return Ok(None) };
-            let mut timeline = parse_all(store.timeline(id.0, MOST_IN_A_TIMELINE)?)?;
-            timeline.reverse();
-            Ok(Some(History { task, timeline }))
-        })
+        self.approvals
+            .journal
+            .read_async(move |store| {
+                let Some((task, _)) = load(store, id)? else { return Ok(None) };
+                let mut timeline = parse_all(store.timeline(id.0, MOST_IN_A_TIMELINE)?)?;
+                timeline.reverse();
+                Ok(Some(History { task, timeline }))
+            })
+            .await
+    }
+
+    /// Blocks until the store answers. Async code uses [`Self::signals_async`], which gives the same.
+    pub fn signals(&self) -> Result<Vec<Signal>> {
+        block_on(self.signals_async())
     }
 
     /// The open signals, oldest first.
-    pub fn signals(&self) -> Result<Vec<Signal>> {
-        let mut open = self.approvals.journal.read(Signal::all_open)?;
+    pub async fn signals_async(&self) -> Result<Vec<Signal>> {
+        let mut open = self.approvals.journal.read_async(Signal::all_open).await?;
         open.sort_by_key(|signal| signal.raised_at);
         Ok(open)
     }
@@ -106,30 +120,33 @@ impl Board {
     /// It reads every task's row once.
     pub async fn fleet(&self) -> Result<Fleet> {
         self.approvals.end_due_leases().await?;
-        let (now, signals) = (self.approvals.clock.now(), self.signals()?);
-        self.approvals.journal.read(|store| {
-            let mut counts = store.count_tasks()?;
-            counts.sort();
-            let families: Vec<Standing> = parse_all(store.board_rows("family")?)?;
-            let mut records: Vec<_> =
-                families.iter().flat_map(|family| family.roles.values().cloned()).collect();
-            records.iter_mut().for_each(|record| record.revoked = record.revocation_at(now));
-            Ok(Fleet {
-                counts: counts
-                    .into_iter()
-                    .map(|(stage, status, tasks)| Count { stage, status, tasks })
-                    .collect(),
-                held: parse_all(store.held_tasks()?)?,
-                needs_a_person: parse_all(store.tasks_for_people(MOST_SHOWN)?)?,
-                records,
-                suspended: families
-                    .into_iter()
-                    .filter(|family| family.suspended)
-                    .map(|family| family.family)
-                    .collect(),
-                signals,
+        let (now, signals) = (self.approvals.clock.now(), self.signals_async().await?);
+        self.approvals
+            .journal
+            .read_async(move |store| {
+                let mut counts = store.count_tasks()?;
+                counts.sort();
+                let families: Vec<Standing> = parse_all(store.board_rows("family")?)?;
+                let mut records: Vec<_> =
+                    families.iter().flat_map(|family| family.roles.values().cloned()).collect();
+                records.iter_mut().for_each(|record| record.revoked = record.revocation_at(now));
+                Ok(Fleet {
+                    counts: counts
+                        .into_iter()
+                        .map(|(stage, status, tasks)| Count { stage, status, tasks })
+                        .collect(),
+                    held: parse_all(store.held_tasks()?)?,
+                    needs_a_person: parse_all(store.tasks_for_people(MOST_SHOWN)?)?,
+                    records,
+                    suspended: families
+                        .into_iter()
+                        .filter(|family| family.suspended)
+                        .map(|family| family.family)
+                        .collect(),
+                    signals,
+                })
             })
-        })
+            .await
     }
 
     /// For a worker that found nothing: ends when another claim may be worth making. PostgreSQL says so

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use crate::approval::{Follower, Request, State};
 use crate::base::error::Result;
+use crate::base::ids::RequestToken;
 use crate::checkpoint::Checkpoint;
 use crate::store::Durability;
 
@@ -26,7 +27,7 @@ const IDLE: Duration = Duration::from_millis(100);
 struct Work {
     is_pending: bool,
     deadline: Timestamp,
-    token: String,
+    token: RequestToken,
 }
 
 impl Work {
@@ -34,7 +35,7 @@ impl Work {
         Self {
             is_pending: request.state == State::Pending,
             deadline: request.expires_at,
-            token: request.token.to_string(),
+            token: request.token.clone(),
         }
     }
 }
@@ -56,12 +57,12 @@ impl Outbox {
         let mut outbox = Self {
             checkpoint: checkpoint.clone(),
             channel,
-            follower: checkpoint.approvals().follow()?,
+            follower: checkpoint.approvals().follow_async().await?,
             work: BTreeSet::new(),
             later: HashMap::new(),
             done_until: None,
         };
-        outbox.done_until = checkpoint.core.journal.read(|store| store.record(PLACES, channel))?;
+        outbox.done_until = checkpoint.core.journal.record(PLACES, channel).await?;
         outbox.follower.seen = outbox.done_until.unwrap_or(outbox.follower.seen);
         outbox.review().await?;
         Ok(outbox)
@@ -70,8 +71,10 @@ impl Outbox {
     /// Looks again at all that is open.
     pub(super) async fn review(&mut self) -> Result<()> {
         let pending = self.checkpoint.approvals().pending_as(|request| Work::on(&request)).await?;
-        let mut announced: BTreeSet<_> =
-            self.checkpoint.core.journal.read(|store| store.record_keys(self.channel))?.into_iter().collect();
+        let channel = self.channel;
+        let announced =
+            self.checkpoint.core.journal.read_async(move |store| store.record_keys(channel)).await?;
+        let mut announced: BTreeSet<_> = announced.into_iter().map(RequestToken::from).collect();
         for work in pending {
             announced.remove(&work.token);
             self.work.insert(work);
@@ -85,7 +88,9 @@ impl Outbox {
     }
 
     /// The next request that may need a message, with its notice. `None` after a short wait, if there is none.
-    pub(super) async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<(Request, Option<T>)>> {
+    pub(super) async fn next<T: DeserializeOwned + Send + 'static>(
+        &mut self,
+    ) -> Result<Option<(Request, Option<T>)>> {
         self.work.extend(self.follower.changes().await?.iter().map(Work::on));
         let now = Instant::now();
         self.work.extend(self.later.extract_if(|_, at| *at <= now).map(|(work, _)| work));
@@ -97,8 +102,8 @@ impl Outbox {
             tokio::time::sleep(IDLE).await;
             return Ok(None);
         };
-        let notice = self.checkpoint.core.journal.read(|store| store.record(self.channel, &token))?;
-        Ok(self.checkpoint.approvals().get(&token)?.ok().map(|request| (request, notice)))
+        let notice = self.checkpoint.core.journal.record(self.channel, &token).await?;
+        Ok(self.checkpoint.approvals().get_async(&token).await?.ok().map(|request| (request, notice)))
     }
 
     pub(super) fn retry_at(&mut self, request: &Request, time: Instant) {

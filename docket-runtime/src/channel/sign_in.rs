@@ -8,21 +8,26 @@ use crate::audit::Transaction;
 use crate::base::clock::{after, is_within};
 use crate::base::error::{Error, Result};
 use crate::base::keys::random_secret;
-use crate::store::Durability;
+use crate::store::{Durability, block_on};
 
 const LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
 impl Tokens {
-    /// The widest scope among this person's tokens or, if none works any more, the narrowest that they had.
-    /// A name that never had a token is a new approver's.
+    /// Blocks until the store answers. Async code uses [`Self::scope_of_async`], which gives the same.
     pub fn scope_of(&self, name: &str) -> Result<Scope> {
-        Ok(self.widest_token_of(name)?.scope)
+        block_on(self.scope_of_async(name))
     }
 
-    /// A code that signs one browser in with [this person's scope](Self::scope_of), once, within 15 minutes.
+    /// The widest scope among this person's tokens or, if none works any more, the narrowest that they had.
+    /// A name that never had a token is a new approver's.
+    pub async fn scope_of_async(&self, name: &str) -> Result<Scope> {
+        Ok(self.widest_token_of(name).await?.scope)
+    }
+
+    /// A code that signs one browser in with [this person's scope](Self::scope_of_async), once, within 15 minutes.
     /// The link is the inbox's address, `#`, and the code.
     pub async fn sign_in_code(&self, name: &str) -> Result<String> {
-        let token = self.widest_token_of(name)?;
+        let token = self.widest_token_of(name).await?;
         if token.scope == Scope::Agent {
             return Err(Error::Setup(format!(
                 "{name} is an agent's name, and an agent cannot sign in; name a person, or first run \
@@ -48,10 +53,10 @@ impl Tokens {
     /// Spends a sign-in code on a browser's token.
     pub(super) async fn redeem(&self, code: &str) -> Result<Option<String>> {
         let key = hashed(code);
-        let Some(link) = self.journal.read(|store| store.record::<Token>(LINKS, &key))? else {
+        let Some(link) = self.journal.record::<Token>(LINKS, &key).await? else {
             return Ok(None);
         };
-        let widest = self.widest_token_of(&link.name)?;
+        let widest = self.widest_token_of(&link.name).await?;
         let token_ends = widest.expires_at.filter(|_| widest.scope == link.scope);
         let work = move |transaction: &mut Transaction| {
             let now = transaction.now;
@@ -68,7 +73,7 @@ impl Tokens {
     }
 
     /// Of several with one scope, the one that lasts longest. A person is the same under any letter case or linked name.
-    fn widest_token_of(&self, name: &str) -> Result<Token> {
+    async fn widest_token_of(&self, name: &str) -> Result<Token> {
         check_name(name)?;
         let person = |name: &str| self.people.name_of(name).to_lowercase();
         let is_theirs = |token: &Token| person(&token.name) == person(name);
@@ -79,7 +84,8 @@ impl Tokens {
         };
         let (tokens, last_scopes) = self
             .journal
-            .read(|store| Ok((store.records::<Token>(TOKENS)?, store.records::<Scope>(LAST_SCOPES)?)))?;
+            .read_async(|store| Ok((store.records::<Token>(TOKENS)?, store.records::<Scope>(LAST_SCOPES)?)))
+            .await?;
         let (live, expired): (Vec<_>, Vec<_>) = tokens
             .into_iter()
             .map(|(_, token)| token)

@@ -14,7 +14,7 @@ use crate::base::error::Result;
 use crate::base::keys::random_secret;
 use crate::base::settings::People;
 use crate::checkpoint::Checkpoint;
-use crate::store::Durability;
+use crate::store::{Durability, block_on};
 
 pub(super) const TOKENS: &str = "token";
 pub(super) const LINKS: &str = "sign-in link";
@@ -112,9 +112,14 @@ impl Tokens {
         self.journal.write(Durability::Synced, work).await
     }
 
-    /// Those that still work.
+    /// Blocks until the store answers. Async code uses [`Self::list_async`], which gives the same.
     pub fn list(&self) -> Result<Vec<Token>> {
-        let all = self.journal.read(|store| store.records::<Token>(TOKENS))?;
+        block_on(self.list_async())
+    }
+
+    /// The tokens that still work.
+    pub async fn list_async(&self) -> Result<Vec<Token>> {
+        let all = self.journal.read_async(|store| store.records::<Token>(TOKENS)).await?;
         let mut live: Vec<_> =
             all.into_iter().map(|(_, token)| token).filter(|token| token.is_live(self.clock.now())).collect();
         live.sort_by(|a, b| a.name.cmp(&b.name));
@@ -134,11 +139,8 @@ impl Tokens {
         self.journal.write(Durability::Synced, work).await
     }
 
-    pub(super) fn find(&self, hash: &str) -> Result<Option<Token>> {
-        Ok(self
-            .journal
-            .read(|store| store.record::<Token>(TOKENS, hash))?
-            .filter(|token| token.is_live(self.clock.now())))
+    pub(super) async fn find(&self, hash: &str) -> Result<Option<Token>> {
+        Ok(self.journal.record::<Token>(TOKENS, hash).await?.filter(|token| token.is_live(self.clock.now())))
     }
 
     pub(super) async fn sign_out(&self, hash: String, name: String) -> Result<()> {

@@ -105,8 +105,9 @@ impl Webhook {
     async fn deliver_signals(&self) -> Result<std::convert::Infallible> {
         let mut trouble = Trouble::new(CHANNEL);
         loop {
-            let (open, mut pause) = (self.checkpoint.board().signals()?, Duration::from_millis(500));
-            let told = self.checkpoint.core.journal.read(|store| store.record_keys(SIGNALS))?;
+            let (open, mut pause) =
+                (self.checkpoint.board().signals_async().await?, Duration::from_millis(500));
+            let told = self.checkpoint.core.journal.read_async(|store| store.record_keys(SIGNALS)).await?;
             for signal in open.iter().filter(|signal| !told.contains(&signal.id)) {
                 let texts = [format!("Signal: {}", signal.id), signal.describe()];
                 match self.send(&signal.id, "signal.raised", texts, ("signal", json!(signal))).await {
@@ -135,8 +136,9 @@ impl Webhook {
             let Some((request, announced)) = outbox.next::<bool>().await? else { continue };
             let (token, has_ended) = (&request.token, request.state != State::Pending);
             // A request changes again after it has ended, as when its grant is used.
-            let was_told = || self.checkpoint.core.journal.read(|store| store.record::<bool>(TOLD, token));
-            if (announced == Some(true) && !has_ended) || (announced.is_none() && was_told()?.is_some()) {
+            let was_told = || self.checkpoint.core.journal.record::<bool>(TOLD, token);
+            if (announced == Some(true) && !has_ended) || (announced.is_none() && was_told().await?.is_some())
+            {
                 continue;
             }
             let event = if announced == Some(true) { "request.ended" } else { "request.created" };

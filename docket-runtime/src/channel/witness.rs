@@ -11,7 +11,7 @@ use crate::audit::{DOCKET, Head, Transaction};
 use crate::base::clock::{after, until};
 use crate::base::error::Result;
 use crate::checkpoint::Checkpoint;
-use crate::store::Durability;
+use crate::store::{Durability, off_thread};
 
 /// When each channel last got one.
 const SENT: &str = "witness";
@@ -60,9 +60,10 @@ async fn issue_when_due(
 ) -> Result<Option<Head>> {
     let (journal, now) = (&checkpoint.core.journal, checkpoint.core.clock.now());
     // A time in the future is from a clock that was wrong.
-    let sent = journal.read(|store| store.record::<Timestamp>(SENT, channel))?.filter(|sent| *sent <= now);
+    let sent = journal.record::<Timestamp>(SENT, channel).await?.filter(|sent| *sent <= now);
     let wait = sent.map(|sent| until(now, after(sent, every))).filter(|wait| !wait.is_zero());
-    let Some(head) = (if wait.is_none() { checkpoint.audit().checkpoint()? } else { None }) else {
+    let log = checkpoint.audit();
+    let Some(head) = (if wait.is_none() { off_thread(move || log.checkpoint()).await? } else { None }) else {
         tokio::time::sleep(wait.unwrap_or(every).min(LOOK_AGAIN)).await;
         return Ok(None);
     };

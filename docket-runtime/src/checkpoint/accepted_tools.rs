@@ -5,19 +5,20 @@ use serde_json::{Value, json};
 use crate::audit::Transaction;
 use crate::base::error::Result;
 use crate::base::json::Sorted;
-use crate::store::Durability;
+use crate::store::{Durability, block_on};
 
 const ACCEPTED: &str = "accepted tool";
 
 impl super::Checkpoint {
-    /// Whether exactly this definition is accepted for this server. `None` if none of its name ever was.
+    /// Blocks until the store answers. Async code uses [`Self::is_accepted_async`], which gives the same.
     pub fn is_accepted(&self, server: &str, definition: &Value) -> Result<Option<bool>> {
+        block_on(self.is_accepted_async(server, definition))
+    }
+
+    /// Whether exactly this definition is accepted for this server. `None` if none of its name ever was.
+    pub async fn is_accepted_async(&self, server: &str, definition: &Value) -> Result<Option<bool>> {
         let (key, digest) = self.pin(server, definition);
-        Ok(self
-            .core
-            .journal
-            .read(|store| store.record::<String>(ACCEPTED, &key))?
-            .map(|known| known == digest))
+        Ok(self.core.journal.record::<String>(ACCEPTED, &key).await?.map(|known| known == digest))
     }
 
     /// Records that `person` accepts a tool's definition, in place of any earlier one.

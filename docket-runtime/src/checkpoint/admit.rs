@@ -77,7 +77,8 @@ impl Checkpoint {
         if let Some((server, written)) = self.core.server.as_ref().zip(for_server) {
             return Err(super::remote::refuse_invalid(&**server, caller, name, spec, written, &fault).await);
         }
-        let mut invalid = self.invalid_call(label, caller, &fault, arguments.as_ref());
+        let policies = self.policies_async().await.ok();
+        let mut invalid = self.invalid_call(label, policies, caller, &fault, arguments.as_ref());
         invalid.entry.is_unknown_tool = spec.is_none();
         Err(self.refuse_early(invalid).await)
     }
@@ -86,13 +87,13 @@ impl Checkpoint {
     pub(super) fn invalid_call(
         &self,
         label: Arc<Label>,
+        policies: Option<Arc<crate::rules::policy::PolicySet>>,
         caller: &Caller,
         fault: &str,
         arguments: Option<&Value>,
     ) -> Box<EarlyRefusal> {
         let core = &self.core;
-        let mut entry =
-            DecisionEntry::new(label.clone(), Hook::PreToolCall, core.shared.policies.current().ok());
+        let mut entry = DecisionEntry::new(label.clone(), Hook::PreToolCall, policies);
         let assessed = entry.policies.as_ref().zip(arguments).and_then(|(policies, arguments)| {
             core.judge
                 .text(policies, &core.redactor, RuleInput::of_call(&caller.role, &label.tool, arguments))

@@ -71,20 +71,25 @@ pub(super) struct Findings {
 impl Checkpoint {
     /// `None` if the call could not be judged by policies that have changed since, and must be decided again.
     pub(super) async fn decide(&self, call: &AdmittedCall<'_>) -> Result<Option<Decision>, Refusal> {
-        match self.judge_call(call) {
+        let policies = self.policies_for(&call.label, Hook::PreToolCall).await;
+        match policies.and_then(|policies| self.judge_call(call, policies)) {
             Ok(decision) => Ok(Some(decision)),
             Err(early) if self.core.shared.is_outdated(&early.entry) => Ok(None),
             Err(early) => Err(self.refuse_early(early).await),
         }
     }
 
-    fn judge_call(&self, admitted: &AdmittedCall) -> Result<Decision, Box<EarlyRefusal>> {
+    fn judge_call(
+        &self,
+        admitted: &AdmittedCall,
+        policies: Arc<PolicySet>,
+    ) -> Result<Decision, Box<EarlyRefusal>> {
         let AdmittedCall { label, caller, spec, arguments, arrival, .. } = admitted;
-        let (judge, policies) = (&self.core.judge, self.policies_for(label, Hook::PreToolCall)?);
+        let judge = &self.core.judge;
         let machine = judge.machine(caller, self.core.server.is_some());
-        let resolved = judge
-            .resolve(&policies, &machine, caller, spec, arguments)
-            .map_err(|fault| self.invalid_call(label.clone(), caller, &fault, Some(arguments)))?;
+        let resolved = judge.resolve(&policies, &machine, caller, spec, arguments).map_err(|fault| {
+            self.invalid_call(label.clone(), Some(policies.clone()), caller, &fault, Some(arguments))
+        })?;
         let call = ResolvedCall {
             policies: &policies,
             machine: &machine,
@@ -196,7 +201,7 @@ impl Checkpoint {
         }
     }
 
-    pub(super) fn policies_for(
+    pub(super) async fn policies_for(
         &self,
         label: &Arc<Label>,
         hook: Hook,
@@ -204,15 +209,17 @@ impl Checkpoint {
         let policies = &self.core.shared.policies;
         // A call's commit confirms them, with one look at the files for all that share it.
         let is_confirmed_later = hook == Hook::PreToolCall && self.core.server.is_none();
-        if is_confirmed_later { policies.likely() } else { policies.current() }.map_err(|problems| {
-            let refusal = Refusal::new(
-                RefusalKind::PolicyInvalid,
-                self.core
-                    .redactor
-                    .text(&format!("the policies cannot be used, so nothing may run: {problems}")),
-            );
-            Box::new(EarlyRefusal { entry: DecisionEntry::new(label.clone(), hook, None), refusal })
-        })
+        if is_confirmed_later { policies.likely().await } else { policies.current_async().await }.map_err(
+            |problems| {
+                let refusal = Refusal::new(
+                    RefusalKind::PolicyInvalid,
+                    self.core
+                        .redactor
+                        .text(&format!("the policies cannot be used, so nothing may run: {problems}")),
+                );
+                Box::new(EarlyRefusal { entry: DecisionEntry::new(label.clone(), hook, None), refusal })
+            },
+        )
     }
 
     pub(super) fn undecided(&self, entry: &DecisionEntry, why: &str) -> Box<EarlyRefusal> {

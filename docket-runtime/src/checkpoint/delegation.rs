@@ -18,6 +18,7 @@ use crate::base::error::Result;
 use crate::base::ids::{CallId, PermitToken};
 use crate::base::keys::{hashed, random_secret};
 use crate::rules::policy::Action;
+use crate::store::block_on;
 
 pub(super) const PERMITS: &str = "permit";
 pub(super) const REFERENCES: &str = "reference";
@@ -45,9 +46,14 @@ struct Reserved {
 type Terms = (String, Option<String>, Action);
 
 impl Checkpoint {
-    /// The id of the last call that this agent was allowed under a [`Caller::reference`].
+    /// Blocks until the store answers. Async code uses [`Self::call_with_reference_async`], which gives the same.
     pub fn call_with_reference(&self, agent: &str, reference: &str) -> Result<Option<CallId>> {
-        self.core.journal.read(|store| store.record(REFERENCES, &self.agents_key(agent, reference)))
+        block_on(self.call_with_reference_async(agent, reference))
+    }
+
+    /// The id of the last call that this agent was allowed under a [`Caller::reference`].
+    pub async fn call_with_reference_async(&self, agent: &str, reference: &str) -> Result<Option<CallId>> {
+        self.core.journal.record(REFERENCES, &self.agents_key(agent, reference)).await
     }
 
     /// Where the store keeps what an agent has named itself, apart from other agents' names.

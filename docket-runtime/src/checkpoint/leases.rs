@@ -19,9 +19,9 @@ const SHOWN_BYTES: usize = 300;
 impl Checkpoint {
     /// The caller as its lease makes it. Whether that is still held is for the commit to say.
     pub(super) async fn under_lease<'c>(&self, caller: &'c Caller) -> Result<Cow<'c, Caller>> {
-        let found =
-            caller.lease.as_deref().map(|lease| self.core.journal.read(|store| Holding::of(store, lease)));
-        let Some(holding) = found.transpose()?.flatten() else { return Ok(Cow::Borrowed(caller)) };
+        let Some(lease) = caller.lease.clone() else { return Ok(Cow::Borrowed(caller)) };
+        let found = self.core.journal.read_async(move |store| Holding::of(store, &lease)).await?;
+        let Some(holding) = found else { return Ok(Cow::Borrowed(caller)) };
         let mut caller =
             Caller { agent: holding.run.worker.clone(), role: holding.run.role.clone(), ..caller.clone() };
         // Only `docket work` sets a task aside, and takes it up again.

@@ -79,7 +79,7 @@ impl Checkpoint {
             let (tool, call) = self.admit(caller, &name, tool, arguments, Runner::Docket).await?;
             let permit = self.authorize(call).await?;
             let (receipt, output) = self.run(tool, caller, permit).await;
-            let screened = self.screen_result(&receipt.origin(caller), output);
+            let screened = self.screen_result(&receipt.origin(caller), output).await;
             Ok(self.record(receipt, screened).await)
         };
         steps.await.unwrap_or_else(ToolResult::refused).answering(id)
@@ -175,7 +175,7 @@ impl Checkpoint {
             return server.report(caller, call, outcome).await;
         }
         let gated = self.gated_call(caller, call).await?;
-        let screened = self.screen_result(&gated.origin(&self.core.redactor), outcome.into());
+        let screened = self.screen_result(&gated.origin(&self.core.redactor), outcome.into()).await;
         self.record_reported(&gated, screened).await
     }
 

@@ -77,7 +77,7 @@ impl Checkpoint {
         } = setup;
         let presence = Arc::new(Presence::new(journal.home(), config.limits.store_timeout)?);
         // Hosts that share a store each have their own policies.
-        let policies_key = match journal.home().is_some_and(Home::is_shared) {
+        let policies_key = match journal.is_shared() {
             true => format!("policies {version_in_code} {}", journal.keys.public()),
             false => format!("policies {version_in_code}"),
         };
@@ -167,9 +167,14 @@ impl Checkpoint {
         &self.core.config
     }
 
-    /// The policies in force, as their files are now.
+    /// Blocks for up to 3 seconds while a policy file is being saved. Async code uses [`Self::policies_async`].
     pub fn policies(&self) -> Result<Arc<PolicySet>> {
         Ok(self.core.shared.policies.current()?)
+    }
+
+    /// The policies in force, as their files are now.
+    pub async fn policies_async(&self) -> Result<Arc<PolicySet>> {
+        Ok(self.core.shared.policies.current_async().await?)
     }
 }
 

@@ -227,15 +227,18 @@ impl Checkpoint {
         caller: Option<&Caller>,
         name: &str,
     ) -> Result<GatedCall, Unreported> {
-        let load = |id: &str| self.core.journal.read(|store| GatedCall::load(store, id.trim()));
-        let Some(caller) = caller else { return load(name)?.ok_or(Unreported::NotFound) };
+        let load = |id: &str| {
+            let id = crate::base::ids::CallId::from(id.trim());
+            self.core.journal.read_async(move |store| GatedCall::load(store, &id))
+        };
+        let Some(caller) = caller else { return load(name).await?.ok_or(Unreported::NotFound) };
         let caller = self.under_lease(caller).await?;
-        let id = self.call_with_reference(&caller.agent, name)?;
+        let id = self.call_with_reference_async(&caller.agent, name).await?;
         let own = Label::new("", &caller, &self.core.redactor)?;
         let is_own = |gated: &GatedCall| {
             gated.label.agent == own.agent && (own.task.is_none() || gated.label.task == own.task)
         };
-        load(id.as_deref().unwrap_or(name))?.filter(is_own).ok_or(Unreported::NotFound)
+        load(id.as_deref().unwrap_or(name)).await?.filter(is_own).ok_or(Unreported::NotFound)
     }
 
     pub(super) async fn record_reported(

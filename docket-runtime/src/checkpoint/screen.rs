@@ -72,7 +72,11 @@ impl ScreenedResult {
 }
 
 impl Checkpoint {
-    pub(super) fn screen_result(&self, origin: &ResultOrigin, output: ToolOutput) -> ScreenedResult {
+    pub(super) async fn screen_result(
+        &self,
+        origin: &ResultOrigin<'_>,
+        output: ToolOutput,
+    ) -> ScreenedResult {
         let (is_result, logged_status) = (output.status == Status::Ok, output.logged_status());
         // An error is masked whatever the rules say, since it so often quotes a URL or a header.
         let content =
@@ -82,18 +86,21 @@ impl Checkpoint {
             logged_status,
             exit_code: output.exit_code.filter(|code| *code != 0),
             secrecy: origin.secrecy,
-            judged: self.judge_text(Hook::PostToolCall, origin, content),
+            judged: self.judge_text(Hook::PostToolCall, origin, content).await,
         }
     }
 
-    fn judge_text(
+    async fn judge_text(
         &self,
         hook: Hook,
-        origin: &ResultOrigin,
+        origin: &ResultOrigin<'_>,
         content: Value,
     ) -> Result<JudgedText, Box<EarlyRefusal>> {
         let ResultOrigin { label, caller, arguments, redactor, .. } = origin;
-        let policies = origin.policies.clone().map_or_else(|| self.policies_for(label, hook), Ok)?;
+        let policies = match &origin.policies {
+            Some(policies) => policies.clone(),
+            None => self.policies_for(label, hook).await?,
+        };
         let mut entry = DecisionEntry::new(label.clone(), hook, Some(policies.clone()));
         let tool = (hook == Hook::PostToolCall).then_some(label.tool.as_str());
         let input =
@@ -199,7 +206,7 @@ impl Checkpoint {
         let origin =
             ResultOrigin { label, caller, arguments: None, policies: None, redactor, secrecy: Secrecy::None };
         let mut warnings = Vec::new();
-        let passed = self.pass_on(self.judge_text(hook, &origin, text.into()), &mut warnings).await?;
+        let passed = self.pass_on(self.judge_text(hook, &origin, text.into()).await, &mut warnings).await?;
         Ok(Screened { text: into_text(passed), warnings })
     }
 }

@@ -16,8 +16,9 @@ use parking_lot::RwLock;
 
 use crate::base::home::Home;
 use crate::rules::policy::{PolicySet, Problems, Source};
+use crate::store::block_on;
 use scan::{Scan, Stamp};
-use settle::{Folder, MAX_WAIT, Settled};
+use settle::{Folder, MAX_WAIT, Settled, Sleeper};
 
 impl PolicySet {
     /// Reads the given files, and the `*.json` files in the given folders and their subfolders.
@@ -29,12 +30,11 @@ impl PolicySet {
 }
 
 impl Home {
-    /// The home's policies, as a call would get them: it waits for a save that is under way, and fails
+    /// The home's policies, as a call would get them: it blocks during a save that is under way, and fails
     /// if the home has lost all of its policies. It stores nothing.
     pub fn load_policies(&self) -> Result<PolicySet, Problems> {
-        Folder::new(Some(self.clone()), Vec::new(), false)
-            .settle(MAX_WAIT, Scan::parse)
-            .map(|settled| settled.set)
+        let folder = Folder::new(Some(self.clone()), Vec::new(), false);
+        block_on(folder.settle(MAX_WAIT, Sleeper::Thread, Scan::parse)).map(|settled| settled.set)
     }
 
     /// The policy files that can be read at this moment, each named by its path.
@@ -72,13 +72,26 @@ impl LivePolicies {
     }
 
     /// Looks at the files on every call, so that an edit applies to the very next one.
+    pub(crate) async fn current_async(&self) -> Result<Arc<PolicySet>, Problems> {
+        match self.last_seen().filter(|set| self.confirm(set)) {
+            Some(set) => Ok(set),
+            None => self.reload(MAX_WAIT, Sleeper::Task).await,
+        }
+    }
+
+    /// The same, but it blocks while a file is being saved.
     pub(crate) fn current(&self) -> Result<Arc<PolicySet>, Problems> {
-        self.last_seen().filter(|set| self.confirm(set)).map_or_else(|| self.reload(MAX_WAIT), Ok)
+        self.last_seen()
+            .filter(|set| self.confirm(set))
+            .map_or_else(|| block_on(self.reload(MAX_WAIT, Sleeper::Thread)), Ok)
     }
 
     /// Without a look at the files. Whatever it decides holds only once it is [confirmed](Self::confirm).
-    pub(crate) fn likely(&self) -> Result<Arc<PolicySet>, Problems> {
-        self.last_seen().map_or_else(|| self.reload(MAX_WAIT), Ok)
+    pub(crate) async fn likely(&self) -> Result<Arc<PolicySet>, Problems> {
+        match self.last_seen() {
+            Some(set) => Ok(set),
+            None => self.reload(MAX_WAIT, Sleeper::Task).await,
+        }
     }
 
     fn last_seen(&self) -> Option<Arc<PolicySet>> {
@@ -92,7 +105,8 @@ impl LivePolicies {
             return false;
         };
         let Some(stamps) = &loaded.stamps else {
-            return self.reload(Duration::ZERO).is_ok_and(|now| Arc::ptr_eq(&now, set));
+            return block_on(self.reload(Duration::ZERO, Sleeper::Thread))
+                .is_ok_and(|now| Arc::ptr_eq(&now, set));
         };
         let is_same = stamps.iter().all(|(path, stamp)| stamp.still_holds_for(path));
         if !is_same {
@@ -101,7 +115,7 @@ impl LivePolicies {
         is_same
     }
 
-    fn reload(&self, max_wait: Duration) -> Result<Arc<PolicySet>, Problems> {
+    async fn reload(&self, max_wait: Duration, sleeper: Sleeper) -> Result<Arc<PolicySet>, Problems> {
         let known = |version: &str| {
             self.loaded
                 .read()
@@ -113,7 +127,7 @@ impl LivePolicies {
             Some(set) if scan.problems.is_empty() => Ok(set),
             _ => scan.parse().map(Arc::new),
         };
-        let Settled { set, stamps } = self.folder.settle(max_wait, parse)?;
+        let Settled { set, stamps } = self.folder.settle(max_wait, sleeper, parse).await?;
         // Threads that read the same files at once must end up with the same set, or each would outdate the other's.
         let mut loaded = self.loaded.write();
         let same = loaded.as_ref().filter(|loaded| loaded.set.version() == set.version());

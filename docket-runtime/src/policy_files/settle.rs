@@ -41,6 +41,13 @@ pub(super) struct Settled<S> {
     pub(super) stamps: Option<Vec<(PathBuf, Stamp)>>,
 }
 
+/// What sleeps while the folder is in the middle of a change.
+#[derive(Clone, Copy)]
+pub(super) enum Sleeper {
+    Thread,
+    Task,
+}
+
 /// What one look at the folder shows.
 enum State {
     /// It holds all that it did.
@@ -57,14 +64,16 @@ impl Folder {
     }
 
     /// Reads the folder, again and again for up to `max_wait` if it is in the middle of a change.
-    pub(super) fn settle<S: Borrow<PolicySet>>(
+    pub(super) async fn settle<S: Borrow<PolicySet>>(
         &self,
         max_wait: Duration,
+        sleeper: Sleeper,
         parse: impl Fn(&Scan) -> Result<S, Problems>,
     ) -> Result<Settled<S>, Problems> {
         let has_just_given_up = self.gave_up.lock().is_some_and(|time| time.elapsed() < MAX_WAIT);
         let started = Instant::now();
-        let settled = self.read(if has_just_given_up { Duration::ZERO } else { max_wait }, parse);
+        let settled =
+            self.read(if has_just_given_up { Duration::ZERO } else { max_wait }, sleeper, parse).await;
         if settled.is_ok() {
             *self.gave_up.lock() = None;
         } else if started.elapsed() >= MAX_WAIT {
@@ -73,9 +82,10 @@ impl Folder {
         settled
     }
 
-    fn read<S: Borrow<PolicySet>>(
+    async fn read<S: Borrow<PolicySet>>(
         &self,
         max_wait: Duration,
+        sleeper: Sleeper,
         parse: impl Fn(&Scan) -> Result<S, Problems>,
     ) -> Result<Settled<S>, Problems> {
         let Some(home) = &self.home else {
@@ -94,7 +104,9 @@ impl Folder {
             let until_quiet_for = |long: Duration| long.saturating_sub(scan.quiet_for(scanned));
             let set = match parse(&scan) {
                 Ok(set) => set,
-                Err(_) if wait(&scan, until_quiet_for(ONE_SAVE).min(left_of(MAX_WAIT))) => continue,
+                Err(_) if wait(sleeper, &scan, until_quiet_for(ONE_SAVE).min(left_of(MAX_WAIT))).await => {
+                    continue;
+                }
                 Err(problems) => return Err(problems),
             };
             let found = Contents::of(home, set.borrow(), &scan.sources);
@@ -104,15 +116,19 @@ impl Folder {
             match state {
                 State::Whole => {
                     let young = ONE_SAVE.saturating_sub(scan.same_names_for(scanned));
-                    if wait(&scan, young.min(left_of(ONE_SAVE))) {
+                    if wait(sleeper, &scan, young.min(left_of(ONE_SAVE))).await {
                         continue;
                     }
                 }
-                State::Emptied if wait(&scan, until_quiet_for(ONE_SAVE).min(left_of(MAX_WAIT))) => continue,
+                State::Emptied
+                    if wait(sleeper, &scan, until_quiet_for(ONE_SAVE).min(left_of(MAX_WAIT))).await =>
+                {
+                    continue;
+                }
                 State::Emptied => return Err(emptied(home)),
                 State::Lacks(lost) => {
                     let unsure_for = until_quiet_for(DELETED_AFTER);
-                    if wait(&scan, unsure_for.min(left_of(MAX_WAIT))) {
+                    if wait(sleeper, &scan, unsure_for.min(left_of(MAX_WAIT))).await {
                         continue;
                     }
                     let is_remembered = expected.first_missing_from(&found).is_some();
@@ -148,7 +164,9 @@ impl Folder {
             return (contents.clone(), is_stored.then_some(contents));
         };
         let stored = Contents::stored(home);
-        stored.iter().for_each(|stored| seen.add(stored));
+        if let Some(stored) = &stored {
+            seen.add(stored);
+        }
         (seen, stored)
     }
 
@@ -166,10 +184,13 @@ impl Folder {
 }
 
 /// Sleeps until the folder changes, but no longer than `longest`. False if that is no time at all.
-fn wait(scan: &Scan, longest: Duration) -> bool {
+async fn wait(sleeper: Sleeper, scan: &Scan, longest: Duration) -> bool {
     let started = Instant::now();
     while started.elapsed() < longest {
-        std::thread::sleep(POLL);
+        match sleeper {
+            Sleeper::Thread => std::thread::sleep(POLL),
+            Sleeper::Task => tokio::time::sleep(POLL).await,
+        }
         if !scan.stamps.iter().all(|(path, stamp)| stamp.still_holds_for(path)) {
             break;
         }

@@ -12,6 +12,7 @@ mod records;
 mod requests;
 mod sql;
 mod sqlite;
+mod threads;
 
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ pub(crate) use postgres::{Listener, password_in};
 pub(crate) use requests::RequestRow;
 use sql::cells;
 use sqlite::Sqlite;
+pub(crate) use threads::{block_on, off_thread, start_thread};
 
 /// The version of the stored format that this docket writes.
 pub(crate) const FORMAT: i64 = 2;
@@ -190,7 +192,9 @@ impl Store {
     /// Wakes those on other machines who wait for a request or a task, once this transaction commits.
     pub(crate) fn ring(&self) {
         #[cfg(feature = "postgres")]
-        self.postgres().into_iter().for_each(postgres::Postgres::ring);
+        if let Some(postgres) = self.postgres() {
+            postgres.ring();
+        }
     }
 
     /// A named value.

@@ -75,10 +75,10 @@ fn too_busy() -> Problem {
 }
 
 impl State {
-    pub(super) fn holder_of(&self, hash: &str) -> crate::base::error::Result<Option<Token>> {
+    pub(super) async fn holder_of(&self, hash: &str) -> crate::base::error::Result<Option<Token>> {
         match self.own_tokens.iter().find(|(own, _)| own == hash) {
             Some((_, token)) => Ok(Some(token.clone())),
-            None => self.tokens.find(hash),
+            None => self.tokens.find(hash).await,
         }
     }
 }
@@ -89,7 +89,7 @@ pub(super) async fn guard(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let mut response = match admit(&state, &connection, &mut request) {
+    let mut response = match admit(&state, &connection, &mut request).await {
         Ok(()) => {
             let _place = request.extensions().get::<Bearer>().map(|bearer| bearer.place.clone());
             next.run(request.map(with_timeout)).await
@@ -140,7 +140,7 @@ pub(super) async fn as_agent(
     Ok(response)
 }
 
-fn admit(state: &State, connection: &Connection, request: &mut Request) -> Result<(), Problem> {
+async fn admit(state: &State, connection: &Connection, request: &mut Request) -> Result<(), Problem> {
     let path = request.uri().path();
     if path == "/health" {
         return Ok(());
@@ -155,8 +155,10 @@ fn admit(state: &State, connection: &Connection, request: &mut Request) -> Resul
     let hash = given
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map(|(_, secret)| hashed(secret.trim()));
-    let holder =
-        hash.map(|hash| state.holder_of(&hash).map(|token| Some((token?, hash)))).transpose()?.flatten();
+    let holder = match hash {
+        Some(hash) => state.holder_of(&hash).await?.map(|token| (token, hash)),
+        None => None,
+    };
     let (key, rate) = match &holder {
         Some((_, hash)) => {
             (hash.as_str(), f64::from(state.checkpoint.config().server.requests_per_second.get()))

@@ -88,7 +88,7 @@ pub(super) async fn fleet(state: Shared, bearer: Bearer) -> Result<Json<Fleet>, 
 
 pub(super) async fn signals(state: Shared, bearer: Bearer) -> Result<Json<Value>, Problem> {
     bearer.may_look()?;
-    Ok(Json(json!({"signals": state.checkpoint.board().signals()?})))
+    Ok(Json(json!({"signals": state.checkpoint.board().signals_async().await?})))
 }
 
 /// Adds a route for each verb, from the types that read them.

@@ -54,9 +54,9 @@ impl Reader {
     }
 
     /// The next unsent request, as it stands now.
-    fn next_request(&mut self) -> Result<Option<Request>> {
+    async fn next_request(&mut self) -> Result<Option<Request>> {
         while let Some(token) = self.unsent.pop_front() {
-            if let Ok(request) = self.state.checkpoint.approvals().get(&token)? {
+            if let Ok(request) = self.state.checkpoint.approvals().get_async(&token).await? {
                 return Ok(Some(request));
             }
         }
@@ -68,7 +68,7 @@ pub(super) async fn list(state: Shared, bearer: Bearer) -> Result<Response, Prob
     bearer.may_look()?;
     let reader = Reader::of_pending(state.0, bearer).await?;
     let requests = stream::try_unfold((reader, ""), |(mut reader, separator)| async move {
-        while let Some(request) = reader.next_request()? {
+        while let Some(request) = reader.next_request().await? {
             if request.state == crate::approval::State::Pending {
                 let pieces = [Bytes::from(separator), reader.state.copies.share(&request)?];
                 return Ok::<_, Error>(Some((stream::iter(pieces.map(Ok::<_, Error>)), (reader, ","))));
@@ -84,7 +84,7 @@ pub(super) async fn list(state: Shared, bearer: Bearer) -> Result<Response, Prob
 /// Each pending request, a `ready` event, and then each request as it changes.
 pub(super) async fn events(state: Shared, bearer: Bearer) -> Result<Response, Problem> {
     bearer.may_look()?;
-    let follower = state.checkpoint.approvals().follow()?;
+    let follower = state.checkpoint.approvals().follow_async().await?;
     let events = Events { reader: Reader::of_pending(state.0, bearer).await?, follower, is_ready: false };
     let pieces = stream::unfold(events, |mut events| async move {
         // After a failure the stream ends, and the reader connects again.
@@ -107,7 +107,7 @@ impl Events {
         let pieces = loop {
             if *state.stopping.borrow() {
                 return Ok(None);
-            } else if let Some(request) = self.reader.next_request()? {
+            } else if let Some(request) = self.reader.next_request().await? {
                 break event("request", state.copies.share(&request)?);
             } else if !self.is_ready {
                 self.is_ready = true;
@@ -120,7 +120,7 @@ impl Events {
                 tokio::time::sleep(LOOK_FOR_CHANGES).await;
             }
         };
-        Ok(state.holder_of(&self.reader.bearer.hash)?.map(|_| pieces))
+        Ok(state.holder_of(&self.reader.bearer.hash).await?.map(|_| pieces))
     }
 }
 

@@ -20,7 +20,7 @@ pub(super) async fn show(
     Path(token): Path<String>,
 ) -> Result<Json<Request>, Problem> {
     bearer.may_look()?;
-    Ok(Json(state.checkpoint.approvals().get(&token)??))
+    Ok(Json(state.checkpoint.approvals().get_async(&token).await??))
 }
 
 #[derive(Deserialize)]

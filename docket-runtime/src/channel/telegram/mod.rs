@@ -81,7 +81,7 @@ impl Telegram {
         while let Err(error) = take_over(&self.checkpoint, CHANNEL).await {
             tokio::time::sleep(trouble.tell(&error.to_string())).await;
         }
-        if self.people().is_ok_and(|people| people.is_empty()) {
+        if self.people().await.is_ok_and(|people| people.is_empty()) {
             trouble.tell("nobody may answer here yet; run `docket telegram pair`");
         }
         tokio::join!(self.send_for_ever(), self.receive_for_ever(), self.signal_for_ever(), self.witness());
@@ -92,7 +92,7 @@ impl Telegram {
         let send = |head: crate::audit::Head| async move {
             let mut sent =
                 Err("no chat is there to get the checkpoint; run `docket telegram pair`".to_owned());
-            for chat in self.chats().map_err(|error| error.to_string())? {
+            for chat in self.chats().await.map_err(|error| error.to_string())? {
                 let heading = message::Text::default().own(&(witness::heading(&head) + "\n"));
                 let message::Text { text, entities } = heading.quoted(&head.to_string(), 1000);
                 let message =

@@ -14,7 +14,7 @@ use crate::base::clock::{after, is_within};
 use crate::base::error::{Error, Result};
 use crate::channel::{check_name, hashed};
 use crate::checkpoint::Checkpoint;
-use crate::store::Durability;
+use crate::store::{Durability, block_on};
 
 const PAIRED: &str = "telegram user";
 const CODES: &str = "telegram code";
@@ -54,7 +54,9 @@ impl Telegram {
     pub async fn invite(&self, name: &str) -> Result<Pairing> {
         check_name(name)?;
         #[cfg(feature = "server")]
-        if crate::channel::Tokens::of(&self.checkpoint).scope_of(name)? != crate::channel::Scope::Approver {
+        if crate::channel::Tokens::of(&self.checkpoint).scope_of_async(name).await?
+            != crate::channel::Scope::Approver
+        {
             return Err(Error::Setup(format!(
                 "{name} is a viewer or an agent, and whoever is paired can answer requests; to make them an \
                  approver, first run `docket token create {name} --scope approver`"
@@ -75,9 +77,14 @@ impl Telegram {
         })
     }
 
-    /// Who has taken up the invitation, if anyone has.
+    /// Blocks until the store answers. Async code uses [`Self::accepted_async`], which gives the same.
     pub fn accepted(&self, pairing: &Pairing) -> Result<Option<Paired>> {
-        let all = self.checkpoint.core.journal.read(|store| store.records::<Paired>(PAIRED))?;
+        block_on(self.accepted_async(pairing))
+    }
+
+    /// Who has taken up the invitation, if anyone has.
+    pub async fn accepted_async(&self, pairing: &Pairing) -> Result<Option<Paired>> {
+        let all = self.checkpoint.core.journal.read_async(|store| store.records::<Paired>(PAIRED)).await?;
         Ok(all
             .into_iter()
             .map(|(_, paired)| paired)
@@ -85,12 +92,18 @@ impl Telegram {
             .map(Paired::public))
     }
 
-    /// Everyone who is paired.
+    /// Blocks until the store answers. Async code uses [`Self::paired_async`], which gives the same.
     pub fn paired(checkpoint: &Checkpoint) -> Result<Vec<Paired>> {
+        block_on(Self::paired_async(checkpoint))
+    }
+
+    /// Everyone who is paired.
+    pub async fn paired_async(checkpoint: &Checkpoint) -> Result<Vec<Paired>> {
         Ok(checkpoint
             .core
             .journal
-            .read(|store| store.records::<Paired>(PAIRED))?
+            .read_async(|store| store.records::<Paired>(PAIRED))
+            .await?
             .into_iter()
             .map(|(_, paired)| paired.public())
             .collect())
@@ -138,35 +151,35 @@ impl Telegram {
     }
 
     /// Each user who may answer, with their name. The settings have the last word.
-    pub(super) fn people(&self) -> Result<BTreeMap<u64, String>> {
+    pub(super) async fn people(&self) -> Result<BTreeMap<u64, String>> {
         let listed = self.approvers.iter().map(|user| (*user, format!("telegram:{user}")));
-        let paired = Self::paired(&self.checkpoint)?.into_iter().map(|paired| (paired.user, paired.name));
+        let paired =
+            Self::paired_async(&self.checkpoint).await?.into_iter().map(|paired| (paired.user, paired.name));
         let named =
             self.checkpoint.config().approvers.on_telegram().map(|(user, name)| (user, name.to_owned()));
         Ok(listed.chain(paired).chain(named).collect())
     }
 
     /// Where requests go: the shared chat, and each chat in which someone paired. With no shared chat, the others' own chats too.
-    pub(super) fn chats(&self) -> Result<BTreeSet<i64>> {
-        let paired = Self::paired(&self.checkpoint)?;
+    pub(super) async fn chats(&self) -> Result<BTreeSet<i64>> {
+        let paired = Self::paired_async(&self.checkpoint).await?;
         let unpaired = self
-            .people()?
+            .people()
+            .await?
             .into_keys()
             .filter(|user| self.chat.is_none() && paired.iter().all(|paired| paired.user != *user));
-        let all = self
+        let all: Vec<_> = self
             .chat
             .into_iter()
             .chain(paired.iter().map(|paired| paired.chat))
-            .chain(unpaired.map(u64::cast_signed));
-        all.map(|chat| {
-            Ok(self
-                .checkpoint
-                .core
-                .journal
-                .read(|store| store.record(MOVED, &chat.to_string()))?
-                .unwrap_or(chat))
-        })
-        .collect()
+            .chain(unpaired.map(u64::cast_signed))
+            .collect();
+        let mut chats = BTreeSet::new();
+        for chat in all {
+            chats
+                .insert(self.checkpoint.core.journal.record(MOVED, &chat.to_string()).await?.unwrap_or(chat));
+        }
+        Ok(chats)
     }
 
     pub(super) async fn note_move(&self, from: i64, to: i64) -> Result<()> {

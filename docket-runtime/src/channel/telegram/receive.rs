@@ -46,7 +46,7 @@ impl Telegram {
     async fn receive(&self) -> Result<Result<(), RequestError>> {
         let journal = &self.checkpoint.core.journal;
         let bot = crate::channel::hashed(self.bot.token());
-        let offset = journal.read(|store| store.record::<i32>(OFFSETS, &bot))?.unwrap_or(0);
+        let offset = journal.record::<i32>(OFFSETS, &bot).await?.unwrap_or(0);
         let wanted = [AllowedUpdate::Message, AllowedUpdate::CallbackQuery];
         let updates =
             match self.bot.get_updates().offset(offset).timeout(POLL_SECONDS).allowed_updates(wanted).await {
@@ -87,7 +87,7 @@ impl Telegram {
         answer: impl FnOnce(String) -> Answer,
     ) -> Result<String> {
         let approvals = self.checkpoint.approvals();
-        let Some(name) = self.people()?.remove(&user.0) else {
+        let Some(name) = self.people().await?.remove(&user.0) else {
             // A guess at a token is no attempt on a request, and must not fill the log.
             if token.len() >= 10 {
                 approvals.note_stranger(token, &format!("telegram:{user}")).await?;
@@ -106,8 +106,8 @@ impl Telegram {
 
     async fn on_message(&self, message: &Message) -> Result<()> {
         let chat = message.chat.id.0;
-        if let Some(new) =
-            message.migrate_to_chat_id().filter(|_| self.chats().is_ok_and(|chats| chats.contains(&chat)))
+        if let Some(new) = message.migrate_to_chat_id()
+            && self.chats().await.is_ok_and(|chats| chats.contains(&chat))
         {
             self.note_move(chat, new.0).await?;
         }
@@ -120,21 +120,20 @@ impl Telegram {
         let command = first
             .strip_prefix('/')
             .map(|command| command.split('@').next().unwrap_or_default().to_lowercase());
-        let replied_to = message
-            .reply_to_message()
-            .map(|earlier| self.token_of(chat, earlier.id.0))
-            .transpose()?
-            .flatten();
+        let replied_to = match message.reply_to_message() {
+            Some(earlier) => self.token_of(chat, earlier.id.0).await?,
+            None => None,
+        };
         let is_reply = message.reply_to_message().is_some();
         let (token, rest) = match (split(rest), &replied_to) {
             ((code, rest), _) if matches!(command.as_deref(), Some("start" | "pair")) => (code, rest),
-            ((word, rest), _) if self.is_token(word, is_reply)? => (word, rest),
+            ((word, rest), _) if self.is_token(word, is_reply).await? => (word, rest),
             (_, Some(token)) => (token.as_str(), rest),
             (_, None) => ("", rest),
         };
         // Requests are shown only where they are sent anyway, or to an approver alone.
-        let may_see = self.people()?.contains_key(&from.id.0)
-            && (message.chat.is_private() || self.chats()?.contains(&chat));
+        let may_see = self.people().await?.contains_key(&from.id.0)
+            && (message.chat.is_private() || self.chats().await?.contains(&chat));
         let reply = match command.as_deref() {
             None if replied_to.is_some() => quoting(
                 &self
@@ -204,17 +203,21 @@ impl Telegram {
 
     /// Whether the word after a command names a request, rather than starts a reason such as "bad idea".
     /// A reply is about its own request, even one that has ended, so there it takes more digits to name another.
-    fn is_token(&self, word: &str, is_reply: bool) -> Result<bool> {
+    async fn is_token(&self, word: &str, is_reply: bool) -> Result<bool> {
         if word.to_lowercase().starts_with("apr-") {
             return Ok(true);
         }
         let fewest_digits = if is_reply { 8 } else { 4 };
         Ok(word.len() >= fewest_digits
-            && !matches!(self.checkpoint.approvals().get(word)?, Err(crate::approval::Rejected::NotFound)))
+            && !matches!(
+                self.checkpoint.approvals().get_async(word).await?,
+                Err(crate::approval::Rejected::NotFound)
+            ))
     }
 
-    fn token_of(&self, chat: i64, message: i32) -> Result<Option<String>> {
-        let all = self.checkpoint.core.journal.read(|store| store.records::<Vec<Sent>>(CHANNEL))?;
+    async fn token_of(&self, chat: i64, message: i32) -> Result<Option<String>> {
+        let all =
+            self.checkpoint.core.journal.read_async(|store| store.records::<Vec<Sent>>(CHANNEL)).await?;
         Ok(all
             .into_iter()
             .find(|(_, sent)| sent.iter().any(|sent| sent.chat == chat && sent.message == Some(message)))

@@ -10,7 +10,7 @@ use teloxide::{ApiError, RequestError};
 use tokio::time::Instant;
 
 use super::{CHANNEL, Telegram, message};
-use crate::approval::{Request, State, StoredRequest};
+use crate::approval::{Request, State};
 use crate::base::error::Result;
 use crate::channel::hashed;
 use crate::channel::outbox::{Outbox, Trouble};
@@ -59,7 +59,7 @@ impl Telegram {
         mut all: Vec<Sent>,
     ) -> Result<()> {
         let had_notice = !all.is_empty();
-        let chats = if request.state == State::Pending { self.chats()? } else { Default::default() };
+        let chats = if request.state == State::Pending { self.chats().await? } else { Default::default() };
         all.retain(|sent| sent.message.is_some() || chats.contains(&sent.chat));
         let new: Vec<_> =
             chats.into_iter().filter(|chat| all.iter().all(|sent| sent.chat != *chat)).collect();
@@ -81,7 +81,7 @@ impl Telegram {
             }
             outbox.save(&request.token, Some(all.clone())).await?;
         }
-        if request.state != State::Pending && !all.is_empty() && self.may_end_otherwise(&request)? {
+        if request.state != State::Pending && !all.is_empty() && self.may_end_otherwise(&request).await? {
             retry_at.push(Instant::now() + LOOK_AT_GRANT_AGAIN);
         }
         match retry_at.into_iter().min() {
@@ -95,9 +95,9 @@ impl Telegram {
     }
 
     /// Whether more may be said of an answered request: its grant may lapse or be voided, or its change refused.
-    fn may_end_otherwise(&self, request: &Request) -> Result<bool> {
+    async fn may_end_otherwise(&self, request: &Request) -> Result<bool> {
         let core = &self.checkpoint.core;
-        let Some(stored) = core.journal.read(|store| StoredRequest::load(store, &request.token))? else {
+        let Some(stored) = self.checkpoint.approvals().load(request.token.clone()).await? else {
             return Ok(false);
         };
         let awaits_verdict = request.state == State::Changed

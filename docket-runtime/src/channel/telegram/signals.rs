@@ -41,9 +41,9 @@ impl Telegram {
     /// One chat's failure keeps nothing from the others.
     async fn send_signals(&self) -> Result<()> {
         let journal = &self.checkpoint.core.journal;
-        for signal in self.checkpoint.board().signals()? {
-            let mut sent: Sent = journal.read(|store| store.record(SENT, &signal.id))?.unwrap_or_default();
-            for chat in self.chats()? {
+        for signal in self.checkpoint.board().signals_async().await? {
+            let mut sent: Sent = journal.record(SENT, &signal.id).await?.unwrap_or_default();
+            for chat in self.chats().await? {
                 if sent.iter().any(|(told, _)| *told == chat) || self.pace.paused_until(chat).is_some() {
                     continue;
                 }
@@ -70,9 +70,12 @@ impl Telegram {
                 }
             }
         }
-        for (id, sent) in journal.read(|store| store.records::<Sent>(SENT))? {
-            let Some(signal) =
-                journal.read(|store| Signal::load(store, &id))?.filter(|signal| signal.answer.is_some())
+        for (id, sent) in journal.read_async(|store| store.records::<Sent>(SENT)).await? {
+            let key = id.clone();
+            let Some(signal) = journal
+                .read_async(move |store| Signal::load(store, &key))
+                .await?
+                .filter(|signal| signal.answer.is_some())
             else {
                 continue;
             };
@@ -93,7 +96,7 @@ impl Telegram {
 
     /// Says what came of it.
     pub(super) async fn answer_signal(&self, user: UserId, signal: &str, action: &str) -> Result<String> {
-        let Some(name) = self.people()?.remove(&user.0) else {
+        let Some(name) = self.people().await?.remove(&user.0) else {
             return Ok("You may not answer signals here.".into());
         };
         let Ok(verb) = Verb::parse("answer", serde_json::json!({"signal": signal, "action": action})) else {

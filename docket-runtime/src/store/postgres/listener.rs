@@ -1,29 +1,30 @@
 //! A connection that stays open: it hears `NOTIFY`, and shows other machines that this process is alive.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use tokio::sync::oneshot;
 
 use super::Address;
 use crate::base::error::{Error, Result};
-use crate::store::Store;
 use crate::store::sql::cells;
+use crate::store::{Store, start_thread};
 
 pub(crate) struct Listener {
     rings: Arc<AtomicU64>,
+    has_listened: Arc<AtomicBool>,
     _stop: oneshot::Sender<()>,
 }
 
 impl Listener {
-    /// Returns once it listens, and holds `name`. After a restart of the server it does both again.
+    /// Returns at once, and goes on to listen and to hold `name`. After a restart of the server it does both again.
     pub(crate) fn start(url: &str, name: &str, max_wait: Duration) -> Result<Self> {
         let (address, name, rings) =
             (Address::parse(url, max_wait)?, name.to_owned(), Arc::<AtomicU64>::default());
-        let ((stop, stopped), (ready, is_ready)) = (oneshot::channel(), std::sync::mpsc::channel());
-        let counted = rings.clone();
+        let ((stop, stopped), has_listened) = (oneshot::channel(), Arc::<AtomicBool>::default());
+        let (counted, ready, driver) = (rings.clone(), has_listened.clone(), super::Driver::new()?);
         let listen = async move || -> Result<(), tokio_postgres::Error> {
             let (client, mut connection) = address.connect().await?;
             let ring = || _ = counted.fetch_add(1, Ordering::Relaxed);
@@ -33,7 +34,7 @@ impl Listener {
                 client.batch_execute("LISTEN docket").await?;
                 // Something may have been missed.
                 ring();
-                let _ = ready.send(());
+                ready.store(true, Ordering::Release);
                 std::future::pending().await
             };
             let mut messages = stream::poll_fn(|context| connection.poll_message(context));
@@ -52,24 +53,29 @@ impl Listener {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             };
-            super::driver().map(|driver| {
-                driver.block_on(async {
-                    tokio::select! { _ = stopped => {}, () = for_ever => {} }
-                })
-            })
+            driver.block_on(async {
+                tokio::select! { _ = stopped => {}, () = for_ever => {} }
+            });
         };
-        let started = std::thread::Builder::new().name("docket-listen".into()).spawn(run);
-        started.map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
-        let failed = |_| {
-            Error::Store("cannot open one more connection to PostgreSQL; raise its max_connections, and keep any pooler in session mode".into())
-        };
-        is_ready.recv_timeout(max_wait).map_err(failed)?;
-        Ok(Self { rings, _stop: stop })
+        start_thread("docket-listen", run)?;
+        Ok(Self { rings, has_listened, _stop: stop })
     }
 
-    /// Goes up whenever a request or a task may have changed.
-    pub(crate) fn rings(&self) -> u64 {
-        self.rings.load(Ordering::Relaxed)
+    /// Blocks until it has begun to listen, and holds its name.
+    pub(crate) fn wait_for_start(&self, max_wait: Duration) -> Result<()> {
+        let start = Instant::now();
+        while self.rings().is_none() {
+            if start.elapsed() >= max_wait {
+                return Err(Error::Store("cannot open one more connection to PostgreSQL; raise its max_connections, and keep any pooler in session mode".into()));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// Goes up whenever a request or a task may have changed. `None` until it has begun to listen.
+    pub(crate) fn rings(&self) -> Option<u64> {
+        self.has_listened.load(Ordering::Acquire).then(|| self.rings.load(Ordering::Relaxed))
     }
 }
 

@@ -1,6 +1,7 @@
 //! PostgreSQL, for many machines. Writes are held back and sent with the next read, to save round trips.
 
 mod address;
+mod driver;
 mod errors;
 mod listener;
 mod parameters;
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::maybe_done;
 use jiff::Timestamp;
-use tokio::runtime::{Handle, Runtime};
+
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
@@ -25,6 +26,7 @@ use super::sql::{Cell, Row, Visit};
 use crate::base::error::{Error, Result};
 use address::Address;
 pub(crate) use address::password_in;
+use driver::Driver;
 use errors::{is_fatal, is_passing};
 pub(crate) use listener::Listener;
 
@@ -41,9 +43,9 @@ type Rows = Vec<tokio_postgres::Row>;
 pub(super) struct Postgres {
     address: Address,
     max_wait: Duration,
-    /// Only `None` while it is dropped.
-    driver: Option<Runtime>,
     session: RefCell<Option<Session>>,
+    /// After the session, so that it is dropped later and can still close the connection.
+    driver: Driver,
     queued: RefCell<Vec<Queued>>,
     in_transaction: Flag<bool>,
     rings: Flag<bool>,
@@ -112,7 +114,7 @@ impl Postgres {
         let postgres = Self {
             address: Address::parse(url, max_wait)?,
             max_wait,
-            driver: Some(driver()?),
+            driver: Driver::new()?,
             session: RefCell::default(),
             queued: RefCell::default(),
             in_transaction: Flag::default(),
@@ -124,16 +126,10 @@ impl Postgres {
         Ok(postgres)
     }
 
-    fn block_on<T: Send>(&self, work: impl Future<Output = T> + Send) -> Result<T> {
+    fn block_on<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let limit = self.max_wait.saturating_add(SILENCE);
-        let driver = self.driver.as_ref();
-        let run = move || driver?.block_on(async { tokio::time::timeout(limit, work).await.ok() });
-        // One Tokio runtime cannot be entered from another's thread.
-        let done = match Handle::try_current() {
-            Ok(_) => std::thread::scope(|threads| threads.spawn(run).join().ok().flatten()),
-            Err(_) => run(),
-        };
-        done.ok_or_else(|| {
+        let done = self.driver.block_on(async { tokio::time::timeout(limit, work).await.ok() });
+        done.flatten().ok_or_else(|| {
             Error::Store("PostgreSQL does not answer; check the server and the network".into())
         })
     }
@@ -295,20 +291,6 @@ impl Postgres {
         }
         Ok(())
     }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        // Lets the connection say goodbye, or the server would log an error.
-        self.session.take();
-        let _ = self.block_on(tokio::task::yield_now());
-        self.driver.take().into_iter().for_each(Runtime::shutdown_background);
-    }
-}
-
-fn driver() -> Result<Runtime> {
-    let built = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    built.map_err(|error| Error::Internal(format!("cannot start the database's driver: {error}")))
 }
 
 impl Row for tokio_postgres::Row {
