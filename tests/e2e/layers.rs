@@ -27,7 +27,8 @@ const LAYERS: &[&str] = &[
     "simulation",
 ];
 /// What the rules must do without, so that a verdict depends only on what they are given.
-const IMPURE: &[&str] = &["std::fs", "std::env", "std::net", "std::process", "tokio::", "::now()"];
+const IMPURE: &[&str] =
+    &["std::fs", "std::env", "Tcp", "Udp", "ToSocketAddrs", "std::process", "tokio::", "::now()"];
 
 fn source() -> PathBuf {
     repository().join("docket-runtime/src")
