@@ -10,6 +10,7 @@ use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Stdio};
 
 use docket_runtime::os_user;
+use docket_runtime::sandbox::Support;
 use docket_tests::{Scratch, program, repository};
 
 const PROMPT: &str = "<the command has ended>";
@@ -163,6 +164,16 @@ fn follow(name: &str) {
     assert!(differences.is_empty(), "{name} does not show what these print:\n\n{}", differences.join("\n\n"));
 }
 
+/// For a page that shows the whole sandbox at work. `.ci/run` sets `DOCKET_TEST_ALL`, so there it is never skipped.
+fn follow_in_sandbox(name: &str) {
+    let support = Support::probe(&Default::default());
+    if (support.namespaces && support.landlock > 0) || std::env::var_os("DOCKET_TEST_ALL").is_some() {
+        follow(name);
+    } else {
+        writeln!(std::io::stderr(), "skipped: {name}, which needs namespaces and Landlock").unwrap();
+    }
+}
+
 #[test]
 fn the_readme_prints_what_it_shows() {
     follow("README.md");
@@ -175,15 +186,13 @@ fn the_first_app_prints_what_its_page_shows() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn the_first_coding_agent_prints_what_its_page_shows() {
-    follow("docs/first-coding-agent.md");
+    follow_in_sandbox("docs/first-coding-agent.md");
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn the_first_swarm_prints_what_its_page_shows() {
-    follow("docs/first-swarm.md");
+    follow_in_sandbox("docs/first-swarm.md");
 }
 
 #[test]
