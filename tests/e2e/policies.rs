@@ -106,6 +106,7 @@ fn a_file_whose_rules_could_vanish_refuses_every_call() {
     for (name, content) in [
         ("rules.yaml", &b"id: x"[..]),
         ("rules.json.txt", b"[]"),
+        ("rule", br#"{"id": "r", "match": {"type": "tool", "names": ["t"]}, "action": "block"}"#),
         ("rules.json", b"\xff\xfe[\0]\0"),
         ("rules.json", b""),
     ] {

@@ -26,7 +26,7 @@ mod inner {
     use opentelemetry_sdk::trace::SdkTracerProvider;
     use serde_json::Value;
 
-    use crate::{Error, Result};
+    use crate::base::error::{Error, Result};
 
     /// Sends spans over OTLP until it is dropped. An app with a global tracer of its own needs none.
     pub struct Exporter(SdkTracerProvider);

@@ -97,7 +97,7 @@ impl Scan {
         let stamp = Stamp::of(&metadata);
         let read = match metadata {
             Ok(folder) if folder.is_dir() => self.visit_folder(path, (&folder).into()),
-            Ok(_) if !is_policy && MISNAMED.iter().any(|ending| name.ends_with(ending)) => {
+            Ok(file) if !is_policy && is_misnamed(path, &name, &file) => {
                 Err("policies are read from *.json files only; convert or rename this file, or move it out of the folder".into())
             }
             Ok(_) if !is_policy => return,
@@ -144,6 +144,19 @@ impl Scan {
             Err(problems) => Err(Problems([self.problems.clone(), problems.0].concat())),
         }
     }
+}
+
+/// Whether a file that is not read was meant as a policy: by its ending, or by its text if it has no ending.
+fn is_misnamed(path: &Path, lower_case: &str, file: &std::fs::Metadata) -> bool {
+    // `sed -i` saves a file by way of one with a name such as `sedAb12Cd`.
+    let is_draft = lower_case.starts_with("sed") && lower_case.len() == 9;
+    if lower_case.contains(['.', '~']) || is_draft || !file.is_file() || file.len() > LARGEST_FILE {
+        return MISNAMED.iter().any(|ending| lower_case.ends_with(ending));
+    }
+    std::fs::read_to_string(path).is_ok_and(|text| {
+        text.trim_start_matches('\u{feff}').trim_start().starts_with(['{', '['])
+            && text.contains("\"action\"")
+    })
 }
 
 fn is_policy_name(lower_case: &str) -> bool {

@@ -10,15 +10,18 @@ use super::matcher::{MatchMode, matches_lines};
 use super::pattern::Pattern;
 use crate::rules::redact::each_leaf;
 use crate::rules::render::{Leaf, members};
-use crate::rules::shell::{Effects, shown};
+use crate::rules::shell::{Effects, shown, tidy, within};
 
 /// Arguments that hold a command, whose first word is not to be taken for the name of a tool.
 const COMMAND_ARGUMENTS: &[&str] = &["command", "cmd", "script", "sql", "statement"];
+/// Arguments that hold a path, which hosts send in full.
+const PATH_ARGUMENTS: &[&str] = &["path", "file_path"];
 /// The commands of a loop can share one long source. Their words are seen whatever its length.
 const LONGEST_SOURCE: usize = 4096;
 /// A call that no rule is about. A pattern that matches it, as `^(?!read\b)` does, picks calls by what
 /// they are not.
 const UNRELATED_CALL: &str = "zq zq=0";
+const UNRELATED_TOOL: &str = "zq";
 
 /// Each command as it is written, as it is run, and without its options: `git -C a push` is `git push`.
 pub(super) fn command_lines(effects: &Effects) -> Vec<String> {
@@ -46,6 +49,41 @@ pub(super) fn matches_a_command(pattern: &Pattern, rendered: &RenderedInput) -> 
         }
     }
     Ok(false)
+}
+
+/// Whether the pattern is about the tool's name alone, as `^refund$` is, whatever arguments follow.
+pub(super) fn matches_the_tool(pattern: &Pattern, rendered: &RenderedInput) -> Result<bool, String> {
+    let Some(tool) = rendered.input.tool.filter(|_| rendered.input.text.is_none()) else { return Ok(false) };
+    Ok(pattern.source().starts_with('^')
+        && pattern.source().ends_with('$')
+        && pattern.is_match(tool)?
+        && !pattern.is_match(UNRELATED_TOOL)?)
+}
+
+/// For the pattern of an `argument` match: whether it matches `value` without the white space around it,
+/// as a path from the workspace, or in one command of a shell line.
+pub(super) fn matches_another_form(
+    pattern: &Pattern,
+    value: &Value,
+    rendered: &RenderedInput,
+) -> Result<bool, String> {
+    let (Some(text), Some(arguments)) = (value.as_str(), rendered.input.arguments) else { return Ok(false) };
+    if !applies(pattern)? {
+        return Ok(false);
+    }
+    let is_one_of = |names: &[&str]| {
+        names.iter().filter_map(|name| arguments.get(name)).any(|argument| std::ptr::eq(argument, value))
+    };
+    if let Some((_, surroundings)) = rendered.input.effects
+        && (text.starts_with('/') || is_one_of(PATH_ARGUMENTS))
+        && let Some(path) = within(&tidy(&surroundings.absolute(text)), surroundings.workspace)
+        && !path.is_empty()
+        && pattern.is_match(path)?
+    {
+        return Ok(true);
+    }
+    Ok(pattern.is_match(crate::rules::render::Spelling::Flat.of(text).trim())?
+        || (is_one_of(COMMAND_ARGUMENTS) && matches_a_command(pattern, rendered)?))
 }
 
 pub(super) fn matching_values<'a>(

@@ -28,7 +28,7 @@ impl Argument {
         };
         let mut reason = None;
         for value in self.path.values(rendered.input.tool, arguments, mode) {
-            match (self.test(value, mode)?, mode) {
+            match (self.test(value, rendered, mode)?, mode) {
                 (Some(true), _) => reason = Some(format!("{path} matches")),
                 (None, MatchMode::Broad) => {
                     let what = value.map_or("missing", kind_of);
@@ -41,14 +41,26 @@ impl Argument {
         Ok(reason)
     }
 
-    fn test(&self, value: Option<&Value>, mode: MatchMode) -> Result<Option<bool>, String> {
-        let mut answers: Vec<_> = self.comparisons.iter().map(|comparison| comparison.test(value)).collect();
+    fn test(
+        &self,
+        value: Option<&Value>,
+        rendered: &RenderedInput,
+        mode: MatchMode,
+    ) -> Result<Option<bool>, String> {
+        let is_broad = mode == MatchMode::Broad;
+        let compare = |comparison: &Comparison| {
+            if is_broad && comparison.matches_as_glob(value) { Some(true) } else { comparison.test(value) }
+        };
+        let mut answers: Vec<_> = self.comparisons.iter().map(compare).collect();
         if let Some(pattern) = &self.pattern {
             answers.push(match value {
                 None | Some(Value::Null) => Some(false),
                 Some(Value::Array(_) | Value::Object(_)) => None,
                 // `^` and `$` bound the whole value, so a second line cannot earn an allow.
-                Some(value) => Some(matches_lines(pattern, &text_lines(value), mode)?),
+                Some(value) => Some(
+                    matches_lines(pattern, &text_lines(value), mode)?
+                        || (is_broad && super::anchors::matches_another_form(pattern, value, rendered)?),
+                ),
             });
         }
         Ok(if answers.contains(&Some(false)) {

@@ -216,6 +216,15 @@ fn word_matches(token: &Glob, word: &str, command: &Command, mode: MatchMode) ->
     token.matches(word, mode)
         || word.strip_prefix("./").is_some_and(|word| token.matches(word, mode))
         || token.as_str().strip_prefix("./") == Some(word)
+        || (mode == MatchMode::Broad && names_the_same(token, word, command))
+}
+
+/// Whether `word` is the rule's folder with or without its last slash, or pushes to the rule's branch.
+fn names_the_same(token: &Glob, word: &str, command: &Command) -> bool {
+    let is_push = command.name() == "git" && command.words.first().is_some_and(|first| first == "push");
+    word.strip_suffix('/').is_some_and(|folder| token.matches(folder, MatchMode::Broad))
+        || (!word.is_empty() && token.as_str().strip_suffix('/') == Some(word))
+        || (is_push && token.matches(super::also_meant::pushed_branch(word), MatchMode::Broad))
 }
 
 fn could_become(word: &str, token: &Glob) -> bool {

@@ -14,6 +14,13 @@ pub(super) enum Comparison {
 }
 
 impl Comparison {
+    /// Whether one of the choices was written as a glob, and the value matches that.
+    pub(super) fn matches_as_glob(&self, value: Option<&Value>) -> bool {
+        let (Self::OneOf(choices), Some(Value::String(text))) = (self, value) else { return false };
+        let mut globs = choices.iter().filter_map(Value::as_str).filter(|choice| choice.contains('*'));
+        globs.any(|glob| super::also_meant::is_like(&loosely(text), &loosely(glob)))
+    }
+
     /// `None` if the value cannot be read for this comparison.
     pub(super) fn test(&self, value: Option<&Value>) -> Option<bool> {
         match self {

@@ -21,7 +21,8 @@ impl Matcher {
                     mask_lines(pattern, &text_lines(value), masks)?;
                 }
                 // A command's words are expanded, so they have no place in the line.
-                return Ok(!anchors::matches_a_command(pattern, rendered)?);
+                return Ok(!anchors::matches_a_command(pattern, rendered)?
+                    && !anchors::matches_the_tool(pattern, rendered)?);
             }
             Self::Secret(kinds) => masks.add_kinds(rendered.secrets(), kinds),
             Self::Argument(argument) if rendered.input.text.is_none() => {
@@ -32,6 +33,16 @@ impl Matcher {
                     .flatten()
                 {
                     match &argument.pattern {
+                        // A match in another form of the value has no place in the value itself.
+                        Some(pattern)
+                            if !super::matcher::matches_lines(
+                                pattern,
+                                &text_lines(value),
+                                MatchMode::Broad,
+                            )? && anchors::matches_another_form(pattern, value, rendered)? =>
+                        {
+                            masks.add_whole(value, Kind::Policy)
+                        }
                         Some(pattern) => mask_lines(pattern, &text_lines(value), masks)?,
                         None => masks.add_whole(value, Kind::Policy),
                     }

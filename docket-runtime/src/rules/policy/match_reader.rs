@@ -12,7 +12,7 @@ use super::node::Node;
 use super::paths::{PathGlob, Paths};
 use super::pattern::Pattern;
 use super::pointer::Pointer;
-use super::{Hook, Problem, host_names, mistakes, names};
+use super::{Hook, Problem, also_meant, host_names, mistakes, names};
 use crate::base::nearest;
 use crate::rules::redact::Kind;
 use crate::rules::shell::Access;
@@ -46,7 +46,8 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
             let is_for_text = hook != Hook::PreToolCall;
             match mode {
                 MatchMode::Broad if !is_for_text => {
-                    read_pattern(&host_names::add_to_pattern(pattern), false, mode)
+                    let pattern = also_meant::for_rendered_arguments(pattern);
+                    read_pattern(&host_names::add_to_pattern(&pattern), false, mode)
                 }
                 _ => read_pattern(pattern, is_for_text, mode),
             }
@@ -56,7 +57,10 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
                 "there is no tool at the hook {hook}; use a \"regex\" match, or the hook pre_tool_call"
             )));
         }
-        "tool" => names::read_tools(&one_field("names", "[\"a_tool\"]")?, mode)?,
+        "tool" => {
+            let tools = names::read_tools(&one_field("names", "[\"a_tool\"]")?, mode)?;
+            if mode == MatchMode::Broad && hook == Hook::PreToolCall { or_programs(tools) } else { tools }
+        }
         "argument" => Matcher::Argument(read_argument(node, mode)?),
         "keys" => {
             let names = one_field("only", "[\"an_argument\"]")?;
@@ -87,6 +91,18 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
             )));
         }
     })
+}
+
+/// Makes a match for the tool `rm` match the command `rm` too.
+fn or_programs(tools: Matcher) -> Matcher {
+    let Matcher::Tool(names) = &tools else { return tools };
+    let programs =
+        also_meant::programs(names).filter_map(|name| CommandPattern::read(name, false, false).ok());
+    let patterns: Vec<_> = programs.flatten().collect();
+    if patterns.is_empty() {
+        return tools;
+    }
+    Matcher::Any(vec![tools, Matcher::Command(Commands { patterns, except: Vec::new(), input: None })])
 }
 
 fn read_pattern(pattern: &str, by_line: bool, mode: MatchMode) -> Result<Pattern, String> {
@@ -133,6 +149,11 @@ fn read_commands(node: &Node, mode: MatchMode) -> Result<Commands, Problem> {
             mistakes::check_command(text)?;
             if let Some(stem) = mistakes::without_claudes_ending(text) {
                 patterns.extend(CommandPattern::read(stem, exact, literal)?);
+            }
+            if !literal {
+                for other in also_meant::commands(mistakes::without_claudes_ending(text).unwrap_or(text)) {
+                    patterns.extend(CommandPattern::read(&other, exact, literal)?);
+                }
             }
         }
         Ok(patterns)

@@ -216,6 +216,7 @@ impl Matcher {
                     MatchMode::Broad => {
                         matches_lines(pattern, rendered.lines(), mode)?
                             || anchors::matches_a_command(pattern, rendered)?
+                            || anchors::matches_the_tool(pattern, rendered)?
                             || !anchors::matching_values(pattern, rendered)?.is_empty()
                     }
                 };

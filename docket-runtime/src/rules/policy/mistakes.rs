@@ -72,6 +72,17 @@ pub(super) fn check_command(command: &str) -> Result<(), String> {
     if command.starts_with('!') {
         return Err("`!` makes no exception here; use \"except\", or a \"not\" match".into());
     }
+    if let Some((name, _)) = command.split_once('=')
+        && !name.is_empty()
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    {
+        let words: Vec<_> = command.split_whitespace().skip_while(|word| word.contains('=')).collect();
+        let alone =
+            if words.is_empty() { String::new() } else { format!("write {:?}, and ", words.join(" ")) };
+        return Err(format!(
+            "a variable is no part of a command, so this can never match; {alone}look for `{name}=` with a \"regex\" match"
+        ));
+    }
     // Quotes make an operator part of an argument, and so do stars on both sides of it.
     let unquoted = command.split(['"', '\'']).step_by(2).flat_map(str::split_whitespace);
     let words: Vec<_> = unquoted.filter(|word| !(word.starts_with('*') && word.ends_with('*'))).collect();
@@ -107,6 +118,13 @@ pub(super) fn without_claudes_ending(command: &str) -> Option<&str> {
 
 pub(super) fn check_path(glob: &str) -> Result<(), String> {
     let glob = glob.trim();
+    if let Some((tool, inner)) = glob.strip_suffix(')').and_then(|rest| rest.split_once('('))
+        && super::host_names::pairs(super::host_names::TOOLS).any(|(_, name)| name == tool)
+    {
+        return Err(format!(
+            "give the glob alone, and say \"read\" or \"write\" in \"access\"; write {inner:?}"
+        ));
+    }
     if glob.starts_with('^') || glob.starts_with(r".*\.") || (glob.ends_with('$') && glob.contains('.')) {
         return Err(
             "paths are globs, not regular expressions; write them as in \"**/.env\" or \"*.{pem,key}\""

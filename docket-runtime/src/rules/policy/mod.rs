@@ -14,6 +14,7 @@
 //!    reads.
 //! 4. Describe it in `policy.schema.json` and `docs/policies.md`.
 
+mod also_meant;
 mod anchors;
 mod argument;
 mod commands;

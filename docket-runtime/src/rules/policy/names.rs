@@ -76,7 +76,7 @@ impl Roles {
 
     pub(super) fn read(list: &Node, mode: MatchMode) -> Result<Self, Problem> {
         let written = list.one_or_list(|role| Ok(role.text()?.trim().to_owned()))?;
-        let mut names = Names::read(list, mode, spell_any_name)?;
+        let mut names = Names::read(list, mode, spell_role)?;
         // A role may have a comma in its own name.
         let whole = written.iter().filter(|role| role.contains([',', '|']) && !role.contains('!'));
         names.included.extend(whole.filter_map(|role| Glob::new(role).ok()));
@@ -103,6 +103,19 @@ fn spell_any_name(name: &str, mode: MatchMode) -> Result<Vec<Glob>, String> {
     let is_regex = name.starts_with(".*") || name.contains("_.*") || name.contains("-.*");
     let as_glob = (mode == MatchMode::Broad && is_regex).then(|| name.replace(".*", "*"));
     [name].into_iter().chain(as_glob.as_deref()).map(Glob::new).collect()
+}
+
+/// Where a rule restricts, `all` also means every role, and `support.*` also means `support*`.
+fn spell_role(name: &str, mode: MatchMode) -> Result<Vec<Glob>, String> {
+    let mut globs = spell_any_name(name, mode)?;
+    if mode == MatchMode::Broad {
+        if ["all", "any", "everyone"].iter().any(|word| word.eq_ignore_ascii_case(name)) {
+            globs.push(Glob::new("*")?);
+        } else if name.contains(".*") {
+            globs.push(Glob::new(&name.replace(".*", "*"))?);
+        }
+    }
+    Ok(globs)
 }
 
 fn spell_tool(name: &str, mode: MatchMode) -> Result<Vec<Glob>, String> {

@@ -36,6 +36,13 @@ impl Pointer {
                 "this path names no argument; write one, as in \"/amount\", or \"/*\" for each".into()
             );
         }
+        let is_list = |step: &&str| step.starts_with('{') && step.contains(',');
+        if loose.iter().any(is_list) || [",/", ", /", "|/"].iter().any(|joint| written.contains(joint)) {
+            return Err(
+                "a path names one argument; give each an \"argument\" match of its own, in an \"any\" match"
+                    .into(),
+            );
+        }
         if loose.iter().any(|step| step.contains('*') && *step != EACH) {
             return Err("`*` stands for one whole step, as in \"/to/*\" or \"/items/*/price\"; \
                  to search all of a call, use a \"regex\" match"

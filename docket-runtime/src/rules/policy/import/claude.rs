@@ -1,6 +1,6 @@
 //! Claude Code's `allow`, `ask` and `deny` lists, for its tools as docket's hook names them.
 
-use std::net::Ipv6Addr;
+use core::net::Ipv6Addr;
 
 use serde_json::{Value, json};
 
