@@ -217,8 +217,8 @@ fn outcomes_are_recorded_and_screened_here_and_through_a_server() {
 #[tokio::test]
 async fn an_app_gets_the_reply_to_an_events_text() {
     let scratch = Scratch::initialised();
-    // The app's checkpoint has a rule that the home lacks, for a server whose hyphen Codex hides.
-    let runtime = scratch.runtime().policy(rule("block", "mcp__my-db__drop")).build().unwrap();
+    scratch.write("home/policies/db.json", rule("block", "mcp__my-db__drop").to_string());
+    let runtime = scratch.runtime().build().unwrap();
     let reply = async |text: String| {
         let checkpoint = (*runtime).clone();
         let mut options = HookOptions::default();
@@ -238,7 +238,6 @@ fn the_log_shows_that_a_hosts_own_command_failed() {
     let scratch = Scratch::initialised();
     let gemini = |text: &str| json!({"tool_response": {"llmContent": text}});
     let copilot = |text: &str| json!({"toolResult": {"resultType": "success", "textResultForLlm": text}});
-    let codex = |text: &str| json!({"tool_response": text});
     let cases = [
         ("claude-code", json!({"error": "Exit code 2\nno such file"}), "error", Some(2)),
         (
@@ -248,8 +247,6 @@ fn the_log_shows_that_a_hosts_own_command_failed() {
             Some(143),
         ),
         ("claude-code", json!({"tool_response": {"stdout": "Exit code 2"}}), "ok", None),
-        ("codex", codex("Exit code: 2\nWall time: 0 seconds\nOutput:\n"), "error", Some(2)),
-        ("codex", codex("Exit code: 2\nis a line of this file"), "ok", None),
         ("gemini", gemini("Output: no\nExit Code: 2\nProcess Group PGID: 7"), "error", Some(2)),
         ("gemini", gemini("Output: a\nExit Code: 2\nb\nProcess Group PGID: 7"), "ok", None),
         (

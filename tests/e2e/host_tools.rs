@@ -316,6 +316,49 @@ fn a_search_shows_no_line_of_a_secret_file_that_it_did_not_name() {
     assert!(!json!(scratch.entries()).to_string().contains("the-mat"));
 }
 
+/// Writes `k.txt`, with a made-up private key in it, and returns the key's lines.
+fn write_key_file(scratch: &Scratch) -> Vec<String> {
+    use sha2::Digest;
+    let letter = |byte: &u8| {
+        char::from(
+            b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"[usize::from(byte % 64)],
+        )
+    };
+    let lines: Vec<String> =
+        (0..6).map(|seed| sha2::Sha512::digest([seed]).iter().map(letter).collect()).collect();
+    let key = format!("-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----", lines.join("\n"));
+    scratch.write("ws/k.txt", format!("build 0123456789abcdef\n{key}\n").replace('\n', "\r\n"));
+    lines
+}
+
+#[test]
+fn a_line_from_the_middle_of_a_private_key_is_masked() {
+    let scratch = scratch();
+    let lines = write_key_file(&scratch);
+    let shown = format!("build 0123456789abcdef\n5\t{}", &lines[3][..50]);
+    for (host, tool, input) in [
+        ("claude-code", "Read", json!({"file_path": "k.txt", "offset": 5, "limit": 1})),
+        ("gemini", "run_shell_command", json!({"command": "cut -c1-50 k.txt | tail -n +3"})),
+    ] {
+        let reply = screened(&scratch, host, tool, input, &shown);
+        assert!(reply.contains("0123456789abcdef") && reply.contains("a line of a private key"), "{reply}");
+        assert!(!(reply + &json!(scratch.entries()).to_string()).contains(&lines[3][..20]), "{host}");
+    }
+}
+
+#[test]
+fn a_command_that_could_show_a_private_key_unmasked_needs_a_person() {
+    let scratch = scratch();
+    write_key_file(&scratch);
+    scratch.write("ws/about.md", "Keep your PRIVATE KEY safe.");
+    let verdicts = ["cat k.txt missing", "ls -l k.txt", "cat about.md missing"].map(|line| {
+        let call = event(&scratch, "claude-code", "Bash", json!({"command": line}));
+        let planning = with(call, json!({"permission_mode": "plan"}));
+        verdict_in(&send(&scratch, &["claude-code", "--ask", "nobody"], planning.to_string()))
+    });
+    assert_eq!(verdicts, ["held", "passes", "passes"]);
+}
+
 #[test]
 fn a_command_of_codex_is_screened_as_it_runs_and_judged_where_it_runs() {
     let scratch = scratch();

@@ -37,7 +37,8 @@ for (const [name, host] of variants) {
   });
 }
 
-for (const [name, host] of Object.entries(hosts)) {
+// Codex tells its hooks no exit status.
+for (const [name, host] of Object.entries(hosts).filter(([name]) => name !== "codex")) {
   test(`${name}: the log shows that its own command failed`, async (t) => {
     const place = await scratch(t);
     const { exited } = await startHost(t, place, name, ["ls", "ls missing"].map(host.shell), { install: ["--sandbox", "off"] });

@@ -36,6 +36,8 @@ pub(super) struct Profile {
     pub timeout_seconds: u64,
     /// Whether it runs commands in a sandbox, from which `docket exec` could not write to docket's home.
     pub has_own_sandbox: bool,
+    /// Whether a reply can replace the output of its own shell, also when the command fails.
+    pub can_mask_commands: bool,
 
     /// The name of its settings folder in the user's home.
     pub settings_folder: &'static str,

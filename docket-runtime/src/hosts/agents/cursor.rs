@@ -15,6 +15,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     // Cursor does not publish its limit.
     timeout_seconds: 30,
     has_own_sandbox: true,
+    can_mask_commands: false,
 
     settings_folder: ".cursor",
     moved_settings: || None,

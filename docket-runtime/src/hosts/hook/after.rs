@@ -7,6 +7,7 @@ use super::event::Event;
 use crate::api::{Backend, Failed};
 use crate::checkpoint::{ApprovalMode, CallError, Outcome, ToolResult};
 use crate::hosts::Fault;
+use crate::hosts::host_rules::HostCall;
 use crate::hosts::tools::TranslatedCall;
 use crate::hosts::unconfined::SecretLines;
 
@@ -25,7 +26,7 @@ impl HostHook {
         result: &Result<Value, String>,
     ) -> Result<Option<Value>, Fault> {
         let backend = self.backend()?;
-        let outcome = self.outcome(&backend, event, call, result)?;
+        let outcome = self.outcome(&backend, event, call, result).await?;
         let (caller, reference) = (self.caller(event, call), event.reference());
         let reported = match backend.report(Some(&caller), &reference, outcome.clone()).await {
             Err(Failed::NotFound(_)) if result.is_err() || ran_in_sandbox(call) => return Ok(None),
@@ -46,7 +47,7 @@ impl HostHook {
         })
     }
 
-    fn outcome(
+    async fn outcome(
         &self,
         backend: &Backend,
         event: &Event,
@@ -70,6 +71,17 @@ impl HostHook {
             {
                 secrets.hide_in_value(&mut outcome.result);
                 outcome.error = outcome.error.map(|message| secrets.hide_in(&message));
+            }
+        }
+        if let Backend::Local(checkpoint) = backend
+            && (call.line().is_some() || matches!(call.tool.as_str(), "read" | "grep"))
+        {
+            let files = HostCall::new(self.host, event, call).key_files();
+            for file in files {
+                let policies = checkpoint.policies_async().await?;
+                let key = file.lines(&policies, &self.options.role, &call.tool);
+                key.hide_in_value(&mut outcome.result);
+                outcome.error = outcome.error.map(|message| key.hide_in(&message));
             }
         }
         Ok(outcome)

@@ -14,6 +14,7 @@ use crate::exec::tool::ToolCall;
 use crate::hosts::agents::claude_code;
 use crate::hosts::host_rules::{HostCall, HostVerdict};
 use crate::hosts::tools::{TranslatedCall, readings};
+use crate::hosts::unconfined::KeyFile;
 use crate::hosts::{AskWhere, Fault, Host, SandboxUse};
 use crate::rules::policy::{Action, SHELL_TOOL};
 
@@ -24,7 +25,7 @@ enum Route {
     Sandbox,
     /// The host gets it unchanged, and applies its rules.
     Host,
-    /// The same, but it loses a sandbox that it relies on, so a person must agree.
+    /// The same, but it loses a protection of the sandbox, so a person must agree.
     HostIfApproved(String),
     Refused(String),
 }
@@ -75,6 +76,12 @@ impl HostHook {
             Some(line) => route(host, &host_verdict, &host_call, line),
             None => Route::Host,
         };
+        let route = match route {
+            Route::Host if line.is_some() && !host.profile().can_mask_commands => {
+                self.route_without_masking(backend, host_call.key_files()).await?
+            }
+            route => route,
+        };
         let line = line.unwrap_or_default();
 
         // Outside Claude Code, a hook's "ask" would overrule the host's own denial. And no host's prompt would show
@@ -111,6 +118,21 @@ impl HostHook {
             _ => Permission::Abstain,
         };
         Ok(self.host.reply_before(permission, input))
+    }
+
+    /// For a line whose output may reach the model unmasked. Only beforehand can docket keep a key out of that.
+    async fn route_without_masking(&self, backend: &Backend, files: Vec<KeyFile>) -> Result<Route, Fault> {
+        let Backend::Local(checkpoint) = backend else { return Ok(Route::Host) };
+        for file in files {
+            let policies = checkpoint.policies_async().await?;
+            if !file.lines(&policies, &self.options.role, SHELL_TOOL).is_empty() {
+                return Ok(Route::HostIfApproved(format!(
+                    "it reads {}, which holds a private key, and docket may be unable to mask its output here; use the tool that reads files",
+                    file.path
+                )));
+            }
+        }
+        Ok(Route::Host)
     }
 
     /// How long a request stays open.

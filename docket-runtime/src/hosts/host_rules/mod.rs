@@ -11,6 +11,7 @@ use std::cell::OnceCell;
 use super::Host;
 use super::hook::event::Event;
 use super::tools::TranslatedCall;
+use super::unconfined::KeyFile;
 use crate::base::settings::Config;
 use crate::checkpoint::{Caller, Rehearsal};
 use crate::exec::tool::ToolSpec;
@@ -78,6 +79,12 @@ impl<'a> HostCall<'a> {
         };
         let mut commands = self.commands().iter();
         commands.any(|command| command.runs_code || command.unknown.is_some() || searches_a_folder(command))
+    }
+
+    /// The files with private keys whose content the call may show.
+    pub fn key_files(&self) -> Vec<KeyFile> {
+        let shows_content = |command: &&Command| !LISTING_PROGRAMS.contains(&command.program.as_str());
+        KeyFile::among(self.commands().iter().filter(shows_content).flat_map(|command| &command.files))
     }
 
     pub fn line(&self) -> Option<&str> {

@@ -22,6 +22,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     program: "claude",
     timeout_seconds: 600,
     has_own_sandbox: false,
+    can_mask_commands: false,
 
     settings_folder: ".claude",
     moved_settings: || path_in_variable("CLAUDE_CONFIG_DIR"),

@@ -20,6 +20,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     program: "codex",
     timeout_seconds: 600,
     has_own_sandbox: true,
+    can_mask_commands: true,
 
     settings_folder: ".codex",
     moved_settings: || path_in_variable("CODEX_HOME"),
@@ -39,7 +40,8 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     project: |event, _| is_from_running_codex(event).then(std::env::current_dir).transpose(),
     // It runs the tool when it is told to ask.
     can_prompt: |_| false,
-    command_end,
+    // It gives its hooks a command's output alone.
+    command_end: |_| CommandEnd::default(),
     reply_before: |permission, input| {
         let (word, reason) = match permission {
             // To Codex, "allow" is an error without new input, and needed with it. It skips no prompt there.
@@ -66,17 +68,6 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
 fn is_from_running_codex(event: &Value) -> bool {
     event["transcript_path"].as_str().is_some_and(|transcript| Path::new(transcript).is_file())
         || HostProcess::find("").is_some_and(|process| process.is_program("codex"))
-}
-
-/// Only a result with a heading tells: a few short lines, with `Wall time:` among them, and then `Output:`.
-fn command_end(result: &Value) -> CommandEnd {
-    let lines = result.as_str().unwrap_or_default().lines();
-    let heading: Vec<_> = lines.take(5).take_while(|line| *line != "Output:").collect();
-    let code = |line: &&str| {
-        line.strip_prefix("Exit code: ").or(line.strip_prefix("Process exited with code "))?.parse().ok()
-    };
-    let is_heading = heading.iter().any(|line| line.starts_with("Wall time: "));
-    CommandEnd { exit_code: heading.iter().find_map(code).filter(|_| is_heading), timed_out: false }
 }
 
 /// Codex notes each hook that the user has trusted under a key that starts with the hook's file.

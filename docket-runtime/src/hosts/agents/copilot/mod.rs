@@ -17,6 +17,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     program: "copilot",
     timeout_seconds: 30,
     has_own_sandbox: false,
+    can_mask_commands: true,
 
     settings_folder: ".copilot",
     moved_settings: || path_in_variable("COPILOT_HOME"),

@@ -19,6 +19,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     program: "gemini",
     timeout_seconds: 60,
     has_own_sandbox: false,
+    can_mask_commands: true,
 
     settings_folder: ".gemini",
     moved_settings: || path_in_variable("GEMINI_CLI_HOME").map(|home| home.join(".gemini")),
