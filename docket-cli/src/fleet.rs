@@ -150,7 +150,7 @@ fn track_records(fleet: &Fleet) -> Vec<String> {
         let mark = record
             .gated_by
             .iter()
-            .filter(|how| crate::work::is_marked(how))
+            .filter(|how| docket_runtime::worker::sees_only_some_calls(how))
             .map(|how| format!("  [{how}]"))
             .collect::<String>();
         format!(

@@ -64,6 +64,9 @@ pub mod review;
 #[cfg(feature = "hosts")]
 pub mod doctor;
 
+#[cfg(feature = "worker")]
+pub mod worker;
+
 mod runtime;
 
 #[cfg(test)]

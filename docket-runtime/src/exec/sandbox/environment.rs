@@ -18,8 +18,9 @@ const SHELL_SETTINGS: &[&str] = &[
     "OLDPWD",
     "PWD",
 ];
-/// Ways to a secret that are not named like one.
-const DOORS: &[&str] = &["SSH_AUTH_SOCK", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "AWS_ACCESS_KEY_ID"];
+/// Variables that lead to a secret, though their names do not say so.
+const LEAD_TO_SECRETS: &[&str] =
+    &["SSH_AUTH_SOCK", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "AWS_ACCESS_KEY_ID"];
 
 /// This process's variables without its secrets, but for those that are `kept` by name.
 pub(super) fn without_secrets(redactor: &Redactor, kept: &[String]) -> Vec<(OsString, OsString)> {
@@ -41,7 +42,7 @@ pub(super) fn without_secrets(redactor: &Redactor, kept: &[String]) -> Vec<(OsSt
         }
         let is_secret = is_secret_name(text)
             || (text.ends_with("_KEY") && !text.starts_with("GIT_CONFIG_"))
-            || DOORS.contains(&text)
+            || LEAD_TO_SECRETS.contains(&text)
             || *redactor.text(&content) != content;
         (!is_secret || kept.iter().any(|name| name == text)).then_some((name, value))
     };

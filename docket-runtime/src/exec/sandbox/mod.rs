@@ -22,7 +22,7 @@ use crate::base::settings::SandboxSettings;
 use crate::rules::policy::{PolicySet, Source};
 use crate::rules::shell::{Access, File, Surroundings};
 #[cfg(feature = "builtin")]
-pub use confinement::{Confinement, ProcessGroup};
+pub use confinement::{Confinement, EndpointSocket, ProcessGroup};
 pub use obstacles::namespace_obstacles;
 #[cfg(feature = "builtin")]
 pub(crate) use plan::Sandbox;

@@ -118,7 +118,7 @@ pub(crate) struct Sandbox {
     pub(super) paths: BTreeMap<PathBuf, Mode>,
     pub(super) network: bool,
     pub(super) sockets: bool,
-    pub(super) door: Option<Door>,
+    pub(super) endpoint: Option<EndpointPort>,
     pub(super) folder: PathBuf,
     pub(super) workspace: PathBuf,
     /// docket's own files.
@@ -130,10 +130,10 @@ pub(crate) struct Sandbox {
 }
 
 /// One port on loopback that a program may reach without the network.
-pub(super) struct Door {
+pub(super) struct EndpointPort {
     pub(super) port: u16,
     /// In a private network the socket is made inside, and sent out through this.
-    pub(super) way_out: Option<std::os::fd::OwnedFd>,
+    pub(super) sender: Option<std::os::fd::OwnedFd>,
 }
 
 fn identity(path: &Path) -> Option<FileId> {
@@ -149,7 +149,7 @@ impl Sandbox {
             paths: BTreeMap::new(),
             network: context.access.network,
             sockets: context.access.sockets,
-            door: None,
+            endpoint: None,
             folder: context.resolved.folder.clone().into(),
             workspace: context.resolved.workspace.clone().into(),
             guarded: context.guarded.iter().map(PathBuf::from).collect(),

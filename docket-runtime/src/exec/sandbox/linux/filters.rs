@@ -37,29 +37,28 @@ pub(super) fn landlock(sandbox: &Sandbox) -> io::Result<Option<OwnedFd>> {
     let kept = closed(|mode| matches!(mode, Mode::Hidden(_) | Mode::ReadOnly));
     let in_git = |path: &&Path| path.components().any(|name| name.as_os_str() == ".git");
     let kept: Vec<_> = kept.into_iter().filter(|path| !in_git(path)).collect();
-    let build =
-        || {
-            let mut ruleset = Ruleset::default().handle_access(all)?.scope(Scope::Signal)?;
-            if !sandbox.sockets {
-                ruleset = ruleset.scope(Scope::AbstractUnixSocket)?;
-            }
-            if !sandbox.network && !sandbox.support.namespaces {
-                ruleset = ruleset.handle_access(AccessNet::from_all(ABI::V4))?;
-            }
-            let door = sandbox.door.as_ref().filter(|_| !sandbox.network && !sandbox.support.namespaces);
-            ruleset
-                .create()?
-                .add_rules(door.map(|door| {
-                    Ok::<_, landlock::RulesetError>(NetPort::new(door.port, AccessNet::ConnectTcp))
-                }))?
-                .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
-                .add_rules(path_beneath_rules(around(Path::new("/"), &hidden), AccessFs::from_read(ABI::V3)))?
-                .add_rules(path_beneath_rules(
-                    DEVICES,
-                    AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate,
-                ))?
-                .add_rules(path_beneath_rules(writable.iter().flat_map(|path| around(path, &kept)), all))
-        };
+    let build = || {
+        let mut ruleset = Ruleset::default().handle_access(all)?.scope(Scope::Signal)?;
+        if !sandbox.sockets {
+            ruleset = ruleset.scope(Scope::AbstractUnixSocket)?;
+        }
+        if !sandbox.network && !sandbox.support.namespaces {
+            ruleset = ruleset.handle_access(AccessNet::from_all(ABI::V4))?;
+        }
+        let endpoint = sandbox.endpoint.as_ref().filter(|_| !sandbox.network && !sandbox.support.namespaces);
+        ruleset
+            .create()?
+            .add_rules(endpoint.map(|endpoint| {
+                Ok::<_, landlock::RulesetError>(NetPort::new(endpoint.port, AccessNet::ConnectTcp))
+            }))?
+            .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
+            .add_rules(path_beneath_rules(around(Path::new("/"), &hidden), AccessFs::from_read(ABI::V3)))?
+            .add_rules(path_beneath_rules(
+                DEVICES,
+                AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate,
+            ))?
+            .add_rules(path_beneath_rules(writable.iter().flat_map(|path| around(path, &kept)), all))
+    };
     Ok(build().map_err(|error: landlock::RulesetError| io::Error::other(error))?.into())
 }
 
@@ -87,7 +86,7 @@ pub(super) fn seccomp(sandbox: &Sandbox) -> io::Result<BpfProgram> {
             });
             SeccompRule::new(each.collect::<Result<_, _>>()?)
         };
-        let has_tcp = sandbox.network || sandbox.support.namespaces || sandbox.door.is_some();
+        let has_tcp = sandbox.network || sandbox.support.namespaces || sandbox.endpoint.is_some();
         let families = [
             (libc::AF_NETLINK, true),
             (libc::AF_UNIX, sandbox.sockets),

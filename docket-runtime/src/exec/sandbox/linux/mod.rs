@@ -6,7 +6,7 @@
 )]
 
 #[cfg(feature = "builtin")]
-mod door;
+mod endpoint_socket;
 #[cfg(feature = "builtin")]
 mod filters;
 mod namespaces;
@@ -16,7 +16,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 #[cfg(feature = "builtin")]
-pub(super) use door::receive_socket;
+pub(super) use endpoint_socket::receive_socket;
 use namespaces::Namespaces;
 
 pub(super) fn landlock_version() -> u32 {
@@ -69,7 +69,10 @@ pub(super) fn confine(sandbox: &super::Sandbox, command: &mut Command) -> std::i
         // Landlock may have had to open the temporary folder entry by entry, which leaves no room for new files.
         command.env("TMPDIR", sandbox.scratch.path());
     }
-    let door = sandbox.door.as_ref().and_then(|door| Some((door.port, door.way_out.as_ref()?.as_raw_fd())));
+    let endpoint = sandbox
+        .endpoint
+        .as_ref()
+        .and_then(|endpoint| Some((endpoint.port, endpoint.sender.as_ref()?.as_raw_fd())));
     let enter = move || {
         // SAFETY: these calls take plain numbers.
         unsafe {
@@ -78,18 +81,22 @@ pub(super) fn confine(sandbox: &super::Sandbox, command: &mut Command) -> std::i
             libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC);
         }
         let Some(seccomp) = &seccomp else { return Ok(()) };
-        namespaces.iter().try_for_each(Namespaces::enter)?;
-        door.into_iter().try_for_each(|(port, way_out)| door::listen_and_send(port, way_out))?;
+        if let Some(namespaces) = &namespaces {
+            namespaces.enter()?;
+        }
+        if let Some((port, sender)) = endpoint {
+            endpoint_socket::listen_and_send(port, sender)?;
+        }
         // SAFETY: as above.
         unsafe {
             // Root keeps only its rights over files and users. Others have none of these to drop.
-            (2..64)
-                .filter(|right| !(3..=7).contains(right))
-                .for_each(|right| _ = libc::prctl(libc::PR_CAPBSET_DROP, right));
+            for right in (2..64).filter(|right| !(3..=7).contains(right)) {
+                libc::prctl(libc::PR_CAPBSET_DROP, right);
+            }
             checked(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))?;
-            landlock.iter().try_for_each(|ruleset| {
-                checked(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))
-            })?;
+            if let Some(ruleset) = &landlock {
+                checked(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))?;
+            }
         }
         seccompiler::apply_filter(seccomp).map_err(|_| std::io::Error::last_os_error())
     };

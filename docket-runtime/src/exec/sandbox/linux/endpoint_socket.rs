@@ -25,8 +25,8 @@ fn with_message(rights: &mut Rights, pass: impl FnOnce(*mut libc::msghdr) -> isi
     checked(pass(&raw mut message) as i64)
 }
 
-/// Between fork and exec: listens on loopback, and sends the socket through `way_out`.
-pub(super) fn listen_and_send(port: u16, way_out: RawFd) -> io::Result<()> {
+/// Between fork and exec: listens on loopback, and sends the socket through `sender`.
+pub(super) fn listen_and_send(port: u16, sender: RawFd) -> io::Result<()> {
     // SAFETY: all zeros is valid for both structures, and they outlive the calls. The socket closes at exec.
     unsafe {
         let socket = libc::socket(libc::AF_INET, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0);
@@ -39,16 +39,16 @@ pub(super) fn listen_and_send(port: u16, way_out: RawFd) -> io::Result<()> {
         let mut rights = Rights { header: std::mem::zeroed(), descriptor: socket };
         (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
         rights.header.cmsg_len = libc::CMSG_LEN(size_of::<RawFd>() as _) as _;
-        with_message(&mut rights, |message| libc::sendmsg(way_out, message, 0))
+        with_message(&mut rights, |message| libc::sendmsg(sender, message, 0))
     }
 }
 
-pub(crate) fn receive_socket(way_in: &UnixStream) -> io::Result<OwnedFd> {
+pub(crate) fn receive_socket(receiver: &UnixStream) -> io::Result<OwnedFd> {
     // SAFETY: as above. A descriptor that has just been received belongs to nothing else.
     unsafe {
         let mut rights = Rights { header: std::mem::zeroed(), descriptor: -1 };
         let flags = libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
-        with_message(&mut rights, |message| libc::recvmsg(way_in.as_raw_fd(), message, flags))?;
+        with_message(&mut rights, |message| libc::recvmsg(receiver.as_raw_fd(), message, flags))?;
         if rights.descriptor < 0 {
             Err(io::Error::other("no socket arrived"))
         } else {

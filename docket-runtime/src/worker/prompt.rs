@@ -1,10 +1,11 @@
 //! What an agent is told, and how its verdict is read.
 
-use docket_runtime::board::StageKind;
+use crate::board::StageKind;
 
 use super::attempt::Attempt;
-use super::ending::Ending;
+use super::report::AttemptEnd;
 
+/// It looks at the worktree's files, so call it where it may block.
 pub(super) fn write(attempt: &Attempt, base: Option<&str>, conflicts: &[String]) -> String {
     let (task, stage) = (&attempt.task, attempt.stage());
     let duty = match stage.kind {
@@ -55,7 +56,7 @@ pub(super) fn objects(line: &str) -> bool {
 }
 
 /// An accept counts only as the very last line, and only if no other line objects.
-pub(super) fn verdict_in(answer: &str) -> Ending {
+pub(super) fn verdict_in(answer: &str) -> AttemptEnd {
     let lines: Vec<_> = answer.lines().map(bare).filter(|line| !line.is_empty()).collect();
     let verdicts: Vec<_> =
         lines.iter().enumerate().filter_map(|(at, line)| Some((at, after(line, "verdict:")?))).collect();
@@ -65,16 +66,16 @@ pub(super) fn verdict_in(answer: &str) -> Ending {
         .find_map(|(at, verdict)| Some((at, after(verdict, "rejected").or(after(verdict, "reject"))?)))
     {
         let reason = [&[reason], &lines[at + 1..]].concat().join("\n");
-        return Ending::Reject {
+        return AttemptEnd::Reject {
             reason: if reason.trim().is_empty() { answer.to_owned() } else { reason },
             no_fault: false,
         };
     }
     match verdicts.last() {
         Some((at, _)) if at + 1 == lines.len() && !answer.lines().any(objects) => {
-            Ending::Advance { to: None, commit: None, note: Some(answer.to_owned()) }
+            AttemptEnd::Advance { to: None, commit: None, note: Some(answer.to_owned()) }
         }
-        _ => Ending::Fail("the reviewer stated no verdict; its last line must be `VERDICT: accept` or `VERDICT: reject: REASON`".into()),
+        _ => AttemptEnd::Fail("the reviewer stated no verdict; its last line must be `VERDICT: accept` or `VERDICT: reject: REASON`".into()),
     }
 }
 
@@ -98,8 +99,8 @@ mod tests {
         ];
         for (answer, expected) in cases {
             let found = match verdict_in(answer) {
-                Ending::Advance { .. } => "accept".into(),
-                Ending::Reject { reason, .. } => reason,
+                AttemptEnd::Advance { .. } => "accept".into(),
+                AttemptEnd::Reject { reason, .. } => reason,
                 _ => "none".to_owned(),
             };
             assert_eq!(found, expected, "{answer:?}");

@@ -5,15 +5,14 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use docket_runtime::board::Preset;
-use docket_runtime::shell_word;
-use docket_runtime::usage::Dialect;
+use crate::board::Preset;
+use crate::board::usage::Dialect;
+use crate::rules::render::shell_word;
 use serde_json::{Map, Value, json};
 
 use super::attempt::Attempt;
 use super::endpoint::AgentEndpoint;
-use crate::input::save_json;
-use docket_runtime::hosts::Host;
+use crate::hosts::Host;
 
 /// Longer than any command may run, or any call wait.
 const HOST_TIMEOUT_SECONDS: u64 = 900;
@@ -40,13 +39,14 @@ pub(super) fn shows_work(preset: Preset, line: &str) -> bool {
     }
 }
 
-/// A folder in docket's home, where no agent can reach it, with a `docket` that has the door and the lease fixed in it.
-pub(super) struct Setup {
+/// One attempt's settings for its preset, in docket's home, where no agent can reach them.
+pub(super) struct PresetFiles {
     folder: tempfile::TempDir,
+    /// A script that runs the `docket` program with this attempt's endpoint and lease.
     docket: PathBuf,
 }
 
-impl Setup {
+impl PresetFiles {
     pub(super) fn new(attempt: &Attempt, port: u16) -> io::Result<Self> {
         let parent = attempt.worker.settings_folder();
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&parent)?;
@@ -55,8 +55,8 @@ impl Setup {
             .permissions(PermissionsExt::from_mode(0o700))
             .tempdir_in(parent)?;
         let docket = folder.path().join("docket");
-        let [program, own] =
-            [&std::env::current_exe()?, &docket].map(|path| shell_word(&path.to_string_lossy()).into_owned());
+        let [program, own] = [&attempt.worker.options.docket_program, &docket]
+            .map(|path| shell_word(&path.to_string_lossy()).into_owned());
         let fixed = format!(
             "DOCKET_DOOR={} DOCKET_LEASE={} DOCKET_TASK={} DOCKET_SCRIPT={own}",
             AgentEndpoint::address(port),
@@ -81,13 +81,13 @@ impl Setup {
         Value::Object(on_tool.chain([("SessionStart".into(), json!([{"hooks": handlers}]))]).collect())
     }
 
-    /// The prompt is also written to its standard input.
+    /// Writes the preset's settings, and gives its command line. The caller sends the prompt to its standard input.
     pub(super) fn command(&self, preset: Preset, attempt: &Attempt, prompt: &str) -> io::Result<Command> {
         let family = &attempt.worker.family;
         let mut command = match (family.command.first(), preset) {
             (Some(program), _) => Command::new(program),
             (None, Preset::ClaudeCode) => Command::new("claude"),
-            (None, Preset::Docket) => Command::new(std::env::current_exe()?),
+            (None, Preset::Docket) => Command::new(&attempt.worker.options.docket_program),
             (None, named) => Command::new(named.to_string()),
         };
         command.args(family.command.iter().skip(1)).current_dir(&attempt.folder).env("PWD", &attempt.folder);
@@ -101,9 +101,9 @@ impl Setup {
             Preset::ClaudeCode => {
                 let hooks = self.hooks(Host::ClaudeCode, HOST_TIMEOUT_SECONDS);
                 let settings = self.folder.path().join("settings.json");
-                save_json(
-                    &settings,
-                    &json!({"hooks": hooks, "disableAllHooks": false, "disableSkillShellExecution": true, "sandbox": {"enabled": false}}),
+                std::fs::write(
+ &settings,
+ json!({"hooks": hooks, "disableAllHooks": false, "disableSkillShellExecution": true, "sandbox": {"enabled": false}}).to_string(),
                 )?;
                 command.args([
                     "--print",
@@ -113,7 +113,7 @@ impl Setup {
                     "--permission-mode",
                     "default",
                 ]);
-                command.args(["--strict-mcp-config", "--setting-sources", "", "--settings"]).arg(settings)
+                command.args(["--strict-mcp-config", "--setting-sources", "", "--settings"]).arg(settings);
             }
             Preset::Codex => {
                 // In a project that the user trusts, Codex would start the repository's hooks and MCP servers.
@@ -126,9 +126,9 @@ impl Setup {
                     "--dangerously-bypass-hook-trust",
                 ]);
                 let hooks = self.hooks(Host::Codex, HOST_TIMEOUT_SECONDS);
-                hooks.as_object().into_iter().flatten().fold(&mut command, |command, (event, groups)| {
-                    command.arg("-c").arg(format!("hooks.{event}={}", as_toml(groups)))
-                })
+                for (event, groups) in hooks.as_object().into_iter().flatten() {
+                    command.arg("-c").arg(format!("hooks.{event}={}", as_toml(groups)));
+                }
             }
             Preset::Gemini => {
                 let hooks = self.hooks(Host::Gemini, HOST_TIMEOUT_SECONDS * 1000);
@@ -137,7 +137,7 @@ impl Setup {
                 for policy in policies {
                     command.arg("--policy").arg(policy);
                 }
-                command.args(["--output-format", "stream-json"])
+                command.args(["--output-format", "stream-json"]);
             }
             // It has no hooks, so its own tools are denied and it gets docket's.
             Preset::Opencode => {
@@ -168,18 +168,20 @@ impl Setup {
                 command
                     .env("OPENCODE_CONFIG_CONTENT", settings.to_string())
                     .env("OPENCODE_DISABLE_PROJECT_CONFIG", "true");
-                command.args(["run", "--format", "json", "--pure", "--agent", "docket"])
+                command.args(["run", "--format", "json", "--pure", "--agent", "docket"]);
             }
             Preset::Docket => {
                 let file = self.folder.path().join("prompt");
                 std::fs::write(&file, prompt)?;
                 command
-                    .env("DOCKET_HOME", attempt.worker.home.path())
+                    .env("DOCKET_HOME", attempt.worker.options.home.path())
                     .args(["run", "--json", "--prompt-file"])
-                    .arg(file)
+                    .arg(file);
             }
-        };
-        command.args(family.model.iter().flat_map(|model| ["--model", model]));
+        }
+        if let Some(model) = &family.model {
+            command.args(["--model", model]);
+        }
         Ok(command)
     }
 }

@@ -1,15 +1,18 @@
-//! The repository: worktrees, refs and merges. None of the agent's code has run where these commands run.
+//! The repository: worktrees, refs and merges.
+//!
+//! These commands run outside the sandbox, so they never run in a worktree where the agent's code has run.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use docket_runtime::board::{StageKind, Task, TaskId, Workflow};
+use crate::board::{StageKind, Task, TaskId, Workflow};
 use sha2::{Digest, Sha256};
 
-use crate::failure::Failure;
+use super::off_thread;
+use crate::api::Failed;
+use crate::base::error::Error;
 
 const SETTINGS: &[&str] = &[
     "core.hooksPath=/dev/null",
@@ -27,7 +30,7 @@ pub(super) struct Repository {
 }
 
 /// Where a task's work starts and is merged.
-pub(super) struct Target {
+pub(super) struct TargetBranch {
     pub(super) name: String,
     reference: String,
     remote: Option<String>,
@@ -40,7 +43,7 @@ pub(super) enum Landing {
     Refused(String),
 }
 
-async fn git(folder: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<String, Failure> {
+async fn git(folder: &Path, arguments: &[&str]) -> Result<String, Failed> {
     let mut command = tokio::process::Command::new("git");
     command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(arguments).current_dir(folder);
     command
@@ -51,13 +54,18 @@ async fn git(folder: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<String, F
         .env("LC_ALL", "C");
     // In a group of its own, so that Ctrl-C drains the worker and leaves git to finish.
     let output = command.stdin(Stdio::null()).process_group(0).output().await;
-    let output = output.map_err(|error| Failure::trouble(format_args!("cannot run git: {error}")))?;
+    let output = output.map_err(|error| Failed::Trouble(format!("cannot run git: {error}")))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     if output.status.success() {
         Ok(text(&output.stdout))
     } else {
-        Err(Failure::trouble(format_args!("git says: {}", text(&output.stderr))))
+        Err(Failed::Trouble(format!("git says: {}", text(&output.stderr))))
     }
+}
+
+/// An empty `.git` folder is no repository, to git either.
+fn has_repository(folder: &Path) -> bool {
+    folder.join(".git").is_file() || folder.join(".git/HEAD").exists()
 }
 
 impl Repository {
@@ -66,18 +74,21 @@ impl Repository {
         folder: &Path,
         worktrees: Option<&Path>,
         board: &str,
-    ) -> Result<Option<Self>, Failure> {
-        if !folder.ancestors().any(|folder| folder.join(".git").exists()) {
+    ) -> Result<Option<Self>, Failed> {
+        let start = folder.to_owned();
+        if !off_thread(move || start.ancestors().any(has_repository)).await? {
             return Ok(None);
         }
         let top = PathBuf::from(git(folder, &["rev-parse", "--show-toplevel"]).await?);
-        let no_commit = |_| Failure::trouble("the repository has no commit yet; make one first");
+        let no_commit = |_| Failed::Trouble("the repository has no commit yet; make one first".into());
         git(&top, &["rev-parse", "--verify", "HEAD"]).await.map_err(no_commit)?;
         let parent = worktrees.map_or_else(|| top.with_added_extension("worktrees"), Path::to_owned);
         let worktrees = parent.join(hex::encode(&Sha256::digest(format!("{board}\0{}", top.display()))[..4]));
-        let made = std::fs::create_dir_all(&worktrees).and_then(|()| worktrees.canonicalize());
+        let made =
+            off_thread(move || std::fs::create_dir_all(&worktrees).and_then(|()| worktrees.canonicalize()))
+                .await?;
         let worktrees = made.map_err(|error| {
-            Failure::trouble(format_args!(
+            Failed::Trouble(format!(
                 "cannot make {}: {error}; name another folder with --worktrees",
                 parent.display()
             ))
@@ -86,8 +97,10 @@ impl Repository {
     }
 
     /// git itself does not keep two processes from adding worktrees, or fetching, at once.
-    async fn lock(&self) -> Result<File, Failure> {
-        let folder = File::open(&self.worktrees)?;
+    async fn lock(&self) -> Result<File, Failed> {
+        let folder =
+            tokio::fs::File::open(&self.worktrees).await.map_err(Error::io("open", &self.worktrees))?;
+        let folder = folder.into_std().await;
         while let Err(std::fs::TryLockError::WouldBlock) = folder.try_lock() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
@@ -103,7 +116,7 @@ impl Repository {
         &self.worktrees
     }
 
-    pub(super) async fn add_worktree(&self, task: TaskId, attempt: u32, commit: &str) -> Result<(), Failure> {
+    pub(super) async fn add_worktree(&self, task: TaskId, attempt: u32, commit: &str) -> Result<(), Failed> {
         self.remove_worktree(task, attempt).await;
         let (_locked, folder) = (self.lock().await?, self.worktree(task, attempt));
         git(&self.top, &["worktree", "add", "--quiet", "--detach", &folder.to_string_lossy(), commit])
@@ -114,22 +127,23 @@ impl Repository {
     /// The folder goes first, so that git looks at nothing that an agent has left.
     pub(super) async fn remove_worktree(&self, task: TaskId, attempt: u32) {
         let folder = self.worktree(task, attempt);
-        let doomed = folder.clone();
-        let _ = tokio::task::spawn_blocking(move || std::fs::remove_dir_all(doomed)).await;
-        if let (Ok(_locked), false) = (self.lock().await, folder.exists()) {
+        let _ = tokio::fs::remove_dir_all(&folder).await;
+        if let Ok(_locked) = self.lock().await
+            && tokio::fs::metadata(&folder).await.is_err()
+        {
             let _ = git(&self.top, &["worktree", "remove", "--force", "--force", &folder.to_string_lossy()])
                 .await;
         }
     }
 
     /// A task stays with the branch that its work started from, whatever is checked out later.
-    pub(super) async fn target(&self, workflow: &Workflow, task: &Task) -> Result<Target, String> {
+    pub(super) async fn target(&self, workflow: &Workflow, task: &Task) -> Result<TargetBranch, String> {
         let name = task.branch.as_ref().or(workflow.branch.as_ref()).or(self.branch.as_ref());
         let name = name
             .ok_or("no branch is checked out; check one out, or name a \"branch\" in the workflow")?
             .clone();
         let target =
-            Target { reference: format!("refs/heads/{name}"), name, remote: workflow.remote.clone() };
+            TargetBranch { reference: format!("refs/heads/{name}"), name, remote: workflow.remote.clone() };
         let found = match &target.remote {
             Some(remote) => git(&self.top, &["remote", "get-url", remote])
                 .await
@@ -142,8 +156,8 @@ impl Repository {
     }
 
     /// The newest commit of the branch. With a remote, this also fetches the task's own commits.
-    pub(super) async fn base(&self, target: &Target, task: TaskId) -> Result<String, Failure> {
-        let Target { reference, remote: Some(remote), .. } = target else {
+    pub(super) async fn base(&self, target: &TargetBranch, task: TaskId) -> Result<String, Failed> {
+        let TargetBranch { reference, remote: Some(remote), .. } = target else {
             return git(&self.top, &["rev-parse", "--verify", &target.reference]).await;
         };
         let (_locked, copy, work) =
@@ -161,7 +175,7 @@ impl Repository {
     }
 
     /// Tries for about half a minute, so that a short outage loses no work.
-    async fn with_remote(&self, arguments: &[&str]) -> Result<String, Failure> {
+    async fn with_remote(&self, arguments: &[&str]) -> Result<String, Failed> {
         for seconds in [1, 4, 25] {
             match git(&self.top, arguments).await {
                 Err(_) => tokio::time::sleep(Duration::from_secs(seconds)).await,
@@ -175,18 +189,18 @@ impl Repository {
         git(&self.top, &["merge-base", "--is-ancestor", commit, tip]).await.is_ok()
     }
 
-    pub(super) async fn head_of(&self, worktree: &Path) -> Result<String, Failure> {
+    pub(super) async fn head_of(&self, worktree: &Path) -> Result<String, Failed> {
         git(worktree, &["rev-parse", "--verify", "HEAD"]).await
     }
 
-    /// In a new worktree. Returns the files that conflict, which are left with their markers.
+    /// Merges in a worktree that no agent has used yet. Returns the files that conflict, which are left with their markers.
     pub(super) async fn merge(
         &self,
         worktree: &Path,
         commit: &str,
         message: &str,
         always_commits: bool,
-    ) -> Result<Vec<String>, Failure> {
+    ) -> Result<Vec<String>, Failed> {
         let how = if always_commits { "--no-ff" } else { "--ff" };
         let merge = [
             "-c",
@@ -215,7 +229,7 @@ impl Repository {
         task: TaskId,
         run: u32,
         commit: &str,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Failed> {
         let name = format!("refs/docket/{task}/{run}");
         git(&self.top, &["update-ref", &name, &format!("{commit}^{{commit}}")]).await?;
         let Some(remote) = &workflow.remote else { return Ok(()) };
@@ -223,7 +237,7 @@ impl Repository {
     }
 
     /// Keeps the branch `docket/TASK` at the delivered work, for people, until that is merged.
-    pub(super) async fn name_work(&self, task: TaskId, commit: Option<&str>, kind: StageKind) {
+    pub(super) async fn update_task_branch(&self, task: TaskId, commit: Option<&str>, kind: StageKind) {
         let branch = format!("docket/{task}");
         let _ = match (kind, commit) {
             (StageKind::Work, Some(commit)) => git(&self.top, &["branch", "--force", &branch, commit]).await,
@@ -233,7 +247,12 @@ impl Repository {
     }
 
     /// Moves the branch from `base` on to `merged`, and never discards a commit or an uncommitted change.
-    pub(super) async fn land(&self, target: &Target, base: &str, merged: &str) -> Result<Landing, Failure> {
+    pub(super) async fn land(
+        &self,
+        target: &TargetBranch,
+        base: &str,
+        merged: &str,
+    ) -> Result<Landing, Failed> {
         let branch = target.reference.clone();
         let listed = git(&self.top, &["worktree", "list", "--porcelain", "-z"]).await?;
         let has_branch =
@@ -266,14 +285,11 @@ impl Repository {
                 git(&self.top, &[&options[..], &[&format!("{merged}:{branch}")]].concat()).await
             }
         };
-        let tip = async || match &target.remote {
-            Some(remote) => git(&self.top, &["ls-remote", remote, &branch]).await,
-            None => git(&self.top, &["rev-parse", &branch]).await,
+        let Err(failure) = moved else { return Ok(Landing::Done) };
+        let tip = match &target.remote {
+            Some(remote) => git(&self.top, &["ls-remote", remote, &branch]).await?,
+            None => git(&self.top, &["rev-parse", &branch]).await?,
         };
-        Ok(match moved {
-            Ok(_) => Landing::Done,
-            Err(_) if !tip().await?.starts_with(base) => Landing::Overtaken,
-            Err(failure) => Landing::Refused(failure.message),
-        })
+        Ok(if tip.starts_with(base) { Landing::Refused(failure.to_string()) } else { Landing::Overtaken })
     }
 }

@@ -9,8 +9,6 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::input::save_json;
-
 const EXTENSION: &str = "docket-gate";
 /// The lowest priority, so that the user's own policies still win.
 const LEAVE_IT_TO_THE_HOOK: &str =
@@ -35,9 +33,12 @@ pub(super) fn write(home: &Path, hooks: Value) -> io::Result<Vec<PathBuf>> {
 
     let extension = mirror.join("extensions").join(EXTENSION);
     std::fs::create_dir_all(extension.join("hooks"))?;
-    save_json(&extension.join("gemini-extension.json"), &json!({"name": EXTENSION, "version": "1.0.0"}))?;
-    save_json(&extension.join("hooks/hooks.json"), &json!({"hooks": hooks}))?;
-    save_json(&mirror.join("settings.json"), &settings)?;
+    std::fs::write(
+        extension.join("gemini-extension.json"),
+        json!({"name": EXTENSION, "version": "1.0.0"}).to_string(),
+    )?;
+    std::fs::write(extension.join("hooks/hooks.json"), json!({"hooks": hooks}).to_string())?;
+    std::fs::write(mirror.join("settings.json"), settings.to_string())?;
 
     let policy = home.join("docket.toml");
     std::fs::write(&policy, LEAVE_IT_TO_THE_HOOK)?;
@@ -57,7 +58,7 @@ fn link_entries(from: &Path, to: &Path, except: &[&str]) -> io::Result<()> {
 
 fn settings(file: &Path) -> io::Result<Value> {
     let unusable = |why: &str| io::Error::other(format!("{}: {why}", file.display()));
-    let mut settings = docket_runtime::hosts::read_settings(file).map_err(|why| unusable(&why))?;
+    let mut settings = crate::hosts::read_settings(file).map_err(|why| unusable(&why))?;
     settings.extend([("hooks".into(), json!({})), ("hooksConfig".into(), json!({"enabled": true}))]);
     let changes = [
         // With this check on, Gemini refuses to start in a folder that it does not trust.

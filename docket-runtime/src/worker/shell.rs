@@ -1,14 +1,15 @@
 //! Starts a program in the sandbox, and keeps the end of what it prints.
 
 use std::collections::VecDeque;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
-use docket_runtime::SandboxAccess;
-use docket_runtime::sandbox::{Confinement, ProcessGroup};
+use crate::base::clock::format_duration;
+use crate::exec::sandbox::{Confinement, ProcessGroup};
+use crate::rules::shell::SandboxAccess;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::attempt::Attempt;
-use super::ending::Ending;
+use super::report::AttemptEnd;
 
 /// Enough that a secret at the edge of what is shown is still whole when it is masked.
 const KEPT_BYTES: usize = 32 << 10;
@@ -17,9 +18,9 @@ const SHOWN_BYTES: usize = 4000;
 const LINGER: std::time::Duration = std::time::Duration::from_millis(500);
 
 #[derive(Default)]
-pub(super) struct Tail(VecDeque<u8>);
+pub(super) struct OutputTail(VecDeque<u8>);
 
-impl Tail {
+impl OutputTail {
     pub(super) fn push(&mut self, bytes: &[u8]) {
         self.0.extend(bytes);
         self.0.drain(..self.0.len().saturating_sub(KEPT_BYTES));
@@ -38,40 +39,58 @@ impl Tail {
     }
 }
 
-pub(super) fn misconfigured(what: &str) -> impl FnOnce(std::io::Error) -> Ending {
-    move |error| Ending::Misconfigured(format!("cannot start {what}: {error}"))
+pub(super) fn misconfigured(what: &str) -> impl FnOnce(std::io::Error) -> AttemptEnd {
+    move |error| AttemptEnd::Misconfigured(format!("cannot start {what}: {error}"))
 }
 
-impl Attempt<'_> {
-    pub(super) async fn confinement(&self, network: bool, env: &[String]) -> Result<Confinement, Ending> {
-        let (runtime, caller, mut access) =
-            (self.worker.runtime.clone(), self.caller(), SandboxAccess::default());
-        (access.network, access.env) = (network, env.to_vec());
-        match tokio::task::spawn_blocking(move || runtime.confinement(&caller, access)).await {
-            Ok(Ok(confinement)) => Ok(confinement),
-            Ok(Err(error)) => Err(Ending::Misconfigured(error.to_string())),
-            Err(error) => Err(Ending::Fail(error.to_string())),
+/// Keeps something that removes a folder when it is dropped, and drops it off the executor.
+pub(super) struct TemporaryFiles(Option<Box<dyn Send>>);
+
+impl TemporaryFiles {
+    pub(super) fn of(owner: impl Send + 'static) -> Self {
+        Self(Some(Box::new(owner)))
+    }
+}
+
+impl Drop for TemporaryFiles {
+    fn drop(&mut self) {
+        if let (Some(owner), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn_blocking(move || drop(owner));
         }
     }
+}
 
-    /// Runs a trusted line, unjudged. Either way, it gives the end of its output.
+impl Attempt {
+    /// It reads the whole worktree's folders, so call it where it may block.
+    pub(super) fn confinement(&self, network: bool, env: &[String]) -> Result<Confinement, AttemptEnd> {
+        let access = SandboxAccess { network, env: env.to_vec(), ..SandboxAccess::default() };
+        let confinement = self.worker.checkpoint.confinement(&self.caller(), access);
+        confinement.map_err(|error| AttemptEnd::Misconfigured(error.to_string()))
+    }
+
+    /// Runs a line of the workflow's or docket's own in the sandbox, without judging it.
+    /// The inner result says whether the line succeeded, and both sides hold the end of its output.
     pub(super) async fn shell(
         &self,
         line: &str,
         network: bool,
         arguments: &[String],
-    ) -> Result<Result<String, String>, Ending> {
-        let confinement = self.confinement(network, &[]).await?;
-        let mut command = std::process::Command::new("bash");
+    ) -> Result<Result<String, String>, AttemptEnd> {
+        let mut command = Command::new("bash");
         command.args(["--noprofile", "--norc", "-c", &format!("exec 2>&1; {line}"), "bash"]).args(arguments);
-        confinement.apply(&mut command).map_err(misconfigured("the sandbox"))?;
+        let confine = move |attempt: &Self| {
+            let confinement = attempt.confinement(network, &[])?;
+            confinement.apply(&mut command).map_err(misconfigured("the sandbox"))?;
+            Ok::<_, AttemptEnd>((command, TemporaryFiles::of(confinement)))
+        };
+        let (mut command, _files) = self.off_thread(confine).await??;
         command
             .env("DOCKET_TASK", self.task.id.to_string())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         let mut child = tokio::process::Command::from(command).spawn().map_err(misconfigured("bash"))?;
-        let (group, mut output) = (child.id().map(ProcessGroup), Tail::default());
+        let (group, mut output) = (child.id().map(ProcessGroup), OutputTail::default());
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let reading = async {
             // Only a line that bash cannot read says anything on standard error.
@@ -98,14 +117,15 @@ impl Attempt<'_> {
             };
             tokio::select! { status = child.wait() => status, never = read_meanwhile => never }
         };
-        let status = tokio::time::timeout(self.worker.runtime.config().swarm.time_limit, exit).await;
+        let time_limit = self.worker.checkpoint.config().swarm.time_limit;
+        let status = tokio::time::timeout(time_limit, exit).await;
         drop(group);
         let _ = tokio::time::timeout(LINGER, reading).await;
         match status {
             Ok(Ok(status)) if status.success() => Ok(()),
             Ok(Ok(status)) => Err(status.to_string()),
             Ok(Err(error)) => Err(error.to_string()),
-            Err(_) => Err(self.out_of_time()),
+            Err(_) => Err(format!("it outlasted the time limit of {}", format_duration(time_limit))),
         }
     }
 }
