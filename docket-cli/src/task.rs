@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use docket_runtime::board::{Actor, Claim, Code, History, Listing, NewTask, Reply, Run, Task, TaskId, Verb};
+use docket_runtime::LeaseToken;
+use docket_runtime::board::{
+    Actor, Claim, Code, History, Listing, NewTask, Reply, Task, TaskId, TaskRun, Verb,
+};
 use docket_runtime::usage::{Dialect, Usage};
 use docket_runtime::{Home, format_duration, until};
 
@@ -31,7 +34,7 @@ struct Held {
     id: TaskId,
     /// What the claim printed
     #[arg(long, env = "DOCKET_LEASE", hide_env_values = true)]
-    lease: String,
+    lease: LeaseToken,
 }
 
 #[derive(clap::Subcommand)]
@@ -145,7 +148,7 @@ enum Command {
         id: TaskId,
         /// A worker's lease; a person needs none
         #[arg(long, env = "DOCKET_LEASE", hide_env_values = true)]
-        lease: Option<String>,
+        lease: Option<LeaseToken>,
         #[arg(long, value_name = "TEXT", default_value = "no reason was given", allow_hyphen_values = true)]
         reason: String,
     },
@@ -293,7 +296,7 @@ pub fn describe(task: &Task) -> String {
     if remark.is_empty() { line } else { format!("{line}  {}", Paint(FAINT, remark)) }
 }
 
-fn who(run: &Run) -> String {
+fn who(run: &TaskRun) -> String {
     let gate = run.gated_by.as_ref().map(|how| format!("; {how}")).unwrap_or_default();
     format!("{} ({}{gate})", run.worker, run.family.as_deref().unwrap_or("a person"))
 }

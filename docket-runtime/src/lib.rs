@@ -95,7 +95,7 @@ pub use checkpoint::{
 pub use exec::builtin;
 pub use exec::sandbox;
 pub use exec::tool::{Arguments, DescribedCall, Effect, Status, Tool, ToolCall, ToolError, ToolSpec};
-pub use policy_files::shipped::{Installed, ShippedPolicy, Standing, Upgrade};
+pub use policy_files::shipped::{Installed, ShippedPolicy, Upgrade, UpgradeStatus};
 pub use rules::policy;
 pub use rules::redact::{Redacted, Redactor};
 pub use rules::render::{render_call, shell_word, visible};

@@ -264,7 +264,12 @@ fn a_reason_that_looks_like_a_token_answers_no_other_request() {
     scratch.run(&["deny", &ended]).exits(0);
     api.message_with(&["Denied", &ended]);
     api.message_with(&[&other]);
-    eventually("the ended request is forgotten", || (followed_requests(&scratch) == 2).then_some(()));
+    // The count is also 2 for a moment before the bot has saved the third request.
+    let stored = "SELECT count(*) FROM records WHERE kind = 'telegram' AND key = ?1";
+    let is_forgotten = || scratch.database().query_row(stored, [&ended], |row| row.get(0)) == Ok(0);
+    eventually("the ended request is forgotten", || {
+        (is_forgotten() && followed_requests(&scratch) == 2).then_some(())
+    });
 
     let word = &other[4..9];
     api.say(APPROVER, GROUP, &format!("/deny {word} is too much"), Some(ended_message));

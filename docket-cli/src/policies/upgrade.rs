@@ -1,6 +1,6 @@
 //! `docket policies upgrade`.
 
-use docket_runtime::{Home, Standing, Upgrade};
+use docket_runtime::{Home, Upgrade, UpgradeStatus};
 
 use crate::failure::{Exit, Failure};
 use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, plain};
@@ -13,7 +13,7 @@ pub fn run(home: &Home, output: &mut Output) -> Result<Exit, Failure> {
             None => output.data(file),
         }
     }
-    if !files.iter().any(|file| matches!(file.standing, Standing::Outdated | Standing::New)) {
+    if !files.iter().any(|file| matches!(file.standing, UpgradeStatus::Outdated | UpgradeStatus::New)) {
         output.text("No file was changed: every unedited policy is up to date.");
     }
     Ok(Exit::Done)
@@ -22,15 +22,15 @@ pub fn run(home: &Home, output: &mut Output) -> Result<Exit, Failure> {
 fn describe(file: &Upgrade) -> Option<String> {
     let (path, name) = (plain(file.path.display()), file.name);
     Some(match file.standing {
-        Standing::Outdated => format!("{:8} {path}", Paint(GOOD, "updated")),
-        Standing::New => format!("{:8} {path}, which only restricts", Paint(GOOD, "added")),
-        Standing::Offered => {
+        UpgradeStatus::Outdated => format!("{:8} {path}", Paint(GOOD, "updated")),
+        UpgradeStatus::New => format!("{:8} {path}, which only restricts", Paint(GOOD, "added")),
+        UpgradeStatus::Offered => {
             format!("{:8} {name} allows more; `docket policies add {name}` adds it", Paint(HELD, "new"))
         }
-        Standing::LeftOut => {
+        UpgradeStatus::LeftOut => {
             format!("{:8} {name}; `docket policies add {name}` adds it", Paint(FAINT, "left out"))
         }
-        Standing::Edited => {
+        UpgradeStatus::Edited => {
             let painted = |line: &str| match line.chars().next() {
                 Some('+') => format!("\n  {}", Paint(GOOD, line)),
                 Some('-') => format!("\n  {}", Paint(BAD, line)),

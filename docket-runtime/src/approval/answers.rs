@@ -126,7 +126,7 @@ impl Approvals {
         let now = self.clock.now();
         let (mut due, mut pending) = (Vec::new(), Vec::new());
         for token in self.journal.read_async(|store| store.tokens_due_by(i64::MAX)).await? {
-            let (token, presence) = (RequestToken::from(token), self.presence.clone());
+            let presence = self.presence.clone();
             let load = move |store: &Store| {
                 let stored = StoredRequest::load(store, &token)?;
                 Ok(stored.map(|stored| (stored.due_ending(store, now, &presence).is_some(), stored)))
@@ -167,7 +167,7 @@ impl Approvals {
                 }
                 last = waiter;
             }
-            Ok(due.into_iter().map(RequestToken::from).collect())
+            Ok(due)
         };
         self.settle(self.journal.read_async(find_due).await?).await
     }

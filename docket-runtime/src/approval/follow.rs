@@ -75,7 +75,7 @@ impl Follower {
         let read = move |store: &Store| {
             let latest = store.last_request_change()?;
             let tokens = if latest > seen { store.tokens_changed_after(seen)? } else { Vec::new() };
-            Ok((latest, tokens.into_iter().map(Into::into).collect()))
+            Ok((latest, tokens))
         };
         self.approvals.journal.read_async(read).await
     }

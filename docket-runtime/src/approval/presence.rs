@@ -52,10 +52,10 @@ impl Presence {
     }
 
     /// Goes up whenever a request or a task may have changed. `None` if the store does not tell, or not yet.
-    pub(crate) fn rings(&self) -> Result<Option<u64>> {
+    pub(crate) fn notifications(&self) -> Result<Option<u64>> {
         #[cfg(feature = "postgres")]
         if let Some(listener) = self.listener()? {
-            return Ok(listener.rings());
+            return Ok(listener.notifications());
         }
         Ok(None)
     }

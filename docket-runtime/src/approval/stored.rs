@@ -21,7 +21,7 @@ pub(crate) struct StoredRequest {
     pub(crate) request: Request,
     /// Binds it to one exact call.
     digest: String,
-    /// The presence of the caller that waits; none if it is parked.
+    /// The name by which [`Presence`] knows the process that waits. `None` if the call is parked.
     waiter: Option<String>,
     grant_lifetime: Duration,
     /// Whether the caller has had the answer. A grant is used up by this.
@@ -56,7 +56,9 @@ impl StoredRequest {
         action: &str,
         mut detail: Value,
     ) -> Result<()> {
-        self.request.task.iter().for_each(|task| detail["task"] = json!(task));
+        if let Some(task) = self.request.task {
+            detail["task"] = json!(task);
+        }
         transaction.append_about(self.request.task, actor, action, detail)?;
         self.save(transaction)
     }
@@ -239,6 +241,14 @@ impl StoredRequest {
             changed: transaction.last_seq(),
             body: &serde_json::to_string(self)?,
         })
+    }
+}
+
+impl Request {
+    /// Whether it expired because nobody approved it before its deadline, and for no other reason.
+    pub(crate) fn went_unanswered(&self) -> bool {
+        self.approved_by.is_empty()
+            && self.answer_reason.as_ref().is_some_and(|why| why.as_str() == NOBODY_ANSWERED)
     }
 }
 

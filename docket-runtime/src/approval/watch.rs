@@ -1,7 +1,7 @@
 //! Wakes waiting callers when their requests change, in this process or another.
 //!
 //! One thread makes one indexed query a tick for all of them, and ends when nobody waits. PostgreSQL
-//! is asked only when it has rung.
+//! is asked only after it has sent a notification.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use super::Presence;
 use crate::audit::Journal;
 use crate::base::error::Result;
+use crate::base::ids::RequestToken;
 
 const TICK: Duration = Duration::from_millis(20);
 
@@ -24,7 +25,7 @@ pub(crate) struct Watch {
 
 #[derive(Default)]
 struct Waiting {
-    by_token: HashMap<String, watch::Sender<()>>,
+    by_token: HashMap<RequestToken, watch::Sender<()>>,
     /// The earliest entry after which a new waiter needs to hear of changes.
     rewind_to: Option<u64>,
     running: bool,
@@ -36,13 +37,13 @@ impl Watch {
     }
 
     /// Ends once the request may have changed after entry `seen`.
-    pub(crate) async fn changed(self: &Arc<Self>, token: &str, seen: u64) -> Result<()> {
+    pub(crate) async fn changed(self: &Arc<Self>, token: &RequestToken, seen: u64) -> Result<()> {
         let mut subscription = self.subscribe(token, seen)?;
         let _ = subscription.receiver.changed().await;
         Ok(())
     }
 
-    fn subscribe<'a>(self: &'a Arc<Self>, token: &'a str, seen: u64) -> Result<Subscription<'a>> {
+    fn subscribe<'a>(self: &'a Arc<Self>, token: &'a RequestToken, seen: u64) -> Result<Subscription<'a>> {
         let mut waiting = self.waiting.lock();
         if !waiting.running {
             let watch = self.clone();
@@ -50,7 +51,7 @@ impl Watch {
             waiting.running = true;
         }
         waiting.rewind_to = Some(waiting.rewind_to.map_or(seen, |earlier| earlier.min(seen)));
-        let receiver = waiting.by_token.entry(token.to_owned()).or_default().subscribe();
+        let receiver = waiting.by_token.entry(token.clone()).or_default().subscribe();
         Ok(Subscription { watch: self, token, receiver })
     }
 
@@ -66,8 +67,11 @@ impl Watch {
             let rewind_to = waiting.rewind_to.take();
             seen = seen.min(rewind_to.unwrap_or(u64::MAX));
             drop(waiting);
-            let rings = self.presence.rings().unwrap_or_default();
-            if std::mem::replace(&mut heard, rings) == rings && rings.is_some() && rewind_to.is_none() {
+            let notifications = self.presence.notifications().unwrap_or_default();
+            if std::mem::replace(&mut heard, notifications) == notifications
+                && notifications.is_some()
+                && rewind_to.is_none()
+            {
                 continue;
             }
             let changes = self.journal.read(|store| match store.last_request_change()? {
@@ -92,7 +96,7 @@ impl Watch {
 
 struct Subscription<'a> {
     watch: &'a Watch,
-    token: &'a str,
+    token: &'a RequestToken,
     receiver: watch::Receiver<()>,
 }
 

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use super::head::{Copy, Head};
-use super::log::Opened;
+use super::head::{Head, HeadFile};
+use super::log::OpenLog;
 use super::{AuditLog, Transaction, Verification, tail};
 use crate::base::error::{Error, Result};
 use crate::base::home::{Home, write_whole_from};
@@ -47,7 +47,7 @@ pub(crate) fn back_up(
     let (folder, _in_use) = new_draft(parent).map_err(Error::io("write in", parent))?;
     let draft = Home::at(folder.path());
     draft.create()?;
-    let copied = AuditLog::of(home).with_store(|Opened { store, keys, copy }| {
+    let copied = AuditLog::of(home).with_store(|OpenLog { store, keys, copy }| {
         let last = tail::check(store, &keys.signing, copy)??.last;
         let mut target = Store::open(&draft, max_wait)?;
         store.copy_to(&mut target, max_wait)?;
@@ -55,7 +55,7 @@ pub(crate) fn back_up(
         // Signed afresh, since in PostgreSQL the last writer may have been another host.
         let head = Head::sign(last, last, &keys.signing);
         target.set_state(HEAD, &head.to_string())?;
-        Copy::create(&draft, &head).map(|()| keys.clone())
+        HeadFile::create(&draft, &head).map(|()| keys.clone())
     })?;
     let keys = copied
         .ok_or_else(|| Error::Setup("this home has no log yet, so there is nothing to back up".into()))?;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::entry::{Entry, action_of, hash_of};
 use super::head::{Head, Link};
-use super::ledger::Ledger;
+use super::ledger::BoardReplay;
 use super::{Break, Fault};
 
 const MOST_BREAKS_LISTED: usize = 1000;
@@ -15,7 +15,7 @@ const MOST_BREAKS_LISTED: usize = 1000;
 pub(super) struct Chain {
     pub(super) last: Link,
     pub(super) breaks: Vec<Break>,
-    pub(super) ledger: Ledger,
+    pub(super) ledger: BoardReplay,
     /// The names of the hosts that share the store, by their keys.
     pub(super) hosts: BTreeMap<String, String>,
     /// What each `log.archived` says.

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::chain::Chain;
 use super::entry::hash_of;
 use super::head::{Head, Link};
-use super::original::Original;
+use super::original::PythonLog;
 use super::{AuditLog, Fault, Progress, Verification};
 use crate::base::error::{Error, Result};
 
@@ -35,7 +35,7 @@ pub(crate) fn each_exported(path: &Path, visit: &mut dyn FnMut(&[u8]) -> Control
     let (mut chain, mut fault) = (Chain::default(), None);
     let mut follow = |entry: &[u8]| {
         fault = match chain.last.seq {
-            0 if Original::wrote(entry) => {
+            0 if PythonLog::wrote(entry) => {
                 Some("it is the original docket's log, which does not record calls".to_owned())
             }
             _ => chain.push(entry).err().map(|fault| fault.reason),
@@ -86,8 +86,8 @@ impl AuditLog {
         let (mut chain, mut original) = (Chain::new(anchor), None);
         let (mut read, mut first, mut linked) = (0, None, Ok(()));
         let mut follow = |entry: &[u8]| {
-            if read == 0 && Original::wrote(entry) {
-                original = Some(Original::at(path));
+            if read == 0 && PythonLog::wrote(entry) {
+                original = Some(PythonLog::at(path));
             }
             read += entry.len() as u64 + 1;
             linked = original.as_mut().map_or_else(|| chain.push(entry), |original| original.push(entry));

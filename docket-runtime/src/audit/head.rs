@@ -109,9 +109,9 @@ impl std::fmt::Display for Head {
 }
 
 /// The file `audit.head`, opened anew for each commit in case it was replaced.
-pub(super) struct Copy(File);
+pub(super) struct HeadFile(File);
 
-impl Copy {
+impl HeadFile {
     pub(super) fn create(home: &Home, head: &Head) -> Result<()> {
         write_whole(&home.head_copy(), &padded(&head.to_string()))
     }

@@ -18,7 +18,7 @@ use crate::store::{Seal, Store, seal_of};
 static NAMES_A_TASK: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""task":""#));
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct BoardReplay {
     rows: HashMap<String, (Seal, u64)>,
     /// The sum of a hash of each place on a timeline, which takes no memory for each.
     timelines: Wrapping<u128>,
@@ -31,20 +31,20 @@ fn place(task: u64, seq: u64) -> u128 {
 }
 
 #[derive(Deserialize)]
-struct Changed {
+struct BoardChange {
     #[serde(default)]
     rows: BTreeMap<String, Option<String>>,
     task: Option<TaskId>,
 }
 
-impl Ledger {
+impl BoardReplay {
     /// Only the board's own entries change its rows. Any entry can be on a timeline.
     pub(super) fn push(&mut self, entry: &[u8], is_the_boards: bool) {
         if !is_the_boards && NAMES_A_TASK.find(entry).is_none() {
             return;
         }
-        let Ok(Entry { seq, action, detail: Changed { rows, task }, .. }) =
-            serde_json::from_slice::<Entry<Changed>>(entry)
+        let Ok(Entry { seq, action, detail: BoardChange { rows, task }, .. }) =
+            serde_json::from_slice::<Entry<BoardChange>>(entry)
         else {
             return;
         };

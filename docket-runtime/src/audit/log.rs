@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::head::{Copy, Head};
+use super::head::{Head, HeadFile};
 use super::writer::{is_unused, missing_key, refuse_if_deleted};
 use super::{Archive, CALL_ALLOWED, CALL_FINISHED, Entry, Filter, Journal, Progress, tail};
 use crate::base::error::{Error, Result};
@@ -31,7 +31,7 @@ enum Place {
     Memory(Arc<Journal>),
 }
 
-pub(super) struct Opened<'a> {
+pub(super) struct OpenLog<'a> {
     pub(super) store: &'a Store,
     pub(super) keys: &'a Keys,
     pub(super) copy: Option<&'a Head>,
@@ -114,7 +114,7 @@ impl AuditLog {
     /// The signed head, to keep somewhere else as an anchor. `None` while the log is empty.
     pub fn checkpoint(&self) -> Result<Option<Head>> {
         let head = self
-            .with_store(|Opened { store, keys, copy }| Ok(tail::check(store, &keys.signing, copy)??.head));
+            .with_store(|OpenLog { store, keys, copy }| Ok(tail::check(store, &keys.signing, copy)??.head));
         Ok(head?.flatten())
     }
 
@@ -199,10 +199,10 @@ impl AuditLog {
     }
 
     /// Like [`Self::read`], with what is needed to check the log.
-    pub(super) fn with_store<T>(&self, read: impl FnOnce(Opened) -> Result<T>) -> Result<Option<T>> {
+    pub(super) fn with_store<T>(&self, read: impl FnOnce(OpenLog) -> Result<T>) -> Result<Option<T>> {
         let home = match &self.place {
             Place::Memory(journal) => {
-                return self.read(|store| read(Opened { store, keys: &journal.keys, copy: None }));
+                return self.read(|store| read(OpenLog { store, keys: &journal.keys, copy: None }));
             }
             Place::Disk(home, _) => home,
         };
@@ -212,12 +212,12 @@ impl AuditLog {
             // A new host has signed nothing, and can still check what the others have.
             None if unused && home.is_shared() => {
                 let keys = &Keys::generate()?;
-                return self.read(|store| read(Opened { store, keys, copy: None }));
+                return self.read(|store| read(OpenLog { store, keys, copy: None }));
             }
             None if unused => return Ok(None),
             None => return Err(missing_key()),
         };
-        let copy = Copy::open(home, false)?.head(&keys.signing)?;
-        self.read(|store| read(Opened { store, keys: &keys, copy: Some(&copy) }))
+        let copy = HeadFile::open(home, false)?.head(&keys.signing)?;
+        self.read(|store| read(OpenLog { store, keys: &keys, copy: Some(&copy) }))
     }
 }

@@ -12,7 +12,7 @@ use super::{Fault, Verification, each_line};
 use crate::base::json::{self, Sorted};
 
 #[derive(Default)]
-pub(super) struct Original {
+pub(super) struct PythonLog {
     path: Option<PathBuf>,
     /// What `audit.head` says.
     head: Option<Link>,
@@ -23,7 +23,7 @@ pub(super) struct Original {
     notes: Vec<String>,
 }
 
-impl Original {
+impl PythonLog {
     pub(super) fn wrote(entry: &[u8]) -> bool {
         serde_json::from_slice::<Value>(entry)
             .is_ok_and(|entry| entry.get("actor").is_none() && entry.get("user").is_some())

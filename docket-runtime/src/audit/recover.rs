@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::head::{Copy, Head};
+use super::head::{Head, HeadFile};
 use super::tail;
 use super::{AuditLog, DOCKET, Transaction};
 use crate::base::error::{Error, Result};
@@ -56,6 +56,6 @@ pub(crate) fn recover(
     let head = Head::sign(transaction.last, transaction.last, &keys.signing);
     store.set_state(HEAD, &head.to_string())?;
     store.commit()?;
-    Copy::create(home, &head)?;
+    HeadFile::create(home, &head)?;
     Ok(Some(reason))
 }

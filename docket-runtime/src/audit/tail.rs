@@ -81,7 +81,7 @@ fn contradiction(store: &Store, last: Link, signed: Link, witness: &str) -> Resu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::audit::head::Copy;
+    use crate::audit::head::HeadFile;
     use crate::{Caller, Effect, Home, Runtime, ToolSpec};
 
     /// Two synced entries, then two unsynced ones. The database is then put back to how it was after
@@ -96,9 +96,9 @@ mod tests {
         }
         std::fs::write(home.database(), &states[kept]).unwrap();
         let key = crate::base::keys::Keys::load(&home).unwrap().unwrap().signing;
-        let head = Copy::open(&home, false).unwrap().head(&key).unwrap();
+        let head = HeadFile::open(&home, false).unwrap().head(&key).unwrap();
         let boot = if restarted { "an earlier boot" } else { platform::boot_id() };
-        Copy::create(&home, &Head::sign_at_boot(head.link(), head.synced, boot, &key)).unwrap();
+        HeadFile::create(&home, &Head::sign_at_boot(head.link(), head.synced, boot, &key)).unwrap();
         (folder, home)
     }
 

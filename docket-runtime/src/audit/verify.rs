@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::chain::Chain;
 use super::head::{Head, Link};
-use super::log::Opened;
+use super::log::OpenLog;
 use super::{Archive, AuditLog, tail};
 use crate::base::error::{Error, Result};
 use crate::store::{Direction, Store};
@@ -128,7 +128,7 @@ impl AuditLog {
 
     /// Checks as much as this machine has, and notes each archive that it lacks. A fault is an error.
     pub(crate) fn require_whole(&self) -> Result<Verification> {
-        let archives = self.with_store(|Opened { store, .. }| Archive::all(store))?.unwrap_or_default();
+        let archives = self.with_store(|OpenLog { store, .. }| Archive::all(store))?.unwrap_or_default();
         let placed = || archives.iter().zip(self.home().into_iter().cycle());
         let missing: Vec<_> = placed()
             .filter(|(archive, home)| !archive.path(home).exists())
@@ -164,7 +164,9 @@ impl AuditLog {
             }
             // A writer cannot check a copy of the head that lags into the archives.
             let archived = |link: &Link| archives.last().is_some_and(|archive| link.seq <= archive.last.seq);
-            opened.copy.map(Head::link).filter(archived).into_iter().for_each(|link| chain.expect(link, "audit.head"));
+            if let Some(link) = opened.copy.map(Head::link).filter(archived) {
+                chain.expect(link, "audit.head");
+            }
             let total = opened.store.last_seq()?;
             let linked = self.follow(&mut chain, if the_start { &archives } else { &[] }, opened.store, &mut |seq| progress(seq, Some(total)))?;
             if linked.is_err() {
@@ -223,7 +225,7 @@ impl AuditLog {
 
 fn check_end(
     chain: &mut Chain,
-    Opened { store, keys, copy }: Opened,
+    OpenLog { store, keys, copy }: OpenLog,
     is_whole: bool,
     notes: &mut Vec<String>,
 ) -> Result<Result<(), Fault>> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::head::{Copy, Head, Link};
+use super::head::{Head, HeadFile, Link};
 use super::tail::{self, HOSTS, Tail};
 use super::{DOCKET, Transaction};
 use crate::base::clock::Clock;
@@ -23,12 +23,12 @@ pub(super) struct Writer {
     pub(super) keys: Arc<Keys>,
     clock: Clock,
     disk: Option<(Home, WritersLock)>,
-    known: Option<Known>,
+    known: Option<CheckedTail>,
     has_joined: bool,
 }
 
 /// What this writer left behind. While nothing else has written, the tail needs no new check.
-struct Known {
+struct CheckedTail {
     tail: Tail,
     foreign_changes: Option<i64>,
 }
@@ -56,7 +56,7 @@ impl Writer {
             None => return Err(missing_key()),
         };
         if !home.is_shared() && !home.database().exists() {
-            refuse_if_deleted(home, &Copy::open(home, false)?.head(&keys.signing)?)?;
+            refuse_if_deleted(home, &HeadFile::open(home, false)?.head(&keys.signing)?)?;
         }
         let _locked = (!home.is_shared()).then_some(locked);
         let store = Store::open(home, max_wait)?;
@@ -92,12 +92,12 @@ impl Writer {
         let (_locked, copy) = match &self.disk {
             None => (None, None),
             // The server orders the commits, and can throw out a writer that has stopped. A file's lock could not.
-            Some((home, _)) if is_shared => (None, Some(Copy::open(home, true)?)),
+            Some((home, _)) if is_shared => (None, Some(HeadFile::open(home, true)?)),
             Some((home, lock)) => {
                 let locked =
                     if max_wait.is_zero() { lock.try_acquire()? } else { Some(lock.acquire(max_wait)?) };
                 let Some(locked) = locked else { return Ok(false) };
-                (Some(locked), Some(Copy::open(home, true)?))
+                (Some(locked), Some(HeadFile::open(home, true)?))
             }
         };
         let left = self.known.as_ref().and_then(|known| known.tail.head.as_ref());
@@ -126,7 +126,9 @@ impl Writer {
             .filter(|head| head.is_by(&self.keys.signing) && Some(*head) != outside.as_ref());
         match (copy.zip(newer), &self.disk) {
             (Some((copy, head)), Some((_, lock))) if is_shared => {
-                lock.try_acquire().iter().flatten().for_each(|_| copy.update_if_behind(head))
+                if let Ok(Some(_locked)) = lock.try_acquire() {
+                    copy.update_if_behind(head);
+                }
             }
             (Some((copy, head)), _) => copy.update(head),
             (None, _) => {}
@@ -135,7 +137,7 @@ impl Writer {
         Ok(true)
     }
 
-    fn tail(&self, known: Option<Known>, outside: Option<&Head>) -> Result<Known> {
+    fn tail(&self, known: Option<CheckedTail>, outside: Option<&Head>) -> Result<CheckedTail> {
         let foreign_changes = self.store.foreign_changes()?;
         if foreign_changes.is_some() {
             if let Some(known) = known.filter(|known| known.foreign_changes == foreign_changes) {
@@ -144,15 +146,15 @@ impl Writer {
             self.store.format()?;
         }
         let tail = tail::check(&self.store, &self.keys.signing, outside)??;
-        Ok(Known { tail, foreign_changes })
+        Ok(CheckedTail { tail, foreign_changes })
     }
 
     fn extend(
         &self,
-        mut known: Known,
+        mut known: CheckedTail,
         durability: Durability,
         work: &mut dyn FnMut(&mut Transaction) -> Result<()>,
-    ) -> Result<Known> {
+    ) -> Result<CheckedTail> {
         let before = known.tail.last;
         let mut transaction = Transaction::new(&self.store, self.clock.now(), before);
         if let Some(reached) = known.tail.lost_up_to.take() {
@@ -199,7 +201,7 @@ pub(super) fn is_unused(home: &Home) -> bool {
 
 fn set_up(home: &Home) -> Result<Keys> {
     let keys = Keys::generate()?;
-    Copy::create(home, &Head::sign(Link::default(), Link::default(), &keys.signing))?;
+    HeadFile::create(home, &Head::sign(Link::default(), Link::default(), &keys.signing))?;
     keys.save(home)?;
     Ok(keys)
 }

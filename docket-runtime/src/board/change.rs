@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::trail::Trail;
+use super::recent_calls::RecentCalls;
 use super::{Status, Task, TaskId};
 use crate::audit::Transaction;
 use crate::base::error::Result;
@@ -18,10 +18,10 @@ pub(super) struct Change<'c, 't> {
     rows: BTreeMap<String, Option<String>>,
 }
 
-pub(super) fn load(store: &Store, id: TaskId) -> Result<Option<(Task, Trail)>> {
-    let Some((body, trail)) = store.task(id.0)? else { return Ok(None) };
-    let trail = trail.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
-    Ok(Some((serde_json::from_str(&body)?, trail)))
+pub(super) fn load(store: &Store, id: TaskId) -> Result<Option<(Task, RecentCalls)>> {
+    let Some((body, recent)) = store.task(id.0)? else { return Ok(None) };
+    let recent = recent.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+    Ok(Some((serde_json::from_str(&body)?, recent)))
 }
 
 pub(super) fn parse_all<T: DeserializeOwned>(bodies: Vec<String>) -> Result<Vec<T>> {
@@ -65,7 +65,7 @@ impl<'c, 't> Change<'c, 't> {
     /// Saves the task, with its entry.
     pub(super) fn record(&mut self, task: &Task, actor: &str, action: &str, mut detail: Value) -> Result<()> {
         let (is_ready, holder) = (task.status == Status::Ready, task.holder());
-        let (lane, holder_key) =
+        let (claim_queue, holder_key) =
             (serde_json::to_string(&task.terms)?, holder.map(|run| holder_key(&run.worker, run.slot)));
         let due = holder.map(|run| run.until).or(task.parked_on.as_ref().map(|(_, until)| *until));
         let row = TaskRow {
@@ -73,7 +73,7 @@ impl<'c, 't> Change<'c, 't> {
             status: &task.status.to_string(),
             stage: &task.stage,
             role: task.role.as_deref().filter(|_| is_ready),
-            lane: is_ready.then_some(&lane),
+            claim_queue: is_ready.then_some(&claim_queue),
             rank: -i64::from(task.priority),
             // With a deadline, it is when the row was written, which shows if the clock has been set back since.
             since: if due.is_some() { self.now() } else { task.since }.as_millisecond(),
@@ -97,7 +97,9 @@ impl<'c, 't> Change<'c, 't> {
         mut detail: Value,
     ) -> Result<()> {
         (detail["task"], detail["rows"]) = (json!(task), json!(std::mem::take(&mut self.rows)));
-        detail.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        if let Some(fields) = detail.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
         self.transaction.append_about(
             task.filter(|_| action != crate::audit::TASK_HEARTBEAT),
             actor,

@@ -7,20 +7,20 @@ use serde_json::json;
 
 use super::change::{Change, holder_key, load, parse_all};
 use super::ladder::Claimant;
-use super::record::Standing;
+use super::record::FamilyRecord;
 use super::{
-    Actor, Claim, Code, Execution, NewTask, Outcome, Reply, Rules, Run, Status, Task, TaskId, Terms,
+    Actor, BoardCore, Claim, Code, Execution, NewTask, Outcome, Reply, Status, Task, TaskId, TaskRun, Terms,
     Workflow, lease,
 };
 use crate::base::clock::{SLACK, after, format_duration, parse_duration};
 use crate::base::error::Result;
-use crate::store::Front;
+use crate::store::QueueHead;
 
-/// A person sends no heartbeats.
+/// A person's lease is long, because a person sends no heartbeats.
 const PERSONS_LEASE: Duration = Duration::from_secs(3600);
 const MOST_RUNS_KEPT: usize = 100;
 
-impl Rules {
+impl BoardCore {
     pub(super) fn add(
         &self,
         change: &mut Change,
@@ -86,34 +86,36 @@ impl Rules {
         let name = matches!(actor, Actor::Worker(_))
             .then(|| claim.family.clone().unwrap_or_else(|| worker.to_lowercase()));
         let (holder, standing_key) =
-            (holder_key(worker, claim.slot), Standing::key(name.as_deref().unwrap_or_default()));
+            (holder_key(worker, claim.slot), FamilyRecord::key(name.as_deref().unwrap_or_default()));
         let look = |change: &Change| {
-            change.store().prospect(change.now().as_millisecond(), &claim.role, &holder, &standing_key)
+            change.store().claim_options(change.now().as_millisecond(), &claim.role, &holder, &standing_key)
         };
-        let mut prospect = look(change)?;
-        if prospect.has_due_tasks {
+        let mut claim_options = look(change)?;
+        if claim_options.has_due_tasks {
             self.settle_all(change)?;
-            prospect = look(change)?;
+            claim_options = look(change)?;
         }
-        if let Some(held) = prospect.held {
+        if let Some(held) = claim_options.held {
             return self.already_holding(change, serde_json::from_str(&held)?);
         }
         let family = name.as_deref().map(|name| self.families.get(name));
-        let standing: Standing =
-            prospect.family.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+        let family_record: FamilyRecord =
+            claim_options.family.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
         if family.as_ref().is_some_and(|family| !family.may_take(&claim.role)) {
             return Ok(Reply::no(
                 Code::NotEligible,
                 format!("config.toml does not give this family the role {}", claim.role),
             ));
         }
-        if let Some(why) = standing.objection(&claim.role, change.now()) {
+        if let Some(why) = family_record.objection(&claim.role, change.now()) {
             return Ok(Reply::no(Code::NotEligible, why));
         }
         let claimant = Claimant { worker, role: &claim.role, family: family.as_ref() };
         let found = match claim.task {
             Some(id) => self.this_task(change, &claimant, id)?,
-            None => self.next_task(change, &claimant, prospect.fronts)?.ok_or_else(|| Reply::of(Code::Empty)),
+            None => self
+                .next_task(change, &claimant, claim_options.queue_heads)?
+                .ok_or_else(|| Reply::of(Code::Empty)),
         };
         let mut task = match found {
             Ok(task) => task,
@@ -126,7 +128,7 @@ impl Rules {
             task.runs.last().filter(|run| run.outcome == Some(Outcome::Parked)),
         );
         let earlier = task.runs.iter().rfind(|run| run.stage == task.stage).map_or(0, |run| run.attempt);
-        let mut run = Run {
+        let mut run = TaskRun {
             number,
             attempt: earlier + u32::from(parked.is_none()),
             began_with: parked.map_or(number, |run| run.began_with),
@@ -164,7 +166,7 @@ impl Rules {
     fn already_holding(&self, change: &Change, task: Task) -> Result<Reply> {
         let lease = task.holder().map(|run| lease::secret_of(&self.keys, task.id, run));
         Ok(Reply {
-            // Another host has another key, and so cannot tell it.
+            // The lease is derived from this host's key, so a host with another key cannot give it again.
             lease: lease.filter(|lease| lease::position(&task, lease).is_some()),
             workflow: Some(Workflow::clone(&*self.workflow_of(change, &task)?)),
             reason: Some(format!("this worker holds {}; finish or release it first", task.id)),
@@ -196,19 +198,25 @@ impl Rules {
         }))
     }
 
-    fn next_task(&self, change: &Change, claimant: &Claimant, fronts: Vec<Front>) -> Result<Option<Task>> {
+    fn next_task(
+        &self,
+        change: &Change,
+        claimant: &Claimant,
+        queue_heads: Vec<QueueHead>,
+    ) -> Result<Option<Task>> {
         let mut open = BTreeSet::new();
-        for front in fronts {
-            let latest = self.ready_by(change, claimant, &serde_json::from_str(&front.lane)?, front.since)?;
-            open.extend(latest.ok().map(|latest| (front, latest)));
+        for head in queue_heads {
+            let latest =
+                self.ready_by(change, claimant, &serde_json::from_str(&head.claim_queue)?, head.since)?;
+            open.extend(latest.ok().map(|latest| (head, latest)));
         }
-        while let Some((front, latest)) = open.pop_first() {
-            if front.since <= latest
-                && let Some(body) = change.store().take_task(claimant.role, &front, latest)?
+        while let Some((head, latest)) = open.pop_first() {
+            if head.since <= latest
+                && let Some(body) = change.store().take_task(claimant.role, &head, latest)?
             {
                 return Ok(Some(serde_json::from_str(&body)?));
             }
-            open.extend(change.store().front_behind(claimant.role, &front)?.map(|front| (front, latest)));
+            open.extend(change.store().next_head(claimant.role, &head)?.map(|head| (head, latest)));
         }
         Ok(None)
     }

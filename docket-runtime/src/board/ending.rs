@@ -3,29 +3,29 @@
 use serde_json::json;
 
 use super::change::{Change, load, parse_all};
-use super::record::Standing;
-use super::trail::Trail;
-use super::{Outcome, Rules, Run, Status, Task, TaskId, Workflow};
+use super::recent_calls::RecentCalls;
+use super::record::FamilyRecord;
+use super::{BoardCore, Outcome, Status, Task, TaskId, TaskRun, Workflow};
 use crate::approval::{State, StoredRequest};
 use crate::audit::DOCKET;
 use crate::base::error::Result;
 use crate::rules::redact::Redacted;
 
-impl Rules {
+impl BoardCore {
     pub(super) fn settle_all(&self, change: &mut Change) -> Result<()> {
         let due = change.store().due_tasks(change.now().as_millisecond())?;
         due.into_iter().try_for_each(|id| self.settled(change, TaskId(id)).map(drop))
     }
 
     /// The task as it stands now: a lease that has run out is ended, and a parked task whose request has ended is woken.
-    pub(super) fn settled(&self, change: &mut Change, id: TaskId) -> Result<Option<(Task, Trail)>> {
-        let Some((mut task, mut trail)) = load(change.store(), id)? else { return Ok(None) };
+    pub(super) fn settled(&self, change: &mut Change, id: TaskId) -> Result<Option<(Task, RecentCalls)>> {
+        let Some((mut task, mut recent)) = load(change.store(), id)? else { return Ok(None) };
         if let Some(run) = task.holder().filter(|run| !run.has_time_left(change.now())) {
             // A clock that was set back is no fault of the worker.
             let ran_out = change.now().as_millisecond() >= run.until.as_millisecond();
             let why = if ran_out { "its lease ran out" } else { "the clock was set back" };
             let why = self.masked(why.to_owned());
-            self.drop_run(change, &mut task, &mut trail, (DOCKET, Outcome::Expired), why, ran_out)?;
+            self.drop_run(change, &mut task, &mut recent, (DOCKET, Outcome::Expired), why, ran_out)?;
         } else if let Some((token, until)) = task.parked_on.clone() {
             let mut stored = StoredRequest::load(change.store(), &token)?;
             stored.iter_mut().try_for_each(|stored| stored.settle(change.transaction, &self.presence))?;
@@ -49,7 +49,7 @@ impl Rules {
                 )?;
             }
         }
-        Ok(Some((task, trail)))
+        Ok(Some((task, recent)))
     }
 
     /// Ends the run that holds the task, and returns it. The caller moves the task, and records it.
@@ -59,7 +59,7 @@ impl Rules {
         task: &mut Task,
         outcome: Outcome,
         note: Option<Redacted>,
-    ) -> Result<Option<Run>> {
+    ) -> Result<Option<TaskRun>> {
         let Some(run) = task.runs.last_mut().filter(|run| run.outcome.is_none()) else { return Ok(None) };
         (run.outcome, run.until, run.note) = (Some(outcome), change.now(), note);
         let run = run.clone();
@@ -71,11 +71,11 @@ impl Rules {
         &self,
         change: &mut Change,
         id: TaskId,
-        trail: &mut Trail,
+        recent: &mut RecentCalls,
     ) -> Result<Vec<Redacted>> {
-        let ended = std::mem::take(trail);
-        if ended != *trail {
-            change.store().set_trail(id.0, None)?;
+        let ended = std::mem::take(recent);
+        if ended != *recent {
+            change.store().set_recent_calls(id.0, None)?;
         }
         for token in &ended.requests {
             let Some(mut stored) = StoredRequest::load(change.store(), token)? else { continue };
@@ -90,13 +90,15 @@ impl Rules {
         &self,
         change: &mut Change,
         task: &mut Task,
-        trail: &mut Trail,
+        recent: &mut RecentCalls,
         (actor, outcome): (&str, Outcome),
         reason: Option<Redacted>,
         is_failure: bool,
     ) -> Result<()> {
-        let unknown = self.end_attempt(change, task.id, trail)?;
-        task.runs.last_mut().into_iter().for_each(|run| run.failed = is_failure);
+        let unknown = self.end_attempt(change, task.id, recent)?;
+        if let Some(run) = task.runs.last_mut() {
+            run.failed = is_failure;
+        }
         let Some(run) = self.end_run(change, task, outcome, reason.clone())? else { return Ok(()) };
         let workflow = self.workflow_of(change, task)?;
         if outcome == Outcome::TakenBack && is_failure {
@@ -135,7 +137,7 @@ impl Rules {
         for (name, family) in
             task.terms.able_families(role, &self.families).filter(|(_, family)| Some(family.tier) > tier)
         {
-            if !Standing::load(change, name)?.is_stopped(role) {
+            if !FamilyRecord::load(change, name)?.is_stopped(role) {
                 highest = highest.max(Some(family.tier));
             }
         }

@@ -3,33 +3,34 @@
 use jiff::Timestamp;
 
 use super::change::{Change, load};
-use super::{Code, Reply, Rules, Run, Task, TaskId};
+use super::{BoardCore, Code, LeaseToken, Reply, Task, TaskId, TaskRun};
 use crate::audit::Transaction;
 use crate::base::error::Result;
 use crate::base::keys::{Keys, hashed};
 use crate::store::Store;
 
 /// Only its hash is stored. It is derived, so that a claim that is repeated can be given it again.
-pub(super) fn secret_of(keys: &Keys, task: TaskId, run: &Run) -> String {
+pub(super) fn secret_of(keys: &Keys, task: TaskId, run: &TaskRun) -> LeaseToken {
     let (number, started) = (run.number, run.started_at.as_millisecond());
     format!(
         "lease-{}-{number}-{:.32}",
         task.0,
         keys.digest(format!("lease {task} {number} {started}").as_bytes())
     )
+    .into()
 }
 
-pub(super) fn hash_of(lease: &str) -> String {
+pub(super) fn hash_of(lease: &LeaseToken) -> String {
     hashed(lease.trim())[..32].to_owned()
 }
 
 /// Where the run with this lease is, whether or not it has ended.
-pub(super) fn position(task: &Task, lease: &str) -> Option<usize> {
+pub(super) fn position(task: &Task, lease: &LeaseToken) -> Option<usize> {
     let hash = hash_of(lease);
     task.runs.iter().rposition(|run| run.lease_hash == hash)
 }
 
-pub(super) fn lost(task: &Task, lease: &str) -> Reply {
+pub(super) fn lost(task: &Task, lease: &LeaseToken) -> Reply {
     let why = match position(task, lease).map(|at| task.runs[at].outcome) {
         None => format!("that is no lease on {}", task.id),
         Some(None | Some(super::Outcome::Expired)) => format!("the lease on {} ran out", task.id),
@@ -38,23 +39,23 @@ pub(super) fn lost(task: &Task, lease: &str) -> Reply {
     Reply::no(Code::LeaseLost, format!("{why}; stop working on it"))
 }
 
-pub(super) fn check(store: &Store, id: TaskId, lease: &str, now: Timestamp) -> Result<Reply> {
-    let Some((task, trail)) = load(store, id)? else { return Ok(Reply::no_such_task()) };
+pub(super) fn check(store: &Store, id: TaskId, lease: &LeaseToken, now: Timestamp) -> Result<Reply> {
+    let Some((task, recent)) = load(store, id)? else { return Ok(Reply::no_such_task()) };
     Ok(match task.holder().filter(|run| run.lease_hash == hash_of(lease) && run.has_time_left(now)) {
-        Some(_) => Reply { request: trail.parked_on, ..Reply::of(Code::Ok) },
+        Some(_) => Reply { request: recent.parked_on, ..Reply::of(Code::Ok) },
         None => lost(&task, lease),
     })
 }
 
 /// Who a lease makes its caller, whether or not it is still held.
 #[derive(Debug, Clone)]
-pub(crate) struct Holding {
+pub(crate) struct Leaseholder {
     pub(crate) task: TaskId,
-    pub(crate) run: Run,
+    pub(crate) run: TaskRun,
 }
 
-impl Holding {
-    pub(crate) fn of(store: &Store, lease: &str) -> Result<Option<Self>> {
+impl Leaseholder {
+    pub(crate) fn of(store: &Store, lease: &LeaseToken) -> Result<Option<Self>> {
         let id = lease.split('-').nth(1).and_then(|id| id.parse().ok()).unwrap_or(0);
         let task = load(store, TaskId(id))?.map(|(task, _)| task);
         Ok(task.and_then(|mut task| {
@@ -63,7 +64,7 @@ impl Holding {
     }
 }
 
-impl Rules {
+impl BoardCore {
     /// When the run's lease will end; `None` if it has.
     pub(crate) fn lease_end(
         &self,

@@ -26,11 +26,11 @@ mod ladder;
 mod lease;
 mod moves;
 mod orders;
+mod recent_calls;
 mod record;
 mod signal;
 mod spend;
 mod task;
-mod trail;
 pub mod usage;
 mod verb;
 mod view;
@@ -45,17 +45,18 @@ use crate::approval::{Approvals, Presence};
 use crate::audit::Transaction;
 use crate::base::error::{Error, Result};
 pub use crate::base::ids::TaskId;
+use crate::base::ids::{CallId, LeaseToken, RequestToken};
 use crate::base::keys::Keys;
 pub use crate::base::settings::{Families, Family, Preset, SwarmSettings};
 use crate::rules::redact::{Redacted, Redactor};
 use crate::store::Durability;
 use change::Change;
 pub use ladder::Terms;
-pub(crate) use lease::Holding;
+pub(crate) use lease::Leaseholder;
+pub(crate) use recent_calls::{CallEvent, follow_call};
 pub use record::{Revocation, Sum, TrackRecord};
 pub use signal::{Signal, SignalAction, SignalKind};
-pub use task::{Execution, Outcome, Run, Status, Task};
-pub(crate) use trail::{Step, follow_call};
+pub use task::{Execution, Outcome, Status, Task, TaskRun};
 pub use verb::{Actor, Claim, Code, NewTask, Reply, Verb};
 pub use view::{Count, Fleet, History, Listing};
 pub use workflow::{Stage, StageKind, Workflow};
@@ -65,18 +66,18 @@ const LONGEST_REASON: usize = 8 << 10;
 /// The tasks of every process that shares the store.
 #[derive(Clone)]
 pub struct Board {
-    pub(crate) rules: Arc<Rules>,
+    pub(crate) core: Arc<BoardCore>,
     pub(crate) approvals: Approvals,
 }
 
-/// What the board's transactions need from their runtime.
-pub(crate) struct Rules {
+/// Carries out the verbs inside a transaction, and holds what that needs from the runtime.
+pub(crate) struct BoardCore {
     pub(crate) settings: SwarmSettings,
     pub(crate) families: Families,
     pub(crate) redactor: Redactor,
     pub(crate) keys: Arc<Keys>,
     pub(crate) presence: Arc<Presence>,
-    /// By hash, so none goes stale.
+    /// The workflows that have been read, by the hash of their text, so that none goes stale.
     pub(crate) workflows: Mutex<HashMap<String, Arc<Workflow>>>,
 }
 
@@ -103,7 +104,7 @@ impl Board {
             Verb::Add(new) => {
                 match Workflow::named(
                     journal.home(),
-                    new.workflow.as_ref().unwrap_or(&self.rules.settings.workflow),
+                    new.workflow.as_ref().unwrap_or(&self.core.settings.workflow),
                 )? {
                     Ok(found) => workflow = Some(found),
                     Err(unknown) => return Ok(Reply::no(Code::NotFound, unknown)),
@@ -120,16 +121,16 @@ impl Board {
         // A heartbeat that a power cut takes only shortens a lease.
         let durability =
             if matches!(verb, Verb::Heartbeat { .. }) { Durability::Unsynced } else { Durability::Synced };
-        let rules = self.rules.clone();
+        let core = self.core.clone();
         journal
             .write(durability, move |transaction| {
-                rules.act(&mut Change::new(transaction), &actor, verb, workflow)
+                core.act(&mut Change::new(transaction), &actor, verb, workflow)
             })
             .await
     }
 }
 
-impl Rules {
+impl BoardCore {
     fn act(
         &self,
         change: &mut Change,

@@ -5,39 +5,39 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::change::Change;
-use super::trail::Trail;
+use super::recent_calls::RecentCalls;
 use super::verb::LONGEST_BODY;
-use super::{Code, Execution, Outcome, Reply, Rules, StageKind, Status, Task, TaskId, lease};
+use super::{BoardCore, Code, Execution, LeaseToken, Outcome, Reply, StageKind, Status, Task, TaskId, lease};
 use crate::approval::StoredRequest;
 use crate::base::clock::after;
 use crate::base::error::Result;
 use crate::rules::redact::Redacted;
 
-/// The task and its trail if the lease is held; or else returns the answer.
+/// Gives the task and its recent calls if the lease is held. Otherwise the calling function returns the refusal.
 macro_rules! held {
-    ($rules:ident, $change:ident, $id:ident, $lease:ident, $wanted:expr) => {
-        match $rules.held($change, $id, $lease, $wanted)? {
+    ($core:ident, $change:ident, $id:ident, $lease:ident, $wanted:expr) => {
+        match $core.held($change, $id, $lease, $wanted)? {
             Ok(held) => held,
             Err(answer) => return Ok(answer),
         }
     };
 }
 
-impl Rules {
+impl BoardCore {
     /// A run that has ended in the `wanted` way already is being retried. Any other late result is logged.
     fn held(
         &self,
         change: &mut Change,
         id: TaskId,
-        lease: &str,
+        lease: &LeaseToken,
         wanted: Option<Outcome>,
-    ) -> Result<Result<(Task, Trail), Reply>> {
-        let Some((task, trail)) = self.settled(change, id)? else { return Ok(Err(Reply::no_such_task())) };
+    ) -> Result<Result<(Task, RecentCalls), Reply>> {
+        let Some((task, recent)) = self.settled(change, id)? else { return Ok(Err(Reply::no_such_task())) };
         let Some(run) = lease::position(&task, lease).map(|at| &task.runs[at]) else {
             return Ok(Err(lease::lost(&task, lease)));
         };
         Ok(match (run.outcome, wanted) {
-            (None, _) => Ok((task, trail)),
+            (None, _) => Ok((task, recent)),
             (ended, wanted) if ended == wanted => Err(Reply::ok(task)),
             (ended, wanted) => {
                 if wanted.is_some() {
@@ -57,7 +57,7 @@ impl Rules {
         &self,
         change: &mut Change,
         id: TaskId,
-        lease: &str,
+        lease: &LeaseToken,
         note: Option<Redacted>,
         execution: Option<Execution>,
     ) -> Result<Reply> {
@@ -85,12 +85,12 @@ impl Rules {
         &self,
         change: &mut Change,
         id: TaskId,
-        lease: &str,
+        lease: &LeaseToken,
         to: Option<String>,
         (commit, branch): (Option<String>, Option<String>),
         note: Option<Redacted>,
     ) -> Result<Reply> {
-        let (mut task, mut trail) = held!(self, change, id, lease, Some(Outcome::Advanced));
+        let (mut task, mut recent) = held!(self, change, id, lease, Some(Outcome::Advanced));
         let workflow = self.workflow_of(change, &task)?;
         let stage = workflow.stage(&task.stage);
         let Some(next) = stage.next.iter().find(|next| to.as_ref().is_none_or(|to| to == *next)) else {
@@ -123,7 +123,7 @@ impl Rules {
             }
             StageKind::Integrate => {}
         }
-        self.end_attempt(change, id, &mut trail)?;
+        self.end_attempt(change, id, &mut recent)?;
         let Some(run) = self.end_run(change, &mut task, Outcome::Advanced, note)? else {
             return Ok(Reply::no_such_task());
         };
@@ -141,11 +141,11 @@ impl Rules {
         &self,
         change: &mut Change,
         id: TaskId,
-        lease: &str,
+        lease: &LeaseToken,
         reason: Option<Redacted>,
         no_fault: bool,
     ) -> Result<Reply> {
-        let (mut task, mut trail) = held!(self, change, id, lease, Some(Outcome::Rejected));
+        let (mut task, mut recent) = held!(self, change, id, lease, Some(Outcome::Rejected));
         let workflow = self.workflow_of(change, &task)?;
         let Some(back) = &workflow.stage(&task.stage).reject else {
             return Ok(Reply::no(
@@ -157,7 +157,7 @@ impl Rules {
         if let Some(judged) = judged.as_ref().filter(|_| !no_fault) {
             super::record::count_verdict(change, id, judged, false)?;
         }
-        self.end_attempt(change, id, &mut trail)?;
+        self.end_attempt(change, id, &mut recent)?;
         let Some(run) = self.end_run(change, &mut task, Outcome::Rejected, reason.clone())? else {
             return Ok(Reply::no_such_task());
         };
@@ -177,13 +177,13 @@ impl Rules {
         &self,
         change: &mut Change,
         id: TaskId,
-        lease: &str,
+        lease: &LeaseToken,
         reason: Option<Redacted>,
         no_fault: bool,
     ) -> Result<Reply> {
-        let (mut task, mut trail) = held!(self, change, id, lease, Some(Outcome::Released));
+        let (mut task, mut recent) = held!(self, change, id, lease, Some(Outcome::Released));
         let worker = task.holder().map(|run| run.worker.clone()).unwrap_or_default();
-        self.drop_run(change, &mut task, &mut trail, (&worker, Outcome::Released), reason, !no_fault)
+        self.drop_run(change, &mut task, &mut recent, (&worker, Outcome::Released), reason, !no_fault)
             .map(|()| Reply::ok(task))
     }
 
@@ -191,7 +191,7 @@ impl Rules {
         &self,
         change: &mut Change,
         id: TaskId,
-        lease: &str,
+        lease: &LeaseToken,
         reason: Option<Redacted>,
     ) -> Result<Reply> {
         let (task, _) = held!(self, change, id, lease, Some(Outcome::Blocked));
@@ -200,9 +200,9 @@ impl Rules {
     }
 
     /// The attempt goes on under a later lease, so its requests stay open.
-    pub(super) fn park(&self, change: &mut Change, id: TaskId, lease: &str) -> Result<Reply> {
-        let (mut task, mut trail) = held!(self, change, id, lease, Some(Outcome::Parked));
-        let stored = trail
+    pub(super) fn park(&self, change: &mut Change, id: TaskId, lease: &LeaseToken) -> Result<Reply> {
+        let (mut task, mut recent) = held!(self, change, id, lease, Some(Outcome::Parked));
+        let stored = recent
             .parked_on
             .take()
             .map(|token| StoredRequest::load(change.store(), &token))
@@ -217,10 +217,10 @@ impl Rules {
             return Ok(Reply::no_such_task());
         };
         (task.status, task.parked_on) = (Status::Parked, Some((request.token.clone(), request.expires_at)));
-        if trail.unfinished.is_empty() {
-            change.store().set_trail(id.0, Some(&serde_json::to_string(&trail.for_next_run())?))?;
+        if recent.unfinished.is_empty() {
+            change.store().set_recent_calls(id.0, Some(&serde_json::to_string(&recent.for_next_run())?))?;
         } else {
-            let unknown = self.end_attempt(change, id, &mut trail)?;
+            let unknown = self.end_attempt(change, id, &mut recent)?;
             self.hold_if_unknown(&mut task, &unknown);
         }
         let detail = json!({"run": run.number, "approval": request.token, "reason": task.reason});

@@ -3,8 +3,10 @@
 use serde_json::json;
 
 use super::change::{Change, load, parse_all};
-use super::record::{Revocation, Standing};
-use super::{Code, Execution, Outcome, Reply, Rules, Run, Signal, SignalAction, Status, Task, TaskId};
+use super::record::{FamilyRecord, Revocation};
+use super::{
+    BoardCore, Code, Execution, Outcome, Reply, Signal, SignalAction, Status, Task, TaskId, TaskRun,
+};
 use crate::base::error::Result;
 use crate::rules::redact::Redacted;
 
@@ -15,20 +17,21 @@ impl super::Board {
         let Some(Ok(workflows)) = journal.home().map(crate::base::home::Home::workflows) else {
             return Ok(true);
         };
-        let key = Standing::key(family);
-        let (standing, held) =
+        let key = FamilyRecord::key(family);
+        let (family_record, held) =
             journal.read_async(move |store| Ok((store.board_row(&key)?, store.held_tasks()?))).await?;
-        let standing: Option<Standing> = standing.as_deref().map(serde_json::from_str).transpose()?;
+        let family_record: Option<FamilyRecord> =
+            family_record.as_deref().map(serde_json::from_str).transpose()?;
         Ok(workflows
             .iter()
             .flat_map(|workflow| &workflow.stages)
             .any(|stage| stage.role.as_deref() == Some(role))
-            || standing.is_some_and(|standing| standing.roles.contains_key(role))
+            || family_record.is_some_and(|family_record| family_record.roles.contains_key(role))
             || parse_all::<Task>(held)?.iter().filter_map(Task::holder).any(|run| run.role == role))
     }
 }
 
-impl Rules {
+impl BoardCore {
     /// Blocks or cancels a task, and ends any lease on it.
     pub(super) fn stop(
         &self,
@@ -38,7 +41,9 @@ impl Rules {
         how: Outcome,
         reason: Option<Redacted>,
     ) -> Result<Reply> {
-        let Some((mut task, mut trail)) = self.settled(change, id)? else { return Ok(Reply::no_such_task()) };
+        let Some((mut task, mut recent)) = self.settled(change, id)? else {
+            return Ok(Reply::no_such_task());
+        };
         let status = if how == Outcome::Cancelled { Status::Cancelled } else { Status::Blocked };
         if task.status == status {
             return Ok(Reply::ok(task));
@@ -54,7 +59,7 @@ impl Rules {
                 format!("{id} is being merged at this moment, so it is too late for that"),
             ));
         }
-        self.end_attempt(change, id, &mut trail)?;
+        self.end_attempt(change, id, &mut recent)?;
         let run = self.end_run(change, &mut task, how, reason.clone())?;
         (task.status, task.reason, task.parked_on) = (status, reason, None);
         change.record(
@@ -96,11 +101,11 @@ impl Rules {
         is_failure: bool,
     ) -> Result<()> {
         for held in parse_all::<Task>(change.store().held_tasks()?)?.into_iter().filter(is_meant) {
-            let Some((mut task, mut trail)) = load(change.store(), held.id)? else { continue };
+            let Some((mut task, mut recent)) = load(change.store(), held.id)? else { continue };
             self.drop_run(
                 change,
                 &mut task,
-                &mut trail,
+                &mut recent,
                 (by, Outcome::TakenBack),
                 self.masked(why.to_owned()),
                 is_failure,
@@ -115,12 +120,13 @@ impl Rules {
         change: &mut Change,
         by: &str,
         id: TaskId,
-        is_theirs: impl Fn(&Run) -> bool,
+        is_theirs: impl Fn(&TaskRun) -> bool,
     ) -> Result<()> {
         let Some((mut task, _)) = load(change.store(), id)?.filter(|(task, _)| !task.has_ended()) else {
             return Ok(());
         };
-        let Some(Run { stage, worker, .. }) = task.runs.iter().rfind(|run| is_theirs(run)).cloned() else {
+        let Some(TaskRun { stage, worker, .. }) = task.runs.iter().rfind(|run| is_theirs(run)).cloned()
+        else {
             return Ok(());
         };
         if !task.tries.entry(stage).or_default().taken_from.insert(worker.to_lowercase()) {
@@ -155,7 +161,7 @@ impl Rules {
             }
             None => {
                 signal.close(change, by, action)?;
-                let is_theirs = |run: &Run| {
+                let is_theirs = |run: &TaskRun| {
                     run.family.as_ref() == Some(&signal.family)
                         && run.role == signal.role
                         && signal.worker.as_ref().is_none_or(|worker| *worker == run.worker)
@@ -189,7 +195,7 @@ impl Rules {
         family: &str,
         role: Option<&str>,
     ) -> Result<Reply> {
-        let found = change.get::<Standing>(&Standing::key(family))?;
+        let found = change.get::<FamilyRecord>(&FamilyRecord::key(family))?;
         let holds = |task: &Task| {
             task.holder().is_some_and(|run| {
                 run.family.as_deref() == Some(family) && role.is_none_or(|role| role == run.role)
@@ -199,15 +205,15 @@ impl Rules {
         if !is_known && !parse_all::<Task>(change.store().held_tasks()?)?.iter().any(holds) {
             return Ok(Reply::no(Code::NotFound, "no family has that name; `docket fleet` lists them"));
         }
-        let mut standing = found.unwrap_or_else(|| Standing::of(family));
+        let mut family_record = found.unwrap_or_else(|| FamilyRecord::of(family));
         let is_new = match role {
             Some(role) => {
-                standing.in_role(role).revoked.replace(Revocation::ForGood) != Some(Revocation::ForGood)
+                family_record.in_role(role).revoked.replace(Revocation::ForGood) != Some(Revocation::ForGood)
             }
-            None => !std::mem::replace(&mut standing.suspended, true),
+            None => !std::mem::replace(&mut family_record.suspended, true),
         };
         if is_new {
-            standing.save(change)?;
+            family_record.save(change)?;
             let action = if role.is_some() { "family.revoked" } else { "family.suspended" };
             change.log(None, by, action, json!({"family": family, "role": role}))?;
             self.take_back(change, by, holds, "its family was stopped", false)?;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::change::Change;
-use super::spend::Watchlist;
-use super::{Code, Outcome, Reply, Run};
+use super::spend::RecentSpend;
+use super::{Code, Outcome, Reply, TaskRun};
 use crate::audit::DOCKET;
 use crate::base::clock::{after, format_duration, is_within};
 use crate::base::error::Result;
@@ -110,12 +110,14 @@ impl TrackRecord {
     }
 
     /// Counts a run that has just ended, as unmeasured.
-    pub(super) fn add_run(&mut self, run: &Run) {
+    pub(super) fn add_run(&mut self, run: &TaskRun) {
         self.runs += 1;
         self.delivered += u64::from(run.has_delivered());
         self.dropped += u64::from(run.failed);
         self.gated_by.extend(run.gated_by.clone());
-        self.sums().into_iter().for_each(|sum| sum.unmeasured += 1);
+        for sum in self.sums() {
+            sum.unmeasured += 1;
+        }
     }
 
     /// For a run that has been counted.
@@ -128,25 +130,25 @@ impl TrackRecord {
     }
 }
 
-impl Run {
+impl TaskRun {
     pub(super) fn has_delivered(&self) -> bool {
         matches!(self.outcome, Some(Outcome::Advanced | Outcome::Rejected))
     }
 }
 
-/// A family's row.
+/// All that the board stores about one family: its track records, and whether it is suspended.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Standing {
+pub(super) struct FamilyRecord {
     pub(super) family: String,
     pub(super) suspended: bool,
     pub(super) roles: BTreeMap<String, TrackRecord>,
-    pub(super) spending: BTreeMap<String, Watchlist>,
-    /// By role: the delivery that was last accepted, and the rejections running that it ended.
+    pub(super) spending: BTreeMap<String, RecentSpend>,
+    /// By role: the delivery that was last accepted, and how many rejections in a row came before it.
     #[serde(default)]
     last_accepted: BTreeMap<String, ((super::TaskId, u32), u32)>,
 }
 
-impl Standing {
+impl FamilyRecord {
     pub(super) fn key(family: &str) -> String {
         format!("family/{family}")
     }
@@ -193,32 +195,34 @@ impl Standing {
 pub(super) fn count_verdict(
     change: &mut Change,
     task: super::TaskId,
-    judged: &Run,
+    judged: &TaskRun,
     is_accepted: bool,
 ) -> Result<()> {
     let Some(family) = &judged.family else { return Ok(()) };
-    let mut standing = Standing::load(change, family)?;
+    let mut family_record = FamilyRecord::load(change, family)?;
     // A later review can overturn an accept, which then has ended no series of rejections.
-    let (delivery, running) = ((task, judged.number), standing.in_role(&judged.role).rejected_in_a_row);
-    let ended = standing
+    let (delivery, running) = ((task, judged.number), family_record.in_role(&judged.role).rejected_in_a_row);
+    let ended = family_record
         .last_accepted
         .remove(&judged.role)
         .filter(|(last, _)| *last == delivery)
         .map_or(0, |(_, ended)| ended);
-    standing.last_accepted.extend(is_accepted.then(|| (judged.role.clone(), (delivery, running + ended))));
-    let record = standing.in_role(&judged.role);
+    family_record
+        .last_accepted
+        .extend(is_accepted.then(|| (judged.role.clone(), (delivery, running + ended))));
+    let record = family_record.in_role(&judged.role);
     *if is_accepted { &mut record.accepted } else { &mut record.rejected } += 1;
     // Work from before a revocation does not count towards the next.
     let counts = !is_accepted && record.revocation_at(change.now()).is_none();
     record.rejected_in_a_row = if counts { running + ended + 1 } else { 0 };
     if record.rejected_in_a_row < REJECTIONS_IN_A_ROW {
-        return standing.save(change);
+        return family_record.save(change);
     }
     let length = revocation_length(record.revocations);
     let until = after(change.now(), length);
     (record.revoked, record.rejected_in_a_row, record.revocations) =
         (Some(Revocation::Until(until)), 0, record.revocations + 1);
-    standing.save(change)?;
+    family_record.save(change)?;
     let reason = format!("three rejections running cost it the role for {}", format_duration(length));
     change.log(
         None,
@@ -229,22 +233,22 @@ pub(super) fn count_verdict(
 }
 
 pub(super) fn restore(change: &mut Change, by: &str, family: &str, role: Option<&str>) -> Result<Reply> {
-    let Some(mut standing) = change.get::<Standing>(&Standing::key(family))? else {
+    let Some(mut family_record) = change.get::<FamilyRecord>(&FamilyRecord::key(family))? else {
         return Ok(Reply::no(
             Code::NotFound,
             "no family of that name has a record; `docket fleet` lists them",
         ));
     };
-    if role.is_some_and(|role| !standing.roles.contains_key(role)) {
+    if role.is_some_and(|role| !family_record.roles.contains_key(role)) {
         return Ok(Reply::no(
             Code::NotFound,
             "that family has no record in that role; `docket fleet` lists them",
         ));
     }
     // Ending a suspension gives back no role that was taken apart from it.
-    let was_suspended = role.is_none() && std::mem::take(&mut standing.suspended);
+    let was_suspended = role.is_none() && std::mem::take(&mut family_record.suspended);
     let mut has_changed = was_suspended;
-    for record in standing
+    for record in family_record
         .roles
         .values_mut()
         .filter(|record| !was_suspended && role.is_none_or(|role| role == record.role))
@@ -253,7 +257,7 @@ pub(super) fn restore(change: &mut Change, by: &str, family: &str, role: Option<
         (record.rejected_in_a_row, record.revocations) = (0, 0);
     }
     if has_changed {
-        standing.save(change)?;
+        family_record.save(change)?;
         change.log(None, by, "family.restored", json!({"family": family, "role": role}))?;
     }
     Ok(Reply::of(Code::Ok))

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::change::{Change, parse_all};
-use super::record::Standing;
-use super::{Outcome, Reply, Rules, Run, Signal, SignalKind, Task, TaskId, lease};
+use super::record::FamilyRecord;
+use super::{BoardCore, LeaseToken, Outcome, Reply, Signal, SignalKind, Task, TaskId, TaskRun, lease};
 use crate::base::error::Result;
 use crate::board::usage::Usage;
 
@@ -18,15 +18,15 @@ const FAR_ABOVE_ALONE: u64 = 10;
 
 /// A family's latest measured runs in one role.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Watchlist {
-    delivered: Vec<DescribedCall>,
+pub(super) struct RecentSpend {
+    delivered: Vec<MeasuredRun>,
     /// Since it last delivered.
-    fruitless: Vec<DescribedCall>,
+    fruitless: Vec<MeasuredRun>,
     last_delivery: Option<jiff::Timestamp>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct DescribedCall {
+struct MeasuredRun {
     task: TaskId,
     tokens: u64,
     /// Like work has the same workflow, stage and needs.
@@ -35,18 +35,24 @@ struct DescribedCall {
     shown: bool,
 }
 
-fn median(samples: &[&DescribedCall]) -> Option<u64> {
+fn median(samples: &[&MeasuredRun]) -> Option<u64> {
     let mut tokens: Vec<_> = samples.iter().map(|sample| sample.tokens).collect();
     tokens.sort_unstable();
     (tokens.len() >= ENOUGH).then(|| tokens[(tokens.len() - 1) / 2])
 }
 
-fn line(family: &str, sample: &DescribedCall) -> String {
+fn line(family: &str, sample: &MeasuredRun) -> String {
     format!("{family} used {} tokens on {}", sample.tokens, sample.task)
 }
 
-impl Rules {
-    pub(super) fn spend(&self, change: &mut Change, id: TaskId, lease: &str, usage: Usage) -> Result<Reply> {
+impl BoardCore {
+    pub(super) fn spend(
+        &self,
+        change: &mut Change,
+        id: TaskId,
+        lease: &LeaseToken,
+        usage: Usage,
+    ) -> Result<Reply> {
         let Some((mut task, _)) = self.settled(change, id)? else { return Ok(Reply::no_such_task()) };
         let Some(at) = lease::position(&task, lease) else { return Ok(lease::lost(&task, lease)) };
         if task.runs[at].usage.is_some() || usage == Usage::default() {
@@ -55,14 +61,15 @@ impl Rules {
         task.runs[at].usage = Some(usage);
         let run = task.runs[at].clone();
         if let Some(family) = run.family.as_deref().filter(|_| run.outcome.is_some()) {
-            let mut standing = Standing::load(change, family)?;
-            let last_delivery = standing.spending.get(&run.role).and_then(|watched| watched.last_delivery);
+            let mut family_record = FamilyRecord::load(change, family)?;
+            let last_delivery =
+                family_record.spending.get(&run.role).and_then(|watched| watched.last_delivery);
             if !run.has_delivered() && last_delivery > Some(run.started_at) {
                 // It was fruitless, but the family has delivered since.
-                standing.in_role(&run.role).add_usage(usage);
-                standing.save(change)?;
+                family_record.in_role(&run.role).add_usage(usage);
+                family_record.save(change)?;
             } else {
-                self.count_usage(change, standing, &task, &run)?;
+                self.count_usage(change, family_record, &task, &run)?;
             }
         }
         let detail = json!({"run": run.number, "attempt": run.attempt, "role": run.role, "family": run.family, "usage": usage});
@@ -70,26 +77,34 @@ impl Rules {
     }
 
     /// Adds a run that has just ended to its family's record.
-    pub(super) fn count_run(&self, change: &mut Change, task: &Task, run: &Run) -> Result<()> {
+    pub(super) fn count_run(&self, change: &mut Change, task: &Task, run: &TaskRun) -> Result<()> {
         let Some(family) = &run.family else { return Ok(()) };
-        let mut standing = Standing::load(change, family)?;
-        standing.in_role(&run.role).add_run(run);
+        let mut family_record = FamilyRecord::load(change, family)?;
+        family_record.in_role(&run.role).add_run(run);
         if run.has_delivered() {
-            let watched = standing.spending.entry(run.role.clone()).or_default();
+            let watched = family_record.spending.entry(run.role.clone()).or_default();
             watched.last_delivery = Some(change.now());
             watched.fruitless.clear();
         }
-        self.count_usage(change, standing, task, run)
+        self.count_usage(change, family_record, task, run)
     }
 
-    fn count_usage(&self, change: &mut Change, mut standing: Standing, task: &Task, run: &Run) -> Result<()> {
-        run.usage.into_iter().for_each(|usage| standing.in_role(&run.role).add_usage(usage));
+    fn count_usage(
+        &self,
+        change: &mut Change,
+        mut family_record: FamilyRecord,
+        task: &Task,
+        run: &TaskRun,
+    ) -> Result<()> {
+        if let Some(usage) = run.usage {
+            family_record.in_role(&run.role).add_usage(usage);
+        }
         // A run that stopped for a person has not had its chance to deliver.
         let was_stopped = matches!(run.outcome, Some(Outcome::Parked | Outcome::Cancelled));
         let Some(tokens) =
             run.usage.and_then(|usage| usage.tokens()).filter(|tokens| *tokens > 0 && !was_stopped)
         else {
-            return standing.save(change);
+            return family_record.save(change);
         };
         let work = [&task.workflow, &run.stage]
             .into_iter()
@@ -97,29 +112,31 @@ impl Rules {
             .cloned()
             .collect::<Vec<_>>()
             .join(" ");
-        let sample = DescribedCall { task: task.id, tokens, work: work.clone(), shown: false };
-        let watched = standing.spending.entry(run.role.clone()).or_default();
+        let sample = MeasuredRun { task: task.id, tokens, work: work.clone(), shown: false };
+        let watched = family_record.spending.entry(run.role.clone()).or_default();
         if run.has_delivered() {
             watched.delivered.drain(..watched.delivered.len().saturating_sub(MOST_SAMPLES - 1));
             watched.delivered.push(sample);
-            standing.save(change)?;
+            family_record.save(change)?;
             return compare_with_peers(change, &run.role, &work);
         }
         watched.fruitless.push(sample);
         let total = watched.fruitless.iter().map(|sample| sample.tokens).sum::<u64>();
         let is_much = watched.fruitless.len() >= ENOUGH || total >= self.settings.tokens_without_delivery;
         let shown = if is_much { std::mem::take(&mut watched.fruitless) } else { Vec::new() };
-        standing.save(change)?;
+        family_record.save(change)?;
         if shown.is_empty() {
             return Ok(());
         }
-        let summary =
-            format!("{} has used {total} tokens as {} since it last delivered", standing.family, run.role);
-        let evidence = shown.iter().map(|sample| line(&standing.family, sample)).collect();
+        let summary = format!(
+            "{} has used {total} tokens as {} since it last delivered",
+            family_record.family, run.role
+        );
+        let evidence = shown.iter().map(|sample| line(&family_record.family, sample)).collect();
         Signal::raise(
             change,
             SignalKind::NoDelivery,
-            (&standing.family, &run.role, task.id),
+            (&family_record.family, &run.role, task.id),
             None,
             summary,
             evidence,
@@ -129,10 +146,10 @@ impl Rules {
 
 /// A family is left out of its own peers, so two are enough. Each is looked at, since a new cheap run can expose another.
 fn compare_with_peers(change: &mut Change, role: &str, work: &str) -> Result<()> {
-    let mut all: Vec<Standing> = parse_all(change.store().board_rows("family")?)?;
+    let mut all: Vec<FamilyRecord> = parse_all(change.store().board_rows("family")?)?;
     for at in 0..all.len() {
-        let like_work = |standing: &'_ Standing| -> Vec<DescribedCall> {
-            let samples = standing.spending.get(role).into_iter().flat_map(|watched| &watched.delivered);
+        let like_work = |family_record: &'_ FamilyRecord| -> Vec<MeasuredRun> {
+            let samples = family_record.spending.get(role).into_iter().flat_map(|watched| &watched.delivered);
             samples.filter(|sample| sample.work == work).cloned().collect()
         };
         let others = all.iter().enumerate().filter(|(other, _)| *other != at);

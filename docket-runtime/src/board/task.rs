@@ -62,14 +62,14 @@ pub struct Task {
     #[schemars(with = "Option<(String, String)>")]
     pub parked_on: Option<(crate::base::ids::RequestToken, Timestamp)>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(super) tries: BTreeMap<String, Tries>,
+    pub(super) tries: BTreeMap<String, StageAttempts>,
     /// The latest hundred, oldest first.
-    pub runs: Vec<Run>,
+    pub runs: Vec<TaskRun>,
 }
 
 /// How a task has fared at one stage.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
-pub(super) struct Tries {
+pub(super) struct StageAttempts {
     /// The tier of each failed attempt; `None` for a person's, or a conflict.
     pub(super) failed: Vec<Option<u32>>,
     pub(super) dropped_by: Option<u32>,
@@ -97,10 +97,10 @@ pub enum Status {
     Cancelled,
 }
 
-/// All that happened under one lease.
+/// All that happened to a task under one lease. It has nothing to do with a conversation's run.
 #[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
-pub struct Run {
+pub struct TaskRun {
     /// The fencing number: from 1, and higher for each later lease on the task.
     pub number: u32,
     /// From 1 at each stage. A run that takes up a parked one continues its attempt.
@@ -144,7 +144,7 @@ pub struct Run {
     pub usage: Option<Usage>,
 }
 
-impl Run {
+impl TaskRun {
     /// Whether its lease has time left. One that was dated by a clock that ran ahead has none.
     pub(super) fn has_time_left(&self, now: Timestamp) -> bool {
         let until = Timestamp::from_millisecond(self.until.as_millisecond()).unwrap_or(self.until);
@@ -226,7 +226,7 @@ display_as_serialised!(
 
 impl Task {
     /// The run that has its lease.
-    pub fn holder(&self) -> Option<&Run> {
+    pub fn holder(&self) -> Option<&TaskRun> {
         self.runs.last().filter(|run| run.outcome.is_none())
     }
 
@@ -235,16 +235,16 @@ impl Task {
     }
 
     /// The latest run that delivered at this stage.
-    pub(super) fn delivery_at(&self, stage: &str) -> Option<&Run> {
+    pub(super) fn delivery_at(&self, stage: &str) -> Option<&TaskRun> {
         self.runs.iter().rfind(|run| run.stage == stage && run.outcome == Some(Outcome::Advanced))
     }
 
     /// Makes it ready at its stage, unless it must wait or is done.
     pub(super) fn offer(&mut self, workflow: &Workflow, now: Timestamp) {
         let Stage { role, kind, people, .. } = workflow.stage(&self.stage);
-        let Tries { dropped_by, closed_to, taken_from: mut barred, .. } =
+        let StageAttempts { dropped_by, closed_to, taken_from: mut barred, .. } =
             self.tries.get(&self.stage).cloned().unwrap_or_default();
-        let is_in_the_work = |run: &&Run| {
+        let is_in_the_work = |run: &&TaskRun| {
             workflow.stage(&run.stage).kind == StageKind::Work
                 && matches!(run.outcome, Some(Outcome::Advanced | Outcome::Parked))
         };

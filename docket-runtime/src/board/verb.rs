@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Execution, Signal, SignalAction, Task, TaskId, Workflow};
+use super::{Execution, LeaseToken, RequestToken, Signal, SignalAction, Task, TaskId, Workflow};
 use crate::base::clock::parse_duration;
 use crate::board::usage::Usage;
 
@@ -81,15 +81,15 @@ pub enum Verb {
     /// Takes the lease on the next task that you may do. Asked again, it answers already_holding with the same lease.
     Claim(Claim),
     /// Tells whether the lease is still held, and changes nothing.
-    Check { task: TaskId, lease: String },
+    Check { task: TaskId, lease: LeaseToken },
     /// Renews the lease.
-    Heartbeat { task: TaskId, lease: String },
+    Heartbeat { task: TaskId, lease: LeaseToken },
     /// Reports progress, and renews the lease.
-    Progress { task: TaskId, lease: String, note: Option<String>, execution: Option<Execution> },
+    Progress { task: TaskId, lease: LeaseToken, note: Option<String>, execution: Option<Execution> },
     /// Moves the task to its next stage, or to another legal one. At a review, this accepts the work.
     Advance {
         task: TaskId,
-        lease: String,
+        lease: LeaseToken,
         to: Option<String>,
         commit: Option<String>,
         branch: Option<String>,
@@ -98,7 +98,7 @@ pub enum Verb {
     /// Sends the task back, with a reason for the next attempt. With no_fault, its author's record is spared.
     Reject {
         task: TaskId,
-        lease: String,
+        lease: LeaseToken,
         reason: String,
         #[serde(default)]
         no_fault: bool,
@@ -106,17 +106,17 @@ pub enum Verb {
     /// Gives the task up. That is a failed attempt, unless no_fault.
     Release {
         task: TaskId,
-        lease: String,
+        lease: LeaseToken,
         reason: Option<String>,
         #[serde(default)]
         no_fault: bool,
     },
     /// Sets the task aside until its parked call has an answer.
-    Park { task: TaskId, lease: String },
+    Park { task: TaskId, lease: LeaseToken },
     /// Reports what the run used. It counts once, also after the lease has ended.
-    Spend { task: TaskId, lease: String, usage: Usage },
+    Spend { task: TaskId, lease: LeaseToken, usage: Usage },
     /// Leaves the task for a person. A person needs no lease for this.
-    Block { task: TaskId, lease: Option<String>, reason: String },
+    Block { task: TaskId, lease: Option<LeaseToken>, reason: String },
     /// For a person: lets a blocked task go on, with its attempts afresh.
     Unblock { task: TaskId },
     /// For a person: calls a task off.
@@ -165,13 +165,13 @@ pub struct Reply {
     pub task: Option<Task>,
     /// From a claim: the secret that holds the task.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lease: Option<String>,
+    pub lease: Option<LeaseToken>,
     /// From a claim: the task's workflow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workflow: Option<Workflow>,
     /// From a check: the request that a call under the lease is parked on.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub request: Option<String>,
+    pub request: Option<RequestToken>,
     /// The signal that was answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<Signal>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::change::{load, parse_all};
-use super::record::Standing;
+use super::record::FamilyRecord;
 use super::{Board, Signal, Task, TaskId, TrackRecord};
 use crate::audit::Entry;
 use crate::base::error::Result;
@@ -126,7 +126,7 @@ impl Board {
             .read_async(move |store| {
                 let mut counts = store.count_tasks()?;
                 counts.sort();
-                let families: Vec<Standing> = parse_all(store.board_rows("family")?)?;
+                let families: Vec<FamilyRecord> = parse_all(store.board_rows("family")?)?;
                 let mut records: Vec<_> =
                     families.iter().flat_map(|family| family.roles.values().cloned()).collect();
                 records.iter_mut().for_each(|record| record.revoked = record.revocation_at(now));
@@ -152,14 +152,14 @@ impl Board {
     /// For a worker that found nothing: ends when another claim may be worth making. PostgreSQL says so
     /// itself, but not that time has passed, so it is asked again after two seconds at the latest.
     pub async fn wait_for_work(&self) -> Result<()> {
-        let presence = &self.rules.presence;
-        let Some(heard) = presence.rings()? else {
+        let presence = &self.core.presence;
+        let Some(heard) = presence.notifications()? else {
             tokio::time::sleep(POLL).await;
             return Ok(());
         };
         for _ in 0..100 {
             tokio::time::sleep(GLANCE).await;
-            if presence.rings()? != Some(heard) {
+            if presence.notifications()? != Some(heard) {
                 break;
             }
         }

@@ -131,7 +131,7 @@ impl Webhook {
 
     async fn deliver_requests(&self, trouble: &mut Trouble) -> Result<std::convert::Infallible> {
         let mut outbox = Outbox::open(&self.checkpoint, CHANNEL).await?;
-        let mut tries = HashMap::<String, u32>::new();
+        let mut tries = HashMap::<crate::base::ids::RequestToken, u32>::new();
         loop {
             let Some((request, announced)) = outbox.next::<bool>().await? else { continue };
             let (token, has_ended) = (&request.token, request.state != State::Pending);
@@ -145,7 +145,7 @@ impl Webhook {
             if announced.is_none() {
                 outbox.save(token, Some(false)).await?;
             }
-            let tried = tries.entry(token.to_string()).and_modify(|count| *count += 1).or_insert(1);
+            let tried = tries.entry(token.clone()).and_modify(|count| *count += 1).or_insert(1);
             match self.post(event, &request).await {
                 Ok(()) => trouble.clear(),
                 Err(Failure::Passing(why, wait)) if *tried < MOST_TRIES => {
@@ -158,7 +158,7 @@ impl Webhook {
                     _ = trouble.tell(&format!("{why}; {event} for {token} is dropped"))
                 }
             }
-            tries.remove(token.as_str());
+            tries.remove(token);
             if announced == Some(true) {
                 save(&self.checkpoint, TOLD, token, Some(true)).await?;
             } else if has_ended {

@@ -37,7 +37,7 @@ pub struct Caller {
     pub(crate) run_owner: Option<String>,
     pub(crate) lease: Option<LeaseToken>,
     /// What the store says of that lease.
-    pub(crate) holding: Option<crate::board::Holding>,
+    pub(crate) holding: Option<crate::board::Leaseholder>,
     pub(crate) spares_branches: bool,
     pub(crate) options: CallOptions,
 }

@@ -147,7 +147,7 @@ impl DecisionEntry {
             reason: None,
         };
         transaction.append_about(self.label.task, &self.label.agent, action, detail)?;
-        self.tell_of_permit(transaction, approval, access.network)
+        self.tell_of_permit(transaction, clearance.token.as_ref(), access.network)
     }
 
     pub(super) fn refused(

@@ -10,7 +10,7 @@ use super::{ApprovalMode, Caller, Checkpoint, Refusal, RefusalKind};
 use crate::audit::Transaction;
 use crate::base::error::Result;
 use crate::base::keys::hashed;
-use crate::board::{Holding, Step, follow_call};
+use crate::board::{CallEvent, Leaseholder, follow_call};
 use crate::rules::policy::{Action, Hook};
 use crate::rules::redact::Redacted;
 
@@ -20,7 +20,7 @@ impl Checkpoint {
     /// The caller as its lease makes it. Whether that is still held is for the commit to say.
     pub(super) async fn under_lease<'c>(&self, caller: &'c Caller) -> Result<Cow<'c, Caller>> {
         let Some(lease) = caller.lease.clone() else { return Ok(Cow::Borrowed(caller)) };
-        let found = self.core.journal.read_async(move |store| Holding::of(store, &lease)).await?;
+        let found = self.core.journal.read_async(move |store| Leaseholder::of(store, &lease)).await?;
         let Some(holding) = found else { return Ok(Cow::Borrowed(caller)) };
         let mut caller =
             Caller { agent: holding.run.worker.clone(), role: holding.run.role.clone(), ..caller.clone() };
@@ -77,11 +77,11 @@ impl Label {
     pub(super) fn tell_board<'s>(
         &self,
         transaction: &mut Transaction,
-        step: impl FnOnce() -> Step<'s>,
+        event: impl FnOnce() -> CallEvent<'s>,
     ) -> Result<()> {
         self.task
             .zip(self.run)
-            .map_or(Ok(()), |(task, run)| follow_call(transaction, task, run, &self.call, step()))
+            .map_or(Ok(()), |(task, run)| follow_call(transaction, task, run, &self.call, event()))
     }
 }
 
@@ -102,7 +102,7 @@ impl DecisionEntry {
     pub(super) fn tell_of_permit(
         &self,
         transaction: &mut Transaction,
-        request: Option<&str>,
+        request: Option<&crate::base::ids::RequestToken>,
         has_network: bool,
     ) -> Result<()> {
         if self.hook != Hook::PreToolCall {
@@ -110,7 +110,7 @@ impl DecisionEntry {
         }
         self.label.tell_board(transaction, || {
             let (key, shown) = self.key_and_line();
-            Step::Allowed {
+            CallEvent::Allowed {
                 key,
                 shown,
                 waits: self.waits,
@@ -121,15 +121,15 @@ impl DecisionEntry {
     }
 
     pub(super) fn tell_of_refusal(&self, transaction: &mut Transaction, refusal: &Refusal) -> Result<()> {
-        let request = refusal.token.as_deref();
+        let request = refusal.token.as_ref();
         match (refusal.kind, request) {
             _ if self.hook != Hook::PreToolCall => Ok(()),
             (RefusalKind::ApprovalParked, Some(request)) => {
-                self.label.tell_board(transaction, || Step::Parked { request })
+                self.label.tell_board(transaction, || CallEvent::Parked { request })
             }
             (kind, _) => self.label.tell_board(transaction, || {
                 let (key, shown) = self.key_and_line();
-                Step::Refused { key, shown, kind: kind.to_string(), request }
+                CallEvent::Refused { key, shown, kind: kind.to_string(), request }
             }),
         }
     }

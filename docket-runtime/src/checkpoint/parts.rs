@@ -15,7 +15,7 @@ use crate::base::clock::Clock;
 use crate::base::error::Result;
 use crate::base::home::Home;
 use crate::base::settings::{ApprovalTimes, Config};
-use crate::board::{Board, Rules};
+use crate::board::{Board, BoardCore};
 use crate::exec::tool::{Registry, Tool};
 use crate::policy_files::LivePolicies;
 use crate::rules::policy::{Hook, PolicySet};
@@ -81,7 +81,7 @@ impl Checkpoint {
             true => format!("policies {version_in_code} {}", journal.keys.public()),
             false => format!("policies {version_in_code}"),
         };
-        let board = Arc::new(Rules {
+        let board = Arc::new(BoardCore {
             settings: config.swarm.clone(),
             families: config.families.clone(),
             redactor: redactor.clone(),
@@ -149,7 +149,7 @@ impl Checkpoint {
 
     /// The swarm's tasks. Never put this within a model's reach, but for the verbs of its own worker.
     pub fn board(&self) -> Board {
-        Board { rules: self.core.shared.board.clone(), approvals: self.approvals() }
+        Board { core: self.core.shared.board.clone(), approvals: self.approvals() }
     }
 
     /// Reads and verifies the log.
@@ -183,7 +183,7 @@ pub(crate) struct Shared {
     pub(crate) policies: LivePolicies,
     pub(crate) journal: Arc<Journal>,
     pub(crate) presence: Arc<Presence>,
-    pub(crate) board: Arc<Rules>,
+    pub(crate) board: Arc<BoardCore>,
     pub(crate) redactor: Redactor,
     pub(crate) times: ApprovalTimes,
     pub(crate) groups: BTreeMap<String, Vec<String>>,

@@ -111,7 +111,7 @@ impl OutcomeEntry {
         }
         let detail = Detail { call: &label.call, tool: &label.tool, task: label.task, outcome: self };
         transaction.append_about(label.task, &label.agent, CALL_FINISHED, detail)?;
-        label.tell_board(transaction, || crate::board::Step::Finished {
+        label.tell_board(transaction, || crate::board::CallEvent::Finished {
             result: self.result_digest.clone(),
             was_cut_short: self.status == Status::Cancelled,
         })

@@ -147,7 +147,7 @@ impl Commit {
             changes: Default::default(),
             changed_call: None,
         };
-        entry.label.tell_board(transaction, || crate::board::Step::Asked { request: &request.token })?;
+        entry.label.tell_board(transaction, || crate::board::CallEvent::Asked { request: &request.token })?;
         let waiter = (!parked).then(|| self.shared.presence.announce()).transpose()?;
         let policies = entry.policies.as_ref().map(|policies| policies.version());
         StoredRequest::open(
@@ -227,7 +227,7 @@ impl Commit {
                     "a person has been asked ({token}) and has not answered yet; make exactly the same call later to pick up the answer. {why}"
                 )
             }
-            (RefusalKind::ApprovalTimeout, Some(request)) if request.approved_by.is_empty() => {
+            (RefusalKind::ApprovalTimeout, Some(request)) if request.went_unanswered() => {
                 format!(
                     "nobody approved this within {}, so it is denied. {why}",
                     format_duration(until(request.requested_at, request.expires_at))

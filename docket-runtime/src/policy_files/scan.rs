@@ -62,7 +62,9 @@ impl Scan {
     /// The policies that an app gave in code, then those in `folder`, if it is there.
     pub(super) fn of_folder(fixed: &[Source], folder: Option<&Path>) -> Self {
         let mut scan = Self { sources: fixed.to_vec(), ..Self::default() };
-        folder.into_iter().for_each(|folder| scan.visit_if_there(folder));
+        if let Some(folder) = folder {
+            scan.visit_if_there(folder);
+        }
         scan
     }
 

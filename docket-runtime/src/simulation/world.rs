@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::approval::Answer;
 use crate::base::clock::Clock;
 use crate::base::home::Home;
+use crate::base::ids::LeaseToken;
 use crate::board::{Actor, Claim, Code, NewTask, TaskId, Verb};
 use crate::checkpoint::{ApprovalMode, Caller};
 use crate::exec::tool::{Effect, Tool, ToolCall};
@@ -46,7 +47,7 @@ enum Step {
 pub(super) struct Run {
     pub(super) arguments: Value,
     pub(super) needs_grant: bool,
-    pub(super) lease: Option<String>,
+    pub(super) lease: Option<LeaseToken>,
     pub(super) at: Timestamp,
     /// The last entry that another connection could see as the tool started.
     pub(super) recorded: u64,
@@ -55,7 +56,7 @@ pub(super) struct Run {
 /// A lease, as its worker was told of it.
 pub(super) struct Tenure {
     pub(super) task: TaskId,
-    pub(super) lease: String,
+    pub(super) lease: LeaseToken,
     pub(super) from: Timestamp,
     /// Until when it surely held.
     pub(super) until: Timestamp,
@@ -69,7 +70,7 @@ pub(super) struct Seen {
     /// The true time of each entry, from the first.
     pub(super) times: Mutex<Vec<Timestamp>>,
     pub(super) tenures: Mutex<Vec<Tenure>>,
-    lease_in_use: Mutex<Option<String>>,
+    lease_in_use: Mutex<Option<LeaseToken>>,
 }
 
 pub(super) struct World {
@@ -84,7 +85,7 @@ pub(super) struct World {
     random: TestRng,
     may_crash: bool,
     /// What each worker believes that it holds.
-    leases: [Option<(TaskId, String)>; 3],
+    leases: [Option<(TaskId, LeaseToken)>; 3],
     _folder: tempfile::TempDir,
 }
 

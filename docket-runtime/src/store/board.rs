@@ -20,7 +20,8 @@ pub(crate) struct TaskRow<'a> {
     pub(crate) status: &'a str,
     pub(crate) stage: &'a str,
     pub(crate) role: Option<&'a str>,
-    pub(crate) lane: Option<&'a str>,
+    /// Ready tasks with the same role and terms wait in one queue, which this names. Its column is `lane`.
+    pub(crate) claim_queue: Option<&'a str>,
     pub(crate) rank: i64,
     pub(crate) since: i64,
     pub(crate) holder: Option<&'a str>,
@@ -32,34 +33,35 @@ pub(crate) struct TaskRow<'a> {
 impl TaskRow<'_> {
     /// Part of the stored format: it must never change.
     pub(crate) fn sealed(&self) -> (String, Seal) {
-        let Self { id, status, stage, role, lane, rank, since, holder, due, request, body } = self;
-        let mut bytes = serde_json::to_vec(&(status, stage, role, lane, rank, since, holder, due, request))
-            .unwrap_or_default();
+        let Self { id, status, stage, role, claim_queue, rank, since, holder, due, request, body } = self;
+        let mut bytes =
+            serde_json::to_vec(&(status, stage, role, claim_queue, rank, since, holder, due, request))
+                .unwrap_or_default();
         bytes.extend(body.as_bytes());
         (format!("task-{id}"), seal_of(&bytes))
     }
 }
 
-/// The first task of a lane.
+/// The first task of a claim queue.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Front {
+pub(crate) struct QueueHead {
     pub(crate) rank: i64,
     pub(crate) since: i64,
     id: i64,
-    pub(crate) lane: String,
+    pub(crate) claim_queue: String,
 }
 
-impl Front {
+impl QueueHead {
     fn read(row: &dyn Row) -> Result<Self> {
         let [rank, since, id] = [1, 2, 3].map(|column| row.number(column).unwrap_or_default());
-        Ok(Self { rank, since, id, lane: row.string(0)? })
+        Ok(Self { rank, since, id, claim_queue: row.string(0)? })
     }
 }
 
-/// All that a claim starts from.
+/// What a claim needs to know to choose a task, read in one query.
 #[derive(Default)]
-pub(crate) struct Prospect {
-    pub(crate) fronts: Vec<Front>,
+pub(crate) struct ClaimOptions {
+    pub(crate) queue_heads: Vec<QueueHead>,
     /// The bodies of the claimant's task, and of its family.
     pub(crate) held: Option<String>,
     pub(crate) family: Option<String>,
@@ -77,7 +79,7 @@ macro_rules! due_tasks {
 
 const _: () = assert!(crate::base::clock::SLACK.as_millis() == 300_000);
 
-macro_rules! first_in_lane {
+macro_rules! first_in_queue {
     ($ending:literal) => {
         concat!(
             "SELECT body FROM tasks WHERE role = ?1 AND lane = ?2 AND rank = ?3 AND since <= ?4 ORDER BY since, id LIMIT 1",
@@ -88,7 +90,7 @@ macro_rules! first_in_lane {
 
 impl Store {
     pub(crate) fn put_task(&self, row: &TaskRow, is_new: bool) -> Result<()> {
-        let TaskRow { id, status, stage, role, lane, rank, since, holder, due, request, body } = *row;
+        let TaskRow { id, status, stage, role, claim_queue, rank, since, holder, due, request, body } = *row;
         let sql = if is_new {
             "INSERT INTO tasks (id, status, stage, role, lane, rank, since, holder, due, request, body)
              VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)"
@@ -97,18 +99,21 @@ impl Store {
              request = ?10, body = ?11 WHERE id = ?1"
         };
         if role.is_some() {
-            self.ring();
+            self.notify();
         }
-        self.execute(sql, cells![id, status, stage, role, lane, rank, since, holder, due, request, body])
+        self.execute(
+            sql,
+            cells![id, status, stage, role, claim_queue, rank, since, holder, due, request, body],
+        )
     }
 
-    /// Its body and its trail.
+    /// Its body, and the recent calls under its lease.
     pub(crate) fn task(&self, id: u64) -> Result<Option<(String, Option<String>)>> {
         let read = |row: &dyn Row| Ok((row.string(0)?, row.text(1).map(str::to_owned)));
         Ok(self.all("SELECT body, trail FROM tasks WHERE id = ?1", cells![id], read)?.pop())
     }
 
-    pub(crate) fn set_trail(&self, id: u64, trail: Option<&str>) -> Result<()> {
+    pub(crate) fn set_recent_calls(&self, id: u64, trail: Option<&str>) -> Result<()> {
         self.execute("UPDATE tasks SET trail = ?2 WHERE id = ?1", cells![id, trail])
     }
 
@@ -116,8 +121,14 @@ impl Store {
         self.count("SELECT max(id) FROM tasks", &[])
     }
 
-    /// One query, whose cost grows with the number of lanes and not with their length.
-    pub(crate) fn prospect(&self, now: i64, role: &str, holder: &str, family_key: &str) -> Result<Prospect> {
+    /// One query, whose cost grows with the number of claim queues and not with their length.
+    pub(crate) fn claim_options(
+        &self,
+        now: i64,
+        role: &str,
+        holder: &str,
+        family_key: &str,
+    ) -> Result<ClaimOptions> {
         let sql = concat!(
             "WITH RECURSIVE fronts (id) AS (
                  SELECT (SELECT id FROM tasks WHERE role = ?2 ORDER BY lane, rank, since, id LIMIT 1)
@@ -131,10 +142,10 @@ impl Store {
             due_tasks!(),
             ")"
         );
-        let mut found = Prospect::default();
+        let mut found = ClaimOptions::default();
         self.each(sql, cells![now, role, holder, family_key], &mut |row| {
             match row.text(4) {
-                Some("front") => found.fronts.push(Front::read(row)?),
+                Some("front") => found.queue_heads.push(QueueHead::read(row)?),
                 Some("held") => found.held = Some(row.string(0)?),
                 Some("family") => found.family = Some(row.string(0)?),
                 _ => found.has_due_tasks = true,
@@ -144,17 +155,17 @@ impl Store {
         Ok(found)
     }
 
-    /// The first task of the next lower priority in the same lane.
-    pub(crate) fn front_behind(&self, role: &str, front: &Front) -> Result<Option<Front>> {
+    /// The first task of the next lower priority in the same queue.
+    pub(crate) fn next_head(&self, role: &str, head: &QueueHead) -> Result<Option<QueueHead>> {
         let sql = "SELECT lane, rank, since, id FROM tasks WHERE role = ?1 AND lane = ?2 AND rank > ?3 ORDER BY rank, since, id LIMIT 1";
-        Ok(self.all(sql, cells![role, front.lane.as_str(), front.rank], Front::read)?.pop())
+        Ok(self.all(sql, cells![role, head.claim_queue.as_str(), head.rank], QueueHead::read)?.pop())
     }
 
-    /// The body of the first task at that front that has waited since `latest`, and that nobody else has locked.
-    pub(crate) fn take_task(&self, role: &str, front: &Front, latest: i64) -> Result<Option<String>> {
+    /// The body of the first task at the head of that queue that has waited since `latest`, and that nobody else has locked.
+    pub(crate) fn take_task(&self, role: &str, head: &QueueHead, latest: i64) -> Result<Option<String>> {
         let sql =
-            if self.is_shared() { first_in_lane!(" FOR UPDATE SKIP LOCKED") } else { first_in_lane!("") };
-        self.text(sql, cells![role, front.lane.as_str(), front.rank, latest])
+            if self.is_shared() { first_in_queue!(" FOR UPDATE SKIP LOCKED") } else { first_in_queue!("") };
+        self.text(sql, cells![role, head.claim_queue.as_str(), head.rank, latest])
     }
 
     /// Some of the tasks whose lease has run out, or whose request has ended.
@@ -244,11 +255,12 @@ impl Store {
         let sql = "SELECT id, status, stage, role, lane, rank, since, holder, due, request, body FROM tasks WHERE id > ?1 ORDER BY id LIMIT 512";
         self.each_in_pages(sql, i64::MIN, &mut |row| {
             let [status, stage, body] = [1, 2, 10].map(|column| row.text(column).unwrap_or_default());
-            let [role, lane, holder, request] = [3, 4, 7, 9].map(|column| row.text(column));
+            let [role, claim_queue, holder, request] = [3, 4, 7, 9].map(|column| row.text(column));
             let [id, rank, since] = [0, 5, 6].map(|column| row.number(column).unwrap_or(i64::MIN));
             let (id, due) = (id.cast_unsigned(), row.number(8));
             let (key, seal) =
-                TaskRow { id, status, stage, role, lane, rank, since, holder, due, request, body }.sealed();
+                TaskRow { id, status, stage, role, claim_queue, rank, since, holder, due, request, body }
+                    .sealed();
             Ok(visit(key, seal))
         })?;
         self.each("SELECT key, body FROM board", &[], &mut |row| {

@@ -20,7 +20,7 @@ use jiff::Timestamp;
 
 use crate::base::error::{Error, Result};
 use crate::base::home::Home;
-pub(crate) use board::{Front, Seal, TaskRow, seal_of};
+pub(crate) use board::{QueueHead, Seal, TaskRow, seal_of};
 pub(crate) use entries::{Direction, HEAD};
 #[cfg(feature = "postgres")]
 pub(crate) use postgres::{Listener, password_in};
@@ -190,10 +190,10 @@ impl Store {
     }
 
     /// Wakes those on other machines who wait for a request or a task, once this transaction commits.
-    pub(crate) fn ring(&self) {
+    pub(crate) fn notify(&self) {
         #[cfg(feature = "postgres")]
         if let Some(postgres) = self.postgres() {
-            postgres.ring();
+            postgres.notify();
         }
     }
 

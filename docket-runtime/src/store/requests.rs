@@ -3,6 +3,7 @@
 use super::Store;
 use super::sql::cells;
 use crate::base::error::Result;
+use crate::base::ids::RequestToken;
 
 pub(crate) struct RequestRow<'a> {
     pub(crate) token: &'a str,
@@ -15,11 +16,15 @@ pub(crate) struct RequestRow<'a> {
 }
 
 impl Store {
+    fn tokens(&self, sql: &'static str, cells: &[super::sql::Cell]) -> Result<Vec<RequestToken>> {
+        self.all(sql, cells, |row| row.string(0).map(Into::into))
+    }
+
     pub(crate) fn put_request(&self, row: &RequestRow) -> Result<()> {
         let sql = "INSERT INTO requests (token, resume_key, due, waiter, pending, changed, body) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
                    ON CONFLICT (token) DO UPDATE SET resume_key = ?2, due = ?3, waiter = ?4, pending = ?5, changed = ?6, body = ?7";
         let RequestRow { token, resume_key, due, waiter, pending, changed, body } = *row;
-        self.ring();
+        self.notify();
         self.execute(sql, cells![token, resume_key, due, waiter, i64::from(pending), changed, body])
     }
 
@@ -39,27 +44,27 @@ impl Store {
         self.count("SELECT count(*) FROM requests WHERE due IS NOT NULL AND pending = 1", &[])
     }
 
-    pub(crate) fn tokens_due_by(&self, time: i64) -> Result<Vec<String>> {
-        self.texts("SELECT token FROM requests WHERE due <= ?1", cells![time])
+    pub(crate) fn tokens_due_by(&self, time: i64) -> Result<Vec<RequestToken>> {
+        self.tokens("SELECT token FROM requests WHERE due <= ?1", cells![time])
     }
 
-    /// One step through the distinct waiters, so that many requests of one process cost one look.
+    /// The next waiting process after this one, by name. A process with many requests comes up only once.
     pub(crate) fn waiter_after(&self, waiter: &str) -> Result<Option<String>> {
         self.text("SELECT waiter FROM requests WHERE waiter > ?1 ORDER BY waiter LIMIT 1", cells![waiter])
     }
 
-    pub(crate) fn tokens_of_waiter(&self, waiter: &str) -> Result<Vec<String>> {
-        self.texts("SELECT token FROM requests WHERE waiter = ?1", cells![waiter])
+    pub(crate) fn tokens_of_waiter(&self, waiter: &str) -> Result<Vec<RequestToken>> {
+        self.tokens("SELECT token FROM requests WHERE waiter = ?1", cells![waiter])
     }
 
-    /// The first few.
+    /// The first few tokens that start with `prefix`.
     pub(crate) fn tokens_starting_with(&self, prefix: &str) -> Result<Vec<String>> {
         let sql = "SELECT token FROM requests WHERE token >= ?1 AND token < ?1 || 'z' ORDER BY token LIMIT 5";
         self.texts(sql, cells![prefix])
     }
 
-    pub(crate) fn tokens_changed_after(&self, seq: u64) -> Result<Vec<String>> {
-        self.texts("SELECT token FROM requests WHERE changed > ?1 ORDER BY changed", cells![seq])
+    pub(crate) fn tokens_changed_after(&self, seq: u64) -> Result<Vec<RequestToken>> {
+        self.tokens("SELECT token FROM requests WHERE changed > ?1 ORDER BY changed", cells![seq])
     }
 
     /// Deletes those that had ended for good by this entry.

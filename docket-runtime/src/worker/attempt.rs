@@ -13,7 +13,9 @@ use super::{Phase, Report, Worker, off_thread, prompt};
 use crate::api::Failed;
 use crate::base::ids::LeaseToken;
 use crate::board::usage::Usage;
-use crate::board::{Code, Execution, Outcome, Reply, Run, Stage, StageKind, Status, Task, Verb, Workflow};
+use crate::board::{
+    Code, Execution, Outcome, Reply, Stage, StageKind, Status, Task, TaskRun, Verb, Workflow,
+};
 use crate::checkpoint::Caller;
 use crate::rules::redact::Redactor;
 
@@ -22,7 +24,7 @@ use crate::rules::redact::Redactor;
 pub(super) struct Attempt {
     pub(super) worker: Arc<Worker>,
     pub(super) task: Task,
-    pub(super) run: Run,
+    pub(super) run: TaskRun,
     pub(super) lease: LeaseToken,
     pub(super) workflow: Workflow,
     pub(super) folder: PathBuf,
@@ -36,7 +38,7 @@ pub(super) struct Attempt {
 /// Whether the attempt that began with this run is at work, or parked and yet to be taken up.
 pub(super) fn is_open(task: &Task, attempt: u32) -> bool {
     let is_unfinished =
-        |run: &Run| run.began_with == attempt && matches!(run.outcome, None | Some(Outcome::Parked));
+        |run: &TaskRun| run.began_with == attempt && matches!(run.outcome, None | Some(Outcome::Parked));
     matches!(task.status, Status::Held | Status::Parked | Status::Ready)
         && task.runs.last().is_some_and(is_unfinished)
 }
@@ -44,7 +46,7 @@ pub(super) fn is_open(task: &Task, attempt: u32) -> bool {
 impl Attempt {
     /// `None` if the board's answer is incomplete.
     pub(super) fn new(worker: &Arc<Worker>, claimed: Reply) -> Option<Self> {
-        let (task, lease, workflow) = (claimed.task?, LeaseToken::from(&claimed.lease?), claimed.workflow?);
+        let (task, lease, workflow) = (claimed.task?, claimed.lease?, claimed.workflow?);
         let run = task.holder()?.clone();
         let folder = match &worker.repository {
             Some(repository) => repository.worktree(task.id, run.began_with),
@@ -133,7 +135,7 @@ impl Attempt {
             self.off_thread(move |attempt| prompt::write(attempt, base.as_deref(), &unmerged)).await?;
         let end = self.run_agent(&prompt).await.unwrap_or_else(|early| early);
         if self
-            .tell_board(Verb::Check { task: self.task.id, lease: self.lease.as_str().into() })
+            .tell_board(Verb::Check { task: self.task.id, lease: self.lease.clone() })
             .await
             .request
             .is_some()

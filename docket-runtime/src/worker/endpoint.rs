@@ -158,7 +158,7 @@ async fn act(state: Shared, Path(name): Path<String>, body: Body) -> Result<Json
         Verb::Block { reason, .. } => AttemptEnd::Block(reason),
         _ => return no(Code::NotEligible, NOT_FOR_AGENTS),
     };
-    let check = Verb::Check { task: task.id, lease: lease.as_str().into() };
+    let check = Verb::Check { task: task.id, lease: lease.clone() };
     let held = worker.backend.act(&worker.actor, check).await.map_err(problem)?;
     *state.stated_end.lock() = Some(end);
     Ok(Json(held))

@@ -38,7 +38,7 @@ impl Attempt {
         let (task, length, mut renewed) = (self.task.id, self.lease_length(), Instant::now());
         loop {
             tokio::time::sleep(POLL_INTERVAL.min(length / 6)).await;
-            let (asked_at, lease) = (Instant::now(), self.lease.as_str().into());
+            let (asked_at, lease) = (Instant::now(), self.lease.clone());
             let is_due = renewed.elapsed() >= length / 3;
             let verb = if is_due { Verb::Heartbeat { task, lease } } else { Verb::Check { task, lease } };
             let asked = self.worker.backend.act(&self.worker.actor, verb);
@@ -59,7 +59,7 @@ impl Attempt {
     pub(super) async fn enter(&self, execution: Execution, note: Option<String>) -> Result<(), AttemptEnd> {
         let verb = Verb::Progress {
             task: self.task.id,
-            lease: self.lease.as_str().into(),
+            lease: self.lease.clone(),
             note,
             execution: Some(execution),
         };

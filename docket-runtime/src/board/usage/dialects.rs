@@ -67,7 +67,9 @@ impl Dialect {
             (Self::Docket | Self::Grok, None) => &event["text"],
             _ => return,
         };
-        said.as_str().into_iter().for_each(|text| text.clone_into(answer));
+        if let Some(text) = said.as_str() {
+            text.clone_into(answer);
+        }
     }
 }
 

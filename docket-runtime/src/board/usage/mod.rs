@@ -105,13 +105,17 @@ impl Meter {
         } else if self.document.is_empty() || line.starts_with('{') {
             // Only grok's JSON stands inside a line of its log.
             let start = if self.dialect == Dialect::Grok { line.find("{\"") } else { Some(0) };
-            return start.and_then(|start| read(&line[start..])).iter().for_each(|event| self.take(event));
+            if let Some(event) = start.and_then(|start| read(&line[start..])) {
+                self.take(&event);
+            }
+            return;
         }
         if self.document.len() < LONGEST {
             self.document.extend([line, "\n"]);
         }
         if matches!(line, "}" | "]") {
-            read(&std::mem::take(&mut self.document)).iter().for_each(|event| self.take(event));
+            let Some(event) = read(&std::mem::take(&mut self.document)) else { return };
+            self.take(&event);
         }
     }
 

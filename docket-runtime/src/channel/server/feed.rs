@@ -27,9 +27,9 @@ const LOOK_FOR_CHANGES: Duration = Duration::from_millis(100);
 
 /// The JSON of each request that is on its way to some reader, by token.
 #[derive(Default)]
-pub(super) struct Copies(Mutex<HashMap<RequestToken, Weak<[u8]>>>);
+pub(super) struct SharedJson(Mutex<HashMap<RequestToken, Weak<[u8]>>>);
 
-impl Copies {
+impl SharedJson {
     fn share(&self, request: &Request) -> Result<Bytes> {
         let json = serde_json::to_vec(request)?;
         let mut copies = self.0.lock();

@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::home::{Home, write_whole};
 use crate::base::platform;
 use record::Record;
-pub use upgrade::{Standing, Upgrade};
+pub use upgrade::{Upgrade, UpgradeStatus};
 
 /// The files in `policies/`, as `build.rs` lists them.
 static POLICIES: &[ShippedPolicy] = include!(concat!(env!("OUT_DIR"), "/policies.rs"));

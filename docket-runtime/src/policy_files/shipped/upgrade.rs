@@ -15,7 +15,7 @@ use crate::rules::policy::Source;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Standing {
+pub enum UpgradeStatus {
     /// They are the same.
     Current,
     /// It is an earlier version that nobody has edited, so an upgrade replaces it.
@@ -39,7 +39,7 @@ pub struct Upgrade {
     /// Where the home's copy is, or would be.
     pub path: PathBuf,
     /// How it stood before the upgrade.
-    pub standing: Standing,
+    pub standing: UpgradeStatus,
     /// Whether an upgrade has something to change, or to show for the first time.
     pub due: bool,
     /// For an edited file, a unified diff from it to the shipped one.
@@ -71,13 +71,13 @@ impl Home {
             let clashes = others.any(|file| file.ids.iter().any(|id| ids.contains(id)));
             let allows = || policies_in(policy.text).iter().any(|rule| rule["action"] == "allow");
             let standing = match copy {
-                Some(copy) if copy.version == latest => Standing::Current,
-                Some(copy) if copy.is_a_version_of(policy, &record) && !clashes => Standing::Outdated,
-                Some(_) => Standing::Edited,
+                Some(copy) if copy.version == latest => UpgradeStatus::Current,
+                Some(copy) if copy.is_a_version_of(policy, &record) && !clashes => UpgradeStatus::Outdated,
+                Some(_) => UpgradeStatus::Edited,
                 None if policy.optional || clashes => return None,
-                None if record.was_given(policy.name) || !has_starters => Standing::LeftOut,
-                None if allows() => Standing::Offered,
-                None => Standing::New,
+                None if record.was_given(policy.name) || !has_starters => UpgradeStatus::LeftOut,
+                None if allows() => UpgradeStatus::Offered,
+                None => UpgradeStatus::New,
             };
             let is_unseen = !record.versions(policy.name).any(|version| Some(version) == latest.as_deref());
             Some(Upgrade {
@@ -85,11 +85,13 @@ impl Home {
                 path: copy.map_or_else(|| self.place_of(policy), |copy| copy.path.clone()),
                 standing,
                 due: match standing {
-                    Standing::Outdated | Standing::New => true,
-                    Standing::Edited | Standing::Offered => is_unseen,
-                    Standing::Current | Standing::LeftOut => false,
+                    UpgradeStatus::Outdated | UpgradeStatus::New => true,
+                    UpgradeStatus::Edited | UpgradeStatus::Offered => is_unseen,
+                    UpgradeStatus::Current | UpgradeStatus::LeftOut => false,
                 },
-                diff: copy.filter(|_| standing == Standing::Edited).map(|copy| diff(&copy.text, policy.text)),
+                diff: copy
+                    .filter(|_| standing == UpgradeStatus::Edited)
+                    .map(|copy| diff(&copy.text, policy.text)),
                 policy,
             })
         };
@@ -114,11 +116,14 @@ impl Home {
         let mut record = Record::of(self);
         for Upgrade { path, standing, policy, .. } in &plan {
             match standing {
-                Standing::Outdated => replace(path, policy.text).map_err(Error::io("write", path))?,
-                Standing::New => _ = write_new(path, policy.text)?,
-                Standing::Current | Standing::Edited | Standing::Offered | Standing::LeftOut => {}
+                UpgradeStatus::Outdated => replace(path, policy.text).map_err(Error::io("write", path))?,
+                UpgradeStatus::New => _ = write_new(path, policy.text)?,
+                UpgradeStatus::Current
+                | UpgradeStatus::Edited
+                | UpgradeStatus::Offered
+                | UpgradeStatus::LeftOut => {}
             }
-            if *standing != Standing::LeftOut {
+            if *standing != UpgradeStatus::LeftOut {
                 record.note(*policy);
             }
         }
@@ -194,7 +199,7 @@ mod tests {
         let upgrade = || home.carry_out(home.plan_for(next.into_iter())).unwrap();
         let found =
             |plan: Vec<Upgrade>| plan.iter().map(|file| (file.standing, file.due)).collect::<Vec<_>>();
-        use Standing::*;
+        use UpgradeStatus::*;
         assert_eq!(
             found(upgrade()),
             [(Outdated, true), (LeftOut, false), (Edited, true), (New, true), (Offered, true)]

@@ -13,7 +13,7 @@ use crate::store::sql::cells;
 use crate::store::{Store, start_thread};
 
 pub(crate) struct Listener {
-    rings: Arc<AtomicU64>,
+    notifications: Arc<AtomicU64>,
     has_listened: Arc<AtomicBool>,
     _stop: oneshot::Sender<()>,
 }
@@ -21,26 +21,26 @@ pub(crate) struct Listener {
 impl Listener {
     /// Returns at once, and goes on to listen and to hold `name`. After a restart of the server it does both again.
     pub(crate) fn start(url: &str, name: &str, max_wait: Duration) -> Result<Self> {
-        let (address, name, rings) =
+        let (address, name, notifications) =
             (Address::parse(url, max_wait)?, name.to_owned(), Arc::<AtomicU64>::default());
         let ((stop, stopped), has_listened) = (oneshot::channel(), Arc::<AtomicBool>::default());
-        let (counted, ready, driver) = (rings.clone(), has_listened.clone(), super::Driver::new()?);
+        let (counted, ready, driver) = (notifications.clone(), has_listened.clone(), super::Driver::new()?);
         let listen = async move || -> Result<(), tokio_postgres::Error> {
             let (client, mut connection) = address.connect().await?;
-            let ring = || _ = counted.fetch_add(1, Ordering::Relaxed);
+            let notify = || _ = counted.fetch_add(1, Ordering::Relaxed);
             let set_up = async {
                 address.set_up(&client).await?;
                 client.execute("SELECT pg_advisory_lock(hashtextextended($1, 0))", &[&name]).await?;
                 client.batch_execute("LISTEN docket").await?;
                 // Something may have been missed.
-                ring();
+                notify();
                 ready.store(true, Ordering::Release);
                 std::future::pending().await
             };
             let mut messages = stream::poll_fn(|context| connection.poll_message(context));
             let hear = async {
                 while messages.next().await.transpose()?.is_some() {
-                    ring();
+                    notify();
                 }
                 Ok(())
             };
@@ -58,13 +58,13 @@ impl Listener {
             });
         };
         start_thread("docket-listen", run)?;
-        Ok(Self { rings, has_listened, _stop: stop })
+        Ok(Self { notifications, has_listened, _stop: stop })
     }
 
     /// Blocks until it has begun to listen, and holds its name.
     pub(crate) fn wait_for_start(&self, max_wait: Duration) -> Result<()> {
         let start = Instant::now();
-        while self.rings().is_none() {
+        while self.notifications().is_none() {
             if start.elapsed() >= max_wait {
                 return Err(Error::Store("cannot open one more connection to PostgreSQL; raise its max_connections, and keep any pooler in session mode".into()));
             }
@@ -74,8 +74,8 @@ impl Listener {
     }
 
     /// Goes up whenever a request or a task may have changed. `None` until it has begun to listen.
-    pub(crate) fn rings(&self) -> Option<u64> {
-        self.has_listened.load(Ordering::Acquire).then(|| self.rings.load(Ordering::Relaxed))
+    pub(crate) fn notifications(&self) -> Option<u64> {
+        self.has_listened.load(Ordering::Acquire).then(|| self.notifications.load(Ordering::Relaxed))
     }
 }
 

@@ -48,7 +48,7 @@ pub(super) struct Postgres {
     driver: Driver,
     queued: RefCell<Vec<Queued>>,
     in_transaction: Flag<bool>,
-    rings: Flag<bool>,
+    must_notify: Flag<bool>,
     time: Flag<Option<Timestamp>>,
     /// Fetched with the lock.
     end: RefCell<Option<End>>,
@@ -118,7 +118,7 @@ impl Postgres {
             session: RefCell::default(),
             queued: RefCell::default(),
             in_transaction: Flag::default(),
-            rings: Flag::default(),
+            must_notify: Flag::default(),
             time: Flag::default(),
             end: RefCell::default(),
         };
@@ -249,12 +249,12 @@ impl Postgres {
         Ok(())
     }
 
-    pub(super) fn ring(&self) {
-        self.rings.set(true);
+    pub(super) fn notify(&self) {
+        self.must_notify.set(true);
     }
 
     pub(super) fn commit(&self) -> Result<()> {
-        if self.rings.take() {
+        if self.must_notify.take() {
             self.execute("NOTIFY docket", &[])?;
         }
         self.query("COMMIT").map(|_| self.in_transaction.set(false))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::change::{Change, load};
-use super::{Signal, SignalKind, TaskId};
+use super::{CallId, RequestToken, Signal, SignalKind, TaskId};
 use crate::audit::Transaction;
 use crate::base::error::Result;
 use crate::rules::redact::Redacted;
@@ -18,19 +18,19 @@ const SAME_REFUSAL: (usize, usize) = (3, 10);
 const REFUSALS_IN_A_ROW: usize = 5;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Trail {
-    calls: Vec<Call>,
+pub(super) struct RecentCalls {
+    calls: Vec<RecentCall>,
     has_signalled: bool,
     /// The attempt's requests for approval.
-    pub(super) requests: BTreeSet<String>,
-    pub(super) parked_on: Option<String>,
+    pub(super) requests: BTreeSet<RequestToken>,
+    pub(super) parked_on: Option<RequestToken>,
     /// Approved or networked calls that have no outcome yet, by id.
-    pub(super) unfinished: BTreeMap<String, Redacted>,
+    pub(super) unfinished: BTreeMap<CallId, Redacted>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Call {
-    id: String,
+struct RecentCall {
+    id: CallId,
     /// Equal for two calls that are the same try.
     key: String,
     shown: Redacted,
@@ -41,25 +41,25 @@ struct Call {
 }
 
 /// What the checkpoint tells the board about a call under a lease.
-pub(crate) enum Step<'a> {
+pub(crate) enum CallEvent<'a> {
     Asked {
-        request: &'a str,
+        request: &'a RequestToken,
     },
     Parked {
-        request: &'a str,
+        request: &'a RequestToken,
     },
     Refused {
         key: String,
         shown: Redacted,
         kind: String,
-        request: Option<&'a str>,
+        request: Option<&'a RequestToken>,
     },
     Allowed {
         key: String,
         shown: Redacted,
         waits: bool,
         is_networked: bool,
-        request: Option<&'a str>,
+        request: Option<&'a RequestToken>,
     },
     /// `None` if its result is not known. A call that was cut short has no outcome.
     Finished {
@@ -72,15 +72,16 @@ pub(crate) fn follow_call(
     transaction: &mut Transaction,
     id: TaskId,
     run: u32,
-    call: &str,
-    step: Step,
+    call: &CallId,
+    event: CallEvent,
 ) -> Result<()> {
-    let Some((task, mut trail)) = load(transaction.store, id)? else { return Ok(()) };
+    let Some((task, mut recent)) = load(transaction.store, id)? else { return Ok(()) };
     let Some(run) = task.holder().filter(|held| held.number == run) else { return Ok(()) };
-    trail.take(call, step);
-    let spinning = spinning(&trail.calls).filter(|_| !trail.has_signalled);
+    recent.take(call, event);
+    let spinning = spinning(&recent.calls).filter(|_| !recent.has_signalled);
     if let Some(((how, calls), family)) = spinning.zip(run.family.as_deref()) {
-        let line = |call: &&Call| format!("{}: {}", call.refusal.as_deref().unwrap_or("ran"), call.shown);
+        let line =
+            |call: &&RecentCall| format!("{}: {}", call.refusal.as_deref().unwrap_or("ran"), call.shown);
         let (summary, evidence) =
             (format!("{} is spinning: {how}", run.worker), calls.iter().map(line).collect());
         Signal::raise(
@@ -91,35 +92,34 @@ pub(crate) fn follow_call(
             summary,
             evidence,
         )?;
-        trail.has_signalled = true;
+        recent.has_signalled = true;
     }
-    transaction.store.set_trail(id.0, Some(&serde_json::to_string(&trail)?))
+    transaction.store.set_recent_calls(id.0, Some(&serde_json::to_string(&recent)?))
 }
 
-impl Trail {
-    fn take(&mut self, id: &str, step: Step) {
-        let (key, shown, waits, refusal, request) = match step {
-            Step::Asked { request } => return self.requests.extend([request.to_owned()]),
-            Step::Parked { request } => return self.parked_on = Some(request.to_owned()),
-            Step::Finished { result, was_cut_short } => {
+impl RecentCalls {
+    fn take(&mut self, id: &CallId, event: CallEvent) {
+        let (key, shown, waits, refusal, request) = match event {
+            CallEvent::Asked { request } => return self.requests.extend([request.clone()]),
+            CallEvent::Parked { request } => return self.parked_on = Some(request.clone()),
+            CallEvent::Finished { result, was_cut_short } => {
                 self.unfinished.retain(|call, _| was_cut_short || call != id);
-                return self
-                    .calls
-                    .iter_mut()
-                    .filter(|call| call.id == id)
-                    .for_each(|call| call.result.clone_from(&result));
+                for call in self.calls.iter_mut().filter(|call| call.id == *id) {
+                    call.result.clone_from(&result);
+                }
+                return;
             }
-            Step::Refused { key, shown, kind, request } => (key, shown, false, Some(kind), request),
-            Step::Allowed { key, shown, waits, is_networked, request } => {
+            CallEvent::Refused { key, shown, kind, request } => (key, shown, false, Some(kind), request),
+            CallEvent::Allowed { key, shown, waits, is_networked, request } => {
                 self.unfinished
-                    .extend((is_networked || request.is_some()).then(|| (id.to_owned(), shown.clone())));
+                    .extend((is_networked || request.is_some()).then(|| (id.clone(), shown.clone())));
                 (key, shown, waits, None, request)
             }
         };
-        self.parked_on.take_if(|parked_on| Some(parked_on.as_str()) == request);
-        self.requests.retain(|open| Some(open.as_str()) != request);
+        self.parked_on.take_if(|parked_on| Some(&*parked_on) == request);
+        self.requests.retain(|open| Some(open) != request);
         self.calls.drain(..self.calls.len().saturating_sub(LONGEST_CYCLE * ROUNDS - 1));
-        self.calls.push(Call { id: id.to_owned(), key, shown, waits, result: refusal.clone(), refusal });
+        self.calls.push(RecentCall { id: id.clone(), key, shown, waits, result: refusal.clone(), refusal });
     }
 
     pub(super) fn for_next_run(self) -> Self {
@@ -128,7 +128,7 @@ impl Trail {
 }
 
 /// How the latest calls go nowhere, and which show it.
-fn spinning(calls: &[Call]) -> Option<(String, Vec<&Call>)> {
+fn spinning(calls: &[RecentCall]) -> Option<(String, Vec<&RecentCall>)> {
     let latest = |count: usize| calls[calls.len().saturating_sub(count)..].iter();
     let last = calls.last()?;
     if last.refusal.is_some() {
@@ -145,7 +145,9 @@ fn spinning(calls: &[Call]) -> Option<(String, Vec<&Call>)> {
     (1..=LONGEST_CYCLE).find_map(|period| {
         let length = (period * ROUNDS).max(SAME_CALL);
         let window: Vec<_> = latest(length).collect();
-        let repeats = |(a, b): (&&Call, &&Call)| a.key == b.key && a.result.is_some() && a.result == b.result;
+        let repeats = |(a, b): (&&RecentCall, &&RecentCall)| {
+            a.key == b.key && a.result.is_some() && a.result == b.result
+        };
         // Whoever sleeps between two looks is polling, and waits for something real.
         let is_cycle = window.len() == length
             && window.iter().zip(&window[period..]).all(repeats)
