@@ -170,7 +170,8 @@ fn follow_in_sandbox(name: &str) {
     if (support.namespaces && support.landlock > 0) || std::env::var_os("DOCKET_TEST_ALL").is_some() {
         follow(name);
     } else {
-        writeln!(std::io::stderr(), "skipped: {name}, which needs namespaces and Landlock").unwrap();
+        // Not `eprintln!`, which the harness would hide.
+        let _ = writeln!(std::io::stderr(), "skipped: {name}, which needs namespaces and Landlock");
     }
 }
 
