@@ -45,5 +45,7 @@ mod telegram;
 mod tools;
 mod walkthroughs;
 #[cfg(target_os = "linux")]
+mod ways_in;
+#[cfg(target_os = "linux")]
 mod work;
 mod years;
