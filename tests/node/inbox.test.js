@@ -167,8 +167,25 @@ test("each tab answers under the name that it shows", async (t) => {
   assert.deepEqual(grants.map(({ actor }) => actor), ["reviewer", "bo"]);
 
   await page.locator("#sign-out").click();
-  await page.getByText("Sign out bo").waitFor();
+  await page.locator("#signed-out").waitFor();
   assert.deepEqual((await run("token", "list")).map(({ name }) => name), ["bo"]);
+});
+
+test("a tab keeps its person across a reload, and a new tab takes the latest sign-in", async (t) => {
+  const { page, run, url } = await signedIn(t);
+  const [second, third] = [await page.context().newPage(), await page.context().newPage()];
+  await second.goto((await run("token", "link", "bo", "--url", url))[0].sign_in);
+  await second.getByText("Sign out bo").waitFor();
+  await third.goto(url);
+  for (const [tab, name] of /** @type {const} */ ([[page, "reviewer"], [second, "bo"], [third, "bo"]])) {
+    await tab.reload();
+    assert.equal(await tab.getByRole("button", { name: /^Sign out \w/ }).innerText(), `Sign out ${name}`);
+  }
+
+  await page.locator("#sign-out").click();
+  await page.locator("#signed-out").waitFor();
+  await page.reload();
+  await page.locator("#signed-out").waitFor();
 });
 
 test("a card whose changed call is refused says that nothing ran, and why", async (t) => {

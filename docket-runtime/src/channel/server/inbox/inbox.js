@@ -15,7 +15,7 @@ const PAGE = 100;
 const pending = new Map();
 /** @type {Map<string, Card>} */
 const cards = new Map();
-/** The token is read from storage only at the start. Another tab may sign in as someone else, and this one must act under the name that it shows. */
+/** A tab keeps its own token in `sessionStorage`, so a reload never makes it another person. `localStorage` holds the latest sign-in, for new tabs. */
 export const session = { token: "", mayAnswer: false, serverAhead: 0 };
 
 /** @param {string} id */
@@ -214,13 +214,14 @@ async function search(before) {
 async function start() {
   const code = location.hash.slice(1);
   history.replaceState(null, "", location.pathname);
-  session.token = localStorage.getItem("token") ?? "";
+  session.token = sessionStorage.getItem("token") ?? localStorage.getItem("token") ?? "";
   if (code) {
     const reply = await (await fetch("session", { method: "POST", body: JSON.stringify({ code }) })).json();
     if (reply.token) localStorage.setItem("token", (session.token = reply.token));
     else byId("sign-in-problem").textContent = reply.error;
   }
   if (!session.token) return show("signed-out");
+  sessionStorage.setItem("token", session.token);
   const { name, scope } = await (await send("session")).json();
   session.mayAnswer = scope === "approver";
   byId("sign-out").textContent = `Sign out ${name}${session.mayAnswer ? "" : ` (${scope})`}`;
@@ -236,8 +237,9 @@ async function start() {
   }
 }
 
-/** Leaves another tab's newer session alone. */
+/** Leaves another tab's newer session alone. The empty token keeps this tab from taking that session over. */
 function forgetSession() {
+  sessionStorage.setItem("token", "");
   if (localStorage.getItem("token") === session.token) localStorage.removeItem("token");
   location.reload();
 }
