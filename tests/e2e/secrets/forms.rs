@@ -1,6 +1,7 @@
 //! Counts misses on secrets in the forms that people write. Every secret is made up as the test runs.
 
 use docket_runtime::Redactor;
+use serde_json::json;
 
 const DIGITS: &str = "0123456789";
 const HEX: &str = "0123456789abcdef";
@@ -77,6 +78,38 @@ fn no_form_in_the_table_is_missed() {
     }
     println!("{} forms, {tried} texts, {} missed", forms.len(), missed.len());
     assert!(forms.len() > 200 && missed.is_empty(), "{missed:#?}");
+}
+
+#[test]
+fn a_secret_is_known_by_the_fields_beside_it() {
+    let secret = Maker(6).key("", 20);
+    for call in [
+        json!({"field": "password", "value": secret}),
+        json!({"field": "password", "new_value": secret}),
+        json!({"recovery_codes": [secret], "security_answer": secret}),
+        json!({"sql": "UPDATE u SET password=$2 WHERE name=$1", "params": ["ana", secret]}),
+        json!({"query": "INSERT INTO u (a, name, api_key) VALUES ('?', ?, ?)", "args": ["ana", secret]}),
+        json!({"sql": "UPDATE u SET password_hash = crypt(:p, :s)", "params": {"p": secret, "s": "ana"}}),
+        json!({"command": "login $PASSWORD", "env": {"PASSWORD": secret}}),
+    ] {
+        let expected = call.to_string().replace(&secret, "[REDACTED:secret]");
+        assert_eq!(Redactor::default().value(&call).to_string(), expected);
+    }
+}
+
+#[test]
+fn a_plain_word_is_masked_only_where_it_cannot_run() {
+    let block = "db:\n  password: |\n    reboot\n  user: ana\n";
+    let file = Redactor::default().value(&json!({"path": "app.yml", "content": block}));
+    assert_eq!(file["content"], block.replace("reboot", "[REDACTED:secret]"));
+    for call in [
+        json!({"path": "app.sh", "content": block}),
+        json!({"path": "app.yml", "command": block}),
+        json!({"path": "ci.yml", "content": "steps:\n- run: |\n    password: |\n      reboot\n"}),
+        json!({"command": "$PASSWORD", "env": {"PASSWORD": "reboot"}}),
+    ] {
+        assert_eq!(*Redactor::default().value(&call), call);
+    }
 }
 
 #[test]
@@ -250,6 +283,20 @@ fn no_form_hides_a_command() {
         "kind: Secret\ndata:\n  a: b;reboot",
         "name: PASSWORD\nvalue: $(reboot)",
         "ENV DB_PASSWORD a|reboot",
+        "PASSWORD=reboot; $PASSWORD",
+        "export TOKEN='reboot -f'\nsudo -u root \"${TOKEN}\"",
+        "PASSWORD=reboot2 && eval $PASSWORD",
+        "PASSWORD=reboot; docker exec app sh -c \"$PASSWORD\"",
+        "PASSWORD=reboot; echo $PASSWORD | /bin/sh",
+        "PASSWORD=reboot; A=$PASSWORD; /sbin/$A",
+        "${PASSWORD:-reboot}",
+        "user;password\nana;reboot",
+        "password,user\nreboot ,ana",
+        "user,password\nana,a;reboot",
+        "user,password\n{sudo,reboot}",
+        "# INSERT INTO u (password) VALUES\n('reboot')",
+        "psql -c \"INSERT INTO u (password) VALUES ('$(reboot)')\"",
+        "<b>Password:</b>\nreboot",
     ];
     let keys = ["reboot", "/usr/local/sbin/reboot", &format!("{};reboot;{}", body[1], body[2])].map(in_key);
     for text in texts.into_iter().chain(keys.iter().map(String::as_str)) {

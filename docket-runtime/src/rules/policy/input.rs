@@ -73,7 +73,10 @@ impl<'a> RenderedInput<'a> {
     }
 
     pub(crate) fn secrets(&self) -> &Masks {
-        self.secrets.get_or_init(|| self.redactor.find(self.content()))
+        self.secrets.get_or_init(|| match self.input.hook {
+            Hook::PostToolCall => self.redactor.find_in_result(self.content()),
+            _ => self.redactor.find(self.content()),
+        })
     }
 
     /// The commands of a shell line, each in the ways that a pattern should see it.

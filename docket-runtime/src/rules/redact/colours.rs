@@ -37,7 +37,9 @@ impl Uncoloured {
 /// The text with spaces in place of its codes.
 pub(super) fn blanked(text: &str) -> String {
     let mut blanked = text.to_owned();
-    codes(text).for_each(|code| blanked.replace_range(code.clone(), &" ".repeat(code.len())));
+    for code in codes(text) {
+        blanked.replace_range(code.clone(), &" ".repeat(code.len()));
+    }
     blanked
 }
 

@@ -25,7 +25,8 @@ impl Field {
 const SECRET_ENDINGS: &str = "password passwd passphrase passcode secret apikey privatekey privkey secretkey \
     accesskey accountkey signingkey encryptionkey masterkey authkey appkey sshkey licensekey subscriptionkey \
     presharedkey secretkeybase clientkeydata authorization credential cookie cardnumber securitycode seedphrase \
-    recoveryphrase mnemonic storepass keypass sshpass dbpass requirepass masterauth rootpw bindpw";
+    recoveryphrase mnemonic storepass keypass sshpass dbpass requirepass masterauth rootpw bindpw \
+    recoverycode recoverykey backupcode securityanswer secretanswer";
 /// Too short to recognise inside a longer word.
 const SECRET_LAST_WORDS: &str = "auth bearer cvc cvv jwt otp pass pin pw pwd psk";
 /// These have everyday meanings too, so the value must look like a secret.
@@ -52,13 +53,19 @@ const OPEN_TOKENS: &str = "page next continuation cursor pagination sync progres
 /// Tokens that surely grant access.
 const ACCESS_TOKENS: &str = "access auth refresh api bearer session";
 
+/// In a pair such as `{"name": …, "value": …}`, the fields for each half, without underscores.
+const NAME_FIELDS: &str =
+    "name key field fieldname attribute property setting column variable parameterkey parametername";
+const VALUE_FIELDS: &str =
+    "value newvalue oldvalue currentvalue previousvalue default defaultvalue parametervalue";
+
 /// A quick test that every name of a secret passes, and few other words do.
 pub(super) fn may_name_secret(word: &str) -> bool {
     let bytes = word.as_bytes();
     (0..bytes.len()).any(|at| {
         let signs: &[&str] = match bytes[at].to_ascii_lowercase() {
             b'a' => &["auth"],
-            b'b' => &["bearer"],
+            b'b' => &["bearer", "backup"],
             b'c' => &["connect", "cred", "cookie", "cvv", "cvc", "card"],
             b'j' => &["jwt"],
             b'k' => &["key"],
@@ -66,6 +73,7 @@ pub(super) fn may_name_secret(word: &str) -> bool {
             b'm' => &["mnemonic"],
             b'o' => &["otp"],
             b'p' => &["pass", "pw", "pin", "psk", "pat", "pepper", "phrase"],
+            b'r' => &["recovery"],
             b's' => &["secret", "salt", "session", "security"],
             b't' => &["token"],
             _ => &[],
@@ -179,13 +187,40 @@ fn spaced_words(name: &str) -> String {
     spaced
 }
 
-/// Also reads `{"name": "DB_PASSWORD", "value": …}`.
-pub(super) fn of_member(key: &str, members: &Map<String, Value>, outer: Field) -> Field {
+/// Whether a field of this name says what its neighbour holds, as `name` does beside `value`.
+pub(super) fn is_name_field(field: &str) -> bool {
+    is_among(&field.replace('_', ""), NAME_FIELDS)
+}
+
+/// Whether a field of this name holds the value that its neighbour names.
+pub(super) fn is_value_field(field: &str) -> bool {
+    is_among(&field.replace('_', ""), VALUE_FIELDS)
+}
+
+/// Whether the member `key` holds the text of a YAML file that the call names.
+pub(super) fn is_yaml_file(key: &str, members: &Map<String, Value>) -> bool {
+    let mut paths =
+        ["path", "file_path", "filePath"].iter().filter_map(|path| members.get(*path)?.as_str()).peekable();
+    is_among(key, "content contents file_text")
+        && paths.peek().is_some()
+        && paths.all(|path| path.ends_with(".yml") || path.ends_with(".yaml"))
+}
+
+/// What the name in `{"name": "DB_PASSWORD", "value": …}` says about the value.
+pub(super) fn of_pair(members: &Map<String, Value>) -> Field {
+    if !members.keys().any(|key| is_value_field(key)) {
+        return Field::Other;
+    }
+    let names = members.iter().filter(|(key, _)| is_name_field(key)).filter_map(|(_, name)| name.as_str());
+    names.map(classify).max().unwrap_or(Field::Other)
+}
+
+/// `pair` is what [`of_pair`] says of the member's object, and `outer` is that object's own field.
+pub(super) fn of_member(key: &str, pair: Field, outer: Field) -> Field {
     if outer == Field::Secret && !is_among(key, OPEN_MEMBERS) {
         return outer;
     }
-    let label = || ["name", "key", "Name", "Key"].iter().find_map(|label| members.get(*label)?.as_str());
-    classify(if key.eq_ignore_ascii_case("value") { label().unwrap_or(key) } else { key })
+    if pair != Field::Other && is_value_field(key) { pair } else { classify(key) }
 }
 
 /// Reads `["login", "--password", …]`, and header pairs such as `["X-Api-Key", …]`.

@@ -29,7 +29,7 @@ pub(super) fn searcher<'a>(secrets: impl Iterator<Item = &'a str>) -> Option<Aho
 
 /// These values come from a model, which could choose ones that overlap many times and make the search
 /// slow. So overlapping matches are not looked for.
-pub(super) fn echoes<'a>(
+pub(super) fn find_repeats<'a>(
     searcher: Option<&'a AhoCorasick>,
     text: &'a str,
 ) -> impl Iterator<Item = Span> + 'a {

@@ -1,10 +1,11 @@
 //! Tells a literal value from code, so that no mask hides something that will run.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::looks::{self, SecretLikeness};
-use super::{Kind, Span};
+use super::{Kind, Span, variables};
 
 /// Characters that end a shell word or start a command.
 const OPERATORS: &[u8] = b";|&<>()`";
@@ -41,7 +42,7 @@ pub(super) fn is_code(text: &str) -> bool {
 }
 
 /// Whether `secret` is long enough not to occur by chance, and is no command, path, host or address.
-pub(super) fn is_inert(secret: &str) -> bool {
+pub(super) fn is_safe_to_mask_anywhere(secret: &str) -> bool {
     let is_host = secret
         .rsplit_once('.')
         .is_some_and(|(_, end)| end.len() > 1 && end.bytes().all(|b| b.is_ascii_alphabetic()));
@@ -56,6 +57,7 @@ pub(super) fn is_inert(secret: &str) -> bool {
 pub(super) fn could_be_program(value: &str) -> bool {
     let is_path = value.contains('/') && !looks::is_random(value);
     let is_plain = value.len() < 12
+        && value.contains(char::is_alphabetic)
         && SecretLikeness::of(value) < SecretLikeness::Mixed
         && !value.contains(|c: char| c == ' ' || c.is_uppercase());
     is_path || is_plain || (value.contains('.') && SecretLikeness::of(value) < SecretLikeness::Random)
@@ -76,11 +78,17 @@ pub(super) fn after_escape(bytes: &[u8], at: usize) -> bool {
 pub(super) struct Values<'a> {
     pub(super) text: &'a str,
     quoted: OnceCell<Vec<Range<usize>>>,
+    run_variables: OnceCell<HashSet<String>>,
 }
 
 impl<'a> Values<'a> {
     pub(super) fn new(text: &'a str) -> Self {
-        Self { text, quoted: OnceCell::new() }
+        Self { text, quoted: OnceCell::new(), run_variables: OnceCell::new() }
+    }
+
+    /// Whether the text runs the value of this variable as a command.
+    pub(super) fn runs_variable(&self, name: &str) -> bool {
+        self.run_variables.get_or_init(|| variables::run_in(self.text)).contains(name)
     }
 
     /// The literal that starts at `start`, without its quotes, and whether it had any.

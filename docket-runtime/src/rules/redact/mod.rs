@@ -20,23 +20,27 @@ mod masks;
 mod named;
 mod private_keys;
 mod shapes;
+mod sql;
 #[cfg(feature = "builtin")]
 mod stream;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod text;
+mod variables;
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ops::Deref;
 
 use aho_corasick::AhoCorasick;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::rules::render::{Leaf, render_call};
 use colours::Uncoloured;
 use fields::Field;
-use known::{echoes, search, searcher};
+use known::{find_repeats, search, searcher};
 use masks::mask;
 pub(crate) use masks::{Masks, Span, each_leaf};
 #[cfg(feature = "builtin")]
@@ -46,11 +50,12 @@ const MASK_START: &str = "[REDACTED:";
 /// A shorter registered secret would be masked in ordinary words.
 const SHORTEST_SECRET: usize = 4;
 /// So many secrets from one call are also looked for in the rest of it.
-const MOST_ECHOES: usize = 256;
+const MOST_REPEATED_SECRETS: usize = 256;
 
 /// A value with its secrets masked: the only kind that the store and the channels accept.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline)]
 pub struct Redacted<T = String>(T);
 
 impl<T> Deref for Redacted<T> {
@@ -150,7 +155,7 @@ pub(crate) fn find_mask(text: &str) -> Option<&str> {
 pub struct Redactor {
     registered: Option<AhoCorasick>,
     /// Secrets seen in one call, which its result or error may repeat.
-    echoes: Option<AhoCorasick>,
+    seen_in_call: Option<AhoCorasick>,
 }
 
 impl Redactor {
@@ -161,7 +166,10 @@ impl Redactor {
                 "a registered secret must have at least {SHORTEST_SECRET} characters; is its variable unset?"
             ));
         }
-        Ok(Self { registered: searcher(secrets.iter().map(|secret| secret.as_ref().trim())), echoes: None })
+        Ok(Self {
+            registered: searcher(secrets.iter().map(|secret| secret.as_ref().trim())),
+            seen_in_call: None,
+        })
     }
 
     /// Masks the secrets in a piece of text.
@@ -187,7 +195,7 @@ impl Redactor {
             each_leaf(value, &mut |leaf| {
                 let text = leaf.text();
                 let covered = masks.spans(leaf).iter().map(|span| &text[span.at.clone()]);
-                let room = MOST_ECHOES - seen.len();
+                let room = MOST_REPEATED_SECRETS - seen.len();
                 seen.extend(
                     covered
                         .filter(|secret| (SHORTEST_SECRET..=4096).contains(&secret.len()))
@@ -200,22 +208,33 @@ impl Redactor {
             return (Redacted(masks.apply(value)), Cow::Borrowed(self));
         }
         // A model could hide a command or a recipient from the approver by also calling it a password.
-        let inert = searcher(seen.iter().map(String::as_str).filter(|secret| literal::is_inert(secret)));
+        let harmless = searcher(
+            seen.iter().map(String::as_str).filter(|secret| literal::is_safe_to_mask_anywhere(secret)),
+        );
         each_leaf(value, &mut |leaf| {
             let text = leaf.text();
             masks.add(
                 leaf,
-                echoes(inert.as_ref(), &text).filter(|span| literal::stands_alone(&text, &span.at)),
+                find_repeats(harmless.as_ref(), &text).filter(|span| literal::stands_alone(&text, &span.at)),
             );
         });
-        let knowing =
-            Self { registered: self.registered.clone(), echoes: searcher(seen.iter().map(String::as_str)) };
-        (Redacted(masks.apply(value)), Cow::Owned(knowing))
+        let with_seen = Self {
+            registered: self.registered.clone(),
+            seen_in_call: searcher(seen.iter().map(String::as_str)),
+        };
+        (Redacted(masks.apply(value)), Cow::Owned(with_seen))
     }
 
     pub(crate) fn find(&self, value: &Value) -> Masks {
         let mut masks = Masks::default();
         self.find_under(value, Field::Other, &mut masks);
+        masks
+    }
+
+    /// What [`Self::find`] finds, and also what it would leave visible only because it might run.
+    pub(crate) fn find_in_result(&self, result: &Value) -> Masks {
+        let mut masks = self.find(result);
+        each_leaf(result, &mut |leaf| masks.add(leaf, named::find_in_yaml_blocks(&leaf.text())));
         masks
     }
 
@@ -229,9 +248,23 @@ impl Redactor {
                 }
             }
             Value::Object(members) => {
+                let pair = fields::of_pair(members);
                 for (key, value) in members {
                     masks.add(Leaf::Key(key), self.find_in_text(key, Field::Id));
-                    self.find_under(value, fields::of_member(key, members, field), masks);
+                    match value {
+                        Value::Object(environment)
+                            if matches!(key.as_str(), "env" | "environment") && field != Field::Secret =>
+                        {
+                            self.find_in_environment(environment, members, masks);
+                        }
+                        _ => self.find_under(value, fields::of_member(key, pair, field), masks),
+                    }
+                    if let Some(text) = value.as_str().filter(|_| fields::is_yaml_file(key, members)) {
+                        masks.add(Leaf::Value(value), named::find_in_yaml_blocks(text));
+                    }
+                }
+                for parameter in sql::secret_parameters(members) {
+                    self.find_under(parameter, Field::Secret, masks);
                 }
             }
             Value::String(_) | Value::Number(_) => {
@@ -239,6 +272,23 @@ impl Redactor {
                 masks.add(leaf, self.find_in_text(&leaf.text(), field));
             }
             Value::Null | Value::Bool(_) => {}
+        }
+    }
+
+    /// A variable that the `call` runs, as `{"command": "$PASSWORD"}` does, is not masked for its name.
+    fn find_in_environment(
+        &self,
+        environment: &Map<String, Value>,
+        call: &Map<String, Value>,
+        masks: &mut Masks,
+    ) {
+        let run: HashSet<_> = call.values().filter_map(Value::as_str).flat_map(variables::run_in).collect();
+        let pair = fields::of_pair(environment);
+        for (name, value) in environment {
+            masks.add(Leaf::Key(name), self.find_in_text(name, Field::Id));
+            let runs = run.contains(name) && value.as_str().is_some_and(variables::must_show);
+            let field = if runs { Field::Other } else { fields::of_member(name, pair, Field::Other) };
+            self.find_under(value, field, masks);
         }
     }
 
@@ -272,7 +322,7 @@ impl Redactor {
             cards::find(text, &mut spans);
         }
         spans.extend(search(self.registered.as_ref(), text, Kind::Registered));
-        spans.extend(echoes(self.echoes.as_ref(), text));
+        spans.extend(find_repeats(self.seen_in_call.as_ref(), text));
         spans
     }
 }

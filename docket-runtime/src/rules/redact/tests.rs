@@ -179,6 +179,13 @@ fn a_secret_from_one_field_is_masked_where_the_call_or_its_error_repeats_it() {
 }
 
 #[test]
+fn a_plain_word_in_a_yaml_block_is_masked_in_a_result() {
+    let result = json!({"stdout": "password: |\r\n  walrus\r\nuser: ana"});
+    let shown = Redactor::default().find_in_result(&result).apply(&result);
+    assert_eq!(shown["stdout"], "password: |\r\n  [REDACTED:secret]\r\nuser: ana");
+}
+
+#[test]
 fn registered_secrets_are_masked_in_keys_urls_and_json() {
     let redactor = Redactor::with_secrets(&["o p/\"en", "abcd", "cdef"]).unwrap();
     let shown = redactor.value(&json!({"abcd": "h?q=o%20p%2F%22en", "cdef": r#"o p/\"en abcdef"#}));

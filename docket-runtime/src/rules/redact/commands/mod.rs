@@ -45,7 +45,9 @@ impl<'a> Commands<'a> {
         self.read_until.insert(program, last);
         for (subcommands, takes) in ways {
             if command.has_any(subcommands) {
-                command.secrets(*takes).into_iter().for_each(|at| self.values.mask(at, spans));
+                for at in command.secrets(*takes) {
+                    self.values.mask(at, spans);
+                }
             }
         }
     }
@@ -101,6 +103,20 @@ impl Command<'_> {
                     |index: &usize| self.values.text[..self.words[*index].start].trim_end().ends_with('>');
                 let end = all.clone().find(is_before_redirection).unwrap_or(all.end);
                 all.clone().any(has_letter).then(|| self.operand(end - 1)).flatten().into_iter().collect()
+            }
+            SecretArgument::LastOperand => {
+                let is_operand = |index: &usize| {
+                    !self.word(*index).starts_with('-')
+                        && !is_listed(self.word(index - 1), "-s --stack -C --cwd")
+                };
+                // Two subcommands and the name come first.
+                all.skip(1)
+                    .filter(is_operand)
+                    .skip(3)
+                    .last()
+                    .and_then(|index| self.operand(index))
+                    .into_iter()
+                    .collect()
             }
             SecretArgument::Input(arguments) => {
                 self.has_any(arguments).then(|| self.input()).flatten().into_iter().collect()

@@ -15,6 +15,8 @@ pub(super) enum SecretArgument {
     Following(&'static str, usize),
     /// The last argument, if an option holds this letter: `htpasswd -b file ana S`.
     LastWith(char),
+    /// The last argument that is no option, if a name stands before it: `config set --secret db S`.
+    LastOperand,
     /// What `echo` or a here-string feeds it, if it has one of these arguments or the list is empty.
     Input(&'static str),
 }
@@ -43,9 +45,20 @@ pub(super) fn ways_of(program: &str) -> &'static [(&'static str, SecretArgument)
         "ldapsearch" | "ldapadd" | "ldapmodify" | "ldapdelete" | "ldapwhoami" => &[("", Option("-w"))],
         "ldappasswd" | "slappasswd" => &[("", Option("-w -s -a"))],
         "rabbitmqctl" => &[("", Following("add_user change_password authenticate_user", 2))],
-        "docker" | "podman" | "nerdctl" | "buildah" | "skopeo" | "helm" | "oras" | "crane" | "az" | "oc" | "cf" | "ibmcloud" => {
-            &[("login", Option("-p")), ("login", Input("--password-stdin"))]
+        "docker" | "podman" | "nerdctl" | "buildah" | "skopeo" | "helm" | "oras" | "crane" | "cf" | "ibmcloud" => {
+            &[("login", Option("-p")), ("login", Input("--password-stdin")), ("secret", Input("create"))]
         }
+        "az" => &[("login", Option("-p")), ("login", Input("--password-stdin")), ("secret --secret", Option("--value")), ("secret", Pair("--secrets", '='))],
+        "oc" => &[("login", Option("-p")), ("login", Input("--password-stdin")), ("secret", Pair("--from-literal", '='))],
+        "doppler" | "infisical" => &[("secrets", After("=")), ("secrets", Following("set", 2))],
+        "akeyless" | "conjur" => &[("create-secret update-secret-val variable", Option("--value -v"))],
+        "databricks" => &[("secrets", Option("--string-value"))],
+        "oci" => &[("secret", Option("--secret-content-content"))],
+        "bws" => &[("secret", Following("create", 2)), ("secret", Option("--value"))],
+        "chamber" => &[("", Following("write", 3))],
+        "credstash" => &[("", Following("put", 2))],
+        "pulumi" => &[("--secret", LastOperand)],
+        "pass" | "gopass" | "secret-tool" => &[("insert store", Input(""))],
         "kubectl" => &[("secret", Pair("--from-literal", '='))],
         "fly" | "flyctl" | "supabase" => &[("secrets", After("="))],
         "doctl" => &[("", Option("-t"))],
@@ -55,7 +68,8 @@ pub(super) fn ways_of(program: &str) -> &'static [(&'static str, SecretArgument)
         "gh" | "glab" => &[("secret", Option("-b --body")), ("secret", Input("set")), ("login", Input("--with-token --stdin"))],
         "aws" => &[("secretsmanager", Option("--secret-binary")), ("SecureString", Option("--value"))],
         "wrangler" | "vercel" | "gcloud" => &[("secret secrets env", Input(""))],
-        "vault" | "bao" | "cargo" => &[("login", Following("login", 1)), ("unseal", Following("unseal", 1))],
+        "vault" | "bao" => &[("login", Following("login", 1)), ("unseal", Following("unseal", 1)), ("put patch", After("="))],
+        "cargo" => &[("login", Following("login", 1))],
         "ngrok" => &[("", Following("add-authtoken authtoken", 1))],
         "wandb" => &[("", Following("login", 1))],
         "dotnet" | "nuget" => &[("push", Option("-k")), ("user-secrets", Following("set", 2)), ("", Following("setapikey", 1))],

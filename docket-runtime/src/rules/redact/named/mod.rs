@@ -13,10 +13,10 @@ use super::cursor::Cursor;
 use super::fields::{self, Field};
 use super::literal::{self, Values};
 use super::looks::{self, SecretLikeness, is_among};
-use super::{Kind, Span, authorization};
+use super::{Kind, Span, authorization, variables};
 use separators::{Place, Separator};
 
-pub(super) use yaml::find_in_kubernetes_secrets;
+pub(super) use yaml::{find_in_kubernetes_secrets, find_in_yaml_blocks};
 
 /// What stands after `password:` in a program or its manual, and is no password.
 const TYPES: &str =
@@ -78,6 +78,11 @@ fn secret_at(values: &Values, name: &Name, place: Place) -> Option<Range<usize>>
         return Some(phrase);
     }
     let (value, after) = (&text[at.clone()], Cursor { text, at: at.end });
+    let is_shell_variable =
+        matches!(place.separator, Separator::Tight | Separator::Setter) && !name.before.ends_with('$');
+    if is_shell_variable && values.runs_variable(name.word) && variables::must_show(value) {
+        return None;
+    }
     // No name in a program is this long, and passing over the value keeps the search linear.
     if value.len() > 256 && !is_quoted {
         return Some(at);
@@ -98,6 +103,9 @@ fn secret_at(values: &Values, name: &Name, place: Place) -> Option<Range<usize>>
         return in_connection_string(text, name, at);
     }
     let least = match is_quoted {
+        // To a shell, the word after a tag's `>` is a file to write.
+        _ if place.separator == Separator::Label && literal::could_be_program(value) => return None,
+        _ if place.separator == Separator::Label => least_for_string(name, Separator::Prose, value)?,
         true => least_for_string(name, place.separator, value)?,
         false => least_for_bare_word(name, place.separator, value, after)?,
     };
@@ -178,6 +186,10 @@ fn least_for_string(name: &Name, separator: Separator, value: &str) -> Option<Se
         Separator::Loose | Separator::Prose if value.contains(' ') => return None,
         Separator::Loose | Separator::Prose if fields::is_vague(name.word) || is_label => {
             SecretLikeness::Random
+        }
+        // Recovery codes are often only digits.
+        Separator::Loose if value.len() >= 8 && value.bytes().all(|b| b.is_ascii_digit() || b == b'-') => {
+            SecretLikeness::Words
         }
         Separator::Loose | Separator::Prose => SecretLikeness::Mixed,
         _ if name.is_upper_case() && separator == Separator::Tight => SecretLikeness::Words,

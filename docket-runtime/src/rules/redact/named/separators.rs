@@ -25,6 +25,8 @@ pub(super) enum Separator {
     AfterUser,
     /// `name value`, or "the name is value".
     Prose,
+    /// `<b>name:</b> value`, or the next cell of an HTML table.
+    Label,
 }
 
 /// Where a value may start.
@@ -46,7 +48,9 @@ impl Place {
 const SETTERS: &str =
     "env arg set setx setenv config --global --local -x -gx -ux proxy_set_header fastcgi_param";
 /// So many of a call's strings are looked at.
-const MOST_ARGUMENTS: usize = 8;
+const MOST_ARGUMENTS: usize = 24;
+/// So many HTML tags may stand between a label and its value.
+const MOST_TAGS: usize = 5;
 
 pub(super) fn places(name: &Name) -> Vec<Place> {
     let mut cursor = name.end;
@@ -72,9 +76,10 @@ pub(super) fn places(name: &Name) -> Vec<Place> {
     if cursor.eat("[") {
         cursor.eat_while(|b| b.is_ascii_digit());
     }
-    cursor.eat_any(&["]", "**", "`"]);
+    cursor.eat_any(&["]", "%5D", "**", "`"]);
     pairs::places(name, cursor)
         .or_else(|| element(name, cursor).map(|place| vec![place]))
+        .or_else(|| after_label(cursor).map(|place| vec![place]))
         .or_else(|| assigned(name, cursor))
         .or_else(|| in_call(name, cursor, is_quoted))
         .or_else(|| after_space(name, cursor).filter(|_| !is_quoted).map(|place| vec![place]))
@@ -96,6 +101,23 @@ fn element(name: &Name, mut cursor: Cursor) -> Option<Place> {
         cursor.eat("<![CDATA[");
         Place { may_run, ..Place::at(cursor, Separator::Element) }
     })
+}
+
+fn after_label(mut cursor: Cursor) -> Option<Place> {
+    cursor.eat_any(&[": ", ":"]);
+    cursor.rest().starts_with("</").then_some(())?;
+    let mut may_run = false;
+    for _ in 0..MOST_TAGS {
+        if !cursor.eat("<") {
+            break;
+        }
+        cursor.eat_while(|b| b.is_ascii() && !b"<>\n".contains(&b));
+        cursor.eat(">").then_some(())?;
+        cursor.eat(":");
+        cursor.eat("&nbsp;");
+        may_run = cursor.skip_lines();
+    }
+    Some(Place { may_run, ..Place::at(cursor, Separator::Label) })
 }
 
 fn assigned(name: &Name, mut cursor: Cursor) -> Option<Vec<Place>> {
@@ -138,7 +160,9 @@ fn assigned(name: &Name, mut cursor: Cursor) -> Option<Vec<Place>> {
     let mut call = cursor;
     call.eat_any(&["new ", "[]"]);
     call.eat_while(|b| b.is_ascii_alphanumeric() || b"_.:!".contains(&b));
-    let openings: &[&str] = if name.word.ends_with('s') { &["(", "[", "{"] } else { &["(", "["] };
+    let may_hold_map =
+        name.word.ends_with('s') || (name.field == Field::Secret && !fields::is_vague(name.word));
+    let openings: &[&str] = if may_hold_map { &["(", "[", "{"] } else { &["(", "["] };
     let strings = call.eat_any(openings).map(|_| arguments(call)).unwrap_or_default();
     Some(match may_run {
         _ if !strings.is_empty() => strings,

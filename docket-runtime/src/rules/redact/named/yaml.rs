@@ -1,10 +1,11 @@
 //! Values that YAML writes on the lines below their name.
 
 use super::separators::{Place, Separator};
-use crate::rules::redact::Span;
 use crate::rules::redact::cursor::Cursor;
+use crate::rules::redact::fields::{self, Field};
 use crate::rules::redact::literal::{self, Values};
 use crate::rules::redact::looks::SecretLikeness;
+use crate::rules::redact::{Kind, Span, text};
 
 /// The lines of a block (`password: |`), the items of a list, the values of a map, or a value on the next line.
 /// `indent` is the width of what stands before the name.
@@ -33,6 +34,46 @@ pub(super) fn block(indent: usize, mut cursor: Cursor) -> Option<Vec<Place>> {
         start += line.len();
     }
     (is_scalar || !places.is_empty()).then_some(places)
+}
+
+/// Every line of a block under a secret's name. This is only for text that is known to be no script,
+/// since a shell would run the line after `password: |`.
+pub(in crate::rules::redact) fn find_in_yaml_blocks(yaml: &str) -> Vec<Span> {
+    let (mut spans, mut end) = (Vec::new(), 0);
+    // The depth of the name whose value is being read, and whether that value is a secret.
+    let mut open: Option<(usize, bool)> = None;
+    for line in yaml.split_inclusive('\n') {
+        end += line.len();
+        let line = text::without_line_number(line.trim_start_matches('\u{feff}'));
+        let content = line.trim();
+        match open {
+            _ if content.is_empty() => {}
+            // A name inside another value, such as a script under `run: |`, opens no block.
+            Some((depth, is_secret)) if line.len() - line.trim_start().len() > depth => {
+                let start = end - line.trim_start().len();
+                if is_secret
+                    && !literal::is_code(content)
+                    && SecretLikeness::of(content) > SecretLikeness::Placeholder
+                {
+                    spans.push(Span { at: start..start + content.len(), kind: Kind::Named });
+                }
+            }
+            _ if content.ends_with(':') || content.starts_with('#') => open = None,
+            _ => {
+                let entry = line.trim_start().trim_start_matches("- ");
+                open =
+                    Some(match entry.split_once(": ").filter(|(name, _)| !name.contains([' ', '"', '\''])) {
+                        Some((name, value)) => {
+                            let is_secret =
+                                fields::classify(name) == Field::Secret && !fields::is_vague(name);
+                            (line.len() - entry.len(), is_secret && value.starts_with(['|', '>']))
+                        }
+                        None => (line.len() - line.trim_start().len(), false),
+                    });
+            }
+        }
+    }
+    spans
 }
 
 /// Every value under `data` or `stringData` in a Kubernetes `Secret` is one, whatever its name.
