@@ -51,7 +51,6 @@ mod exec;
 
 mod checkpoint;
 
-#[cfg(any(feature = "client", feature = "server"))]
 pub mod api;
 
 #[cfg(feature = "agent")]
@@ -59,6 +58,8 @@ pub mod agent;
 pub mod channel;
 #[cfg(feature = "hosts")]
 pub mod hosts;
+#[cfg(feature = "mcp")]
+pub mod mcp;
 pub mod review;
 
 #[cfg(feature = "hosts")]

@@ -1,5 +1,7 @@
 //! A browser and other people's clients, from `tests/node`, and the Python example.
 
+mod embedded_mcp;
+
 use docket_tests::{Ran, Scratch, is_installed, program, repository};
 
 fn node_test(name: &str) {

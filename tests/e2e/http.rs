@@ -1,3 +1,5 @@
+mod client;
+mod description;
 mod load;
 
 use std::io::{BufRead, BufReader};

@@ -48,8 +48,8 @@ def _answer(pending: Pending, refusal: type[Refused | Withheld]) -> dict[str, An
     if text is None:
         raise refusal("gate_failed", "docket failed internally; please report this")
     answer: dict[str, Any] = json.loads(text)
-    if found := answer.get("refusal"):
-        raise refusal(found["kind"], found["reason"], found.get("token"), found.get("rules", ()))
+    if not (answer.get("allowed") or answer.get("ok")):
+        raise refusal(answer["kind"], answer["reason"], answer.get("token"), answer.get("rules", ()))
     for warning in answer["warnings"]:
         _log.warning("%s", warning)
     return answer
@@ -91,8 +91,9 @@ class Call:
 
     def withdraw(self) -> None:
         """For a caller that is interrupted while it waits for the decision."""
-        if call := json.loads(self.pending.end() or "{}").get("call"):
-            self._id = call
+        decision = json.loads(self.pending.end() or "{}")
+        if decision.get("allowed"):
+            self._id = decision["call"]
             self.give_up("it did not run: its caller gave up")
 
     def give_up(self, why: str) -> None:
@@ -110,7 +111,7 @@ class Call:
 
     def release(self) -> Any:
         """The outcome itself, unless a rule masked some of it."""
-        screened = _answer(self.pending, Withheld)["value"]
+        screened = _answer(self.pending, Withheld)["error" if self._failed else "result"]
         is_whole = screened == self._reported
         if self._failed:
             raise self._outcome if is_whole else ToolFailed(screened)

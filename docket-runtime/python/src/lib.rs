@@ -1,4 +1,4 @@
-//! The checkpoint for Python. JSON goes in and out, and no thread here ever calls Python.
+//! The checkpoint for Python. Decisions and outcomes come back as the JSON of `api::wire`, and no thread here ever calls Python.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,7 +7,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use docket_runtime::{Access, ApprovalMode, CallError, Caller, Effect, Home, Refusal, Runtime, ToolSpec};
+use docket_runtime::api::wire::{Decision, Mode, ScreenedOutcome};
+use docket_runtime::{Access, Caller, Effect, Home, Refusal, Runtime, ToolSpec};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -17,8 +18,9 @@ fn failure(error: impl ToString) -> PyErr {
     PyRuntimeError::new_err(error.to_string())
 }
 
+/// The tool and the caller, as the decorator describes them.
 #[derive(Deserialize)]
-struct Call {
+struct CallDescription {
     tool: String,
     read_only: bool,
     paths: BTreeMap<String, Access>,
@@ -32,31 +34,31 @@ struct Call {
     timeout: Option<f64>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Mode {
-    Wait,
-    Park,
-    Refuse,
-}
-
-impl Call {
+impl CallDescription {
     fn into_parts(self) -> PyResult<(Caller, ToolSpec)> {
-        let spec = ToolSpec::new(self.tool, if self.read_only { Effect::Reads } else { Effect::Writes });
-        let spec =
-            self.paths.into_iter().fold(spec, |spec, (name, access)| spec.path(format!("/{name}"), access));
-        let spec = self.shell_line.into_iter().fold(spec, |spec, name| spec.shell_line(format!("/{name}")));
-        let caller = Caller::new(self.agent).role(self.role).approval(match self.approval {
-            Mode::Wait => ApprovalMode::Wait,
-            Mode::Park => ApprovalMode::Park,
-            Mode::Refuse => ApprovalMode::Refuse,
-        });
-        let caller = self.workspace.into_iter().fold(caller, Caller::workspace);
+        let mut spec = ToolSpec::new(self.tool, if self.read_only { Effect::Reads } else { Effect::Writes });
+        for (name, access) in self.paths {
+            spec = spec.path(format!("/{name}"), access);
+        }
+        if let Some(name) = self.shell_line {
+            spec = spec.shell_line(format!("/{name}"));
+        }
+        let mut caller = Caller::new(self.agent).role(self.role).approval(self.approval.into());
+        if let Some(workspace) = self.workspace {
+            caller = caller.workspace(workspace);
+        }
         // Python opens a relative path from the current folder, wherever the workspace is.
-        let caller = self.run.into_iter().fold(caller.folder(std::env::current_dir()?), Caller::run);
-        let caller = self.lease.into_iter().fold(caller, Caller::lease);
-        let timeout = self.timeout.map(Duration::try_from_secs_f64).transpose().map_err(failure)?;
-        Ok((timeout.into_iter().fold(caller, Caller::timeout), spec))
+        caller = caller.folder(std::env::current_dir()?);
+        if let Some(run) = self.run {
+            caller = caller.run(run);
+        }
+        if let Some(lease) = self.lease {
+            caller = caller.lease(lease);
+        }
+        if let Some(seconds) = self.timeout {
+            caller = caller.timeout(Duration::try_from_secs_f64(seconds).map_err(failure)?);
+        }
+        Ok((caller, spec))
     }
 }
 
@@ -112,9 +114,12 @@ impl Checkpoint {
     }
 
     fn gate(&self, call: &str, arguments: String) -> PyResult<Pending> {
-        let (caller, spec) = serde_json::from_str::<Call>(call).map_err(failure)?.into_parts()?;
+        let (caller, spec) = serde_json::from_str::<CallDescription>(call).map_err(failure)?.into_parts()?;
         self.start(|runtime| async move {
-            runtime.gate(&caller, &spec, arguments).await.map_or_else(refused, |clearance| json!(clearance))
+            runtime
+                .gate(&caller, &spec, arguments)
+                .await
+                .map_or_else(refused, |clearance| json!(Decision::from(clearance)))
         })
     }
 
@@ -122,20 +127,17 @@ impl Checkpoint {
     fn report(&self, call: String, outcome: &str) -> PyResult<Pending> {
         let outcome = serde_json::from_str(outcome).map_err(failure)?;
         self.start(|runtime| async move {
-            match runtime.report(&call, outcome).await.map(|result| (result.output, result.warnings)) {
-                Ok((Ok(value), warnings)) => json!({"value": value, "warnings": warnings}),
-                Ok((Err(CallError::Failed(message)), warnings)) => {
-                    json!({"value": message, "warnings": warnings})
-                }
-                Ok((Err(CallError::Withheld(refusal) | CallError::Refused(refusal)), _)) => refused(refusal),
-                Err(error) => json!({"refusal": {"kind": "gate_failed", "reason": error.to_string()}}),
+            match runtime.report(&call, outcome).await.map(ScreenedOutcome::try_from) {
+                Ok(Ok(screened)) => json!(screened),
+                Ok(Err(refusal)) => refused(refusal),
+                Err(error) => json!({"allowed": false, "kind": "gate_failed", "reason": error.to_string()}),
             }
         })
     }
 }
 
 fn refused(refusal: Refusal) -> Value {
-    json!({"refusal": refusal})
+    json!(Decision::from(refusal))
 }
 
 impl Checkpoint {
@@ -159,7 +161,9 @@ impl Checkpoint {
 /// Threads do not survive a fork, so a child must not wait for them.
 impl Drop for Checkpoint {
     fn drop(&mut self) {
-        self.parts.take_if(|_| Open::check().is_err()).into_iter().for_each(std::mem::forget);
+        if Open::check().is_err() {
+            std::mem::forget(self.parts.take());
+        }
     }
 }
 

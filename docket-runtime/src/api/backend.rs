@@ -55,7 +55,7 @@ impl Backend {
     /// Fails if `DOCKET_SERVER` names a server.
     pub fn refuse_server() -> Result<()> {
         let is_local = std::env::var_os("DOCKET_SERVER").is_none_or(|url| url.is_empty());
-        is_local.then_some(()).ok_or_else(|| Error::Setup(RUNS_NO_TOOLS.into()))
+        if is_local { Ok(()) } else { Err(Error::Setup(RUNS_NO_TOOLS.into())) }
     }
 
     /// The bounds on size and time. A server's are not known, so they are the defaults.

@@ -8,6 +8,7 @@ use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::bodies::{AnswerAction, AnswerBody, OpenSignals, PendingRequests, TaskPage};
 use super::wire::{CallRequest, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
 use crate::approval::{Answer, Answered, Rejected, Request};
 use crate::base::error::Error;
@@ -177,8 +178,7 @@ impl Client {
 
     /// The pending requests.
     pub async fn pending(&self) -> Result<Vec<Request>, Failed> {
-        let mut reply: Value = self.get(&["approvals"]).await?;
-        read(reply["pending"].take())
+        Ok(self.get::<PendingRequests>(&["approvals"]).await?.pending)
     }
 
     /// One request, in any state.
@@ -188,8 +188,13 @@ impl Client {
 
     /// Answers as the token's holder, whoever `answer` names.
     pub async fn answer(&self, token: &str, answer: &Answer) -> Result<Answered, Failed> {
-        self.send(self.request(Method::POST, &["approvals", token]).timeout(TIMEOUT).json(&answer.to_json()))
-            .await
+        let body = AnswerBody {
+            action: if answer.grant { AnswerAction::Grant } else { AnswerAction::Deny },
+            reason: answer.reason.clone(),
+            changes: Some(answer.changes.clone()),
+            unknown_fields: Default::default(),
+        };
+        self.send(self.request(Method::POST, &["approvals", token]).timeout(TIMEOUT).json(&body)).await
     }
 
     /// The name of the token's holder.
@@ -210,9 +215,8 @@ impl Client {
 
     /// One page of tasks.
     pub async fn tasks(&self, listing: &Listing) -> Result<Vec<Task>, Failed> {
-        let mut reply: Value =
-            self.send(self.request(Method::GET, &["tasks"]).timeout(TIMEOUT).query(listing)).await?;
-        read(reply["tasks"].take())
+        let request = self.request(Method::GET, &["tasks"]).timeout(TIMEOUT).query(listing);
+        Ok(self.send::<TaskPage>(request).await?.tasks)
     }
 
     /// One task. An agent's token gets no timeline.
@@ -227,8 +231,7 @@ impl Client {
 
     /// The open signals.
     pub async fn signals(&self) -> Result<Vec<Signal>, Failed> {
-        let mut reply: Value = self.get(&["signals"]).await?;
-        read(reply["signals"].take())
+        Ok(self.get::<OpenSignals>(&["signals"]).await?.signals)
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failed> {
@@ -237,7 +240,9 @@ impl Client {
 
     fn request(&self, method: Method, path: &[&str]) -> reqwest::RequestBuilder {
         let mut url = self.base.clone();
-        let _ = url.path_segments_mut().map(|mut segments| _ = segments.pop_if_empty().extend(path));
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
         self.http.request(method, url).bearer_auth(&self.token)
     }
 

@@ -1,12 +1,14 @@
 //! How a call reaches a checkpoint in another process.
 //!
-//! - [`wire`] defines the request, the decision and the outcome, once, for every program that speaks HTTP.
+//! - [`wire`] defines the request, the decision and the outcome, once, for HTTP, the command line and Python.
 //! - [`router`](agent_routes) serves them. `docket serve` and a worker's endpoint both mount it.
 //! - [`Client`] sends them.
 //! - [`Backend`] is either a checkpoint or a client, so that a front end is written once for both.
 
 #[cfg(feature = "client")]
 mod backend;
+#[cfg(any(feature = "client", feature = "server"))]
+pub(crate) mod bodies;
 #[cfg(feature = "client")]
 mod client;
 #[cfg(feature = "server")]

@@ -6,20 +6,28 @@ use axum::extract::rejection::BytesRejection;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
-use serde_json::json;
 
 use crate::approval::Rejected;
 use crate::base::error::Error;
 use crate::checkpoint::Unreported;
-use crate::rules::redact::Redactor;
+use crate::rules::redact::{Redacted, Redactor};
 
 pub(crate) struct Problem(pub(crate) StatusCode, pub(crate) String);
 
+/// Why the server did not do what was asked.
+#[derive(serde::Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Problem")]
+pub(crate) struct ProblemBody {
+    /// Always false.
+    ok: bool,
+    /// The cause, and what can be done about it.
+    error: Redacted,
+}
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let mut response =
-            (self.0, Json(json!({"ok": false, "error": Redactor::default().text(&self.1).excerpt(4000)})))
-                .into_response();
+        let body = ProblemBody { ok: false, error: Redactor::default().text(&self.1).excerpt(4000) };
+        let mut response = (self.0, Json(body)).into_response();
         let extra = match self.0 {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {

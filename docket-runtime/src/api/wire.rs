@@ -1,6 +1,7 @@
 //! The bodies of the gate's HTTP routes. The OpenAPI document is generated from these types.
 
 use std::sync::Arc;
+#[cfg(feature = "client")]
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -8,15 +9,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+#[cfg(feature = "server")]
 use crate::base::clock::parse_duration;
 use crate::base::ids::{CallId, LeaseToken, PermitToken};
 pub use crate::checkpoint::Outcome;
-use crate::checkpoint::{
-    ApprovalMode, CallError, CallOptions, Caller, Clearance, MinimumVerdict, Refusal, ToolResult,
-};
+use crate::checkpoint::{ApprovalMode, CallError, Clearance, MinimumVerdict, Refusal, ToolResult};
+#[cfg(any(feature = "client", feature = "server"))]
+use crate::checkpoint::{CallOptions, Caller};
 pub use crate::exec::disk::DiskFacts;
 pub use crate::exec::tool::ToolDescription;
-use crate::exec::tool::{Arguments, DescribedCall, Effect};
+#[cfg(any(feature = "client", feature = "server"))]
+use crate::exec::tool::{Arguments, DescribedCall};
 
 /// The body of `POST /calls`. The token names the agent and its role, so fields for those are passed over.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -75,6 +78,16 @@ pub enum Mode {
     Refuse,
 }
 
+impl From<Mode> for ApprovalMode {
+    fn from(mode: Mode) -> Self {
+        match mode {
+            Mode::Wait => Self::Wait,
+            Mode::Park => Self::Park,
+            Mode::Refuse => Self::Refuse,
+        }
+    }
+}
+
 #[cfg(feature = "client")]
 impl CallRequest {
     pub(super) fn new(caller: &Caller, tool: ToolDescription, read_only: bool, arguments: Arguments) -> Self {
@@ -120,7 +133,12 @@ impl CallRequest {
     }
 
     pub(super) fn of_call(caller: &Caller, call: DescribedCall) -> Self {
-        Self::new(caller, (&call.tool).into(), call.tool.effect == Effect::Reads, call.arguments)
+        Self::new(
+            caller,
+            (&call.tool).into(),
+            call.tool.effect == crate::exec::tool::Effect::Reads,
+            call.arguments,
+        )
     }
 }
 
@@ -142,10 +160,8 @@ impl CallRequest {
         };
         let duration = |text: Option<String>| text.as_deref().map(parse_duration).transpose();
         let mode = match (self.mode, duration(self.park_after)?) {
-            (Mode::Wait, None) => ApprovalMode::Wait,
             (Mode::Wait, Some(wait)) => ApprovalMode::WaitThenPark(wait),
-            (Mode::Park, _) => ApprovalMode::Park,
-            (Mode::Refuse, _) => ApprovalMode::Refuse,
+            (mode, _) => mode.into(),
         };
         (caller.run, caller.lease) = (self.run, caller.lease.or(self.lease));
         caller.options = CallOptions {
@@ -158,12 +174,16 @@ impl CallRequest {
             invalid: self.invalid,
             ..caller.options
         };
-        Ok((self.folder.into_iter().fold(caller, Caller::folder), call))
+        if let Some(folder) = self.folder {
+            caller = caller.folder(folder);
+        }
+        Ok((caller, call))
     }
 }
 
 /// The answer to `POST /calls`, which `docket gate --json` prints too. Run the tool only if it is `allowed`.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Decision")]
 #[non_exhaustive]
 pub struct Decision<T> {
     /// Whether the tool may run.
@@ -171,7 +191,7 @@ pub struct Decision<T> {
     /// If it may not: what to tell the model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// The fields of a [`Clearance`], or of a [`Refusal`].
+    /// The fields of a clearance, or of a refusal.
     #[serde(flatten)]
     pub details: T,
 }
@@ -189,9 +209,11 @@ impl From<Refusal> for Decision<Refusal> {
 }
 
 /// The header of `POST /calls/CALL/outcome` that names a lease. The call must then belong to that lease's task.
-pub(super) const LEASE_HEADER: &str = "docket-lease";
+#[cfg(any(feature = "client", feature = "server"))]
+pub(crate) const LEASE_HEADER: &str = "docket-lease";
 /// The header of `POST /calls` that makes the call safe to repeat.
-pub(super) const IDEMPOTENCY_HEADER: &str = "idempotency-key";
+#[cfg(any(feature = "client", feature = "server"))]
+pub(crate) const IDEMPOTENCY_HEADER: &str = "idempotency-key";
 
 /// The answer to a reported outcome: what the model may read. A result that a rule withholds gets a refusal instead.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

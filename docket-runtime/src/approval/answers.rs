@@ -29,10 +29,10 @@ pub struct Approvals {
 /// A person's answer. The channel that takes it vouches for who they are.
 #[derive(Debug, Clone)]
 pub struct Answer {
-    grant: bool,
+    pub(crate) grant: bool,
     by: String,
-    reason: Option<String>,
-    changes: Changes,
+    pub(crate) reason: Option<String>,
+    pub(crate) changes: Changes,
 }
 
 impl Answer {
@@ -59,12 +59,6 @@ impl Answer {
             .filter(|(name, _)| !name.trim().is_empty())
             .ok_or("write a change as NAME=VALUE, such as amount=50")?;
         Ok((name.trim().to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.trim().into())))
-    }
-
-    /// The answer as the body of `POST /approvals/TOKEN`.
-    #[cfg(feature = "client")]
-    pub(crate) fn to_json(&self) -> serde_json::Value {
-        serde_json::json!({"action": if self.grant { "grant" } else { "deny" }, "reason": self.reason, "changes": self.changes})
     }
 
     /// Adds a reason. A denial's reason reaches the model.

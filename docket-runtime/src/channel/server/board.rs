@@ -4,13 +4,16 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::Shared;
 use super::access::Bearer;
 use super::problem::{Body, Problem, bad_request, parse};
+use crate::api::bodies::{OpenSignals, TaskPage};
+use crate::audit::Entry;
 use crate::base::error::Error;
-use crate::board::{Actor, Code, Fleet, History, Listing, Reply, TaskId, Verb};
+use crate::board::{Actor, Code, Fleet, History, Listing, Reply, Task, TaskId, Verb};
 use crate::channel::Scope;
 
 /// The token names the actor. An agent's also fixes its role, and its family if it has one.
@@ -58,27 +61,42 @@ pub(super) async fn tasks(
     state: Shared,
     _: Bearer,
     listing: Result<Query<Listing>, QueryRejection>,
-) -> Result<Json<Value>, Problem> {
+) -> Result<Json<TaskPage>, Problem> {
     let tasks = state.checkpoint.board().tasks(&listing.map_err(bad_request)?.0).await.map_err(problem_of)?;
-    Ok(Json(json!({"tasks": tasks})))
+    Ok(Json(TaskPage { tasks }))
+}
+
+/// A task with its entries in the log.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct TaskWithTimeline {
+    #[serde(flatten)]
+    task: Task,
+    /// Empty for an agent's token.
+    timeline: Vec<TimelineEntry>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct TimelineEntry {
+    #[serde(flatten)]
+    entry: Entry,
+    /// What the entry is about, in words.
+    subject: String,
+    /// Its other details, in words.
+    remarks: String,
 }
 
 pub(super) async fn task(
     state: Shared,
     bearer: Bearer,
     Path(id): Path<TaskId>,
-) -> Result<Json<Value>, Problem> {
+) -> Result<Json<TaskWithTimeline>, Problem> {
     let missing = || Problem(StatusCode::NOT_FOUND, "there is no such task".into());
     let History { task, timeline } = state.checkpoint.board().task(id).await?.ok_or_else(missing)?;
     // Other workers' calls are not for an agent to read.
-    let timeline = timeline.iter().filter(|_| bearer.may_look().is_ok()).map(|entry| {
-        let mut shown = json!(entry);
-        (shown["subject"], shown["remarks"]) = (entry.subject().into(), entry.remarks().into());
-        shown
-    });
-    let mut body = json!(task);
-    body["timeline"] = timeline.collect();
-    Ok(Json(body))
+    let timeline = if bearer.may_look().is_ok() { timeline } else { Vec::new() };
+    let with_summary =
+        |entry: Entry| TimelineEntry { subject: entry.subject(), remarks: entry.remarks(), entry };
+    Ok(Json(TaskWithTimeline { task, timeline: timeline.into_iter().map(with_summary).collect() }))
 }
 
 pub(super) async fn fleet(state: Shared, bearer: Bearer) -> Result<Json<Fleet>, Problem> {
@@ -86,23 +104,7 @@ pub(super) async fn fleet(state: Shared, bearer: Bearer) -> Result<Json<Fleet>, 
     Ok(Json(state.checkpoint.board().fleet().await?))
 }
 
-pub(super) async fn signals(state: Shared, bearer: Bearer) -> Result<Json<Value>, Problem> {
+pub(super) async fn signals(state: Shared, bearer: Bearer) -> Result<Json<OpenSignals>, Problem> {
     bearer.may_look()?;
-    Ok(Json(json!({"signals": state.checkpoint.board().signals_async().await?})))
-}
-
-/// Adds a route for each verb, from the types that read them.
-pub(super) fn describe_verbs(paths: &mut Value) {
-    for (name, description, schema) in Verb::described() {
-        let answer = |when: &str| json!({"description": when, "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Reply"}}}});
-        paths[format!("/board/{name}")] = json!({"post": {
-            "summary": description,
-            "operationId": format!("board_{name}"),
-            "requestBody": {"required": true, "content": {"application/json": {"schema": schema}}},
-            "responses": {
-                "200": answer("ok or empty"), "403": answer("not_eligible"), "404": answer("not_found"),
-                "409": answer("illegal_transition, lease_lost, blocked or already_holding"), "default": {"description": "A failure, with its `error`."},
-            },
-        }});
-    }
+    Ok(Json(OpenSignals { signals: state.checkpoint.board().signals_async().await? }))
 }

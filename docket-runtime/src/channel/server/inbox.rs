@@ -6,12 +6,13 @@
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse};
 use axum::{Extension, Json};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use super::access::Bearer;
 use super::problem::{Body, Problem, parse};
+use super::status::Done;
 use crate::channel::{Scope, Token};
 
 /// The page holds no data. Without a token it is the body of the 401, and signs in by itself.
@@ -41,14 +42,21 @@ pub(super) async fn page(bearer: Option<Extension<Bearer>>) -> Result<impl IntoR
     Ok((status, headers, [("cross-origin-opener-policy", "same-origin")], Html(page)))
 }
 
-#[derive(Deserialize)]
-struct SignIn {
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct SignIn {
+    /// What follows the `#` of a sign-in link.
     code: String,
 }
 
-pub(super) async fn sign_in(state: Shared, body: Body) -> Result<Json<Value>, Problem> {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct SignedIn {
+    /// A token with the link's scope, for up to seven days.
+    token: String,
+}
+
+pub(super) async fn sign_in(state: Shared, body: Body) -> Result<Json<SignedIn>, Problem> {
     let spent = || Problem(StatusCode::UNAUTHORIZED, "This link has been used, or has expired.".into());
-    Ok(Json(json!({"token": state.tokens.redeem(&parse::<SignIn>(&body)?.code).await?.ok_or_else(spent)?})))
+    Ok(Json(SignedIn { token: state.tokens.redeem(&parse::<SignIn>(&body)?.code).await?.ok_or_else(spent)? }))
 }
 
 /// A person's name is given as the log will have it.
@@ -60,7 +68,7 @@ pub(super) async fn who(state: Shared, bearer: Bearer) -> Json<Token> {
     Json(token)
 }
 
-pub(super) async fn sign_out(state: Shared, bearer: Bearer) -> Result<Json<Value>, Problem> {
+pub(super) async fn sign_out(state: Shared, bearer: Bearer) -> Result<Json<Done>, Problem> {
     state.tokens.sign_out(bearer.hash, bearer.token.name).await?;
-    Ok(Json(json!({"ok": true})))
+    Ok(Json(Done { ok: true }))
 }

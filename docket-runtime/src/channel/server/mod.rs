@@ -1,10 +1,11 @@
-//! The HTTP API and the web inbox. `openapi.json` describes the routes.
+//! The HTTP API and the web inbox. [`openapi`] describes the routes.
 
 mod access;
 mod board;
 mod connections;
 mod feed;
 mod inbox;
+mod openapi;
 mod requests;
 mod socket;
 mod status;
@@ -44,7 +45,7 @@ struct State {
     connections: Arc<connections::Connections>,
     copies: feed::SharedJson,
     counters: status::Counters,
-    verified: tokio::sync::Mutex<Option<(std::time::Instant, serde_json::Value)>>,
+    verified: tokio::sync::Mutex<Option<(std::time::Instant, status::LogCheck)>>,
     stopping: watch::Sender<bool>,
 }
 
@@ -124,7 +125,7 @@ impl Server {
             .route("/audit/verify", get(status::verify))
             .route("/health", get(status::health))
             .route("/metrics", get(status::metrics))
-            .route("/openapi.json", get(status::description))
+            .route("/openapi.json", get(openapi::document))
             .fallback(problem::no_such_route)
             .layer(DefaultBodyLimit::max(SMALL_BODY))
             .merge(gate)

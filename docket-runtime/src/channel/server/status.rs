@@ -1,4 +1,4 @@
-//! Health, metrics, the log, and the API's description.
+//! Health, metrics and the log.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -9,13 +9,13 @@ use axum::extract::rejection::QueryRejection;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use super::access::Bearer;
 use super::problem::{Problem, bad_request};
-use crate::audit::Filter;
+use crate::audit::{Break, Entry, Fault, Filter};
 use crate::base::error::Error;
 use crate::checkpoint::RefusalKind;
 
@@ -41,14 +41,14 @@ impl Counters {
     }
 }
 
-pub(super) async fn health() -> Json<Value> {
-    Json(json!({"ok": true}))
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Done {
+    /// Always true.
+    pub(super) ok: bool,
 }
 
-pub(super) async fn description() -> Result<Json<Value>, Problem> {
-    let mut description: Value = serde_json::from_str(include_str!("openapi.json")).map_err(Error::from)?;
-    super::board::describe_verbs(&mut description["paths"]);
-    Ok(Json(description))
+pub(super) async fn health() -> Json<Done> {
+    Json(Done { ok: true })
 }
 
 pub(super) async fn metrics(state: Shared, bearer: Bearer) -> Result<impl IntoResponse, Problem> {
@@ -104,18 +104,36 @@ pub(super) async fn metrics(state: Shared, bearer: Bearer) -> Result<impl IntoRe
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct Search {
+    /// Text to look for.
     q: Option<String>,
+    /// Only entries before the one with this number.
     before: Option<u64>,
+    /// How many entries to give: 100 by default, and at most 500.
     limit: Option<usize>,
+}
+
+/// Entries of the log, newest first.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct FoundEntries {
+    entries: Vec<FoundEntry>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct FoundEntry {
+    entry: Entry,
+    /// What the entry is about, in words.
+    subject: String,
+    /// Its other details, in words.
+    remarks: String,
 }
 
 pub(super) async fn entries(
     state: Shared,
     bearer: Bearer,
     search: Result<Query<Search>, QueryRejection>,
-) -> Result<Json<Value>, Problem> {
+) -> Result<Json<FoundEntries>, Problem> {
     bearer.may_look()?;
     let Query(Search { q, before, limit }) = search.map_err(bad_request)?;
     let (log, filter) = (
@@ -123,11 +141,22 @@ pub(super) async fn entries(
         Filter { text: q.filter(|text| !text.is_empty()), before, ..Filter::default() },
     );
     let entries = off_thread(move || log.last(limit.unwrap_or(100).min(MOST_ENTRIES), &filter)).await?;
-    let with_summary = |entry: &crate::audit::Entry| json!({"entry": entry, "subject": entry.subject(), "remarks": entry.remarks()});
-    Ok(Json(json!({"entries": entries.iter().rev().map(with_summary).collect::<Vec<_>>()})))
+    let with_summary =
+        |entry: Entry| FoundEntry { subject: entry.subject(), remarks: entry.remarks(), entry };
+    Ok(Json(FoundEntries { entries: entries.into_iter().rev().map(with_summary).collect() }))
 }
 
-pub(super) async fn verify(state: Shared, bearer: Bearer) -> Result<Json<Value>, Problem> {
+/// Whether the log is whole.
+#[derive(Clone, Serialize, JsonSchema)]
+pub(super) struct LogCheck {
+    ok: bool,
+    /// How many entries were checked.
+    entries: u64,
+    fault: Option<Fault>,
+    breaks: Vec<Break>,
+}
+
+pub(super) async fn verify(state: Shared, bearer: Bearer) -> Result<Json<LogCheck>, Problem> {
     bearer.may_look()?;
     // One at a time, and a long check is reused for ten times as long as it took.
     let mut verified = state.verified.lock().await;
@@ -137,7 +166,7 @@ pub(super) async fn verify(state: Shared, bearer: Bearer) -> Result<Json<Value>,
     let (log, start) = (state.checkpoint.audit(), Instant::now());
     let found = off_thread(move || log.verify(None, &mut |_, _| {})).await?;
     let result =
-        json!({"ok": found.is_ok(), "entries": found.entries, "fault": found.fault, "breaks": found.breaks});
+        LogCheck { ok: found.is_ok(), entries: found.entries, fault: found.fault, breaks: found.breaks };
     *verified = Some(start.elapsed())
         .filter(|took| *took > Duration::from_millis(200))
         .map(|took| (Instant::now() + took * 10, result.clone()));

@@ -6,8 +6,8 @@ use futures_util::StreamExt;
 use reqwest::{Method, Response, StatusCode};
 use serde_json::{Value, json};
 
-use super::super::{OWN_ID, locked};
 use super::{Connection, is_answer_to, messages_in};
+use crate::mcp::upstream::OWN_ID;
 
 /// Both come from `initialize`, in the revisions that have it.
 #[derive(Clone, Default)]
@@ -18,20 +18,22 @@ pub(super) struct Session {
 
 /// What the client has told the server for the whole session, and a new session must be told again.
 #[derive(Clone, Default)]
-pub(super) struct Standing {
+pub(super) struct SessionSetup {
     initialize: Value,
     /// The level of logging, and the subscriptions.
     requests: Vec<Value>,
 }
 
-impl Standing {
+impl SessionSetup {
     pub(super) fn note(&mut self, request: &Value) {
         let uri = &request["params"]["uri"];
         match request["method"].as_str() {
             Some("initialize") => *self = Self { initialize: request.clone(), requests: Vec::new() },
             Some(method @ ("logging/setLevel" | "resources/subscribe" | "resources/unsubscribe")) => {
                 self.requests.retain(|earlier| earlier["params"]["uri"] != *uri);
-                self.requests.extend((method != "resources/unsubscribe").then(|| request.clone()));
+                if method != "resources/unsubscribe" {
+                    self.requests.push(request.clone());
+                }
             }
             _ => {}
         }
@@ -58,13 +60,13 @@ impl Connection {
         if self.session().id != lost.id {
             return Ok(self.session());
         }
-        let Standing { mut initialize, requests } = locked(&self.standing).clone();
+        let SessionSetup { mut initialize, requests } = self.setup.lock().clone();
         if let Some(asked) = initialize.pointer_mut("/params/protocolVersion") {
             *asked = json!(lost.revision);
         }
         let failed =
             |why| format!("the MCP server has forgotten the session, and a new one cannot be started: {why}");
-        let (id, result) = self.ask(&Session::default(), initialize).await.map_err(failed)?;
+        let (id, result) = self.repeat(&Session::default(), initialize).await.map_err(failed)?;
         if result["protocolVersion"].as_str() != lost.revision.as_deref() {
             return Err(failed(
                 "it speaks another revision of the protocol now, so restart the client".into(),
@@ -76,22 +78,22 @@ impl Connection {
         told.map_err(|error| failed(error.without_url().to_string()))?;
         for request in requests {
             // A resource may be gone since the restart, which must not cost the session.
-            let _ = self.ask(&session, request).await;
+            let _ = self.repeat(&session, request).await;
         }
-        *locked(&self.session) = session.clone();
+        *self.session.lock() = session.clone();
         self.listen();
         for list in ["tools", "resources", "prompts"] {
             if result["capabilities"][list]["listChanged"] == true {
                 let changed =
                     json!({"jsonrpc": "2.0", "method": format!("notifications/{list}/list_changed")});
-                let _ = self.heard.send(changed).await;
+                let _ = self.received.send(changed).await;
             }
         }
         Ok(session)
     }
 
     /// Repeats a request that the client has had its answer to. Gives the session's id and the result.
-    async fn ask(&self, session: &Session, mut request: Value) -> Result<(Option<String>, Value), String> {
+    async fn repeat(&self, session: &Session, mut request: Value) -> Result<(Option<String>, Value), String> {
         request["id"] = format!("{OWN_ID}again-{}", request["id"]).into();
         let sent = self.request(Method::POST, session, None).json(&request).send().await;
         let response = sent.map_err(|error| error.without_url().to_string())?;
@@ -101,7 +103,7 @@ impl Connection {
                 let refused = || format!("it answered {}", message["error"]["message"]);
                 return Ok((id, message.get("result").cloned().ok_or_else(refused)?));
             }
-            let _ = self.heard.send(message).await;
+            let _ = self.received.send(message).await;
         }
         Err(format!("it sent no answer ({status})"))
     }

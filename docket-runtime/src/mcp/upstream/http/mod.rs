@@ -3,27 +3,30 @@
 mod session;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use base64::Engine;
 use eventsource_stream::Eventsource;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, future, stream};
+use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::{Outgoing, locked};
-use crate::failure::Failure;
-use session::{Session, Standing};
+use super::Outgoing;
+use crate::api::Failed;
+use crate::base::web;
+use crate::mcp::trouble;
+use session::{Session, SessionSetup};
 
 struct Connection {
     http: reqwest::Client,
     url: Url,
-    heard: mpsc::Sender<Value>,
+    received: mpsc::Sender<Value>,
     session: Mutex<Session>,
-    standing: Mutex<Standing>,
+    setup: Mutex<SessionSetup>,
     renewing: tokio::sync::Mutex<()>,
     /// Reads what the server sends of its own accord.
     listener: Mutex<Option<AbortHandle>>,
@@ -32,20 +35,17 @@ struct Connection {
 pub(super) fn connect(
     url: &str,
     mut to_send: mpsc::UnboundedReceiver<Outgoing>,
-    heard: mpsc::Sender<Value>,
-) -> Result<(), Failure> {
-    let url = Url::parse(url)
-        .map_err(|error| Failure::trouble(format!("the server's URL cannot be read: {error}")))?;
-    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-    let http = if url.scheme() == "http" { builder.no_proxy() } else { builder }
-        .build()
-        .map_err(Failure::trouble)?;
+    received: mpsc::Sender<Value>,
+) -> Result<(), Failed> {
+    let url = web::address(url)
+        .ok_or_else(|| trouble("the server's URL cannot be read; write it as https://HOST/PATH"))?;
+    let http = web::confine(reqwest::Client::builder(), &url).build().map_err(trouble)?;
     let connection = Arc::new(Connection {
         http,
         url,
-        heard,
+        received,
         session: Mutex::default(),
-        standing: Mutex::default(),
+        setup: Mutex::default(),
         renewing: Default::default(),
         listener: Mutex::default(),
     });
@@ -56,7 +56,7 @@ pub(super) fn connect(
             open.retain(|_, task| !task.is_finished());
             let connection = connection.clone();
             match message["method"].as_str() {
-                // The others must not overtake it.
+                // It is awaited, so that later messages carry the session that it starts.
                 Some("initialize") => connection.post(message, schema).await,
                 Some(_) if message.get("id").is_some() => {
                     open.insert(
@@ -70,12 +70,16 @@ pub(super) fn connect(
                 }
                 // Since revision 2026-07-28, hanging up is the cancellation.
                 Some("notifications/cancelled") if connection.session().revision.is_none() => {
-                    open.remove(&message["params"]["requestId"].to_string()).inspect(|task| task.abort());
+                    if let Some(task) = open.remove(&message["params"]["requestId"].to_string()) {
+                        task.abort();
+                    }
                 }
                 _ => connection.post(message, schema).await,
             }
         }
-        locked(&connection.listener).take().inspect(|listener| listener.abort());
+        if let Some(listener) = connection.listener.lock().take() {
+            listener.abort();
+        }
         let session = connection.session();
         if session.id.is_some() {
             let _ = connection.request(Method::DELETE, &session, None).send().await;
@@ -86,7 +90,7 @@ pub(super) fn connect(
 
 impl Connection {
     fn session(&self) -> Session {
-        locked(&self.session).clone()
+        self.session.lock().clone()
     }
 
     fn request(&self, method: Method, session: &Session, revision: Option<&str>) -> RequestBuilder {
@@ -111,7 +115,9 @@ impl Connection {
                 connection.relay(messages_in(response), &Value::Null).await;
             }
         });
-        locked(&self.listener).replace(listener.abort_handle()).inspect(|earlier| earlier.abort());
+        if let Some(earlier) = self.listener.lock().replace(listener.abort_handle()) {
+            earlier.abort();
+        }
     }
 
     async fn post(self: &Arc<Self>, message: Value, schema: Value) {
@@ -120,7 +126,7 @@ impl Connection {
         {
             let failure =
                 json!({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32603, "message": why}});
-            let _ = self.heard.send(failure).await;
+            let _ = self.received.send(failure).await;
         }
     }
 
@@ -131,7 +137,7 @@ impl Connection {
         let mut response = self.send(&session, message, schema).await?;
         let mut status = response.status();
         if is_initialize {
-            *locked(&self.session) = Session { id: session::id_in(&response), revision: None };
+            *self.session.lock() = Session { id: session::id_in(&response), revision: None };
         }
         let messages = if status.is_client_error() && session.id.is_some() && is_request(message) {
             let body = response.text().await.unwrap_or_default();
@@ -145,8 +151,11 @@ impl Connection {
         } else {
             messages_in(response)
         };
-        let is_answered = self.relay(messages, message).await;
-        is_answered.then_some(()).ok_or_else(|| format!("the MCP server sent no answer ({status})"))
+        if self.relay(messages, message).await {
+            Ok(())
+        } else {
+            Err(format!("the MCP server sent no answer ({status})"))
+        }
     }
 
     async fn send(&self, session: &Session, message: &Value, schema: &Value) -> Result<Response, String> {
@@ -166,17 +175,17 @@ impl Connection {
         sent.map_err(|error| format!("the MCP server cannot be reached: {}", error.without_url()))
     }
 
-    /// True once `request` has its answer.
+    /// Passes the messages on, up to the answer to `request`. Returns false if they end without one.
     async fn relay(&self, mut messages: BoxStream<'static, Value>, request: &Value) -> bool {
         while let Some(message) = messages.next().await {
             let is_answer = is_answer_to(request, &message);
             if let Some(result) = message.get("result").filter(|_| is_answer) {
-                locked(&self.standing).note(request);
+                self.setup.lock().note(request);
                 if request["method"] == "initialize" {
-                    locked(&self.session).revision = result["protocolVersion"].as_str().map(str::to_owned);
+                    self.session.lock().revision = result["protocolVersion"].as_str().map(str::to_owned);
                 }
             }
-            if self.heard.send(message).await.is_err() || is_answer {
+            if self.received.send(message).await.is_err() || is_answer {
                 return true;
             }
         }

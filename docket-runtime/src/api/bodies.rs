@@ -1,0 +1,45 @@
+//! The bodies that both the server and the client use, other than the gate's, which are in [`wire`](super::wire).
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::approval::{Changes, Request};
+use crate::board::{Signal, Task};
+
+/// The requests that wait for a person, oldest first.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct PendingRequests {
+    pub(crate) pending: Vec<Request>,
+}
+
+/// One page of tasks, oldest first.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct TaskPage {
+    pub(crate) tasks: Vec<Task>,
+}
+
+/// The signals that nobody has answered.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct OpenSignals {
+    pub(crate) signals: Vec<Signal>,
+}
+
+/// A person's answer to a request. The token says who they are.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct AnswerBody {
+    pub(crate) action: AnswerAction,
+    /// Why. The reason for a denial reaches the model.
+    pub(crate) reason: Option<String>,
+    /// With a grant: new values for some arguments, by name.
+    pub(crate) changes: Option<Changes>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub(crate) unknown_fields: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AnswerAction {
+    Grant,
+    Deny,
+}
