@@ -166,7 +166,7 @@ fn an_approved_command_gets_exactly_the_access_that_the_approver_was_shown() {
         let got = parts(both.machine.read("ws/got"));
         assert_eq!([parts(request["access"].to_string()), parts(details[0]["access"].to_string())], [got; 2]);
         let [network, gh_token, other_token] = got;
-        assert!(network && !other_token && (gh_token || has_own_rule), "{got:?}");
+        assert!(network && !other_token && gh_token, "{got:?}");
     }
 }
 

@@ -58,7 +58,7 @@ impl ResolvedCall<'_> {
                 access.add(&given[number]);
             }
             let is_alone = || others(number, |command| command.runs_code).next().is_none();
-            if approved && !command.needs.is_empty() && given[number].is_empty() {
+            if approved && !command.needs.is_empty() {
                 // Credentials go beside the workspace's code only if the call asks for them outright.
                 let mut needs = if is_alone() {
                     command.needs.clone()
@@ -67,7 +67,10 @@ impl ResolvedCall<'_> {
                 };
                 needs.read.retain(|path| self.machine.found_at(&surroundings.absolute(path)).is_some());
                 needs.env.retain(|name| self.machine.has_variable(name));
-                access.add(&needs);
+                // The look-ups above happen either way, since a server, whose rules may differ, needs their results.
+                if given[number].is_empty() {
+                    access.add(&needs);
+                }
             }
             for file in command.files.iter().filter(|file| approved || file.scope != PathScope::Guess) {
                 if let Some(path) = self
