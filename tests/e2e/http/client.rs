@@ -32,12 +32,13 @@ fn the_server_judges_a_tools_declared_paths_and_shell_line() {
     let blocks = |tool: &ToolSpec, arguments| {
         is_blocked(&scratch, &Client::new(&service.url, &token).unwrap(), tool, arguments)
     };
+    // docket guesses that an argument such as `file` is a path, so these have names that suggest nothing.
     let bare = ToolSpec::new("job", Effect::Writes);
-    let declared = bare.clone().path("/file", Access::Read).shell_line("/script");
-    assert!(!blocks(&declared, json!({"file": "notes", "script": "git status"})));
+    let declared = bare.clone().path("/recipe", Access::Read).shell_line("/steps");
+    assert!(!blocks(&declared, json!({"recipe": "notes", "steps": "git status"})));
     for arguments in [
-        json!({"file": "vault/key", "script": "git status"}),
-        json!({"file": "notes", "script": "git push origin main"}),
+        json!({"recipe": "vault/key", "steps": "git status"}),
+        json!({"recipe": "notes", "steps": "git push origin main"}),
     ] {
         assert!(blocks(&declared, arguments.clone()), "{arguments}");
         assert!(!blocks(&bare, arguments));
@@ -60,9 +61,9 @@ fn the_server_sees_a_link_that_is_only_on_the_clients_disk() {
         (response.status(), response.text().await.unwrap())
     };
     let relay = docket_tests::host(axum::Router::new().route("/calls", axum::routing::post(relay)));
-    let tool = ToolSpec::new("job", Effect::Writes).path("/file", Access::Read);
+    let tool = ToolSpec::new("job", Effect::Writes).path("/recipe", Access::Read);
     let blocks =
-        || is_blocked(&scratch, &Client::new(&relay, &token).unwrap(), &tool, json!({"file": "shortcut"}));
+        || is_blocked(&scratch, &Client::new(&relay, &token).unwrap(), &tool, json!({"recipe": "shortcut"}));
     assert!(blocks());
     assert!(!blocks(), "the link is gone");
 }
