@@ -47,7 +47,8 @@ pub struct Entry<Detail = Value, Text = String> {
 }
 
 impl Entry {
-    fn text(&self, field: &str) -> &str {
+    /// A text field of its detail, or `""`.
+    pub(crate) fn text(&self, field: &str) -> &str {
         self.detail[field].as_str().unwrap_or_default()
     }
 
@@ -67,19 +68,27 @@ impl Entry {
 
     /// How it went and why, in a few words.
     pub fn remarks(&self) -> String {
-        let version = (self.action == "policies.loaded")
-            .then(|| format!("version {}, {} rules", self.text("policies"), self.detail["count"]));
+        let version = (self.action == "policies.loaded").then(|| {
+            let count = &self.detail["count"];
+            format!(
+                "version {}, {count} {}",
+                self.text("policies"),
+                if *count == 1 { "rule" } else { "rules" }
+            )
+        });
         let version = version.or_else(|| {
             (self.action == super::archive::ARCHIVED)
                 .then(|| format!("entries {} to {}", self.detail["first"], self.detail["last"]["seq"]))
         });
         let unknown = if self.outcome.as_deref() == Some("unknown") { "outcome unknown" } else { "" };
         let exit_code = self.detail["exit_code"].as_i64().map(|code| format!("exit status {code}"));
+        let effects = self.effects();
         let all = [
             version.as_deref().unwrap_or_default(),
             self.text("stage"),
             self.text("status"),
             exit_code.as_deref().unwrap_or_default(),
+            &effects,
             self.text("execution"),
             self.text("note"),
             self.text("kind"),
@@ -88,6 +97,36 @@ impl Entry {
             self.text("reason"),
         ];
         all.into_iter().filter(|remark| !remark.is_empty()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// A list in its detail, or an empty one.
+    pub(crate) fn list(&self, field: &str) -> &[Value] {
+        self.detail[field].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// How many of a finished call's changes its entry had no room to list.
+    pub(crate) fn unlisted_changes(&self) -> usize {
+        let all = self.detail["changed_count"].as_u64().unwrap_or_default() as usize;
+        all.saturating_sub(self.list("changed").len())
+    }
+
+    /// What a finished call changed, such as `added a.txt, moved refs/heads/main`.
+    fn effects(&self) -> String {
+        const NAMED: usize = 3;
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let changed = self.list("changed");
+        let mut effects: Vec<_> = changed
+            .iter()
+            .take(NAMED)
+            .map(|file| text(&file["change"]) + " " + &text(&file["path"]))
+            .collect();
+        let more = changed.len().saturating_sub(NAMED) + self.unlisted_changes();
+        if more > 0 {
+            effects.push(format!("changed {more} more"));
+        }
+        effects.extend(self.list("commits").iter().map(|moved| format!("moved {}", text(&moved["ref"]))));
+        effects.extend(self.list("rebuilt").iter().map(|folder| format!("rebuilt {}", text(folder))));
+        effects.join(", ")
     }
 }
 
@@ -109,9 +148,26 @@ pub struct Filter {
     pub text: Option<String>,
     /// Fields of the detail, such as `tool` or `call`, with the text that each must equal.
     pub detail: Vec<(String, String)>,
+    /// Of a call in this run. Like the next two, it also takes in the call's outcome and approvals.
+    pub run: Option<super::Run>,
+    /// Of a call in this workspace.
+    pub workspace: Option<String>,
+    /// Of a call that the rule with this id matched.
+    pub rule: Option<String>,
 }
 
 impl Filter {
+    pub(super) fn chooses_calls(&self) -> bool {
+        self.run.is_some() || self.workspace.is_some() || self.rule.is_some()
+    }
+
+    /// Whether the entry itself names the run, the workspace and the rule.
+    pub(super) fn chooses(&self, entry: &Entry) -> bool {
+        self.run.as_ref().is_none_or(|run| run.covers(entry))
+            && self.workspace.as_ref().is_none_or(|workspace| entry.text("workspace") == workspace)
+            && self.rule.as_ref().is_none_or(|rule| entry.list("rules").iter().any(|id| id == rule))
+    }
+
     pub(super) fn admits(&self, entry: &Entry) -> bool {
         let is_action = |wanted: &String| {
             entry.action.split('.').chain([&*entry.action]).any(|part| part.eq_ignore_ascii_case(wanted))

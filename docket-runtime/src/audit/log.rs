@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::head::{Head, HeadFile};
 use super::writer::{is_unused, missing_key, refuse_if_deleted};
-use super::{Archive, CALL_ALLOWED, CALL_FINISHED, Entry, Filter, Journal, Progress, tail};
+use super::{Archive, CALL_ALLOWED, CALL_FINISHED, CallEntries, Entry, Filter, Journal, Progress, tail};
 use crate::base::error::{Error, Result};
 use crate::base::home::Home;
 use crate::base::keys::Keys;
@@ -57,34 +57,63 @@ impl AuditLog {
 
     /// The last `count` entries that pass the filter, oldest first.
     pub fn last(&self, count: usize, filter: &Filter) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
+        let mut entries: Vec<Entry> = Vec::new();
         // Reading backwards, each outcome waits here only until its decision comes up.
         let mut outcomes = HashMap::new();
-        let mut unreadable = None;
-        self.each_backwards(filter.since, |seq, bytes| {
-            if entries.len() == count {
-                return ControlFlow::Break(());
-            }
-            let Ok(mut entry) = serde_json::from_slice::<Entry>(bytes) else {
-                unreadable = Some(seq);
-                return ControlFlow::Break(());
-            };
-            let text = |field: &str| entry.detail[field].as_str().unwrap_or_default().to_owned();
-            match entry.action.as_str() {
-                CALL_FINISHED => drop(outcomes.insert(text("call"), text("status"))),
-                CALL_ALLOWED => {
-                    entry.outcome = Some(outcomes.remove(&text("call")).unwrap_or_else(|| "unknown".into()))
+        let mut calls = CallEntries::default();
+        self.each_parsed_backwards(
+            filter.since,
+            |_| true,
+            |mut entry| {
+                let text = |field: &str| entry.text(field).to_owned();
+                match entry.action.as_str() {
+                    CALL_FINISHED => drop(outcomes.insert(text("call"), text("status"))),
+                    CALL_ALLOWED => {
+                        entry.outcome =
+                            Some(outcomes.remove(&text("call")).unwrap_or_else(|| "unknown".into()))
+                    }
+                    _ => {}
                 }
-                _ => {}
-            }
-            entries.extend(filter.admits(&entry).then_some(entry));
-            ControlFlow::Continue(())
-        })?;
-        if let Some(seq) = unreadable {
-            return Err(Error::Tampered(format!("entry {seq} is not a well-formed entry")));
-        }
+                let is_chosen = filter.chooses(&entry);
+                let found = if filter.chooses_calls() { calls.take(entry, is_chosen) } else { vec![entry] };
+                for entry in found.into_iter().filter(|entry| filter.admits(entry)) {
+                    entries.insert(entries.partition_point(|newer| newer.seq > entry.seq), entry);
+                }
+                entries.truncate(count);
+                let oldest = entries.last().map_or(u64::MAX, |entry| entry.seq);
+                if entries.len() < count || calls.is_undecided_after(oldest) {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            },
+        )?;
         entries.reverse();
         Ok(entries)
+    }
+
+    /// Newest first, the entries whose bytes pass `is_worth_parsing`. Returns the number of the oldest entry reached.
+    pub(crate) fn each_parsed_backwards(
+        &self,
+        since: Option<Timestamp>,
+        is_worth_parsing: impl Fn(&[u8]) -> bool,
+        mut visit: impl FnMut(Entry) -> ControlFlow<()>,
+    ) -> Result<u64> {
+        let mut reached = Ok(0);
+        self.each_backwards(since, |seq, bytes| {
+            reached = Ok(seq.cast_unsigned());
+            if !is_worth_parsing(bytes) {
+                return ControlFlow::Continue(());
+            }
+            match serde_json::from_slice(bytes) {
+                Ok(entry) => visit(entry),
+                Err(_) => {
+                    reached = Err(Error::Tampered(format!("entry {seq} is not a well-formed entry")));
+                    ControlFlow::Break(())
+                }
+            }
+        })?;
+        reached
     }
 
     /// Writes each entry's stored bytes and a newline. The inner error is `to`'s.

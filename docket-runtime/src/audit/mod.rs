@@ -16,6 +16,7 @@ mod reader;
 mod recover;
 #[cfg(feature = "postgres")]
 mod relocate;
+mod run;
 mod tail;
 mod transaction;
 mod verify;
@@ -31,6 +32,8 @@ pub use head::Head;
 pub(crate) use journal::{Abandon, Journal};
 pub use log::AuditLog;
 pub(crate) use recover::recover;
+pub(crate) use run::CallEntries;
+pub use run::Run;
 pub(crate) use transaction::Transaction;
 pub use verify::{Break, Fault, Progress, Verification};
 
@@ -41,5 +44,7 @@ pub(crate) const CALL_REFUSED: &str = "call.refused";
 pub(crate) const CALL_DELEGATED: &str = "call.delegated";
 pub(crate) const CALL_ALLOWED: &str = "call.allowed";
 pub(crate) const CALL_FINISHED: &str = "call.finished";
+/// The action of the entry that `docket undo` leaves.
+pub(crate) const UNDO_FINISHED: &str = "undo.finished";
 /// The one action about a task that stays off its timeline.
 pub(crate) const TASK_HEARTBEAT: &str = "task.heartbeat";

@@ -1,12 +1,24 @@
-//! What the log can tell the owner of the policies: what a change would do, and which rules are missing.
+//! What the log can tell a person: what each run did, what a change of policies would do, and which rules are missing.
 //!
 //! Nothing here runs a call, or changes a policy or the store.
 
+mod effects;
+mod find_run;
 mod history;
 mod replay;
+mod report;
+mod runs;
 mod shapes;
 mod suggest;
+mod undos;
 
+pub use effects::{ChangedFile, FileChange, MovedRef, RunEffects};
+pub use find_run::{NoRun, Wanted};
 pub use history::{History, Said};
 pub use replay::{Change, Replayed, Standing, Summary};
+pub use report::{Approved, Report, ReportedCall};
+pub use runs::{ListedRun, RunList, Runs};
 pub use suggest::{Suggestion, Suggestions};
+pub use undos::{Undo, Undone};
+
+pub use crate::audit::Run;
