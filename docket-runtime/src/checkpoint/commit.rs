@@ -227,6 +227,7 @@ impl Commit {
         let is_held = verdict.action == Action::RequireApproval;
         let mut clearance = Clearance {
             call: entry.label.call.clone(),
+            run_name: entry.label.run_name.as_deref().cloned(),
             access: if is_held || grant.is_some() { &call.access_if_approved } else { &call.access_by_rule }
                 .clone(),
             private_network: call.private_network,

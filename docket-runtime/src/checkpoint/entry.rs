@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::run_memory::RunKey;
 use super::{Caller, Clearance, Refusal};
 use crate::audit::{CALL_ALLOWED, CALL_DELEGATED, CALL_REFUSED, Transaction};
 use crate::base::error::Result;
@@ -31,6 +32,9 @@ pub(super) struct Label {
     pub(super) task: Option<TaskId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) run: Option<u32>,
+    /// What `docket runs` calls its run. Only a call that an older docket gated has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) run_name: Option<Redacted>,
 }
 
 impl Label {
@@ -39,7 +43,13 @@ impl Label {
             [tool, &caller.agent, &caller.role, &caller.workspace.to_string_lossy()]
                 .map(|name| redactor.text(name).excerpt(NAME_BYTES));
         let (task, run) = caller.holding.as_ref().map(|holding| (holding.task, holding.run.number)).unzip();
-        Ok(Arc::new(Self { call: CallId::new()?, tool, agent, role, workspace, task, run }))
+        let call = CallId::new()?;
+        let run_name = match &caller.holding {
+            // An attempt's own number starts again at each stage, so that of its first lease names it.
+            Some(holding) => Some(redactor.text(&format!("{}.{}", holding.task, holding.run.began_with))),
+            None => RunKey::of(caller).shown(redactor).or_else(|| Some(redactor.text(&call))),
+        };
+        Ok(Arc::new(Self { call, tool, agent, role, workspace, task, run, run_name }))
     }
 }
 

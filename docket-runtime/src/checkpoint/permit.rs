@@ -11,6 +11,7 @@ use super::entry::Label;
 use super::screen::ResultOrigin;
 use super::{Caller, Clearance};
 use crate::audit::Abandon;
+use crate::rules::policy::Match;
 
 /// The right to run one call once. It owns the arguments and the sandbox access that were judged, so
 /// nothing else can be run with it. It cannot be cloned, and making one takes a [`Recorded`] decision.
@@ -27,6 +28,8 @@ pub(super) struct Receipt {
     pub(super) arguments: Value,
     pub(super) findings: Findings,
     pub(super) started: Instant,
+    /// The `redact` rules that a built-in tool applied to its output as that came.
+    pub(super) early_masks: Vec<Match>,
     pub(super) cancellation: Option<Abandon>,
 }
 
@@ -44,6 +47,7 @@ impl Permit {
             arguments: self.arguments,
             findings: self.findings,
             started: Instant::now(),
+            early_masks: Vec::new(),
             cancellation,
         }
     }
@@ -67,6 +71,7 @@ impl Receipt {
             policies: Some(self.findings.policies.clone()),
             redactor: &self.findings.redactor,
             secrecy: self.findings.secrecy,
+            early_masks: &self.early_masks,
         }
     }
 }

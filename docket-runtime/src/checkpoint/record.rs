@@ -106,10 +106,18 @@ impl OutcomeEntry {
             tool: &'a Redacted,
             #[serde(skip_serializing_if = "Option::is_none")]
             task: Option<crate::board::TaskId>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            run_name: Option<&'a Redacted>,
             #[serde(flatten)]
             outcome: &'a OutcomeEntry,
         }
-        let detail = Detail { call: &label.call, tool: &label.tool, task: label.task, outcome: self };
+        let detail = Detail {
+            call: &label.call,
+            tool: &label.tool,
+            task: label.task,
+            run_name: label.run_name.as_ref(),
+            outcome: self,
+        };
         transaction.append_about(label.task, &label.agent, CALL_FINISHED, detail)?;
         label.tell_board(transaction, || crate::board::CallEvent::Finished {
             result: self.result_digest.clone(),
@@ -166,6 +174,7 @@ impl GatedCall {
             caller: caller.approval(mode),
             arguments: self.kept.arguments.as_deref(),
             policies: None,
+            early_masks: &[],
             secrecy: self.kept.secrecy.max(if self.kept.had_secrets {
                 Secrecy::Suspected
             } else {

@@ -100,6 +100,9 @@ pub struct Clearance {
     pub changes: crate::approval::Changes,
     /// The call's id, for reporting its outcome.
     pub call: CallId,
+    /// The name of the call's run, as the log has it. For a call without a run, that is the call's id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_name: Option<String>,
     /// The verdict; `require_approval` if a person granted it.
     pub action: Action,
     /// The rules that applied.

@@ -25,6 +25,7 @@ impl Checkpoint {
                     receipt.clearance.access.clone(),
                 )
             });
+        let early_masks = context.as_ref().map(|context| context.early_masks.clone());
         let span = Span::start("execute_tool", &receipt.label.tool);
         span.set([
             ("gen_ai.tool.name", receipt.label.tool.as_str().into()),
@@ -33,6 +34,9 @@ impl Checkpoint {
         let output =
             span.around(tool.run(&receipt.arguments, context, self.core.config.limits.tool_timeout)).await;
         span.end((output.status != Status::Ok).then(|| serde_json::json!(output.status)));
+        if let Some(early_masks) = early_masks {
+            receipt.early_masks = early_masks.lock().values().cloned().collect();
+        }
         (receipt, output)
     }
 
@@ -75,6 +79,7 @@ impl Checkpoint {
             redactor: core.redactor.clone(),
             gate: Arc::new(gate),
             private_network: false,
+            early_masks: Arc::default(),
             policies,
             resolved,
             access,

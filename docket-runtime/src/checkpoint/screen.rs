@@ -15,8 +15,8 @@ use super::{
 };
 use crate::base::telemetry::Span;
 use crate::exec::tool::{Status, ToolOutput};
-use crate::rules::policy::{Action, Hook, PolicySet, RuleInput};
-use crate::rules::redact::Redactor;
+use crate::rules::policy::{Action, Hook, Match, PolicySet, RuleInput};
+use crate::rules::redact::{Redactor, find_mask};
 use crate::store::Durability;
 
 /// The call that a result came from.
@@ -28,6 +28,7 @@ pub(super) struct ResultOrigin<'a> {
     pub(super) policies: Option<Arc<PolicySet>>,
     pub(super) redactor: &'a Redactor,
     pub(super) secrecy: Secrecy,
+    pub(super) early_masks: &'a [Match],
 }
 
 pub(super) struct JudgedText {
@@ -105,8 +106,12 @@ impl Checkpoint {
         let tool = (hook == Hook::PostToolCall).then_some(label.tool.as_str());
         let input =
             RuleInput { tool, arguments: *arguments, ..RuleInput::of_text(hook, &caller.role, &content) };
-        let Assessment { judgement, mut shown, passed_on: [always, by_rules], .. } =
+        let Assessment { mut judgement, mut shown, passed_on: [always, by_rules], .. } =
             self.core.judge.text(&policies, redactor, input).map_err(|why| self.undecided(&entry, &why))?;
+        // A search masks whole files, and may then show only lines without a mask.
+        if !origin.early_masks.is_empty() && find_mask(&content.to_string()).is_some() {
+            judgement.add_matches(origin.early_masks.iter().cloned());
+        }
         let may_hold = judgement.may_hold();
         if may_hold {
             entry.digest = self.digest(hook, &label.tool, caller, &content, &[]);
@@ -203,8 +208,15 @@ impl Checkpoint {
                 (DecisionEntry::new(label, hook, None), Refusal::new(RefusalKind::InvalidCall, reason));
             return Err(self.refuse_early(Box::new(EarlyRefusal { entry, refusal })).await);
         }
-        let origin =
-            ResultOrigin { label, caller, arguments: None, policies: None, redactor, secrecy: Secrecy::None };
+        let origin = ResultOrigin {
+            label,
+            caller,
+            arguments: None,
+            policies: None,
+            redactor,
+            secrecy: Secrecy::None,
+            early_masks: &[],
+        };
         let mut warnings = Vec::new();
         let passed = self.pass_on(self.judge_text(hook, &origin, text.into()).await, &mut warnings).await?;
         Ok(Screened { text: into_text(passed), warnings })

@@ -29,9 +29,6 @@ enum Lacks {
     Sandbox,
     /// It is not told which MCP server a tool belongs to. It runs every row, and logs the server as `unknown`.
     ServerNames,
-    /// A known fault. docket's `bash` masks its output as it comes, so the `redact` rule then finds nothing in the
-    /// result, and the log gets no `text.allowed` entry for it. Once that is mended, these ways fail until this goes.
-    EntryForEarlyMask,
 }
 
 /// Each line makes a test: its name, how many rows it runs, what it lacks, and how it makes the calls.
@@ -48,18 +45,18 @@ macro_rules! ways {
 }
 
 ways! {
-    library_dispatch: 21, [EntryForEarlyMask], library::dispatch;
+    library_dispatch: 21, [], library::dispatch;
     library_gate: 21, [], library::gate;
     rust_client: 21, [], library::client;
     plain_http: 21, [], http::post;
-    local_worker: 21, [EntryForEarlyMask], worker::local, if is_installed("python3");
+    local_worker: 21, [], worker::local, if is_installed("python3");
     remote_worker: 21, [], worker::remote, if is_installed("python3");
-    cli_exec_and_gate: 18, [Schemas, DeclaredPaths, EntryForEarlyMask], cli::local;
+    cli_exec_and_gate: 18, [Schemas, DeclaredPaths], cli::local;
     cli_with_server: 18, [Schemas, DeclaredPaths, Sandbox], cli::remote;
-    claude_code_hook: 18, [Schemas, DeclaredPaths, EntryForEarlyMask], |site, rows| Host::ClaudeCode.local(site, rows);
-    codex_hook: 18, [Schemas, DeclaredPaths, EntryForEarlyMask], |site, rows| Host::Codex.local(site, rows);
-    gemini_hook: 18, [Schemas, DeclaredPaths, EntryForEarlyMask], |site, rows| Host::Gemini.local(site, rows);
-    copilot_hook: 18, [Schemas, DeclaredPaths, EntryForEarlyMask], |site, rows| Host::Copilot.local(site, rows);
+    claude_code_hook: 18, [Schemas, DeclaredPaths], |site, rows| Host::ClaudeCode.local(site, rows);
+    codex_hook: 18, [Schemas, DeclaredPaths], |site, rows| Host::Codex.local(site, rows);
+    gemini_hook: 18, [Schemas, DeclaredPaths], |site, rows| Host::Gemini.local(site, rows);
+    copilot_hook: 18, [Schemas, DeclaredPaths], |site, rows| Host::Copilot.local(site, rows);
     cursor_hook: 18, [Schemas, DeclaredPaths, Sandbox, ServerNames], |site, rows| Host::Cursor.local(site, rows);
     hook_with_server: 18, [Schemas, DeclaredPaths, Sandbox], |site, rows| Host::ClaudeCode.remote(site, rows);
     mcp_proxy: 15, [DeclaredPaths, FileTools, Sandbox], proxy::call;
@@ -77,7 +74,7 @@ fn check(count: usize, lacks: &[Lacks], way: fn(&Site, &[Row]) -> Vec<String>) {
             Lacks::Schemas => row.schema.is_some(),
             Lacks::DeclaredPaths => row.reads_path.is_some(),
             Lacks::FileTools => row.is_file_tool(),
-            Lacks::Sandbox | Lacks::ServerNames | Lacks::EntryForEarlyMask => false,
+            Lacks::Sandbox | Lacks::ServerNames => false,
         })
     });
     assert_eq!(rows.len(), count);
@@ -95,9 +92,6 @@ fn check(count: usize, lacks: &[Lacks], way: fn(&Site, &[Row]) -> Vec<String>) {
         }
         if lacks.contains(&Lacks::ServerNames) {
             expected["tool"] = row.tool.replace("__shop__", "__unknown__").into();
-        }
-        if lacks.contains(&Lacks::EntryForEarlyMask) && row.line().is_some() {
-            expected["entries"].as_array_mut().unwrap().retain(|action| action != "text.allowed");
         }
         if logged != expected {
             faults.push(format!("{}:\n  the log has {logged}\n  and not     {expected}", row.name));

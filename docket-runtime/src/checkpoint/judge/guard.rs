@@ -18,6 +18,7 @@ const HOME_ENTRIES: &[&str] = &[
     "workflows",
     "archive",
     "work",
+    "snapshots",
     "config.toml",
     "audit.head",
     "docket.db",

@@ -45,7 +45,7 @@ pub struct ExampleResult {
 
 /// A policy set and settings to try things against.
 pub struct Rehearsal {
-    policies: PolicySet,
+    policies: Arc<PolicySet>,
     config: Config,
     judge: Arc<Judge>,
     redactor: Redactor,
@@ -53,13 +53,18 @@ pub struct Rehearsal {
 
 impl Rehearsal {
     /// Judges as a runtime with these policies and settings would, guarding `home`.
-    pub fn new(policies: PolicySet, config: Config, home: Option<&crate::base::home::Home>) -> Self {
+    pub fn new(
+        policies: impl Into<Arc<PolicySet>>,
+        config: Config,
+        home: Option<&crate::base::home::Home>,
+    ) -> Self {
+        let policies = policies.into();
         Self { policies, judge: Arc::new(Judge::new(&config, home)), config, redactor: Redactor::default() }
     }
 
     pub(crate) fn under(&self, policies: PolicySet) -> Self {
         Self {
-            policies,
+            policies: policies.into(),
             judge: self.judge.clone(),
             config: self.config.clone(),
             redactor: Redactor::default(),

@@ -2,15 +2,17 @@
 
 #![cfg_attr(not(feature = "fetch"), allow(dead_code, reason = "only the built-in tools read this"))]
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::ToolSpec;
 use crate::base::settings::{Limits, SandboxSettings};
 use crate::exec::effects::ResolvedEffects;
-use crate::rules::policy::PolicySet;
+use crate::rules::policy::{Match, PolicySet};
 use crate::rules::redact::Redactor;
 use crate::rules::shell::SandboxAccess;
 
@@ -31,9 +33,14 @@ pub(crate) struct Context {
     pub(crate) limits: Limits,
     pub(crate) sandbox: SandboxSettings,
     pub(crate) redactor: Redactor,
+    pub(crate) early_masks: EarlyMasks,
     /// Gates a call that this one leads to, such as the next address of a redirect. The error is the refusal.
     pub(crate) gate: Arc<Gate>,
 }
+
+/// The `redact` rules that [`Context::masked`] has applied, by id. They find nothing more in the result, and the
+/// log must still name them.
+pub(crate) type EarlyMasks = Arc<Mutex<BTreeMap<String, Match>>>;
 
 type Gate = dyn Fn(ToolSpec, Value) -> BoxFuture<'static, Result<FurtherCall, String>> + Send + Sync;
 type Report = dyn FnOnce(Result<Value, String>) -> BoxFuture<'static, Result<(), String>> + Send;
@@ -48,6 +55,8 @@ impl Context {
     /// Masks a piece of output as the checkpoint will mask the whole result. A tool that cuts its
     /// output, or passes it on as it comes, must do this first, or a cut could split a secret.
     pub(crate) fn masked(&self, tool: &str, text: &str) -> String {
-        self.policies.masked_output(&self.role, tool, text, &self.redactor)
+        let (masked, matches) = self.policies.masked_output(&self.role, tool, text, &self.redactor);
+        self.early_masks.lock().extend(matches.into_iter().map(|found| (found.rule.id.clone(), found)));
+        masked
     }
 }

@@ -206,7 +206,7 @@ impl HostHook {
     fn rehearsal(&self, backend: &Backend) -> Result<Rehearsal> {
         Ok(match backend {
             Backend::Local(checkpoint) => {
-                Rehearsal::new(self.home.load_policies()?, checkpoint.config().clone(), Some(&self.home))
+                Rehearsal::new(checkpoint.policies()?, checkpoint.config().clone(), Some(&self.home))
             }
             _ => Rehearsal::new(PolicySet::parse(&[])?, Config::default(), None),
         })

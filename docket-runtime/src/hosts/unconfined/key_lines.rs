@@ -44,7 +44,7 @@ impl KeyFile {
 
     /// The base64 that the rules would mask if the tool showed the whole file.
     pub fn lines(&self, policies: &PolicySet, role: &str, tool: &str) -> KeyLines {
-        let masked = policies.masked_output(role, tool, &self.text, &Redactor::default());
+        let masked = policies.masked_output(role, tool, &self.text, &Redactor::default()).0;
         let shown: HashSet<_> = masked.split(is_not_base64).collect();
         let hidden = self.text.split(is_not_base64).filter(|word| !shown.contains(word));
         KeyLines { pieces: hidden.flat_map(|word| word.as_bytes().windows(PIECE)).map(Vec::from).collect() }

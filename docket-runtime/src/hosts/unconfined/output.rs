@@ -63,7 +63,7 @@ impl<'a> OutputScreen<'a> {
                 Some(secret_lines) => secret_lines.hide_in(text),
                 None => text.to_owned(),
             };
-            self.rehearsal.policies().masked_output(&self.role, SHELL_TOOL, &visible, &Redactor::default())
+            self.rehearsal.policies().masked_output(&self.role, SHELL_TOOL, &visible, &Redactor::default()).0
         })
     }
 }

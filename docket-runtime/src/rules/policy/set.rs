@@ -220,13 +220,14 @@ impl PolicySet {
     }
 
     /// A piece of a tool's output, as the `post_tool_call` rules and the registered secrets mask it.
+    /// It also gives the `redact` rules that matched.
     pub(crate) fn masked_output(
         &self,
         role: &str,
         tool: &str,
         text: &str,
         redactor: &crate::rules::redact::Redactor,
-    ) -> String {
+    ) -> (String, Vec<Match>) {
         let text = serde_json::Value::from(text);
         let rendered = RenderedInput::new(
             RuleInput { tool: Some(tool), ..RuleInput::of_text(Hook::PostToolCall, role, &text) },
@@ -235,10 +236,14 @@ impl PolicySet {
         let mut masks = crate::rules::redact::Masks::default();
         masks.add_kinds(rendered.secrets(), &[crate::rules::redact::Kind::Registered]);
         let judged = self.judge(&rendered, None, super::Defaults::default());
-        match judged.and_then(|judgement| judgement.mask(&rendered, &mut masks)).map(|()| masks.apply(&text))
-        {
-            Ok(serde_json::Value::String(masked)) => masked,
-            _ => "[withheld: this output could not be screened]\n".into(),
+        let matches =
+            judged.and_then(|judgement| judgement.mask(&rendered, &mut masks).map(|()| judgement.matches));
+        match (matches, masks.apply(&text)) {
+            (Ok(mut matches), serde_json::Value::String(masked)) => {
+                matches.retain(|found| found.rule.action == Action::Redact);
+                (masked, matches)
+            }
+            _ => ("[withheld: this output could not be screened]\n".into(), Vec::new()),
         }
     }
 

@@ -109,6 +109,15 @@ impl Judgement {
         }
     }
 
+    /// Adds rules that matched the same text earlier, before their masks hid what they match.
+    pub(crate) fn add_matches(&mut self, earlier: impl IntoIterator<Item = Match>) {
+        for found in earlier {
+            if !self.matches.iter().any(|known| known.rule.id == found.rule.id) {
+                self.matches.push(found);
+            }
+        }
+    }
+
     /// Rewrites the reasons, which may quote the call.
     pub(crate) fn reword(&mut self, rewrite: impl Fn(&str) -> String) {
         let quoting = self
