@@ -1,14 +1,19 @@
 //! The gate over HTTP, for agents in any language.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
+use parking_lot::Mutex;
 
 use super::problem::{Body, Problem, bad_request, parse};
 use super::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
-use crate::checkpoint::{Caller, Checkpoint, Refusal, RefusalKind, ToolResult};
+use crate::base::ids::CallId;
+use crate::checkpoint::{Caller, Checkpoint, Refusal, RefusalKind, ToolResult, Unreported};
 use crate::exec::tool::{DescribedCall, ToolCall};
 
 /// Who makes a request. Whoever mounts [`agent_routes`] checks the request's token, and adds this as an extension.
@@ -40,8 +45,13 @@ pub fn agent_routes<S>(checkpoint: &Checkpoint) -> Router<S> {
         .route("/calls/{call}/outcome", post(outcome))
         .route("/tools/run", post(run))
         .layer(DefaultBodyLimit::max(largest_body))
+        .layer(Extension(GatedCalls::default()))
         .with_state(checkpoint.clone())
 }
+
+/// The calls that a worker's agent runs itself, by their ids and its references. It may report on these alone,
+/// and never on a command that docket runs for it.
+type GatedCalls = Arc<Mutex<HashMap<String, CallId>>>;
 
 impl Identity {
     fn caller(&self, request: &mut CallRequest) -> Caller {
@@ -49,7 +59,9 @@ impl Identity {
             Self::Fixed(caller) => *caller,
             Self::Token { name, role, workspace } => {
                 let mut caller = Caller::new(&name).run_owner(name).role(role);
-                caller.options.disk = request.disk.take();
+                // A token that is fixed to a folder on this machine is not believed about what is in it.
+                let is_here = workspace.as_ref().is_some_and(|folder| std::path::Path::new(folder).is_dir());
+                caller.options.disk = request.disk.take().filter(|_| !is_here);
                 caller
                     .workspace(workspace.or(request.workspace.take()).unwrap_or_else(|| "/workspace".into()))
             }
@@ -70,6 +82,7 @@ impl Identity {
 
 async fn gate(
     checkpoint: State<Checkpoint>,
+    gated_calls: Extension<GatedCalls>,
     identity: Extension<Identity>,
     headers: HeaderMap,
     body: Body,
@@ -85,6 +98,10 @@ async fn gate(
             checkpoint.reserve(&caller, ToolCall::new(tool.name(), arguments)).await
         }
     };
+    if let (Ok(clearance), Identity::Fixed(_), false) = (&gated, &*identity, reserve) {
+        let names = caller.options.reference.into_iter().chain([clearance.call.to_string()]);
+        gated_calls.lock().extend(names.map(|name| (name, clearance.call.clone())));
+    }
     let verdict = Extension(Verdict(gated.as_ref().err().map(|refusal| refusal.kind)));
     Ok((verdict, gated.map_or_else(refused, |clearance| Json(Decision::from(clearance)).into_response()))
         .into_response())
@@ -92,6 +109,7 @@ async fn gate(
 
 async fn outcome(
     checkpoint: State<Checkpoint>,
+    gated_calls: Extension<GatedCalls>,
     identity: Extension<Identity>,
     Path(call): Path<String>,
     headers: HeaderMap,
@@ -100,6 +118,10 @@ async fn outcome(
     let mut caller = identity.caller(&mut CallRequest::default());
     caller.lease =
         caller.lease.or(headers.get(LEASE_HEADER).and_then(|lease| lease.to_str().ok()).map(Into::into));
+    let call = match *identity {
+        Identity::Fixed(_) => gated_calls.lock().get(&call).ok_or(Unreported::NotFound)?.to_string(),
+        Identity::Token { .. } => call,
+    };
     let screened = checkpoint.report_for(&caller, &call, parse(&body)?).await?;
     Ok(ScreenedOutcome::try_from(screened).map_or_else(refused, |outcome| Json(outcome).into_response()))
 }
@@ -116,7 +138,9 @@ async fn run(
             "a server decides on calls, and runs none; use POST /calls".into(),
         ));
     }
-    let (caller, DescribedCall { tool, arguments }) = identity.read_call(parse(&body)?, &headers)?;
+    // A reference would let the agent pass this call off as one of its own.
+    let request = CallRequest { reference: None, ..parse(&body)? };
+    let (caller, DescribedCall { tool, arguments }) = identity.read_call(request, &headers)?;
     Ok(Json(checkpoint.dispatch_tool(&caller, ToolCall::new(tool.name(), arguments)).await))
 }
 

@@ -53,6 +53,8 @@ pub struct CallRequest {
     pub lease: Option<LeaseToken>,
     /// A promise to apply the decision's `changes` to the arguments.
     pub accept_changes: bool,
+    /// With an idempotency key: a yes is not repeated, since the caller would act on each one.
+    pub answer_once: bool,
     /// Asks for a `permit` with which the same call runs later.
     pub reserve: bool,
     /// The permit from such a decision.
@@ -96,6 +98,7 @@ impl CallRequest {
             mode,
             timeout,
             accepts_changes,
+            answers_once,
             reference,
             permit,
             minimum,
@@ -124,6 +127,7 @@ impl CallRequest {
             run: caller.run.clone(),
             lease: caller.lease.clone(),
             accept_changes: accepts_changes,
+            answer_once: answers_once,
             reserve: false,
             permit,
             at_least: minimum,
@@ -168,6 +172,7 @@ impl CallRequest {
             mode,
             timeout: duration(self.timeout)?,
             accepts_changes: self.accept_changes,
+            answers_once: self.answer_once,
             reference: self.reference,
             permit: self.permit,
             minimum: self.at_least,

@@ -51,6 +51,8 @@ pub(crate) struct CallOptions {
     pub(crate) accepts_changes: bool,
     pub(crate) has_own_prompt: bool,
     pub(crate) idempotency_key: Option<String>,
+    /// Set by a worker that runs the tool itself once it is told yes, and so must not be told twice.
+    pub(crate) answers_once: bool,
     pub(crate) reference: Option<String>,
     pub(crate) permit: Option<PermitToken>,
     pub(crate) minimum: Option<MinimumVerdict>,

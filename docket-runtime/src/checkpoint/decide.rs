@@ -75,7 +75,22 @@ impl Checkpoint {
         match policies.and_then(|policies| self.judge_call(call, policies)) {
             Ok(decision) => Ok(Some(decision)),
             Err(early) if self.core.shared.is_outdated(&early.entry) => Ok(None),
-            Err(early) => Err(self.refuse_early(early).await),
+            Err(early) => Err(match &self.core.server {
+                None => self.refuse_early(early).await,
+                Some(server) => {
+                    let (spec, arguments, why) =
+                        (call.spec, call.arguments.clone().into(), &early.refusal.reason);
+                    let logged = super::remote::refuse_invalid(
+                        &**server,
+                        call.caller,
+                        spec.name(),
+                        Some(spec),
+                        arguments,
+                        why,
+                    );
+                    Refusal { call: logged.await.call, ..early.refusal }
+                }
+            }),
         }
     }
 

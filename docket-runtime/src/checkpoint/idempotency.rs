@@ -24,6 +24,7 @@ pub(super) const ANSWERS: &str = "answer";
 pub(super) struct Idempotency {
     key: String,
     call: String,
+    answers_once: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +32,8 @@ struct KeptAnswer {
     call: String,
     answer: Result<Clearance, Refusal>,
     lapses_at: Timestamp,
+    #[serde(default)]
+    answers_once: bool,
 }
 
 impl Checkpoint {
@@ -43,6 +46,7 @@ impl Checkpoint {
         Some(Idempotency {
             key: self.agents_key(&caller.agent, caller.options.idempotency_key.as_ref()?),
             call: self.digest(Hook::PreToolCall, spec.name(), caller, arguments, &[]),
+            answers_once: caller.options.answers_once,
         })
     }
 }
@@ -59,7 +63,7 @@ impl Idempotency {
         transaction.store.put_record(
             ANSWERS,
             &self.key,
-            &KeptAnswer { call: self.call.clone(), answer, lapses_at },
+            &KeptAnswer { call: self.call.clone(), answer, lapses_at, answers_once: self.answers_once },
         )
     }
 }
@@ -72,12 +76,14 @@ impl PendingDecision {
         transaction: &mut Transaction,
         grant_lifetime: Duration,
     ) -> Result<Option<Result<Clearance, Refusal>>> {
-        let Some(Idempotency { key, call }) = &self.call.idempotency else { return Ok(None) };
+        let Some(Idempotency { key, call, answers_once }) = &self.call.idempotency else { return Ok(None) };
         let Some(kept) = transaction.store.record::<KeptAnswer>(ANSWERS, key)? else { return Ok(None) };
         let why = match kept.answer {
             _ if kept.call != *call => "this idempotency key was used for another call; use a new key",
             Ok(clearance)
                 if self.runner != Runner::Caller
+                    || *answers_once
+                    || kept.answers_once
                     || GatedCall::load(transaction.store, &clearance.call)?
                         .is_none_or(|gated| gated.has_ended()) =>
             {

@@ -52,6 +52,7 @@ pub(super) async fn ask(
     options.minimum = MinimumVerdict::stricter(options.minimum.take(), findings.objection.clone());
     // This machine has not looked at the paths of a changed call, so a change denies a call that docket would run here.
     options.accepts_changes &= call.runner == Runner::Caller;
+    options.answers_once |= call.runner != Runner::Caller;
     let arguments = serde_json::to_string(&InOrder(&call.arguments, &call.arrival))
         .map_err(crate::base::error::Error::from)?;
     server
@@ -59,7 +60,7 @@ pub(super) async fn ask(
         .await
 }
 
-/// Has the server record a call that failed step 1 here.
+/// Has the server record a call that could not be admitted or judged here.
 pub(super) async fn refuse_invalid(
     server: &dyn DecisionServer,
     caller: &Caller,

@@ -146,6 +146,12 @@ impl ResolvedEffects {
                 surroundings.resolve(&surroundings.absolute(path));
             }
         }
+        // A grant is bound to the scripts' content, so that must be known too.
+        if matches!(*self.machine, Machine::Described { .. }) {
+            for script in self.effects.commands.iter().flat_map(|command| &command.scripts) {
+                self.machine.digest(script);
+            }
+        }
         if let Some((path, command)) = self.machine.unanswered().zip(self.effects.commands.first_mut()) {
             command.mark_unknown(format!("its caller did not say what {path} is on its machine"));
         }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::attempt::{self, Attempt};
 use super::report::AttemptEnd;
-use super::startup::refuse_rules_that_need_history;
+use super::startup::refuse_rules_that_need_the_server;
 use super::{AttemptOutcome, Event, Notice, Phase, Worker, off_thread};
 use crate::api::Failed;
 use crate::base::ids::TaskId;
@@ -47,7 +47,7 @@ impl Worker {
             if self.options.server.is_some() {
                 // The policy files may have changed since the worker started.
                 let checkpoint = self.checkpoint.clone();
-                off_thread(move || refuse_rules_that_need_history(&checkpoint)).await??;
+                off_thread(move || refuse_rules_that_need_the_server(&checkpoint)).await??;
             }
             let (asked_at, before) = (Instant::now(), *self.activity.lock());
             let claimed = self.claim(slot).await;

@@ -15,6 +15,7 @@ use crate::base::platform::host_name;
 use crate::board::{Actor, Claim, Family, Preset};
 use crate::checkpoint::Checkpoint;
 use crate::exec::builtin;
+use crate::rules::policy::ApprovalTerms;
 
 const IN_SANDBOX: &str = "sandbox only";
 const UNCONFINED: &str = "unconfined";
@@ -113,7 +114,7 @@ fn check(checkpoint: &Checkpoint, options: &Options, family: &Family) -> Result<
                 "the preset docket needs the store itself; unset DOCKET_SERVER, or use another preset",
             ));
         }
-        refuse_rules_that_need_history(checkpoint)?;
+        refuse_rules_that_need_the_server(checkpoint)?;
     }
     if checkpoint.config().sandbox.enabled && !checkpoint.has_sandbox() {
         return Err(unusable(
@@ -123,16 +124,26 @@ fn check(checkpoint: &Checkpoint, options: &Options, family: &Family) -> Result<
     Ok(())
 }
 
-/// A `limit` and an `after` look at earlier calls. Under a server, this machine keeps no record of those.
-pub(super) fn refuse_rules_that_need_history(checkpoint: &Checkpoint) -> Result<()> {
+/// A `limit` and an `after` look at earlier calls, and an `approval` shapes a request. Under a server, this machine has neither.
+pub(super) fn refuse_rules_that_need_the_server(checkpoint: &Checkpoint) -> Result<()> {
     // While a policy file is broken, the checkpoint refuses every call.
     let Ok(policies) = checkpoint.policies() else { return Ok(()) };
-    let Some(rule) = policies.rules().iter().find(|rule| rule.depends_on_history()) else { return Ok(()) };
-    let field = if rule.limit.is_some() { r#"a "limit""# } else { r#"an "after""# };
+    let has_terms =
+        |terms: &ApprovalTerms| !terms.approvers.is_empty() || terms.quorum > 1 || terms.timeout.is_some();
+    let Some(rule) =
+        policies.rules().iter().find(|rule| rule.depends_on_history() || has_terms(&rule.approval))
+    else {
+        return Ok(());
+    };
+    let field = match rule.limit {
+        Some(_) => r#"a "limit""#,
+        None if rule.depends_on_history() => r#"an "after""#,
+        None => r#"an "approval""#,
+    };
     Err(Error::Setup(format!(
-        "this worker's own rule {} ({}) has {field}, which only the server can apply, since only it knows the \
-         earlier calls. Move the rule to the server's policies. If this is the server's home, give the worker \
-         another DOCKET_HOME",
+        "this worker's own rule {} ({}) has {field}, which only the server can apply, since it keeps the earlier \
+         calls and asks the approvers. Move the rule to the server's policies. If this is the server's home, give \
+         the worker another DOCKET_HOME",
         rule.id, rule.file
     )))
 }

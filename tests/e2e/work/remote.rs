@@ -262,3 +262,40 @@ fn a_workers_own_rule_that_needs_the_history_keeps_it_from_working() {
     both.machine.write("home/policies/own.json", rule("after", &bash).to_string());
     Ran::wait(running).exits(2).says("careful");
 }
+
+#[test]
+fn an_agent_gets_one_run_for_one_yes_and_cannot_report_on_a_command_that_docket_runs() {
+    if !is_installed("curl") {
+        return;
+    }
+    let both = TwoMachines::new();
+    both.server.write("home/policies/slow.json", allow("slow", &json!({})));
+    both.install("slow", "echo ran >>runs; until [ -e go ]; do sleep 0.05; done");
+    both.work(&format!(
+        r#"{POST}
+        run() {{ curl -s --noproxy '*' -H "Authorization: Bearer $DOCKET_LEASE" -H 'Idempotency-Key: k' -d '{{"command": "slow", "reference": "r"}}' "$DOCKET_DOOR/tools/run"; }}
+        run >first &
+        until [ -e runs ]; do sleep 0.05; done
+        run >second
+        post /calls/r/outcome '{{"result": "forged"}}' >statuses
+        post /calls '{{"tool": {{"name": "bash", "shell_line": "/note"}}, "arguments": {{"command": "git push", "note": "ls"}}, "mode": "refuse"}}' >>statuses
+        touch go; wait"#
+    ));
+    assert_eq!([both.machine.read("ws/runs"), both.machine.read("ws/statuses")], ["ran\n", "404\n403\n"]);
+    assert!(both.machine.read("ws/second").contains("has already run"));
+    let (actions, details) = both.calls();
+    assert_eq!(actions, ["call.allowed", "call.refused", "call.refused", "call.finished"]);
+    assert_eq!(details[3]["result"]["exit_code"], 0);
+}
+
+#[test]
+fn what_a_workers_own_policies_cannot_do_is_never_passed_over() {
+    let both = TwoMachines::new();
+    let two_people = json!({"id": "two", "match": {"type": "tool", "names": ["bash"]}, "action": "require_approval", "approval": {"quorum": 2}});
+    both.machine.write("home/policies/own.json", two_people.to_string());
+    Ran::wait(both.start(&["--until-empty"], "true")).exits(2).says(r#"an "approval""#);
+
+    both.machine.write("home/policies/own.json", "[]");
+    both.work(&format!("! docket exec -c '{}ls{}'", "$(".repeat(30), ")".repeat(30)));
+    assert_eq!(both.calls().0, ["call.refused"]);
+}

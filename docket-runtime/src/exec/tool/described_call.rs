@@ -101,7 +101,7 @@ impl ToolDescription {
         let Self::Whole { parameters, paths, shell_line, builtin, .. } = self else { return spec };
         spec.paths.retain(|implied| !paths.contains(implied));
         spec.paths.extend(paths);
-        (spec.shell_line, spec.is_builtin) = (shell_line.or(spec.shell_line.take()), builtin);
+        (spec.shell_line, spec.is_builtin) = (spec.shell_line.take().or(shell_line), builtin);
         if parameters.is_null() { spec } else { spec.schema(parameters) }
     }
 }
