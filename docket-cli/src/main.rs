@@ -16,7 +16,9 @@ mod options;
 mod output;
 mod policies;
 mod queue;
+mod report;
 mod run;
+mod runs;
 mod serve;
 mod store;
 mod task;
@@ -72,6 +74,8 @@ enum Command {
     Approvals(options::ServerOption),
     Approve(approvals::Approve),
     Deny(approvals::Deny),
+    Runs(runs::ListRuns),
+    Report(report::ShowReport),
     Audit(audit::Audit),
     Serve(serve::Serve),
     /// Make, list and revoke tokens for the server
@@ -128,6 +132,8 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Approvals(server) => block_on(approvals::list(&server, home, output)),
         Command::Approve(approve) => block_on(approve.run(home, output)),
         Command::Deny(deny) => block_on(deny.run(home, output)),
+        Command::Runs(runs) => runs.run(home, output),
+        Command::Report(report) => report.run(home, output),
         Command::Audit(audit) => audit.run(home, output),
         Command::Task(tasks) => block_on(tasks.run(home, output)),
         Command::Work(work) => block_on(work.run(existing, output)),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use docket_runtime::Home;
 use docket_runtime::audit::{AuditLog, Entry, Filter, Head, Verification};
+use docket_runtime::review::Runs;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 
@@ -14,7 +15,8 @@ use serde_json::json;
 use crate::failure::{Exit, Failure};
 use crate::input;
 use crate::options::parse_time;
-use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, count, plain, shorten};
+use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, count, note, plain, shorten};
+use crate::runs::{RunOptions, logged_workspace};
 
 /// Show the last entries of the log; or verify, export, back up or archive it
 #[derive(clap::Args)]
@@ -43,6 +45,14 @@ pub struct Audit {
     /// Only this action, such as approval.granted; either half, such as approval or refused, works too
     #[arg(long)]
     action: Option<String>,
+    /// Only the calls of this run, with their outcomes and approvals; the start of its name is enough
+    #[arg(long, value_name = "RUN")]
+    run: Option<String>,
+    /// Only the calls that the rule with this id matched, with their outcomes and approvals
+    #[arg(long, value_name = "ID")]
+    rule: Option<String>,
+    #[command(flatten)]
+    run_options: RunOptions,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -96,7 +106,8 @@ impl Audit {
     pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let log = AuditLog::of(home);
         let is_filtered = self.since.or(self.until).is_some()
-            || [&self.actor, &self.tool, &self.call, &self.task, &self.action]
+            || self.run_options.workspace.is_some()
+            || [&self.actor, &self.tool, &self.call, &self.task, &self.action, &self.run, &self.rule]
                 .iter()
                 .any(|filter| filter.is_some());
         if is_filtered && self.command.is_some() {
@@ -104,8 +115,11 @@ impl Audit {
                 "that command takes the whole log; for a part, use `docket audit N --json` with the filters",
             ));
         }
+        if self.run_options.owner.is_some() && self.run.is_none() {
+            return Err(Failure::trouble("--owner goes with --run; for all that a token did, use --agent"));
+        }
         match self.command {
-            None => self.show(&log, output)?,
+            None => self.show(home, output)?,
             Some(Command::Verify { file, anchor, live }) => {
                 return verify(&log, file.as_deref(), anchor.as_deref(), live, output);
             }
@@ -143,14 +157,24 @@ impl Audit {
         Ok(Exit::Done)
     }
 
-    fn show(self, log: &AuditLog, output: &mut Output) -> Result<(), Failure> {
+    fn show(self, home: &Home, output: &mut Output) -> Result<(), Failure> {
         let mut filter = Filter::default();
         (filter.since, filter.until, filter.actor, filter.action) =
             (self.since, self.until, self.actor, self.action);
         let fields = [("tool", self.tool), ("call", self.call), ("task", self.task)];
         filter.detail =
             fields.into_iter().filter_map(|(field, wanted)| Some((field.to_owned(), wanted?))).collect();
-        let entries = log.last(self.count, &filter)?;
+        filter.rule = self.rule;
+        filter.workspace = self.run_options.workspace.as_deref().map(logged_workspace).transpose()?;
+        if self.run.is_some() {
+            let runs = Runs::of(AuditLog::of(home));
+            let run = self.run_options.find(&runs, self.run)?;
+            for other in runs.namesakes(&run)? {
+                note(format_args!("docket: another run has this name; to see it, use {}", other.options()));
+            }
+            filter.run = Some(run);
+        }
+        let entries = AuditLog::of(home).last(self.count, &filter)?;
         for entry in &entries {
             output.result(entry, || describe(entry));
         }

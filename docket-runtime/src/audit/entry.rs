@@ -59,7 +59,9 @@ impl Entry {
                 let named = ["signal", "task", "title", "family", "role"].map(|field| self.text(field));
                 named.into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>().join(" ")
             }
-            (Value::Null, Value::Null, "") => [self.text("tool"), self.text("name")].concat(),
+            (Value::Null, Value::Null, "") => {
+                ["tool", "name", "undoes"].map(|field| self.text(field)).concat()
+            }
             (Value::Null, Value::Null, rendered) => rendered.to_owned(),
             (Value::Null, said, _) => format!("{} {said}", self.text("hook")),
             (arguments, ..) => crate::rules::render::render_call(self.text("tool"), arguments),
@@ -126,6 +128,9 @@ impl Entry {
         }
         effects.extend(self.list("commits").iter().map(|moved| format!("moved {}", text(&moved["ref"]))));
         effects.extend(self.list("rebuilt").iter().map(|folder| format!("rebuilt {}", text(folder))));
+        if self.action == super::UNDO_FINISHED {
+            effects.push(format!("{} put back, {} left", self.detail["restored"], self.detail["left"]));
+        }
         effects.join(", ")
     }
 }

@@ -57,6 +57,11 @@ impl Entry {
     pub(crate) fn is_call_decision(&self) -> bool {
         [CALL_ALLOWED, CALL_DELEGATED, CALL_REFUSED].contains(&self.action.as_str())
     }
+
+    /// Whether it is the start or the end of an undo.
+    pub(crate) fn is_of_undo(&self) -> bool {
+        self.action.starts_with("undo.")
+    }
 }
 
 /// Gathers the entries of chosen calls while the log is read from its end.
@@ -86,11 +91,7 @@ impl CallEntries {
             if !token.is_empty() {
                 self.requests.insert(token, is_wanted);
             }
-        } else if !is_wanted
-            && of_request.is_none()
-            && !call.is_empty()
-            && entry.action != super::UNDO_FINISHED
-        {
+        } else if !is_wanted && of_request.is_none() && !call.is_empty() && !entry.is_of_undo() {
             self.waiting.entry(call).or_default().push(entry);
             return found;
         }

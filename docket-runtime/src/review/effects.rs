@@ -39,16 +39,12 @@ pub struct MovedRef {
     /// Such as `refs/heads/main`.
     #[serde(rename = "ref")]
     pub name: String,
-    /// The folder of its repository, if that is nested in the workspace.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub repository: Option<String>,
     /// The commit that it pointed at, unless it is new.
     pub before: Option<String>,
     /// The commit that it points at, unless it was deleted.
     pub after: Option<String>,
-    /// The first lines of the new commits' messages, as far as the log has them.
-    #[serde(default)]
-    pub subjects: Vec<String>,
+    /// The first line of that commit's message, if the call's result shows it.
+    pub subject: Option<String>,
 }
 
 /// What a run changed in its workspace.
@@ -92,11 +88,7 @@ impl RunEffects {
             effects.unlisted_changes += outcome.unlisted_changes();
             effects.rebuilt.extend(items::<String>(outcome, "rebuilt"));
             for mut moved in items::<MovedRef>(outcome, "commits") {
-                if moved.subjects.is_empty()
-                    && let Some(commit) = &moved.after
-                {
-                    moved.subjects.extend(subject_in(&outcome.detail["result"], commit));
-                }
+                moved.subject = moved.after.as_ref().and_then(|id| subject_in(&outcome.detail["result"], id));
                 effects.commits.push(moved);
             }
         }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use super::Runs;
-use crate::audit::{Entry, Run, UNDO_FINISHED};
+use crate::audit::{Entry, Run};
 use crate::base::error::Result;
 use crate::rules::redact::Redactor;
 use crate::rules::render::shell_word;
@@ -110,7 +110,7 @@ impl Runs {
 
 /// The entry's run or its call, if the name of either has this start.
 fn named_by(start: &str, entry: &Entry) -> Option<Run> {
-    if !entry.is_call_decision() && entry.action != UNDO_FINISHED {
+    if !entry.is_call_decision() && !entry.is_of_undo() {
         return None;
     }
     let (run, call) = (Run::of(entry), entry.text("call"));

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::effects::RunEffects;
 use super::find_run::mentions;
-use crate::audit::{AuditLog, CALL_FINISHED, CallEntries, Entry, Run, UNDO_FINISHED};
+use crate::audit::{AuditLog, CALL_FINISHED, CallEntries, Entry, Run};
 use crate::base::error::Result;
 
 /// Nothing marks a run's start, so a full list is finished once this many entries in a row belong to none of its runs.
@@ -128,7 +128,7 @@ impl Runs {
                 if entry.seq < start && !calls.awaits_request() {
                     return ControlFlow::Break(());
                 }
-                if entry.action != UNDO_FINISHED {
+                if !entry.is_of_undo() {
                     let is_wanted = run.covers(&entry);
                     entries.extend(calls.take(entry, is_wanted));
                 } else if entry.text("workspace") == run.workspace {

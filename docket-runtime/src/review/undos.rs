@@ -26,7 +26,7 @@ pub enum Undone {
 pub struct Undo {
     /// Its own id, by which it can be undone.
     pub call: CallId,
-    /// When it ended.
+    /// When it ended, or else started.
     pub at: Timestamp,
     /// The person who ran it.
     pub by: String,
@@ -34,19 +34,19 @@ pub struct Undo {
     pub restored: u64,
     /// How many it left as they were.
     pub left: u64,
+    /// False if it was killed, or is still at work. Its counts are then 0.
+    pub finished: bool,
     /// Whether it was itself undone.
     pub taken_back: bool,
 }
 
 /// The undos among a run's entries, and what they add up to.
 pub(super) fn undos(run: &Run, entries: &[Entry]) -> (Vec<Undo>, Undone) {
-    let all: Vec<_> = entries.iter().filter(|entry| entry.action == UNDO_FINISHED).collect();
-    let has_changes = |entry: &&Entry| !entry.list("changed").is_empty() || !entry.list("commits").is_empty();
-    let changing: Vec<_> =
-        entries.iter().filter(|entry| entry.action == CALL_FINISHED).filter(has_changes).collect();
-    let (mut undos, mut taken_back, mut undone) = (Vec::new(), HashSet::new(), Undone::No);
+    let of_undos = || entries.iter().filter(|entry| entry.is_of_undo());
+    let (mut undos, mut undone) = (Vec::new(), Undone::No);
+    let (mut seen, mut taken_back) = (HashSet::new(), HashSet::new());
     // Newest first, since an undo counts only if no later one that counts has taken it back.
-    for entry in all.iter().rev() {
+    for entry in of_undos().rev().filter(|entry| seen.insert(entry.text("call"))) {
         let count = |field: &str| entry.detail[field].as_u64().unwrap_or_default();
         let (call, target) = (entry.text("call"), entry.text("undoes"));
         let undo = Undo {
@@ -55,23 +55,35 @@ pub(super) fn undos(run: &Run, entries: &[Entry]) -> (Vec<Undo>, Undone) {
             by: entry.actor.clone(),
             restored: count("restored"),
             left: count("left"),
+            finished: entry.action == UNDO_FINISHED,
             taken_back: taken_back.contains(call),
         };
-        if all.iter().any(|other| other.text("call") == target) && target != run.id() {
+        if target != run.id() && of_undos().any(|other| other.text("call") == target) {
             if !undo.taken_back {
                 taken_back.insert(target);
             }
             continue;
         }
-        let covers =
-            |outcome: &&Entry| outcome.seq < entry.seq && [&run.name, outcome.text("call")].contains(&target);
-        if !undo.taken_back && undo.left == 0 && entry.list("paths").is_empty() && changing.iter().all(covers)
-        {
-            undone = Undone::Yes;
-        } else if !undo.taken_back && undo.restored > 0 && undone == Undone::No {
-            undone = Undone::Partly;
+        if !undo.taken_back {
+            if undo.finished && undo.left == 0 && aims_at_all(entry, run, entries) {
+                undone = Undone::Yes;
+            } else if undone == Undone::No && (undo.restored > 0 || !undo.finished) {
+                undone = Undone::Partly;
+            }
         }
         undos.insert(0, undo);
     }
     (undos, undone)
+}
+
+/// Whether an undo set out to take back every call of the run that changed something.
+fn aims_at_all(undo: &Entry, run: &Run, entries: &[Entry]) -> bool {
+    let has_changes = |entry: &&Entry| {
+        entry.action == CALL_FINISHED
+            && !(entry.list("changed").is_empty() && entry.list("commits").is_empty())
+    };
+    let is_covered = |outcome: &Entry| {
+        outcome.seq < undo.seq && [&run.name, outcome.text("call")].contains(&undo.text("undoes"))
+    };
+    undo.list("paths").is_empty() && entries.iter().filter(has_changes).all(is_covered)
 }

@@ -1,0 +1,107 @@
+//! `docket runs`, and the options by which other commands name a run.
+
+use std::path::{Path, PathBuf};
+
+use docket_runtime::audit::AuditLog;
+use docket_runtime::review::{ListedRun, Run, Runs, Wanted};
+use docket_runtime::{Home, Redactor};
+
+use crate::failure::{Exit, Failure};
+use crate::output::{FAINT, Output, Paint, STRONG, count, plain};
+use crate::report::clip;
+
+/// List the latest runs, newest first
+///
+/// A run is a coding agent's conversation, a worker's attempt at a task, or what --run names. A call with no run is listed by its id.
+#[derive(clap::Args)]
+pub struct ListRuns {
+    /// How many runs
+    #[arg(value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    count: u32,
+    /// Only those in this workspace
+    #[arg(long, value_name = "FOLDER")]
+    workspace: Option<PathBuf>,
+}
+
+impl ListRuns {
+    pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        let workspace = self.workspace.as_deref().map(logged_workspace).transpose()?;
+        let list = Runs::of(AuditLog::of(home)).list(self.count as usize, workspace.as_deref())?;
+        for listed in &list.runs {
+            output.result(listed, || describe(listed));
+        }
+        if list.runs.is_empty() {
+            output.text("No runs.");
+        }
+        if let Some(since) = list.counted_since {
+            output.text(Paint(
+                FAINT,
+                format_args!("Counted back to {since:.0}; `docket report RUN` counts all of a run."),
+            ));
+        }
+        if list.has_more {
+            output.text(Paint(
+                FAINT,
+                format_args!("For older runs: docket runs {}", u64::from(self.count) * 5),
+            ));
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn describe(listed: &ListedRun) -> String {
+    let ListedRun { run, agent, last_at, calls, files_changed, request, last_call, .. } = listed;
+    let mut counts = count(*calls, "call", "calls");
+    if *files_changed > 0 {
+        counts += &format!(", {} changed", count(*files_changed, "file", "files"));
+    }
+    format!(
+        "{}  {}  {}  {}\n  {counts}: {}",
+        Paint(FAINT, format_args!("{last_at:.0}")),
+        Paint(STRONG, &run.name),
+        plain(who(agent, run)),
+        plain(&run.workspace),
+        plain(clip(request.as_ref().unwrap_or(last_call), 70)),
+    )
+}
+
+/// The agent, and the run's owner if that is someone else.
+pub fn who(agent: &str, run: &Run) -> String {
+    match &run.owner {
+        Some(owner) if owner != agent => format!("{agent} for {owner}"),
+        _ => agent.into(),
+    }
+}
+
+/// Tells runs with one name apart.
+#[derive(clap::Args)]
+pub struct RunOptions {
+    /// Only in this workspace
+    #[arg(long, value_name = "FOLDER")]
+    pub workspace: Option<PathBuf>,
+    /// If several tokens have used the run's name: which one
+    #[arg(long, value_name = "TOKEN_NAME")]
+    pub owner: Option<String>,
+}
+
+impl RunOptions {
+    /// The run or call whose name starts with `name`, or the latest run in this workspace.
+    pub fn find(&self, runs: &Runs, name: Option<String>) -> Result<Run, Failure> {
+        runs.find(&self.wanted(name)?)?.map_err(Failure::no)
+    }
+
+    pub fn wanted(&self, name: Option<String>) -> Result<Wanted, Failure> {
+        let folder = real_folder(self.workspace.as_deref().unwrap_or(".".as_ref()))?;
+        Ok(Wanted { name, folder, only_here: self.workspace.is_some(), owner: self.owner.clone() })
+    }
+}
+
+/// A workspace as the log spells it.
+pub fn logged_workspace(folder: &Path) -> Result<String, Failure> {
+    Ok(Redactor::default().text(&real_folder(folder)?.to_string_lossy()).as_str().to_owned())
+}
+
+/// The folder may be gone, or on another machine.
+fn real_folder(folder: &Path) -> std::io::Result<PathBuf> {
+    folder.canonicalize().or_else(|_| Ok(std::path::absolute(folder)?.components().collect()))
+}
