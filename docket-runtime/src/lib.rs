@@ -83,8 +83,8 @@ pub use base::home::Home;
 pub use base::ids::{CallId, LeaseToken, PermitToken, RequestToken};
 pub use base::platform::{host_name, os_user};
 pub use base::settings::{
-    ApprovalTimes, Config, Limits, ModelSettings, People, Person, SandboxSettings, ServerSettings, Thinking,
-    TurnLimits, WitnessSettings,
+    ApprovalTimes, Config, Limits, ModelSettings, People, Person, SandboxSettings, ServerSettings,
+    SnapshotSettings, Thinking, TurnLimits, WitnessSettings,
 };
 pub use base::telemetry;
 pub use board::usage;
@@ -95,6 +95,8 @@ pub use checkpoint::{
 #[cfg(feature = "builtin")]
 pub use exec::builtin;
 pub use exec::sandbox;
+#[cfg(feature = "builtin")]
+pub use exec::snapshots;
 pub use exec::tool::{Arguments, DescribedCall, Effect, Status, Tool, ToolCall, ToolError, ToolSpec};
 pub use policy_files::shipped::{Installed, ShippedPolicy, Upgrade, UpgradeStatus};
 pub use rules::policy;

@@ -9,6 +9,7 @@ mod decisions;
 mod hook;
 mod log;
 mod measure;
+mod snapshots;
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with("--")).collect();
@@ -23,6 +24,7 @@ fn main() {
         ("hook", hook::process),
         ("queue", board::queue),
         // These write gigabytes, which slows the syncs of whatever follows.
+        ("snapshot", snapshots::beside_git_status),
         ("growth", log::growth),
         ("claim", board::claims),
         ("verify", log::verifying),

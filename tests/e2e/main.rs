@@ -38,6 +38,7 @@ mod sandbox;
 mod secret_files;
 mod secrets;
 mod signals;
+mod snapshot_store;
 mod stores;
 mod stress;
 mod swarm;

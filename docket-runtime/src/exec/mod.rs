@@ -1,4 +1,4 @@
-//! What acts on the real machine: tools, what a call would touch on the disk, and the sandbox.
+//! What acts on the real machine: tools, what a call would touch on the disk, the sandbox, and snapshots.
 //!
 //! These take plain data. Whether a call may run is for the checkpoint to say.
 
@@ -7,4 +7,6 @@ pub mod builtin;
 pub(crate) mod disk;
 pub(crate) mod effects;
 pub mod sandbox;
+#[cfg(feature = "builtin")]
+pub mod snapshots;
 pub(crate) mod tool;

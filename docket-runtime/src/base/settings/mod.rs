@@ -3,6 +3,7 @@
 mod dialect;
 mod model;
 mod people;
+mod snapshots;
 mod swarm;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ pub use dialect::Dialect;
 pub use model::{ModelSettings, Thinking};
 pub(crate) use people::is_same_person;
 pub use people::{People, Person};
+pub use snapshots::SnapshotSettings;
 pub use swarm::{Families, Family, Preset, SwarmSettings};
 
 /// Every setting, with the defaults that apply when `config.toml` is absent.
@@ -37,6 +39,8 @@ pub struct Config {
     pub model: crate::base::settings::ModelSettings,
     /// Where commands run.
     pub sandbox: SandboxSettings,
+    /// How much is kept so that calls can be undone.
+    pub snapshots: SnapshotSettings,
     /// The people who answer requests, with one name across channels.
     pub approvers: People,
     /// Bounds on the HTTP server.

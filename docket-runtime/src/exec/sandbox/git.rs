@@ -9,16 +9,16 @@ pub(super) const FILTER: [(&str, &str); 2] =
     [("filter.docket-hidden.clean", "git cat-file blob :%f"), ("filter.docket-hidden.required", "true")];
 
 /// The repository that a workspace is in.
-pub(super) struct Repository {
-    pub(super) top: PathBuf,
+pub(crate) struct Repository {
+    pub(crate) top: PathBuf,
     /// Shared by all of its worktrees.
-    pub(super) common: PathBuf,
+    pub(crate) common: PathBuf,
     /// The same, unless it is a linked worktree.
-    pub(super) own: PathBuf,
+    pub(crate) own: PathBuf,
 }
 
 impl Repository {
-    pub(super) fn around(workspace: &Path) -> Option<Self> {
+    pub(crate) fn around(workspace: &Path) -> Option<Self> {
         let top = workspace.ancestors().find(|folder| folder.join(".git").exists())?;
         let entry = top.join(".git");
         let linked = |file: &Path, prefix: &str| {

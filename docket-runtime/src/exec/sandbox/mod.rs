@@ -7,7 +7,7 @@ mod confinement;
 #[cfg(feature = "builtin")]
 mod environment;
 #[cfg(feature = "builtin")]
-mod git;
+pub(crate) mod git;
 #[cfg(target_os = "linux")]
 mod linux;
 mod obstacles;
