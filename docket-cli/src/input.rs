@@ -56,3 +56,11 @@ pub fn save_json(file: &Path, value: &impl serde::Serialize) -> io::Result<()> {
     new.as_file().sync_all()?;
     Ok(new.persist(file).map(drop)?)
 }
+
+/// Asks the person at the terminal. Anything but a yes is a no.
+pub fn says_yes(question: &str) -> io::Result<bool> {
+    crate::output::note(format_args!("{question} [y/N]"));
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
+}

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod diff;
 mod doctor;
 mod exec;
 mod failure;
@@ -24,6 +25,7 @@ mod store;
 mod task;
 mod telegram;
 mod token;
+mod undo;
 mod usage;
 mod work;
 
@@ -76,6 +78,8 @@ enum Command {
     Deny(approvals::Deny),
     Runs(runs::ListRuns),
     Report(report::ShowReport),
+    Diff(diff::Diff),
+    Undo(undo::Undo),
     Audit(audit::Audit),
     Serve(serve::Serve),
     /// Make, list and revoke tokens for the server
@@ -134,6 +138,8 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Deny(deny) => block_on(deny.run(home, output)),
         Command::Runs(runs) => runs.run(home, output),
         Command::Report(report) => report.run(home, output),
+        Command::Diff(diff) => diff.run(home, output),
+        Command::Undo(undo) => undo.run(home, output),
         Command::Audit(audit) => audit.run(home, output),
         Command::Task(tasks) => block_on(tasks.run(home, output)),
         Command::Work(work) => block_on(work.run(existing, output)),

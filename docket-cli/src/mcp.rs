@@ -120,7 +120,8 @@ impl Accept {
                 output.text(plain(line));
             }
             output.flush();
-            let accepts = self.yes || (std::io::stdin().is_terminal() && says_yes()?);
+            let accepts = self.yes
+                || (std::io::stdin().is_terminal() && crate::input::says_yes("Does this tool only read?")?);
             if accepts {
                 tool.accept(&runtime, &runtime.config().approvers.at_terminal()).await?;
                 accepted += 1;
@@ -138,11 +139,4 @@ impl Accept {
         }
         Ok(Exit::done_if(left == 0))
     }
-}
-
-fn says_yes() -> std::io::Result<bool> {
-    note("Does this tool only read? [y/N]");
-    let mut line = String::new();
-    std::io::stdin().read_line(&mut line)?;
-    Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -93,6 +93,8 @@ pub use checkpoint::{
     RefusalKind, Rehearsal, Rehearsed, Screened, ToolResult, Unreported,
 };
 #[cfg(feature = "builtin")]
+pub use checkpoint::{Selection, UndoError};
+#[cfg(feature = "builtin")]
 pub use exec::builtin;
 pub use exec::sandbox;
 #[cfg(feature = "builtin")]

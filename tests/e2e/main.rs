@@ -44,6 +44,7 @@ mod stress;
 mod swarm;
 mod telegram;
 mod tools;
+mod undo;
 mod walkthroughs;
 #[cfg(target_os = "linux")]
 mod ways_in;

@@ -34,6 +34,8 @@ mod requests;
 mod restore;
 mod result;
 mod run_memory;
+#[cfg(feature = "builtin")]
+mod undo;
 mod upkeep;
 
 use std::sync::Arc;
@@ -59,6 +61,10 @@ pub use refusal::{Refusal, RefusalKind};
 pub(crate) use remote::{DecisionServer, describe_disk};
 pub use result::{CallError, Clearance, Screened, ToolResult};
 pub(crate) use run_memory::UNNAMED_RUN;
+#[cfg(feature = "builtin")]
+pub(crate) use undo::is_undo;
+#[cfg(feature = "builtin")]
+pub use undo::{Selection, UndoError};
 
 /// The one gate, with some tools behind it. [`Runtime`](crate::Runtime) builds one, and has all of its methods.
 #[derive(Clone)]

@@ -8,6 +8,8 @@ mod history;
 mod replay;
 mod report;
 mod runs;
+#[cfg(feature = "builtin")]
+mod selection;
 mod shapes;
 mod suggest;
 mod undos;

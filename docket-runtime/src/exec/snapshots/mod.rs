@@ -8,6 +8,7 @@
 //! Taking a snapshot never writes in the workspace, follows a link in it, or runs a program.
 
 mod change;
+mod diff;
 mod disk;
 mod git;
 mod index;
@@ -21,6 +22,7 @@ mod scope;
 mod secret;
 mod sweep;
 mod tracked;
+pub(crate) mod undo;
 mod walk;
 mod workspace;
 
@@ -36,10 +38,12 @@ pub use change::{
     CallChanges, Change, ContentHash, Entry, Kept, MovedRef, NoSnapshot, Progress, RecordedCall, Scope,
     WhyNotKept,
 };
+pub use diff::{FileDiff, RunDiff};
 use disk::Deadline;
 use look::Shortfall;
 use objects::Objects;
 use record::{Record, Records};
+pub use undo::{UndoAction, UndoItem, UndoPlan, Undone};
 use workspace::Workspace;
 
 /// How long a method that takes no look waits for another process's.

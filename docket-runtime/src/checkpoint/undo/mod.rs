@@ -1,0 +1,199 @@
+//! Shows what a run changed, and takes it back for a person. The snapshots do the work; this
+//! masks what is shown, and writes the entries.
+
+mod beyond;
+mod selection;
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::{Caller, Checkpoint};
+use crate::audit::{Transaction, UNDO_FINISHED};
+use crate::base::error::{Error, Result};
+use crate::base::keys::random_name;
+use crate::exec::effects::ResolvedEffects;
+use crate::exec::snapshots::undo::{History, Step, UndoJournal};
+use crate::exec::snapshots::{
+    ContentHash, Entry, RunDiff, Snapshots, UndoAction, UndoItem, UndoPlan, Undone,
+};
+use crate::rules::shell::{Access, PathScope};
+use crate::store::{Durability, block_on};
+use selection::KeptChanges;
+pub use selection::Selection;
+
+/// How the name of an undo starts.
+const UNDO: &str = "undo";
+/// An entry lists this many paths, and has a digest of them all.
+const MOST_LOGGED: usize = 200;
+
+pub(crate) fn is_undo(run: &str) -> bool {
+    let digits = run.strip_prefix(UNDO).and_then(|rest| rest.strip_prefix('-'));
+    digits.is_some_and(|digits| digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// Why a run's changes were not shown, or not taken back.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum UndoError {
+    /// The name fits no run or several, or the run did not change a path that was named.
+    #[error("{0}")]
+    NotFound(String),
+    /// The plan that the person saw is no longer right.
+    #[error("the workspace has changed since that plan was made, so nothing was undone; run the undo again")]
+    Outdated,
+    /// docket could not work.
+    #[error(transparent)]
+    Failed(#[from] Error),
+}
+
+impl Checkpoint {
+    /// What a run or a call changed. It blocks.
+    pub fn diff(&self, selection: &Selection) -> Result<RunDiff, UndoError> {
+        let snapshots = self.snapshots_of_home()?;
+        let kept = selection.changes(&snapshots, self.redactor())?;
+        let (policies, caller) = (self.policies()?, Caller::new(UNDO));
+        let place =
+            ResolvedEffects::empty(&kept.history.workspace, None, self.core.judge.machine(&caller, false));
+        let surroundings = place.surroundings();
+        let is_secret = |path: &Path| {
+            surroundings.file(&path.to_string_lossy(), Access::Read, PathScope::Entry).is_none_or(|file| {
+                crate::exec::sandbox::is_restricted(&policies, &caller.role, "read", &file, &surroundings)
+            })
+        };
+        let files = kept.history.diff(&snapshots, self.redactor(), is_secret);
+        Ok(RunDiff { files, not_shown: kept.gaps.iter().map(|note| self.masked(note)).collect() })
+    }
+
+    /// What [`Self::undo`] would do. It blocks.
+    pub fn plan_undo(&self, selection: &Selection) -> Result<UndoPlan, UndoError> {
+        let snapshots = self.snapshots_of_home()?;
+        let journal = UndoJournal::open(&snapshots)?;
+        self.plan(&snapshots, &journal, &selection.changes(&snapshots, self.redactor())?, selection)
+    }
+
+    /// Takes back what a run or a call changed, if that still means what `shown` says. It blocks.
+    /// Never put this within a model's reach.
+    pub fn undo(&self, selection: &Selection, shown: &UndoPlan, person: &str) -> Result<Undone, UndoError> {
+        let snapshots = self.snapshots_of_home()?;
+        let mut journal = UndoJournal::open(&snapshots)?;
+        let kept = selection.changes(&snapshots, self.redactor())?;
+        let plan = self.plan(&snapshots, &journal, &kept, selection)?;
+        if (&plan.run, &plan.items) != (&shown.run, &shown.items) {
+            return Err(UndoError::Outdated);
+        }
+        let undo = journal
+            .unfinished_undo_of(&plan.run)
+            .map_or_else(|| random_name(UNDO), |undo| Ok(undo.into()))?;
+        let call = kept.history.snapshot_for_undo(&snapshots, &plan, &undo)?;
+        let applied = self
+            .log_undo(person, "undo.started", self.planned_changes(&kept.history, &plan, &undo))
+            .and_then(|()| kept.history.apply_undo(&snapshots, &mut journal, &plan, &undo));
+        snapshots.after(&call)?;
+        let failed = self.masked_items(applied?);
+        self.log_undo(person, UNDO_FINISHED, self.outcome_of(selection, &plan, &failed, &undo))?;
+        journal.finish()?;
+        Ok(Undone { undo, failed })
+    }
+
+    pub(crate) fn snapshots_of_home(&self) -> Result<Snapshots> {
+        let home = self
+            .core
+            .journal
+            .home()
+            .ok_or_else(|| Error::Setup("a runtime in memory has no snapshots".into()))?;
+        Ok(Snapshots::of(home, &self.core.config.snapshots))
+    }
+
+    fn plan(
+        &self,
+        snapshots: &Snapshots,
+        journal: &UndoJournal,
+        kept: &KeptChanges,
+        selection: &Selection,
+    ) -> Result<UndoPlan, UndoError> {
+        let only: Vec<_> = selection
+            .paths
+            .iter()
+            .map(|path| selection.changed_path(&kept.history, path))
+            .collect::<Result<_, _>>()?;
+        let (steps, items) = kept.history.plan_undo(snapshots, &only);
+        let cannot_undo = self.effects_beyond(selection)?.into_iter().chain(kept.gaps.clone());
+        Ok(UndoPlan {
+            run: selection.run.id().into(),
+            workspace: selection.run.workspace.clone(),
+            items: self.masked_items(items),
+            cannot_undo: cannot_undo.map(|note| self.masked(&note)).collect(),
+            lacks_snapshots: kept.lacks_calls,
+            resumes: journal.unfinished_undo_of(selection.run.id()).is_some(),
+            steps,
+        })
+    }
+
+    fn masked(&self, text: &str) -> String {
+        self.redactor().text(text).to_string()
+    }
+
+    fn masked_items(&self, mut items: Vec<UndoItem>) -> Vec<UndoItem> {
+        for item in &mut items {
+            item.path = self.masked(&item.path);
+            item.detail = item.detail.as_deref().map(|detail| self.masked(detail));
+        }
+        items
+    }
+
+    /// The detail of `undo.started`. As in a call's outcome, refs stand in for git's own files.
+    fn planned_changes(&self, history: &History, plan: &UndoPlan, undo: &str) -> Value {
+        let hash = |entry: &Option<Entry>| {
+            if let Some(Entry::File { sha256, .. }) = entry { Some(sha256.to_string()) } else { None }
+        };
+        let as_change = |step: &Step| {
+            let change = match (&step.from, &step.to) {
+                (None, _) => "added",
+                (_, None) => "deleted",
+                _ => "modified",
+            };
+            let path = self.masked(&history.shown(&step.path));
+            json!({"path": path, "change": change, "before": hash(&step.from), "after": hash(&step.to)})
+        };
+        let changed: Vec<_> =
+            plan.steps.iter().filter(|step| step.repository.is_none()).map(as_change).collect();
+        let moves_refs = plan.steps.iter().any(|step| history.is_ref_of_main_repository(step));
+        let commits: Vec<_> = (history.refs.iter().filter(|_| moves_refs).take(MOST_LOGGED))
+            .map(|moved| json!({"ref": self.masked(&moved.name), "before": moved.after, "after": moved.before}))
+            .collect();
+        json!({
+            "call": undo,
+            "undoes": plan.run,
+            "workspace": plan.workspace,
+            "changed": changed[..changed.len().min(MOST_LOGGED)],
+            "changed_count": changed.len(),
+            "changed_digest": ContentHash::of(json!(changed).to_string().as_bytes()).to_string(),
+            "commits": commits,
+        })
+    }
+
+    /// The detail of `undo.finished`.
+    fn outcome_of(&self, selection: &Selection, plan: &UndoPlan, failed: &[UndoItem], undo: &str) -> Value {
+        let left = plan.items.iter().filter(|item| item.action == UndoAction::Leave).chain(failed);
+        let left: Vec<_> = left.map(|item| &item.path).collect();
+        let planned = plan.items.iter().filter(|item| item.action <= UndoAction::Remove).count();
+        let paths = selection.paths.iter().take(MOST_LOGGED).map(|path| self.masked(&path.to_string_lossy()));
+        json!({
+            "call": undo,
+            "undoes": plan.run,
+            "workspace": plan.workspace,
+            "paths": paths.collect::<Vec<_>>(),
+            "restored": planned.saturating_sub(failed.len()),
+            "left": left.len() + usize::from(plan.lacks_snapshots),
+            "left_paths": left[..left.len().min(MOST_LOGGED)],
+        })
+    }
+
+    fn log_undo(&self, person: &str, action: &'static str, detail: Value) -> Result<()> {
+        let person = self.redactor().text(person).excerpt(500);
+        let append =
+            move |transaction: &mut Transaction| transaction.append(&person, action, &detail).map(drop);
+        block_on(self.core.journal.write(Durability::Synced, append))
+    }
+}

@@ -1,0 +1,132 @@
+//! What some calls did to each path, in order.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+
+use super::{Step, is_folder};
+use crate::exec::snapshots::{CallChanges, Change, Entry, MovedRef};
+
+/// The changes of a run, or of one call.
+pub(crate) struct History {
+    /// Each path's changes, oldest first. The key is absolute, and no list is empty.
+    pub(in crate::exec::snapshots) paths: BTreeMap<PathBuf, Vec<Change>>,
+    /// Empty if there were no calls.
+    pub(crate) workspace: PathBuf,
+    /// Where each ref was before the first call, and after the last.
+    pub(crate) refs: Vec<MovedRef>,
+    pub(crate) rebuilt: BTreeSet<PathBuf>,
+    pub(super) started: Timestamp,
+    /// The files that vanished and were not kept, by their size.
+    vanished: BTreeMap<u64, PathBuf>,
+}
+
+impl History {
+    pub(crate) fn of(calls: Vec<CallChanges>) -> Self {
+        let mut history = Self {
+            paths: BTreeMap::new(),
+            workspace: calls.first().map(|call| call.workspace.clone()).unwrap_or_default(),
+            refs: Vec::new(),
+            rebuilt: BTreeSet::new(),
+            started: calls.iter().map(|call| call.at).min().unwrap_or_default(),
+            vanished: BTreeMap::new(),
+        };
+        for call in calls {
+            for change in call.changes {
+                let path = call.workspace.join(&change.path);
+                if let (Some(Entry::NotKept { bytes: bytes @ 1.., .. }), None) =
+                    (&change.before, &change.after)
+                {
+                    history.vanished.insert(*bytes, path.clone());
+                }
+                history.paths.entry(path).or_default().push(change);
+            }
+            for moved in call.refs {
+                match history.refs.iter_mut().find(|known| known.name == moved.name) {
+                    Some(known) => known.after = moved.after,
+                    None => history.refs.push(moved),
+                }
+            }
+            history.rebuilt.extend(call.rebuilt.iter().map(|folder| call.workspace.join(folder)));
+        }
+        history.refs.retain(|moved| moved.before != moved.after);
+        history
+    }
+
+    pub(crate) fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(&self.workspace).unwrap_or(path).to_string_lossy().into_owned()
+    }
+
+    /// Whether the calls changed this path, or anything under it.
+    pub(crate) fn touches(&self, path: &Path) -> bool {
+        self.paths.range(path.to_owned()..).next().is_some_and(|(changed, _)| changed.starts_with(path))
+    }
+
+    /// A file that was not kept, which this one may be under a new name. Only their sizes can be compared.
+    pub(in crate::exec::snapshots) fn may_be_renamed_from(&self, entry: &Option<Entry>) -> Option<&Path> {
+        let Some(Entry::File { bytes, .. }) = entry else { return None };
+        self.vanished.get(bytes).map(PathBuf::as_path)
+    }
+
+    /// The git folder that a changed path is, or is in.
+    pub(crate) fn repository_of<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let is_outside = !path.starts_with(&self.workspace);
+        let is_git_folder = |folder: &&Path| {
+            if self.workspace.starts_with(folder) {
+                return false;
+            }
+            if folder.ends_with(".git") {
+                // In a submodule or a linked worktree, `.git` is an ordinary file.
+                let is_ever_folder = |change: &Change| is_folder(&change.before) || is_folder(&change.after);
+                return *folder != path
+                    || self.paths.get(path).is_some_and(|all| all.iter().any(is_ever_folder));
+            }
+            let may_be_bare = is_outside || folder.extension().is_some_and(|ending| ending == "git");
+            may_be_bare && folder.join("HEAD").is_file() && folder.join("objects").is_dir()
+        };
+        path.ancestors().filter(is_git_folder).last()
+    }
+
+    /// Whether this step is part of moving [`Self::refs`] back.
+    pub(crate) fn is_ref_of_main_repository(&self, step: &Step) -> bool {
+        let is_ref = |repository: &Path| {
+            ["refs", "packed-refs", "HEAD"].iter().any(|name| step.path.starts_with(repository.join(name)))
+        };
+        step.repository
+            .as_deref()
+            .is_some_and(|repository| self.is_main_repository(repository) && is_ref(repository))
+    }
+
+    /// Whether this git folder is the workspace's own, which [`Self::refs`] is about.
+    pub(super) fn is_main_repository(&self, repository: &Path) -> bool {
+        repository == self.workspace.join(".git") || !repository.starts_with(&self.workspace)
+    }
+}
+
+/// Joins each change to the one before it, unless someone else changed the path between the two.
+pub(in crate::exec::snapshots) fn net_changes(changes: &[Change]) -> Vec<Change> {
+    let mut joined: Vec<Change> = Vec::new();
+    for change in changes {
+        match joined.last_mut().filter(|last| last.after == change.before) {
+            Some(last) => {
+                last.after.clone_from(&change.after);
+                last.uncertain |= change.uncertain;
+            }
+            None => joined.push(change.clone()),
+        }
+    }
+    joined.retain(|change| change.before != change.after);
+    joined
+}
+
+/// Whether the path held this before or after one of the changes.
+pub(super) fn has_held(changes: &[Change], entry: &Option<Entry>) -> bool {
+    changes.iter().any(|change| change.before == *entry || change.after == *entry)
+}
+
+/// Whether someone put something new there between two calls. Going back to an earlier state, as an
+/// undo of one call does, is nothing new.
+pub(super) fn was_edited_between(changes: &[Change]) -> bool {
+    (1..changes.len()).any(|number| !has_held(&changes[..number], &changes[number].before))
+}
