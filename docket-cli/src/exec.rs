@@ -18,6 +18,8 @@ use crate::output::{Output, note};
 
 /// As a shell says "found, but not run".
 pub const NOT_RUN: Exit = Exit::Of(126);
+/// A host gives a command about two minutes, and its hook has taken the first snapshot already.
+const LONGEST_SNAPSHOT_FOR_HOST: std::time::Duration = std::time::Duration::from_secs(30);
 
 /// Gate a shell command, then run it in the sandbox; its own status, or 126 if it is refused or its output withheld
 #[derive(clap::Args)]
@@ -109,7 +111,7 @@ impl Exec {
             caller = caller.folder(std::env::current_dir()?);
         }
         if let Some(permit) = self.permit {
-            caller = caller.permit(permit);
+            caller = caller.permit(permit).snapshot_time_limit(LONGEST_SNAPSHOT_FOR_HOST);
         }
         let running = backend.dispatch_tool(&caller, ToolCall::new(SHELL_TOOL, arguments));
         let interrupted = |failure| Failure { exit: Exit::Of(130), ..failure };

@@ -53,7 +53,7 @@ impl Gate {
                 "--accept-changes needs --json, since only that prints the changes",
             ));
         }
-        let backend = match self.server.open(home) {
+        let backend = match self.server.open(home).and_then(|backend| backend.keeping_snapshots(home)) {
             Ok(backend) => backend,
             Err(error) => return Ok(refuse(&error.into(), output)),
         };
@@ -100,7 +100,7 @@ pub struct Outcome {
 
 impl Outcome {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        let backend = self.server.open(home)?;
+        let backend = self.server.open(home)?.keeping_snapshots(home)?;
         let result = self
             .result_file
             .as_ref()

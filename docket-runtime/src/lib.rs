@@ -90,7 +90,7 @@ pub use base::telemetry;
 pub use board::usage;
 pub use checkpoint::{
     ApprovalMode, CallError, Caller, Checkpoint, Clearance, ExampleResult, MinimumVerdict, Outcome, Refusal,
-    RefusalKind, Rehearsal, Rehearsed, Screened, ToolResult, Unreported,
+    RefusalKind, Rehearsal, Rehearsed, Screened, ToolResult, Unreported, WorkspaceChanges,
 };
 #[cfg(feature = "builtin")]
 pub use checkpoint::{Selection, UndoError};

@@ -43,6 +43,19 @@ fn agent(api: &ModelApi) -> Agent {
 }
 
 #[tokio::test]
+async fn the_log_has_each_prompt_once() {
+    let (app, mut conversation) = (App::new(""), Conversation::default());
+    for input in ["first", "second"] {
+        let api =
+            ModelApi::replying([calls(&[("look", "{}")]), calls(&[("look", r#"{"n": 1}"#)]), says("Done.")]);
+        app.turn(&api, &mut conversation, input).await;
+    }
+    let calls = app.scratch.entries().into_iter().filter(|entry| entry["action"] == "call.allowed");
+    let prompts: Value = calls.map(|entry| entry["detail"]["prompt"].clone()).collect();
+    assert_eq!(prompts, json!(["first", null, "second", null]));
+}
+
+#[tokio::test]
 async fn calls_run_together_and_each_is_answered_under_its_own_id() {
     let meeting = Arc::new(tokio::sync::Barrier::new(2));
     let meet = Tool::with_schema("meet", "", Effect::Reads, json!({}), move |_: Value| {

@@ -32,6 +32,8 @@ mod providers;
 mod queue;
 mod race;
 mod readme;
+#[cfg(target_os = "linux")]
+mod record;
 mod review;
 #[cfg(target_os = "linux")]
 mod sandbox;

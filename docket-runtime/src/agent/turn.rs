@@ -110,6 +110,7 @@ impl Running<'_> {
         match input {
             Some(input) => {
                 let text = self.admit(input).await?;
+                self.caller.options.prompt = Some(text.clone());
                 self.conversation.messages.push(Message::User { text });
                 self.conversation.turns += 1;
                 self.conversation.progress = Progress::default();

@@ -7,6 +7,7 @@ use super::wire::{CallRequest, ToolDescription};
 use super::{Client, Failed};
 use crate::approval::{Answer, Answered, Request};
 use crate::base::error::{Error, Result};
+use crate::base::home::Home;
 use crate::base::settings::Limits;
 use crate::board::{Actor, Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
 use crate::checkpoint::{Caller, Checkpoint, Clearance, Outcome, ToolResult};
@@ -45,6 +46,14 @@ impl Backend {
             )
         };
         Client::new(url, &std::env::var("DOCKET_TOKEN").map_err(missing)?).map(Self::Server)
+    }
+
+    /// For a front end that gates calls. If a server decides on them, their snapshots are kept in this home.
+    pub fn keeping_snapshots(self, home: &Home) -> Result<Self> {
+        match self {
+            Self::Server(client) => client.keeping_snapshots(home).map(Self::Server),
+            Self::Local(_) | Self::Worker(_) => Ok(self),
+        }
     }
 
     /// Like [`Self::choose`], for a front end that runs tools. It must not seem to be under a server's policies.

@@ -12,11 +12,16 @@ use super::bodies::{AnswerAction, AnswerBody, OpenSignals, PendingRequests, Task
 use super::wire::{CallRequest, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
 use crate::approval::{Answer, Answered, Rejected, Request};
 use crate::base::error::Error;
+use crate::base::home::Home;
+use crate::base::ids::CallId;
 use crate::board::{Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
 use crate::checkpoint::{
-    CallError, Caller, Clearance, DecisionServer, Outcome, Refusal, ToolResult, Unreported, describe_disk,
+    CallError, Caller, Clearance, DecisionServer, Outcome, Recorder, Refusal, Subject, ToolResult,
+    Unreported, describe_disk,
 };
 use crate::exec::tool::DescribedCall;
+use crate::rules::policy::Action;
+use crate::rules::redact::Redactor;
 
 /// For all but a call that waits for a person.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -104,6 +109,7 @@ pub struct Client {
     http: reqwest::Client,
     base: Url,
     token: String,
+    recorder: Recorder,
 }
 
 impl Client {
@@ -118,14 +124,40 @@ impl Client {
             http: builder.build().map_err(|error| Error::Setup(error.to_string()))?,
             base,
             token: token.trim().into(),
+            recorder: Recorder::default(),
         })
+    }
+
+    /// Makes [`Self::gate`] take snapshots on this machine, in this home. The server is told what each call changed.
+    pub fn keeping_snapshots(self, home: &Home) -> crate::base::error::Result<Self> {
+        Ok(Self { recorder: Recorder::new(Some(home), &home.config()?), ..self })
     }
 
     /// Like [`Checkpoint::gate`](crate::Checkpoint::gate). The token, not `caller`, names the agent and its role.
     /// The call's paths are looked up on this machine.
     pub async fn gate(&self, caller: &Caller, call: DescribedCall) -> Result<Clearance, Failed> {
-        let disk = describe_disk(caller, &call);
-        self.decide(caller, CallRequest { disk, ..CallRequest::of_call(caller, call) }).await
+        let (disk, resolved) = describe_disk(caller, &call).unwrap_or_default();
+        let subject = Subject {
+            caller,
+            spec: &call.tool,
+            resolved: resolved.as_ref(),
+            call: &CallId::new()?,
+            run_name: None,
+            is_confined: false,
+            is_reserved: false,
+            is_remote: true,
+        };
+        let snapshot = self.recorder.take(subject).await;
+        let caller = &match snapshot.needs_a_person() {
+            Some(why) => caller.clone().at_least(Action::RequireApproval, why),
+            None => caller.clone(),
+        };
+        let decided = self.decide(caller, CallRequest { disk, ..CallRequest::of_call(caller, call) }).await;
+        match &decided {
+            Ok(clearance) => snapshot.allowed(clearance).await.hand_over().await,
+            Err(_) => snapshot.cancel().await,
+        }
+        decided
     }
 
     pub(super) async fn decide(&self, caller: &Caller, request: CallRequest) -> Result<Clearance, Failed> {
@@ -162,8 +194,11 @@ impl Client {
         &self,
         caller: Option<&Caller>,
         call: &str,
-        outcome: Outcome,
+        mut outcome: Outcome,
     ) -> Result<ToolResult, Failed> {
+        if let Some(changes) = self.recorder.finish(caller, call).await {
+            outcome.changes = Some(changes.masked(&Redactor::default()));
+        }
         let mut request = self.request(Method::POST, &["calls", call, "outcome"]).json(&outcome);
         if let Some(lease) = caller.and_then(|caller| caller.lease.as_deref()) {
             request = request.header(LEASE_HEADER, lease);

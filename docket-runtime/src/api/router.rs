@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::problem::{Body, Problem, bad_request, parse};
 use super::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
 use crate::base::ids::CallId;
-use crate::checkpoint::{Caller, Checkpoint, Refusal, RefusalKind, ToolResult, Unreported};
+use crate::checkpoint::{Caller, Checkpoint, Outcome, Refusal, RefusalKind, ToolResult, Unreported};
 use crate::exec::tool::{DescribedCall, ToolCall};
 
 /// Who makes a request. Whoever mounts [`agent_routes`] checks the request's token, and adds this as an extension.
@@ -61,6 +61,7 @@ impl Identity {
                 let mut caller = Caller::new(&name).run_owner(name).role(role);
                 // A token that is fixed to a folder on this machine is not believed about what is in it.
                 let is_here = workspace.as_ref().is_some_and(|folder| std::path::Path::new(folder).is_dir());
+                caller.options.is_elsewhere = true;
                 caller.options.disk = request.disk.take().filter(|_| !is_here);
                 caller
                     .workspace(workspace.or(request.workspace.take()).unwrap_or_else(|| "/workspace".into()))
@@ -122,7 +123,10 @@ async fn outcome(
         Identity::Fixed(_) => gated_calls.lock().get(&call).ok_or(Unreported::NotFound)?.to_string(),
         Identity::Token { .. } => call,
     };
-    let screened = checkpoint.report_for(&caller, &call, parse(&body)?).await?;
+    let mut outcome: Outcome = parse(&body)?;
+    // The worker's own snapshot says what its agent's call changed.
+    outcome.changes.take_if(|_| matches!(*identity, Identity::Fixed(_)));
+    let screened = checkpoint.report_for(&caller, &call, outcome).await?;
     Ok(ScreenedOutcome::try_from(screened).map_or_else(refused, |outcome| Json(outcome).into_response()))
 }
 

@@ -49,6 +49,8 @@ pub struct CallRequest {
     pub reference: Option<String>,
     /// The run that the call belongs to, such as a conversation.
     pub run: Option<String>,
+    /// What the user last asked for in that run. The log has it once, masked.
+    pub prompt: Option<String>,
     /// The lease that the call belongs to.
     pub lease: Option<LeaseToken>,
     /// A promise to apply the decision's `changes` to the arguments.
@@ -104,6 +106,7 @@ impl CallRequest {
             minimum,
             invalid,
             disk,
+            prompt,
             ..
         } = caller.options.clone();
         let written = |duration: Duration| humantime::format_duration(duration).to_string();
@@ -125,6 +128,7 @@ impl CallRequest {
             folder: folder.map(|folder| folder.to_string_lossy().into()),
             reference,
             run: caller.run.clone(),
+            prompt,
             lease: caller.lease.clone(),
             accept_changes: accepts_changes,
             answer_once: answers_once,
@@ -177,6 +181,7 @@ impl CallRequest {
             permit: self.permit,
             minimum: self.at_least,
             invalid: self.invalid,
+            prompt: caller.options.prompt.take().or(self.prompt),
             ..caller.options
         };
         if let Some(folder) = self.folder {

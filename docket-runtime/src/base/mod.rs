@@ -3,6 +3,8 @@
 pub(crate) mod actions;
 pub(crate) mod clock;
 pub(crate) mod error;
+#[cfg(feature = "builtin")]
+pub(crate) mod handoff;
 pub(crate) mod home;
 pub(crate) mod ids;
 pub(crate) mod json;

@@ -60,6 +60,13 @@ pub(crate) struct CallOptions {
     pub(crate) invalid: Option<String>,
     /// What the caller found on its own disk, if that is not this machine's.
     pub(crate) disk: Option<Arc<DiskFacts>>,
+    /// Whether the caller came over HTTP with a token, and so keeps its own snapshots.
+    pub(crate) is_elsewhere: bool,
+    /// Whether the call needs a snapshot of the whole workspace, though its tool declares no writes.
+    pub(crate) may_write_anywhere: bool,
+    pub(crate) snapshot_time_limit: Option<Duration>,
+    /// What the user last asked for in this run.
+    pub(crate) prompt: Option<String>,
 }
 
 /// The least restrictive verdict that a call may get, for a reason that lies outside the policies.
@@ -74,7 +81,15 @@ pub struct MinimumVerdict {
 
 impl MinimumVerdict {
     pub(crate) fn stricter(one: Option<Self>, other: Option<Self>) -> Option<Self> {
-        one.into_iter().chain(other).max_by_key(|minimum| minimum.action)
+        match (one, other) {
+            (Some(one), Some(other)) if [one.action, other.action] == [Action::RequireApproval; 2] => {
+                Some(Self {
+                    reason: format!("{}. And {}", one.reason.trim_end_matches('.'), other.reason),
+                    ..one
+                })
+            }
+            (one, other) => one.into_iter().chain(other).max_by_key(|minimum| minimum.action),
+        }
     }
 }
 
@@ -220,6 +235,21 @@ impl Caller {
     #[must_use]
     pub fn permit(mut self, permit: impl Into<PermitToken>) -> Self {
         self.options.permit = Some(permit.into());
+        self
+    }
+
+    /// Says what the user asked for. The log has it, masked, with the run's first call after each new prompt.
+    #[must_use]
+    pub fn prompt(mut self, text: impl Into<String>) -> Self {
+        self.options.prompt = Some(text.into());
+        self
+    }
+
+    /// Bounds the time for a snapshot. A call whose snapshot is not done by then counts as one that has none,
+    /// and the next snapshot goes on from there.
+    #[must_use]
+    pub fn snapshot_time_limit(mut self, limit: Duration) -> Self {
+        self.options.snapshot_time_limit = Some(limit);
         self
     }
 

@@ -39,6 +39,10 @@ pub(super) struct Recorded {
 }
 
 impl Recorded {
+    pub(super) fn clearance(&self) -> &Clearance {
+        &self.clearance
+    }
+
     pub(super) fn into_parts(self) -> (Clearance, Arc<Label>, Option<Abandon>) {
         (self.clearance, self.label, self.cancellation)
     }

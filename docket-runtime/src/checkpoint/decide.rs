@@ -13,7 +13,7 @@ use super::idempotency::Idempotency;
 use super::judge::{Assessment, ResolvedCall, Secrecy};
 use super::record::KeptArguments;
 use super::run_memory::RunKey;
-use super::{ApprovalMode, Caller, Checkpoint, Refusal, RefusalKind};
+use super::{ApprovalMode, Caller, Checkpoint, MinimumVerdict, Refusal, RefusalKind};
 use crate::approval::ApprovalDetails;
 use crate::exec::effects::ResolvedEffects;
 use crate::rules::policy::{Action, Hook, Judgement, PolicySet, ToolKind};
@@ -65,14 +65,19 @@ pub(super) struct Findings {
     /// The very commands and paths that were judged.
     pub(super) resolved: Option<ResolvedEffects>,
     /// For a server: the strictest thing that this machine's own rules and guard say.
-    pub(super) objection: Option<super::MinimumVerdict>,
+    pub(super) objection: Option<MinimumVerdict>,
 }
 
 impl Checkpoint {
     /// `None` if the call could not be judged by policies that have changed since, and must be decided again.
-    pub(super) async fn decide(&self, call: &AdmittedCall<'_>) -> Result<Option<Decision>, Refusal> {
+    /// `irreversible` says why it could not be undone, which makes it need a person.
+    pub(super) async fn decide(
+        &self,
+        call: &AdmittedCall<'_>,
+        irreversible: Option<&str>,
+    ) -> Result<Option<Decision>, Refusal> {
         let policies = self.policies_for(&call.label, Hook::PreToolCall).await;
-        match policies.and_then(|policies| self.judge_call(call, policies)) {
+        match policies.and_then(|policies| self.judge_call(call, policies, irreversible)) {
             Ok(decision) => Ok(Some(decision)),
             Err(early) if self.core.shared.is_outdated(&early.entry) => Ok(None),
             Err(early) => Err(match &self.core.server {
@@ -98,6 +103,7 @@ impl Checkpoint {
         &self,
         admitted: &AdmittedCall,
         policies: Arc<PolicySet>,
+        irreversible: Option<&str>,
     ) -> Result<Decision, Box<EarlyRefusal>> {
         let AdmittedCall { label, caller, spec, arguments, arrival, .. } = admitted;
         let judge = &self.core.judge;
@@ -115,11 +121,18 @@ impl Checkpoint {
             resolved: resolved.as_ref(),
         };
         let entry = self.entry_for(admitted, &call, &policies);
-        let assessed = judge.call(&call, &self.core.redactor).map_err(|why| self.undecided(&entry, &why))?;
-        let (secrecy, objection) = (
-            call.secrecy_of_result(),
-            self.core.server.as_ref().and_then(|_| call.objection(judge, &assessed)),
-        );
+        let mut assessed =
+            judge.call(&call, &self.core.redactor).map_err(|why| self.undecided(&entry, &why))?;
+        let secrecy = call.secrecy_of_result();
+        let mut objection = self.core.server.as_ref().and_then(|_| call.objection(judge, &assessed));
+        if let Some(why) = irreversible {
+            let reason = assessed.redactor.text(why).to_string();
+            assessed.judgement.hold(reason.clone());
+            objection = MinimumVerdict::stricter(
+                objection,
+                Some(MinimumVerdict { action: Action::RequireApproval, reason }),
+            );
+        }
         let redactor = Redactor::clone(&assessed.redactor);
         let pending = Arc::new(self.pending_decision(admitted, &call, entry, assessed, secrecy));
         let resolved = resolved.or_else(|| {
@@ -146,6 +159,7 @@ impl Checkpoint {
         DecisionEntry {
             key_order: key_order.clone(),
             replay: Some(replay),
+            prompt: self.shown_prompt(caller, policies),
             ..DecisionEntry::new(label.clone(), Hook::PreToolCall, Some(policies.clone()))
         }
     }

@@ -35,6 +35,9 @@ pub(super) struct Label {
     /// What `docket runs` calls its run. Only a call that an older docket gated has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) run_name: Option<Redacted>,
+    /// Tells the runs of two tokens apart, which may choose the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) run_owner: Option<Redacted>,
 }
 
 impl Label {
@@ -49,7 +52,9 @@ impl Label {
             Some(holding) => Some(redactor.text(&format!("{}.{}", holding.task, holding.run.began_with))),
             None => RunKey::of(caller).shown(redactor).or_else(|| Some(redactor.text(&call))),
         };
-        Ok(Arc::new(Self { call, tool, agent, role, workspace, task, run, run_name }))
+        let owner = caller.run_owner.as_ref().filter(|_| caller.holding.is_none());
+        let run_owner = owner.map(|owner| redactor.text(owner).excerpt(NAME_BYTES));
+        Ok(Arc::new(Self { call, tool, agent, role, workspace, task, run, run_name, run_owner }))
     }
 }
 
@@ -66,6 +71,8 @@ pub(super) struct DecisionEntry {
     pub(super) key_order: Arc<KeyOrder>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) text: Option<Redacted<Value>>,
+    #[serde(skip)]
+    pub(super) prompt: Option<Redacted<Value>>,
     #[serde(flatten)]
     pub(super) replay: Option<ReplayDetails>,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -101,6 +108,8 @@ struct Detail<'a> {
     entry: &'a DecisionEntry,
     #[serde(skip_serializing_if = "Option::is_none")]
     arguments: Option<InOrder<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt: Option<&'a Redacted<Value>>,
     verdict: Action,
     rules: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -121,6 +130,7 @@ impl DecisionEntry {
             arguments: None,
             key_order: Arc::default(),
             text: None,
+            prompt: None,
             replay: None,
             digest: String::new(),
             policies,
@@ -149,6 +159,7 @@ impl DecisionEntry {
         let detail = Detail {
             entry: self,
             arguments: self.ordered_arguments(),
+            prompt: self.new_prompt(transaction)?,
             verdict: clearance.action,
             rules: &clearance.rules,
             approval,
@@ -173,6 +184,7 @@ impl DecisionEntry {
             entry: self,
             access: None,
             arguments: self.ordered_arguments(),
+            prompt: self.new_prompt(transaction)?,
             verdict,
             rules,
             approval: token.as_deref(),

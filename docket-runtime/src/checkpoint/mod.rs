@@ -8,6 +8,7 @@
 //! 6. [`screen`] the result.
 //! 7. [`record`] the outcome.
 //!
+//! A call that may write gets a [`snapshot`] before step 4, from which step 7 tells what it changed.
 //! On a worker that uses a server, that server does steps 3, 4 and 7; see [`remote`].
 
 mod admit;
@@ -28,15 +29,18 @@ mod judge;
 mod leases;
 mod parts;
 mod permit;
+mod prompt;
 mod refusal;
 mod remote;
 mod requests;
 mod restore;
 mod result;
 mod run_memory;
+mod snapshot;
 #[cfg(feature = "builtin")]
 mod undo;
 mod upkeep;
+mod workspace_changes;
 
 use std::sync::Arc;
 
@@ -49,6 +53,7 @@ use admit::{AdmittedCall, Runner};
 #[cfg(feature = "agent")]
 pub(crate) use approve::WAITERS;
 use approve::Wait;
+#[cfg(any(feature = "client", feature = "server"))]
 pub(crate) use caller::CallOptions;
 pub use caller::{ApprovalMode, Caller, MinimumVerdict};
 use commit::Committed;
@@ -61,10 +66,13 @@ pub use refusal::{Refusal, RefusalKind};
 pub(crate) use remote::{DecisionServer, describe_disk};
 pub use result::{CallError, Clearance, Screened, ToolResult};
 pub(crate) use run_memory::UNNAMED_RUN;
+#[cfg(feature = "client")]
+pub(crate) use snapshot::{Recorder, Subject};
 #[cfg(feature = "builtin")]
 pub(crate) use undo::is_undo;
 #[cfg(feature = "builtin")]
 pub use undo::{Selection, UndoError};
+pub use workspace_changes::WorkspaceChanges;
 
 /// The one gate, with some tools behind it. [`Runtime`](crate::Runtime) builds one, and has all of its methods.
 #[derive(Clone)]
@@ -97,10 +105,12 @@ impl Checkpoint {
             (Wait::default(), Span::of_decision(&call.label.call, &call.label.tool, Hook::PreToolCall));
         let steps = async {
             loop {
-                let Some(decision) = self.decide(&call).await? else { continue };
-                match self.commit_call(&call, &decision, &mut wait).await? {
+                let Some((decision, snapshot)) = self.decide_and_snapshot(&call).await? else { continue };
+                let committed = self.commit_call(&call, &decision, &mut wait).await;
+                let snapshot = snapshot.kept_if_allowed(&committed).await;
+                match committed? {
                     Committed::Allowed(recorded) => {
-                        return Ok(Permit::new(recorded, call.arguments.take(), decision.findings));
+                        return Ok(Permit::new(recorded, call.arguments.take(), decision.findings, snapshot));
                     }
                     Committed::Held(held) => self.wait_for_answer(held, &mut wait).await?,
                     Committed::Changed(request) => self.amend(&mut call, *request, &mut wait).await?,
@@ -153,7 +163,7 @@ impl Checkpoint {
     ) -> Result<Clearance, Refusal> {
         let caller = &*self.under_lease(caller).await?;
         let (_, call) = self.admit(caller, name, tool, arguments, runner).await?;
-        Ok(self.authorize(call).await?.hand_over())
+        Ok(self.authorize(call).await?.hand_over().await)
     }
 
     /// Steps 6 and 7 for a call that [`Self::gate`] cleared, in this process or another.
@@ -175,14 +185,16 @@ impl Checkpoint {
         &self,
         caller: Option<&Caller>,
         call: &str,
-        outcome: Outcome,
+        mut outcome: Outcome,
     ) -> Result<ToolResult, Unreported> {
         if let Some(server) = &self.core.server {
+            outcome.changes = self.changes_of(caller, call, outcome.changes.take()).await;
             return server.report(caller, call, outcome).await;
         }
         let gated = self.gated_call(caller, call).await?;
+        let changes = self.changes_of(caller, gated.id(), outcome.changes.take()).await;
         let screened = self.screen_result(&gated.origin(&self.core.redactor), outcome.into()).await;
-        self.record_reported(&gated, screened).await
+        self.record_reported(&gated, screened, changes).await
     }
 
     /// Applies the `pre_input` rules to text on its way to the model.

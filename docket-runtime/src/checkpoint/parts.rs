@@ -9,6 +9,7 @@ use super::Checkpoint;
 use super::entry::DecisionEntry;
 use super::judge::Judge;
 use super::remote::DecisionServer;
+use super::snapshot::Recorder;
 use crate::approval::{Answer, Approvals, Presence, Request, Watch};
 use crate::audit::{AuditLog, DOCKET, Journal, Transaction};
 use crate::base::clock::Clock;
@@ -48,6 +49,7 @@ pub(crate) struct Core {
     pub(crate) journal: Arc<Journal>,
     pub(crate) watch: Arc<Watch>,
     pub(crate) shared: Arc<Shared>,
+    pub(crate) recorder: Recorder,
     pub(super) judge: Judge,
     pub(super) on_request: OnRequest,
     pub(super) approver: Option<Approver>,
@@ -101,8 +103,22 @@ impl Checkpoint {
             policies_key,
         });
         let judge = Judge::new(&config, home.as_ref());
-        let core =
-            Core { config, clock, redactor, journal, watch, shared, judge, on_request, approver, server };
+        // A runtime in memory leaves no files. But a worker keeps its snapshots at home even if its log is on a server.
+        let has_files = journal.home().is_some() || server.is_some();
+        let recorder = Recorder::new(home.as_ref().filter(|_| has_files), &config);
+        let core = Core {
+            config,
+            clock,
+            redactor,
+            journal,
+            watch,
+            shared,
+            recorder,
+            judge,
+            on_request,
+            approver,
+            server,
+        };
         Ok(Self { core: Arc::new(core), tools: Arc::new(tools) })
     }
 

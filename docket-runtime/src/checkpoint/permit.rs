@@ -9,7 +9,8 @@ use super::commit::Recorded;
 use super::decide::Findings;
 use super::entry::Label;
 use super::screen::ResultOrigin;
-use super::{Caller, Clearance};
+use super::snapshot::Snapshot;
+use super::{Caller, Clearance, WorkspaceChanges};
 use crate::audit::Abandon;
 use crate::rules::policy::Match;
 
@@ -19,6 +20,7 @@ pub(super) struct Permit {
     recorded: Recorded,
     arguments: Value,
     findings: Findings,
+    snapshot: Snapshot,
 }
 
 /// What is left of a spent permit: the duty to record an outcome. Dropping it records a cancellation.
@@ -27,6 +29,8 @@ pub(super) struct Receipt {
     pub(super) clearance: Clearance,
     pub(super) arguments: Value,
     pub(super) findings: Findings,
+    /// What the tool changed, masked, once it has run.
+    pub(super) workspace_changes: Option<WorkspaceChanges>,
     pub(super) started: Instant,
     /// The `redact` rules that a built-in tool applied to its output as that came.
     pub(super) early_masks: Vec<Match>,
@@ -34,14 +38,15 @@ pub(super) struct Receipt {
 }
 
 impl Permit {
-    pub(super) fn new(recorded: Recorded, arguments: Value, findings: Findings) -> Self {
-        Self { recorded, arguments, findings }
+    pub(super) fn new(recorded: Recorded, arguments: Value, findings: Findings, snapshot: Snapshot) -> Self {
+        Self { recorded, arguments, findings, snapshot }
     }
 
     /// For docket to run the tool.
-    pub(super) fn spend(self) -> Receipt {
+    pub(super) fn spend(self) -> (Receipt, Snapshot) {
         let (clearance, label, cancellation) = self.recorded.into_parts();
-        Receipt {
+        let receipt = Receipt {
+            workspace_changes: None,
             label,
             clearance,
             arguments: self.arguments,
@@ -49,11 +54,13 @@ impl Permit {
             started: Instant::now(),
             early_masks: Vec::new(),
             cancellation,
-        }
+        };
+        (receipt, self.snapshot)
     }
 
     /// For the caller to run the tool. Its outcome is then the caller's to report.
-    pub(super) fn hand_over(self) -> Clearance {
+    pub(super) async fn hand_over(self) -> Clearance {
+        self.snapshot.hand_over().await;
         let (clearance, _, cancellation) = self.recorded.into_parts();
         if let Some(cancellation) = cancellation {
             cancellation.disarm();

@@ -9,7 +9,7 @@ use super::entry::{Label, TEXT_BYTES};
 use super::judge::Secrecy;
 use super::permit::Receipt;
 use super::screen::{ResultOrigin, ScreenedResult};
-use super::{ApprovalMode, Caller, Checkpoint, ToolResult};
+use super::{ApprovalMode, Caller, Checkpoint, ToolResult, WorkspaceChanges};
 use crate::audit::{CALL_FINISHED, Transaction};
 use crate::base::error::{Error, Result};
 use crate::base::keys::Keys;
@@ -34,6 +34,9 @@ pub struct Outcome {
     /// Whether its time limit ended it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
+    /// What it changed in the workspace. docket's own client fills this in, if it keeps snapshots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<WorkspaceChanges>,
 }
 
 impl From<Result<Value, String>> for Outcome {
@@ -46,7 +49,7 @@ impl From<Result<Value, String>> for Outcome {
 }
 
 impl From<Outcome> for ToolOutput {
-    fn from(Outcome { result, error, exit_code, timed_out }: Outcome) -> Self {
+    fn from(Outcome { result, error, exit_code, timed_out, .. }: Outcome) -> Self {
         let output = Self::of(error.map_or(Ok(result), Err));
         Self { exit_code: exit_code.or(output.exit_code), timed_out: timed_out || output.timed_out, ..output }
     }
@@ -82,6 +85,8 @@ pub(super) struct OutcomeEntry {
     /// Whether the result is left out because it may be a secret.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     result_is_secret: bool,
+    #[serde(flatten)]
+    changes: Option<WorkspaceChanges>,
     /// Tells the board whether two results are the same.
     #[serde(skip)]
     result_digest: Option<String>,
@@ -95,6 +100,7 @@ impl OutcomeEntry {
             result: None,
             ms: None,
             result_is_secret: false,
+            changes: None,
             result_digest: None,
         }
     }
@@ -153,6 +159,10 @@ impl GatedCall {
         Self { label: label.clone(), kept, status: None }
     }
 
+    pub(super) fn id(&self) -> &str {
+        &self.label.call
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         self.status.is_some()
     }
@@ -186,7 +196,7 @@ impl GatedCall {
 }
 
 impl ScreenedResult {
-    fn entry(&self, ms: Option<u64>, keys: &Keys) -> OutcomeEntry {
+    fn entry(&self, ms: Option<u64>, changes: Option<WorkspaceChanges>, keys: &Keys) -> OutcomeEntry {
         let pending = self.judged.as_ref().ok().map(|judged| &judged.pending);
         // What a rule keeps from the model stays out of the log too.
         let pending = pending.filter(|pending| pending.judgement.verdict(|_| false).action != Action::Block);
@@ -202,6 +212,7 @@ impl ScreenedResult {
             result: result.filter(|_| !is_secret),
             result_is_secret: is_secret,
             ms,
+            changes,
         }
     }
 }
@@ -211,9 +222,13 @@ impl Checkpoint {
         if let Some(server) = &self.core.server {
             return super::remote::record(&**server, receipt, screened).await;
         }
-        let Receipt { label, clearance, started, cancellation, .. } = receipt;
+        let Receipt { label, clearance, started, cancellation, workspace_changes, .. } = receipt;
         let (entry, of_call) = (
-            screened.entry(Some(started.elapsed().as_millis() as u64), &self.core.journal.keys),
+            screened.entry(
+                Some(started.elapsed().as_millis() as u64),
+                workspace_changes,
+                &self.core.journal.keys,
+            ),
             label.clone(),
         );
         let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
@@ -254,8 +269,9 @@ impl Checkpoint {
         &self,
         gated: &GatedCall,
         screened: ScreenedResult,
+        changes: Option<WorkspaceChanges>,
     ) -> Result<ToolResult, Unreported> {
-        let (label, entry) = (gated.label.clone(), screened.entry(None, &self.core.journal.keys));
+        let (label, entry) = (gated.label.clone(), screened.entry(None, changes, &self.core.journal.keys));
         let agrees_with_the_log = self.core.journal.write(Durability::Unsynced, move |transaction| {
             if let Some(earlier) =
                 GatedCall::load(transaction.store, &label.call)?.and_then(|gated| gated.status)

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::base::settings::Config;
 use crate::exec::disk::DiskFacts;
+use crate::exec::effects::ResolvedEffects;
 use crate::exec::tool::{Arguments, DescribedCall, Effect, ToolSpec};
 use crate::rules::policy::PolicySet;
 use crate::rules::redact::Redactor;
@@ -84,7 +85,8 @@ pub(super) async fn record(
     screened: ScreenedResult,
 ) -> ToolResult {
     let Clearance { call, warnings, .. } = receipt.clearance;
-    let reported = server.report(None, &call, screened.into_outcome()).await;
+    let outcome = Outcome { changes: receipt.workspace_changes, ..screened.into_outcome() };
+    let reported = server.report(None, &call, outcome).await;
     let mut result = reported.unwrap_or_else(|error| {
         let why = Redactor::default().text(&format!("the server could not screen the result: {error}"));
         ToolResult::of(call, Err(CallError::Withheld(Refusal::new(RefusalKind::GateFailed, why))))
@@ -94,7 +96,11 @@ pub(super) async fn record(
 }
 
 /// What a server needs to know about this disk to judge the call, for a client that has no checkpoint of its own.
-pub(crate) fn describe_disk(caller: &Caller, call: &DescribedCall) -> Option<std::sync::Arc<DiskFacts>> {
+/// It also gives the effects that it has found.
+pub(crate) fn describe_disk(
+    caller: &Caller,
+    call: &DescribedCall,
+) -> Option<(Option<std::sync::Arc<DiskFacts>>, Option<ResolvedEffects>)> {
     let (config, policies) = (Config::default(), PolicySet::parse(&[]).ok()?);
     let arguments = call.arguments.clone().read(&config.limits).ok()?;
     Judge::new(&config, None).look_around(&policies, caller, &call.tool, &arguments)

@@ -14,9 +14,10 @@ use crate::rules::shell::SandboxAccess;
 
 impl Checkpoint {
     pub(super) async fn run(&self, tool: &Tool, caller: &Caller, permit: Permit) -> (Receipt, ToolOutput) {
-        let mut receipt = permit.spend();
+        let (mut receipt, snapshot) = permit.spend();
         let context =
             receipt.findings.resolved.take().filter(|_| tool.as_ref().is_builtin).map(|resolved| Context {
+                too_large: snapshot.read_only(),
                 private_network: receipt.clearance.private_network,
                 ..self.context(
                     caller,
@@ -37,6 +38,8 @@ impl Checkpoint {
         if let Some(early_masks) = early_masks {
             receipt.early_masks = early_masks.lock().values().cloned().collect();
         }
+        receipt.workspace_changes =
+            snapshot.finish().await.map(|changes| changes.masked(&receipt.findings.redactor));
         (receipt, output)
     }
 
@@ -80,6 +83,7 @@ impl Checkpoint {
             gate: Arc::new(gate),
             private_network: false,
             early_masks: Arc::default(),
+            too_large: Vec::new(),
             policies,
             resolved,
             access,

@@ -39,7 +39,7 @@ fn forget_calls_before(store: &Store, time: Timestamp) -> Result<()> {
     let first_kept = crate::base::ids::CallId::first_at(time);
     store.delete_gated_calls_before(&first_kept)?;
     store.delete_records_below(super::delegation::REFERENCES, &first_kept)?;
-    for kind in [super::delegation::PERMITS, super::idempotency::ANSWERS] {
+    for kind in [super::delegation::PERMITS, super::idempotency::ANSWERS, super::prompt::PROMPTS] {
         for (key, record) in store.records::<Lapsing>(kind)? {
             if record.lapses_at < time {
                 store.delete_record(kind, &key)?;

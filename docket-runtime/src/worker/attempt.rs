@@ -129,6 +129,7 @@ impl Attempt {
         {
             return Ok(AttemptEnd::Reject { reason, no_fault: false });
         }
+        self.worker.checkpoint.core.recorder.prepare(self.caller().workspace).await;
         self.enter(Execution::Running, None).await?;
         let unmerged = conflicts.clone();
         let prompt =

@@ -24,6 +24,8 @@ use crate::base::ids::TaskId;
 use crate::board::{Code, History, Reply, Verb};
 
 const NOT_FOR_AGENTS: &str = "an agent under `docket work` may not do that";
+/// The agent's hook waits for this. It is short, since the worker has taken the first snapshot already.
+const LONGEST_SNAPSHOT: std::time::Duration = std::time::Duration::from_secs(30);
 
 /// Closes when it is dropped, and withdraws the calls that are in it.
 pub(super) struct AgentEndpoint(Arc<EndpointState>);
@@ -49,6 +51,11 @@ impl AgentEndpoint {
             closed: watch::Sender::new(false),
             stated_end: Mutex::default(),
         });
+        let caller = attempt
+            .caller()
+            .lease(&attempt.lease)
+            .prompt(attempt.task.title.as_str())
+            .snapshot_time_limit(LONGEST_SNAPSHOT);
         let routes = agent_routes(&attempt.worker.checkpoint)
             .route(
                 "/session",
@@ -57,7 +64,7 @@ impl AgentEndpoint {
             .route("/board/{verb}", post(act))
             .route("/tasks/{id}", get(task))
             .fallback(async || bad_request(NOT_FOR_AGENTS))
-            .layer(Extension(Identity::Fixed(Box::new(attempt.caller().lease(&attempt.lease)))))
+            .layer(Extension(Identity::Fixed(Box::new(caller))))
             .layer(middleware::from_fn_with_state(state.clone(), check_lease))
             .with_state(state.clone());
         listener.set_nonblocking(true)?;

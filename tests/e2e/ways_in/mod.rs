@@ -7,7 +7,7 @@ mod hooks;
 mod http;
 mod library;
 mod proxy;
-mod site;
+pub mod site;
 mod table;
 mod worker;
 

@@ -96,13 +96,14 @@ impl Judge {
     }
 
     /// Looks up on this disk all that a server will need to judge the call, and to show it to an approver.
+    /// It gives that, and the call's effects.
     pub(super) fn look_around(
         &self,
         policies: &PolicySet,
         caller: &Caller,
         spec: &ToolSpec,
         arguments: &Value,
-    ) -> Option<Arc<DiskFacts>> {
+    ) -> Option<(Option<Arc<DiskFacts>>, Option<ResolvedEffects>)> {
         let (machine, redactor) = (&self.machine(caller, true), Redactor::default());
         let resolved = self.resolve(policies, machine, caller, spec, arguments).ok()?;
         let call = ResolvedCall {
@@ -117,7 +118,7 @@ impl Judge {
         let assessed = self.call(&call, &redactor).ok()?;
         call.approval_details(self, &assessed);
         call.fingerprint(&assessed.judgement);
-        machine.facts()
+        Some((machine.facts(), resolved))
     }
 
     /// The error tells the model how to repair the call.
@@ -160,7 +161,10 @@ impl Judge {
             judgement.require(Action::Block, why);
         }
         if let Some(MinimumVerdict { action, reason }) = &caller.options.minimum {
-            judgement.require(*action, assessed.redactor.text(reason).to_string());
+            match (*action, assessed.redactor.text(reason).excerpt(QUOTED_BYTES).to_string()) {
+                (Action::RequireApproval, reason) => judgement.hold(reason),
+                (action, reason) => judgement.require(action, reason),
+            }
         }
         if let Some(resolved) = resolved {
             if !call.asked_access().is_empty() {

@@ -194,6 +194,21 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
         .commands
         .iter()
         .any(|command| command.runs_code || !command.needs.is_empty());
+    // Code may swallow the error, so it is told even if all seems well.
+    let may_have_tried = finished.exit_code != 0
+        || runs_code
+        || context
+            .resolved
+            .effects
+            .commands
+            .iter()
+            .any(|command| command.unknown.is_some() || (command.needs_rule && !command.described))
+        || ["Read-only", "busy"]
+            .iter()
+            .any(|sign| finished.stderr.contains(sign) || finished.stdout.contains(sign));
+    if may_have_tried {
+        finished.notes.extend(note_on_large_files(&sandbox.too_large, terminal.is_some()));
+    }
     if sandbox.is_on()
         && finished.exit_code != 0
         && (runs_code || SIGNS_OF_THE_SANDBOX.iter().any(|sign| finished.stderr.contains(sign)))
@@ -201,6 +216,18 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
         finished.notes.push(how_to_ask(&context.access, terminal.is_some()));
     }
     Ok(serde_json::to_value(finished)?)
+}
+
+fn note_on_large_files(files: &[std::path::PathBuf], on_command_line: bool) -> Option<String> {
+    let which = match files {
+        [] => return None,
+        [only] => format!("{} is too large for a snapshot, so it was", only.display()),
+        [first, rest @ ..] => {
+            format!("{} and {} more are too large for a snapshot, so they were", first.display(), rest.len())
+        }
+    };
+    let how = if on_command_line { "`docket exec --write PATH`" } else { r#""access": {"write": [PATH]}"# };
+    Some(format!("{which} read-only here. To change such a file, ask with {how}"))
 }
 
 fn how_to_ask(access: &SandboxAccess, on_command_line: bool) -> String {

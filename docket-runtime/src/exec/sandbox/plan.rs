@@ -123,6 +123,8 @@ pub(crate) struct Sandbox {
     pub(super) workspace: PathBuf,
     /// docket's own files.
     pub(super) guarded: Vec<PathBuf>,
+    /// The files that are read-only because no snapshot could put them back, from the workspace.
+    pub(crate) too_large: Vec<PathBuf>,
     environment: Vec<(std::ffi::OsString, std::ffi::OsString)>,
     /// Protected paths that no mount can hold, with what they were at the start.
     watched: Vec<(PathBuf, Option<FileId>)>,
@@ -155,6 +157,7 @@ impl Sandbox {
             guarded: context.guarded.iter().map(PathBuf::from).collect(),
             environment: environment::without_secrets(&context.redactor, &kept),
             watched: Vec::new(),
+            too_large: Vec::new(),
             scratch: tempfile::Builder::new().prefix("docket-run-").tempdir()?,
         };
         if sandbox.is_on() {
@@ -250,6 +253,15 @@ impl Sandbox {
             self.set(path, Mode::ReadOnly);
         }
         self.paths.retain(|path, _| !(path.ends_with(".git") && writes.contains(path)));
+
+        let is_shielded = |file: &&PathBuf| !writes.iter().any(|opened| lifts(opened, file));
+        for file in context.too_large.iter().filter(is_shielded) {
+            self.set(file, Mode::ReadOnly);
+            // Without namespaces, no path inside the workspace can be made read-only.
+            self.too_large.extend(
+                file.strip_prefix(workspace).ok().filter(|_| self.support.namespaces).map(Into::into),
+            );
+        }
 
         let devices = std::fs::read_dir("/dev")
             .into_iter()

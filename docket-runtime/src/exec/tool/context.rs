@@ -28,6 +28,8 @@ pub(crate) struct Context {
     pub(crate) private_network: bool,
     /// docket's own files, which no access opens.
     pub(crate) guarded: Vec<String>,
+    /// The files that no snapshot keeps because of their size, and that the call was not approved for.
+    pub(crate) too_large: Vec<std::path::PathBuf>,
     /// Whether commands in a linked git worktree must move no branch.
     pub(crate) spares_branches: bool,
     pub(crate) limits: Limits,

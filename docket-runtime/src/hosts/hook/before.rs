@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::event::Event;
 use super::reply::Permission;
-use super::{HostHook, long_line};
+use super::{HostHook, long_line, transcript};
 use crate::api::{Backend, Failed};
 use crate::base::ids::PermitToken;
 use crate::base::settings::ApprovalTimes;
@@ -48,7 +48,12 @@ impl HostHook {
             _ => 0,
         };
         let loads_skills = matches!(readings[0].tool.as_str(), "skill" | "subagent");
-        let call = readings.swap_remove(strictest);
+        let may_write =
+            readings.iter().any(|other| other.line().is_some() || matches!(&*other.tool, "write" | "edit"));
+        let mut call = readings.swap_remove(strictest);
+        // A call that is judged under the host's own name for its tool declares nothing that it writes.
+        call.may_write_anywhere =
+            may_write && !matches!(&*call.tool, "write" | "edit") && call.line().is_none();
         // A PowerShell line may be judged as if it were bash, but the sandbox must not then run it as bash.
         let event = &Event { can_rewrite: event.can_rewrite && strictest == 0, ..event.clone() };
         if self.host.sender_of(event) == Host::ClaudeCode && loads_skills {
@@ -90,7 +95,9 @@ impl HostHook {
             && (host == Host::ClaudeCode || host_verdict == HostVerdict::Free)
             && !(matches!(route, Route::Sandbox) && long_line::is_long(line));
         let caller = self.caller(event, &call).reference(event.reference()).timeout(self.timeout(backend));
-        let caller = self.with_way_to_ask(caller, host, may_prompt);
+        let mut caller = self.with_way_to_ask(caller, host, may_prompt);
+        caller.options.prompt = transcript::last_prompt(event);
+        caller.options.may_write_anywhere = call.may_write_anywhere;
         let gated = match route {
             Route::Sandbox => {
                 backend.reserve(&caller, ToolCall::new(SHELL_TOOL, json!({"command": line}))).await

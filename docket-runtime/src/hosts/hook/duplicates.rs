@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::HostHook;
 use super::event::Event;
-use super::handoff::{remove_older, write_new};
+use crate::base::handoff::{remove_older, write_new};
 use crate::hosts::Host;
 use crate::hosts::host_rules::process::HostProcess;
 use crate::hosts::setup::install::{PROJECT_VARIABLE, installed_hooks};

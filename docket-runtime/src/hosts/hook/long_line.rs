@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use super::handoff::{remove_older, write_new};
+use crate::base::handoff::{remove_older, write_new};
 use crate::base::home::Home;
 use crate::base::ids::PermitToken;
 

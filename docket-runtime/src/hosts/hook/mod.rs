@@ -4,10 +4,10 @@ pub(super) mod after;
 pub(super) mod before;
 mod duplicates;
 pub(super) mod event;
-mod handoff;
 pub(super) mod long_line;
 mod outline;
 pub(super) mod reply;
+mod transcript;
 
 use std::io::Read;
 use std::path::Path;
@@ -30,6 +30,8 @@ use outline::outline;
 use reply::Permission;
 
 const LARGEST_EVENT_MIB: usize = 64;
+/// A first snapshot that takes longer goes on at the next call.
+const LONGEST_SNAPSHOT: Duration = Duration::from_secs(60);
 
 type Opener = dyn Fn(&Home) -> Result<Checkpoint> + Send + Sync;
 
@@ -194,7 +196,8 @@ impl HostHook {
     }
 
     pub(super) fn backend(&self) -> Result<Backend> {
-        Backend::choose(self.options.server.as_deref(), || (self.open)(&self.home))
+        Backend::choose(self.options.server.as_deref(), || (self.open)(&self.home))?
+            .keeping_snapshots(&self.home)
     }
 
     /// False if a server or a worker decides.
@@ -219,6 +222,8 @@ impl HostHook {
     /// Who makes the calls. A lease names another agent and role, so every step must bring it.
     fn identity(&self) -> Caller {
         let caller = Caller::new(self.agent()).role(&self.options.role);
+        // A held call takes a snapshot before its wait and another after it, and the person needs time too.
+        let caller = caller.snapshot_time_limit(LONGEST_SNAPSHOT.min(self.longest_wait / 4));
         match std::env::var("DOCKET_LEASE") {
             Ok(lease) if !lease.is_empty() => caller.lease(lease),
             _ => caller,

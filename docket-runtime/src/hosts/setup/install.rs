@@ -182,11 +182,11 @@ fn merged(
             items.extend(entry.cloned());
         }
         if items.is_empty() {
-            hooks.shift_remove(*event);
+            hooks.retain(|name, _| name != event);
         }
     }
     if hooks.is_empty() {
-        settings.shift_remove("hooks");
+        settings.retain(|name, _| name != "hooks");
     }
     Ok(settings)
 }

@@ -23,12 +23,20 @@ pub(crate) struct TranslatedCall {
     pub read_only: bool,
     /// Where it runs, from the event's folder.
     pub folder: PathBuf,
+    /// Whether it needs a snapshot of the whole workspace, whatever its arguments say.
+    pub may_write_anywhere: bool,
 }
 
 impl TranslatedCall {
     /// A call that counts as one that writes, in the event's own folder.
     pub fn new(tool: impl Into<String>, arguments: Value) -> Self {
-        Self { tool: tool.into(), arguments, read_only: false, folder: PathBuf::new() }
+        Self {
+            tool: tool.into(),
+            arguments,
+            read_only: false,
+            folder: PathBuf::new(),
+            may_write_anywhere: false,
+        }
     }
 
     pub fn harmless(tool: &str, arguments: Value) -> Self {

@@ -194,7 +194,13 @@ impl PolicySet {
         {
             arms.extend(trigger.find(rendered)?.map(|_| trigger.id.clone()));
         }
-        let mut judgement = Judgement { arms, matches, fallback: (action, reason.to_owned()), coverage };
+        let mut judgement = Judgement {
+            arms,
+            matches,
+            fallback: (action, reason.to_owned()),
+            coverage,
+            warnings_for_approver: Vec::new(),
+        };
         if let Some((action, why)) = strictest_uncovered {
             judgement.require(action, why);
         }

@@ -85,6 +85,8 @@ pub(crate) struct Judgement {
     /// What applies to whatever the `allow` rules do not cover, and why.
     pub(super) fallback: (Action, String),
     pub(crate) coverage: super::coverage::Coverage,
+    /// Reasons for holding it that an approver is told even if a rule holds it too.
+    pub(super) warnings_for_approver: Vec<String>,
 }
 
 impl Judgement {
@@ -107,6 +109,12 @@ impl Judgement {
         if action > self.fallback.0 {
             self.fallback = (action, why.into());
         }
+    }
+
+    /// Makes it need a person, who is told this whatever else holds it.
+    pub(crate) fn hold(&mut self, why: String) {
+        self.require(Action::RequireApproval, &why);
+        self.warnings_for_approver.push(why);
     }
 
     /// Adds rules that matched the same text earlier, before their masks hid what they match.
@@ -137,11 +145,17 @@ impl Judgement {
     /// A rule with a `limit` or an `after` applies only if `is_reached` says so.
     pub(crate) fn verdict(&self, is_reached: impl Fn(&Rule) -> bool) -> Verdict {
         let applies = |found: &&Match| !found.rule.depends_on_history() || is_reached(&found.rule);
-        Verdict::of(
+        let mut verdict = Verdict::of(
             self.matches.iter().filter(applies).cloned().collect(),
             self.fallback.clone(),
             self.coverage.has_unknown_part,
-        )
+        );
+        for warning in &self.warnings_for_approver {
+            if verdict.action == Action::RequireApproval && !verdict.reason.contains(warning) {
+                verdict.reason = format!("{}. And {warning}", verdict.reason.trim_end_matches('.'));
+            }
+        }
+        verdict
     }
 
     /// The verdict if no rule's `limit` or `after` has been reached.

@@ -19,6 +19,16 @@ impl Redacted {
 }
 
 impl Redacted<Value> {
+    /// At most `budget` bytes from the start of a text, and `…` for the rest. Any other value is left whole.
+    pub(crate) fn start(self, budget: usize) -> Self {
+        match &self.0 {
+            Value::String(text) if text.len() > budget => {
+                Self(format!("{}…", &text[..text.floor_char_boundary(budget)]).into())
+            }
+            _ => self,
+        }
+    }
+
     /// About `budget` bytes of the value, in its own shape.
     pub(crate) fn excerpt(&self, mut budget: usize) -> Self {
         let longest = budget / 2;

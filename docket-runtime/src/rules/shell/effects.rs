@@ -40,6 +40,8 @@ pub struct Command {
     pub unknown: Option<String>,
     /// Whether it runs code from the workspace, as `cargo test` does.
     pub runs_code: bool,
+    /// Whether it changes files in its folder, or in git, that it does not name.
+    pub(crate) writes_here: bool,
     /// The arguments that are no options or their values: `push origin`.
     pub(crate) words: Vec<String>,
     /// How many words come before an undescribed option, whose value the next word may be.

@@ -149,6 +149,7 @@ impl Walk<'_> {
         }
         let description = &program.description;
         self.current.runs_code |= description.runs_code;
+        self.current.writes_here |= description.writes_here;
         self.current.needs.add(&description.needs);
         if description.runs_hooks {
             self.refuse_skipped_hooks();

@@ -1,4 +1,4 @@
-//! Small files in the home, which one process of a hook leaves for another.
+//! Small files in the home, which one of docket's processes leaves for another.
 
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 /// The file appears whole and private, unless it is there already. A missing home is not made.
-pub(super) fn write_new(file: &Path, text: &str) -> io::Result<()> {
+pub(crate) fn write_new(file: &Path, text: &str) -> io::Result<()> {
     let folder = file.parent().unwrap_or(file);
     match std::fs::DirBuilder::new().mode(0o700).create(folder) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
@@ -18,7 +18,7 @@ pub(super) fn write_new(file: &Path, text: &str) -> io::Result<()> {
 }
 
 /// What cannot be removed now is tried again the next time.
-pub(super) fn remove_older(folder: &Path, age: Duration) {
+pub(crate) fn remove_older(folder: &Path, age: Duration) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let written = entry.metadata().and_then(|file| file.modified());
         if written.is_ok_and(|written| written.elapsed().is_ok_and(|elapsed| elapsed > age)) {

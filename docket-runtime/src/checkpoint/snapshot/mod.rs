@@ -1,0 +1,94 @@
+//! The snapshot around a call that may write: taken before the decision is committed, and compared once the tool has run.
+//!
+//! It is taken on the machine that has the files, whoever decides. What it cannot keep makes the call need a person.
+
+#[cfg_attr(not(feature = "builtin"), path = "without_snapshots.rs")]
+mod recorder;
+#[cfg(feature = "builtin")]
+mod writes;
+
+#[cfg(feature = "builtin")]
+mod handover;
+
+use super::admit::{AdmittedCall, Runner};
+use super::commit::Committed;
+use super::decide::Decision;
+use super::{Caller, Checkpoint, Refusal, WorkspaceChanges};
+use crate::base::ids::CallId;
+use crate::exec::effects::ResolvedEffects;
+use crate::exec::tool::ToolSpec;
+use crate::rules::policy::Action;
+pub(crate) use recorder::{Recorder, Snapshot};
+
+/// A call that is about to be decided, as its snapshot needs to know it.
+#[cfg_attr(not(feature = "builtin"), expect(dead_code, reason = "no snapshot is taken"))]
+pub(crate) struct Subject<'a> {
+    pub(crate) caller: &'a Caller,
+    pub(crate) spec: &'a ToolSpec,
+    pub(crate) resolved: Option<&'a ResolvedEffects>,
+    /// Its id so far. A server, or a permit, gives it another.
+    pub(crate) call: &'a CallId,
+    pub(crate) run_name: Option<&'a str>,
+    /// Whether the sandbox will keep it from the files that a snapshot leaves out.
+    pub(crate) is_confined: bool,
+    /// It runs later, and gets its snapshot then. For now, docket only finds out whether it needs a person.
+    pub(crate) is_reserved: bool,
+    /// Whether a server decides on it.
+    pub(crate) is_remote: bool,
+}
+
+impl Checkpoint {
+    /// Step 2, and the snapshot. If that cannot keep all that the call may destroy, the call is decided again, with that known.
+    pub(super) async fn decide_and_snapshot(
+        &self,
+        call: &AdmittedCall<'_>,
+    ) -> Result<Option<(Decision, Snapshot)>, Refusal> {
+        let Some(decision) = self.decide(call, None).await? else { return Ok(None) };
+        let is_remote = self.core.server.is_some();
+        let is_blocked = || match is_remote {
+            true => decision.findings.objection.as_ref().is_some_and(|own| own.action == Action::Block),
+            false => decision.pending.judgement.verdict(|_| false).action == Action::Block,
+        };
+        if decision.findings.resolved.is_none() && !call.caller.options.may_write_anywhere || is_blocked() {
+            return Ok(Some((decision, Snapshot::default())));
+        }
+        let subject = Subject {
+            caller: call.caller,
+            spec: call.spec,
+            resolved: decision.findings.resolved.as_ref(),
+            call: &call.label.call,
+            run_name: call.label.run_name.as_deref().map(String::as_str),
+            is_confined: call.spec.is_builtin && call.runner != Runner::Caller && self.has_sandbox(),
+            is_reserved: call.runner == Runner::PermitHolder,
+            is_remote,
+        };
+        let snapshot = self.core.recorder.take(subject).await;
+        let decision = match snapshot.needs_a_person() {
+            Some(why) => self.decide(call, Some(why)).await?,
+            None => Some(decision),
+        };
+        Ok(decision.map(|decision| (decision, snapshot)))
+    }
+
+    /// What a gated call changed, masked: by this machine's snapshot, or else as its caller has `reported`.
+    pub(super) async fn changes_of(
+        &self,
+        caller: Option<&Caller>,
+        call: &str,
+        reported: Option<WorkspaceChanges>,
+    ) -> Option<WorkspaceChanges> {
+        let changes = self.core.recorder.finish(caller, call).await.or(reported)?;
+        Some(changes.masked(&self.core.redactor))
+    }
+}
+
+impl Snapshot {
+    /// A call that waits gets a new snapshot afterwards, so that the user's edits meanwhile are not taken for its own.
+    pub(super) async fn kept_if_allowed(self, committed: &Result<Committed, Refusal>) -> Self {
+        if let Ok(Committed::Allowed(recorded)) = committed {
+            return self.allowed(recorded.clearance()).await;
+        }
+        self.cancel().await;
+        Self::default()
+    }
+}
