@@ -32,6 +32,14 @@ pub fn beside_git_status() {
             std::fs::create_dir_all(name(number).parent().unwrap()).unwrap();
             std::fs::write(name(number), text(number)).unwrap();
         }
+        // A rebuildable folder is not stored, but it is searched for changes, which `git status` does not do.
+        for number in 0..10_000 {
+            let package = workspace.join(format!("node_modules/package-{}", number / 10));
+            std::fs::create_dir_all(&package).unwrap();
+            std::fs::write(package.join(format!("{number}.js")), "").unwrap();
+        }
+        std::fs::write(workspace.join("node_modules/.package-lock.json"), "{}").unwrap();
+        std::fs::write(workspace.join(".gitignore"), "node_modules\n").unwrap();
         // The objects are packed, as in a clone.
         for arguments in ["init -q", "add .", "commit -qm all", "gc -q", "status"] {
             git(&workspace, arguments);

@@ -159,3 +159,12 @@ fn an_index_that_was_cut_short_by_a_kill_still_serves() {
     assert_eq!(summary(&project.end(&call)), "-f");
     assert_eq!(summary(&project.call("touch g")), "+g");
 }
+
+#[test]
+fn a_folder_that_is_locked_or_unlocked_neither_loses_nor_gains_files() {
+    let project = Project::new("mkdir open locked; echo 1 > open/f; echo 2 > locked/f; chmod 0 locked");
+    assert_eq!(summary(&project.call("chmod 0 open; chmod 755 locked")), "~locked ~open");
+    let call = project.call("chmod 755 open; rm open/f; chmod 0 locked/f");
+    assert_eq!(summary(&call), "~locked/f ~open -open/f");
+    assert_eq!(project.content(&find(&call, "locked/f").before), b"2\n");
+}

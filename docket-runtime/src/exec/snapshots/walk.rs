@@ -168,7 +168,8 @@ impl Walk<'_> {
             let next_name = |inside: &Path| Some(inside.strip_prefix(path).ok()?.iter().next()?.to_owned());
             let mut names: Vec<_> = look.scope.under(path).filter_map(next_name).collect();
             names.dedup();
-            new.items.extend(old_items.iter().filter(|item| !names.contains(&item.name)).cloned());
+            new.items
+                .extend(old_items.iter().filter(|item| names.binary_search(&item.name).is_err()).cloned());
             names
         } else if is_listed {
             old_items.iter().map(|item| item.name.clone()).collect()
