@@ -88,10 +88,10 @@ impl Label {
 impl DecisionEntry {
     /// What makes it the same try as another, and how a person is shown it.
     fn key_and_line(&self) -> (String, Redacted) {
-        let line = self
-            .arguments
-            .as_ref()
-            .map_or_else(|| self.label.tool.clone(), |given| given.rendered(&self.label.tool));
+        let line = self.arguments.as_ref().map_or_else(
+            || self.label.tool.clone(),
+            |given| given.rendered(&self.label.tool, &self.key_order),
+        );
         // A tool that does not exist is the same mistake with any arguments.
         (
             hashed(if self.is_unknown_tool { &self.label.tool } else { &line })[..16].to_owned(),

@@ -125,7 +125,11 @@ impl Commit {
             token: RequestToken::new()?,
             state: State::Pending,
             hook: entry.hook,
-            rendered: if entry.hook == Hook::PreToolCall { shown.rendered(&tool) } else { shown.as_line() },
+            rendered: if entry.hook == Hook::PreToolCall {
+                shown.rendered(&tool, &entry.key_order)
+            } else {
+                shown.as_line()
+            },
             arguments: shown.clone(),
             details: self.pending.call.details.clone(),
             call,

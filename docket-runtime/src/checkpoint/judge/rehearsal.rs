@@ -145,7 +145,7 @@ impl Rehearsal {
             resolved: resolved.as_ref().ok().and_then(Option::as_ref),
         };
         let fault = tool.check(&arguments).err().or(resolved.as_ref().err().cloned());
-        self.conclude(self.judge.call(&call, &self.redactor), Some(&tool.name), fault)
+        self.conclude(self.judge.call(&call, &self.redactor), Some((&tool.name, call.key_order())), fault)
     }
 
     /// The rules' verdict on a text, `allow` if none matches. At `pre_tool_call` the text is a rendered call.
@@ -153,7 +153,7 @@ impl Rehearsal {
         self.with_text_input(hook, caller, text, |input| {
             self.conclude(
                 self.judge.text(&self.policies, &self.redactor, input),
-                input.tool.filter(|_| input.text.is_none()),
+                input.tool.filter(|_| input.text.is_none()).zip(Some(KeyOrder::none())),
                 None,
             )
         })
@@ -282,7 +282,7 @@ impl Rehearsal {
     fn conclude(
         &self,
         assessed: Result<Assessment, String>,
-        tool: Option<&str>,
+        tool: Option<(&str, &KeyOrder)>,
         fault: Option<String>,
     ) -> Rehearsed {
         let assessed = match assessed {
@@ -291,7 +291,7 @@ impl Rehearsal {
         };
         let rendered = tool.map_or_else(
             || assessed.shown.as_text(),
-            |tool| assessed.shown.rendered(&self.redactor.text(tool)),
+            |(tool, order)| assessed.shown.rendered(&self.redactor.text(tool), order),
         );
         if let Some(fault) = fault {
             return Rehearsed { rendered, ..self.invalid(&assessed.redactor.text(&fault)) };

@@ -83,7 +83,7 @@ fn the_order_of_keys_does_not_matter_to_a_restricting_regex() {
 #[test]
 fn an_allowing_regex_is_literal() {
     let rule = regex(r#"t to="ana"( |$)"#);
-    assert!(applies(Allow, &rule, json!({"to": "ana", "cc": "x"})));
+    assert!(applies(Allow, &rule, r#"{"to": "ana", "cc": "x"}"#.into()));
     for arguments in [
         json!({"cc": "x", "to": "ana"}),
         json!({"to": "a\u{200b}na"}),
@@ -171,7 +171,7 @@ fn a_redact_rule_masks_what_it_matched_and_no_more() {
         (regex(r#"ssn="\d+""#), json!({"n": "7", "ssn": "123"}), format!(r#"t n="7" ssn="{hidden}""#)),
         (
             json!({"type": "argument", "path": "/pay", "gt": 5}),
-            json!({"pay": 9, "b": 9}),
+            r#"{"pay": 9, "b": 9}"#.into(),
             format!(r#"t pay="{hidden}" b=9"#),
         ),
         (json!({"type": "tool", "names": ["t"]}), json!({"a": ["x"]}), format!(r#"t a=["{hidden}"]"#)),

@@ -37,7 +37,7 @@ use aho_corasick::AhoCorasick;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::rules::render::{Leaf, render_call};
+use crate::rules::render::{KeyOrder, Leaf, render_in_order};
 use colours::Uncoloured;
 use fields::Field;
 use known::{find_repeats, search, searcher};
@@ -74,8 +74,8 @@ impl<T: std::fmt::Display> std::fmt::Display for Redacted<T> {
 
 impl Redacted<Value> {
     /// These arguments as the rendered line of a call to `tool`.
-    pub(crate) fn rendered(&self, tool: &Redacted) -> Redacted {
-        Redacted(render_call(tool, &self.0))
+    pub(crate) fn rendered(&self, tool: &Redacted, order: &KeyOrder) -> Redacted {
+        Redacted(render_in_order(tool, &self.0, order))
     }
 
     /// A string as it is, and any other value as JSON.
