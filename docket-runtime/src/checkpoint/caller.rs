@@ -44,6 +44,7 @@ pub struct Caller {
 
 /// How one call is to be handled, as opposed to who makes it.
 #[derive(Debug, Clone, Default)]
+#[cfg_attr(not(feature = "builtin"), allow(dead_code, reason = "some of these are only for snapshots"))]
 pub(crate) struct CallOptions {
     pub(crate) folder: Option<PathBuf>,
     pub(crate) mode: ApprovalMode,
