@@ -21,7 +21,6 @@ fn every_part_of_a_repository_comes_back_exactly() {
         "git switch -qf --detach side; git pack-refs --all",
         "git reset -q --hard; git merge -q side; git stash pop -q",
         "rm -rf .git/objects/*",
-        "rm -rf .git; git init -q; git add .; git commit -qm anew",
         "rm -rf .git ./*",
     ] {
         let project = Project::with_git(setup);
@@ -34,6 +33,22 @@ fn every_part_of_a_repository_comes_back_exactly() {
         assert_eq!(project.git_state(), state, "{line}");
         project.undo(&id_of(&ran)).exits(0);
         assert_same(&project.tree(), &after);
+    }
+}
+
+#[test]
+fn files_that_the_run_wrote_again_unchanged_are_no_conflict() {
+    for line in [
+        "rm -rf .git; git init -q; git add .; git commit -qm anew",
+        "git switch -qc passing; git switch -q main; git branch -qd passing; echo x > a; git commit -qam bad",
+        "git pack-refs --all; echo x > a; git commit -qam bad",
+    ] {
+        let project = Project::with_git("git pack-refs --all");
+        let state = project.git_state();
+        project.call("r", line);
+        project.undo("r").exits(0);
+        assert_eq!(project.git_state(), state, "{line}");
+        project.undo("r").exits(0).says("nothing to take back");
     }
 }
 

@@ -8,15 +8,13 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Caller, Checkpoint};
+use super::{Caller, Checkpoint, WorkspaceChanges};
 use crate::audit::{Transaction, UNDO_FINISHED};
 use crate::base::error::{Error, Result};
 use crate::base::keys::random_name;
 use crate::exec::effects::ResolvedEffects;
-use crate::exec::snapshots::undo::{History, Step, UndoJournal};
-use crate::exec::snapshots::{
-    ContentHash, Entry, RunDiff, Snapshots, UndoAction, UndoItem, UndoPlan, Undone,
-};
+use crate::exec::snapshots::undo::{History, UndoJournal};
+use crate::exec::snapshots::{RunDiff, Snapshots, UndoAction, UndoItem, UndoPlan, Undone};
 use crate::rules::shell::{Access, PathScope};
 use crate::store::{Durability, block_on};
 use selection::KeptChanges;
@@ -24,7 +22,7 @@ pub use selection::Selection;
 
 /// How the name of an undo starts.
 const UNDO: &str = "undo";
-/// An entry lists this many paths, and has a digest of them all.
+/// The most paths that `undo.finished` names.
 const MOST_LOGGED: usize = 200;
 
 pub(crate) fn is_undo(run: &str) -> bool {
@@ -142,35 +140,12 @@ impl Checkpoint {
         items
     }
 
-    /// The detail of `undo.started`. As in a call's outcome, refs stand in for git's own files.
+    /// The detail of `undo.started`, which lists its changes as a call's outcome does.
     fn planned_changes(&self, history: &History, plan: &UndoPlan, undo: &str) -> Value {
-        let hash = |entry: &Option<Entry>| {
-            if let Some(Entry::File { sha256, .. }) = entry { Some(sha256.to_string()) } else { None }
-        };
-        let as_change = |step: &Step| {
-            let change = match (&step.from, &step.to) {
-                (None, _) => "added",
-                (_, None) => "deleted",
-                _ => "modified",
-            };
-            let path = self.masked(&history.shown(&step.path));
-            json!({"path": path, "change": change, "before": hash(&step.from), "after": hash(&step.to)})
-        };
-        let changed: Vec<_> =
-            plan.steps.iter().filter(|step| step.repository.is_none()).map(as_change).collect();
-        let moves_refs = plan.steps.iter().any(|step| history.is_ref_of_main_repository(step));
-        let commits: Vec<_> = (history.refs.iter().filter(|_| moves_refs).take(MOST_LOGGED))
-            .map(|moved| json!({"ref": self.masked(&moved.name), "before": moved.after, "after": moved.before}))
-            .collect();
-        json!({
-            "call": undo,
-            "undoes": plan.run,
-            "workspace": plan.workspace,
-            "changed": changed[..changed.len().min(MOST_LOGGED)],
-            "changed_count": changed.len(),
-            "changed_digest": ContentHash::of(json!(changed).to_string().as_bytes()).to_string(),
-            "commits": commits,
-        })
+        let mut detail = json!(WorkspaceChanges::from(history.as_call(plan, undo)).masked(self.redactor()));
+        (detail["call"], detail["undoes"], detail["workspace"]) =
+            (json!(undo), json!(plan.run), json!(plan.workspace));
+        detail
     }
 
     /// The detail of `undo.finished`.

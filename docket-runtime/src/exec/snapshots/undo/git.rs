@@ -62,8 +62,8 @@ pub(super) fn settle(
     fates: &mut Fates,
 ) -> Vec<UndoItem> {
     let others = changed_by_others(repository, history.started, fates);
-    let check = Check { repository, fates, others: &others, started: history.started };
-    let conflict = check.conflict().or_else(|| check.pruned(snapshots, reader));
+    let check = Check { repository, fates, others: &others, history, snapshots };
+    let conflict = check.conflict().or_else(|| check.pruned(reader));
     let exists = disk::folder_mode(repository).is_some();
     let uncertain = members(repository, fates).any(|(_, planned)| planned.uncertain);
     let is_exact = conflict.is_none() && others.is_empty();
@@ -107,7 +107,8 @@ pub(super) fn settle(
     items
 }
 
-/// The files in a git folder that someone else has changed since the first call began.
+/// The files in a git folder that someone else may have changed since the first call began. It goes by
+/// their times, so it includes any that a call wrote again with the same content.
 fn changed_by_others(repository: &Path, started: Timestamp, fates: &Fates) -> BTreeSet<PathBuf> {
     let shared = members(repository, fates).filter(|(_, it)| it.is_shared && !is_folder(&it.now));
     let mut others: BTreeSet<_> = shared.map(|(path, _)| path.clone()).collect();
@@ -140,7 +141,8 @@ struct Check<'a> {
     repository: &'a Path,
     fates: &'a Fates,
     others: &'a BTreeSet<PathBuf>,
-    started: Timestamp,
+    history: &'a History,
+    snapshots: &'a Snapshots,
 }
 
 impl Check<'_> {
@@ -186,7 +188,7 @@ impl Check<'_> {
             Fate::PutBack if self.is_newly_checked_out(&name) => {
                 Some(format!("someone has switched to {part} since"))
             }
-            _ if planned.wanted.is_none() && self.is_newly_packed(&name) => {
+            _ if planned.wanted.is_none() && self.is_newly_packed(path, &name) => {
                 Some(format!("git has packed {part} since"))
             }
             _ => None,
@@ -204,23 +206,34 @@ impl Check<'_> {
     fn has_head_moved(&self, beside: &Path) -> bool {
         let lines = self.lines_by_others(&beside.with_file_name("logs/HEAD"));
         let second = |line: &String| line.split('\t').next()?.rsplit(' ').nth(1)?.parse::<i64>().ok();
-        lines.last().and_then(second).is_some_and(|second| second >= self.started.as_second())
+        lines.last().and_then(second).is_some_and(|second| second >= self.history.started.as_second())
     }
 
+    /// A switch also adds to the reflog, which tells it from a `HEAD` that a call wrote again unchanged.
     fn is_newly_checked_out(&self, name: &str) -> bool {
-        let heads = self.others.iter().filter(|path| path.ends_with("HEAD") && !path.ends_with("logs/HEAD"));
-        heads.flat_map(|head| self.lines_by_others(head)).any(|line| line.strip_prefix("ref: ") == Some(name))
+        let is_head = |path: &&PathBuf| {
+            path.ends_with("HEAD") && self.others.contains(&path.with_file_name("logs/HEAD"))
+        };
+        let mut lines = self.others.iter().filter(is_head).flat_map(|head| self.lines_by_others(head));
+        lines.any(|line| line.strip_prefix("ref: ") == Some(name))
     }
 
-    /// Removing a ref's own file does not remove a ref that is also in `packed-refs`.
-    fn is_newly_packed(&self, name: &str) -> bool {
-        let is_about_it = |line: &String| line.split(' ').nth(1) == Some(name);
-        name.starts_with("refs/")
-            && self.lines_by_others(&self.repository.join("packed-refs")).iter().any(is_about_it)
+    /// Removing a ref's own file does not take back a value that has gone into `packed-refs`.
+    fn is_newly_packed(&self, path: &Path, name: &str) -> bool {
+        let packed = self.lines_by_others(&self.repository.join("packed-refs"));
+        let Some((id, _)) = packed.iter().filter_map(|line| line.split_once(' ')).find(|(_, it)| *it == name)
+        else {
+            return false;
+        };
+        let changes = self.history.paths.get(path).into_iter().flatten();
+        changes
+            .filter_map(|change| stored(self.snapshots, path, &change.after))
+            .any(|text| text.starts_with(id.as_bytes()))
     }
 
     /// What would come back must not point at objects that git has thrown away in the meantime.
-    fn pruned(&self, snapshots: &Snapshots, reader: &GitReader) -> Option<String> {
+    fn pruned(&self, reader: &GitReader) -> Option<String> {
+        let snapshots = self.snapshots;
         disk::folder_mode(&self.repository.join("objects"))?;
         let to_put = || members(self.repository, self.fates).filter(|(_, it)| it.fate == Fate::PutBack);
         let mut needed = BTreeSet::new();

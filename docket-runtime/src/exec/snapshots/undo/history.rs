@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{Step, is_folder};
+use super::git::is_object;
+use super::{Step, UndoPlan, is_folder};
 use crate::exec::snapshots::{CallChanges, Change, Entry, MovedRef};
 
 /// The changes of a run, or of one call.
@@ -88,14 +89,31 @@ impl History {
         path.ancestors().filter(is_git_folder).last()
     }
 
-    /// Whether this step is part of moving [`Self::refs`] back.
-    pub(crate) fn is_ref_of_main_repository(&self, step: &Step) -> bool {
-        let is_ref = |repository: &Path| {
-            ["refs", "packed-refs", "HEAD"].iter().any(|name| step.path.starts_with(repository.join(name)))
+    /// What a plan will change, in the form of a call's record.
+    pub(crate) fn as_call(&self, plan: &UndoPlan, undo: &str) -> CallChanges {
+        let as_change = |Step { path, from, to, .. }: &Step| Change {
+            path: path.strip_prefix(&self.workspace).unwrap_or(path).to_owned(),
+            before: from.clone(),
+            after: to.clone(),
+            uncertain: false,
         };
-        step.repository
-            .as_deref()
-            .is_some_and(|repository| self.is_main_repository(repository) && is_ref(repository))
+        // Where a repository is left as it is, only objects come back.
+        let is_state = |step: &Step| {
+            step.repository
+                .as_deref()
+                .is_some_and(|git| self.is_main_repository(git) && !is_object(git, &step.path))
+        };
+        let moved = if plan.steps.iter().any(is_state) { self.refs.clone() } else { Vec::new() };
+        let reversed = |MovedRef { name, before, after }| MovedRef { name, before: after, after: before };
+        CallChanges {
+            call: undo.into(),
+            run: None,
+            workspace: self.workspace.clone(),
+            at: Timestamp::now(),
+            changes: plan.steps.iter().map(as_change).collect(),
+            rebuilt: Vec::new(),
+            refs: moved.into_iter().map(reversed).collect(),
+        }
     }
 
     /// Whether this git folder is the workspace's own, which [`Self::refs`] is about.
