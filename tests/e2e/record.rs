@@ -312,6 +312,23 @@ fn what_no_snapshot_keeps_is_not_changed_without_a_person() {
 }
 
 #[test]
+fn an_approver_is_told_what_an_unconfined_command_could_delete_for_good() {
+    let site = site();
+    site.scratch.write("other-home/config.toml", site.scratch.read("home/config.toml"));
+    site.scratch.write("ws/big.bin", [7; 2000]);
+    site.scratch.write("ws/.env", "A=1\n");
+    let (server, warning) = (site.server(), "deletes .env, big.bin, no undo can bring that back");
+    for line in ["git clean -fdx", "git reset --hard", "find . -delete", "unheard-of"] {
+        gate(site.docket(), line).exits(1).says(warning);
+        gate(site.docket_for(&server), line).exits(1).says(warning);
+    }
+    assert!(!gate(site.docket(), "git push").exits(1).stderr.contains(warning));
+    if has_namespaces("a shielded file") {
+        assert!(!exec(&site, "git clean -fdx").exits(126).stderr.contains(warning));
+    }
+}
+
+#[test]
 fn code_in_the_sandbox_cannot_change_a_large_file_unasked() {
     if !has_namespaces("large files in the sandbox") {
         return;

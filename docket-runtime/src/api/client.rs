@@ -143,16 +143,17 @@ impl Client {
             resolved: resolved.as_ref(),
             call: &CallId::new()?,
             run_name: None,
-            is_confined: false,
+            sandbox: None,
             is_reserved: false,
             is_remote: true,
         };
         let snapshot = self.recorder.take(subject).await;
-        let caller = &match snapshot.needs_a_person() {
+        let mut caller = match &snapshot.risks.needs_a_person {
             Some(why) => caller.clone().at_least(Action::RequireApproval, why),
             None => caller.clone(),
         };
-        let decided = self.decide(caller, CallRequest { disk, ..CallRequest::of_call(caller, call) }).await;
+        caller.options.note_for_approver.clone_from(&snapshot.risks.note_for_approver);
+        let decided = self.decide(&caller, CallRequest { disk, ..CallRequest::of_call(&caller, call) }).await;
         match &decided {
             Ok(clearance) => snapshot.allowed(clearance).await.hand_over().await,
             Err(_) => snapshot.cancel().await,

@@ -63,6 +63,8 @@ pub struct CallRequest {
     pub permit: Option<PermitToken>,
     /// The least restrictive verdict that the call may get, by rules that only the caller knows.
     pub at_least: Option<MinimumVerdict>,
+    /// What a person must know if the call is held, such as the files that no undo could bring back.
+    pub note_for_approver: Option<String>,
     /// Why the caller has already found the call invalid. It is then refused, and logged as such.
     pub invalid: Option<String>,
     /// What the caller found on its own disk. Without it, paths are looked up on the server's.
@@ -107,6 +109,7 @@ impl CallRequest {
             invalid,
             disk,
             prompt,
+            note_for_approver,
             ..
         } = caller.options.clone();
         let written = |duration: Duration| humantime::format_duration(duration).to_string();
@@ -135,6 +138,7 @@ impl CallRequest {
             reserve: false,
             permit,
             at_least: minimum,
+            note_for_approver,
             invalid,
             disk,
         }
@@ -181,6 +185,7 @@ impl CallRequest {
             permit: self.permit,
             minimum: self.at_least,
             invalid: self.invalid,
+            note_for_approver: self.note_for_approver,
             prompt: caller.options.prompt.take().or(self.prompt),
             ..caller.options
         };

@@ -66,6 +66,8 @@ pub(crate) struct CallOptions {
     /// Whether the call needs a snapshot of the whole workspace, though its tool declares no writes.
     pub(crate) may_write_anywhere: bool,
     pub(crate) snapshot_time_limit: Option<Duration>,
+    /// What a person must know if the call is held, from the snapshot on the caller's machine.
+    pub(crate) note_for_approver: Option<String>,
     /// What the user last asked for in this run.
     pub(crate) prompt: Option<String>,
 }

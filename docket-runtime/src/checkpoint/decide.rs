@@ -8,11 +8,12 @@ use serde_json::Value;
 use super::admit::{AdmittedCall, Runner};
 use super::amendments::Amendments;
 use super::delegation::Delegation;
-use super::entry::{ARGUMENT_BYTES, DecisionEntry, EarlyRefusal, Label, ReplayDetails};
+use super::entry::{ARGUMENT_BYTES, DecisionEntry, EarlyRefusal, Label, ReplayDetails, TEXT_BYTES};
 use super::idempotency::Idempotency;
 use super::judge::{Assessment, ResolvedCall, Secrecy};
 use super::record::KeptArguments;
 use super::run_memory::RunKey;
+use super::snapshot::Risks;
 use super::{ApprovalMode, Caller, Checkpoint, MinimumVerdict, Refusal, RefusalKind};
 use crate::approval::ApprovalDetails;
 use crate::exec::effects::ResolvedEffects;
@@ -66,18 +67,20 @@ pub(super) struct Findings {
     pub(super) resolved: Option<ResolvedEffects>,
     /// For a server: the strictest thing that this machine's own rules and guard say.
     pub(super) objection: Option<MinimumVerdict>,
+    /// For a server: what to tell a person, if it asks one.
+    pub(super) note_for_approver: Option<String>,
 }
 
 impl Checkpoint {
     /// `None` if the call could not be judged by policies that have changed since, and must be decided again.
-    /// `irreversible` says why it could not be undone, which makes it need a person.
+    /// `risks` are what its snapshot has found, once it has one.
     pub(super) async fn decide(
         &self,
         call: &AdmittedCall<'_>,
-        irreversible: Option<&str>,
+        risks: &Risks,
     ) -> Result<Option<Decision>, Refusal> {
         let policies = self.policies_for(&call.label, Hook::PreToolCall).await;
-        match policies.and_then(|policies| self.judge_call(call, policies, irreversible)) {
+        match policies.and_then(|policies| self.judge_call(call, policies, risks)) {
             Ok(decision) => Ok(Some(decision)),
             Err(early) if self.core.shared.is_outdated(&early.entry) => Ok(None),
             Err(early) => Err(match &self.core.server {
@@ -103,7 +106,7 @@ impl Checkpoint {
         &self,
         admitted: &AdmittedCall,
         policies: Arc<PolicySet>,
-        irreversible: Option<&str>,
+        risks: &Risks,
     ) -> Result<Decision, Box<EarlyRefusal>> {
         let AdmittedCall { label, caller, spec, arguments, arrival, .. } = admitted;
         let judge = &self.core.judge;
@@ -125,7 +128,12 @@ impl Checkpoint {
             judge.call(&call, &self.core.redactor).map_err(|why| self.undecided(&entry, &why))?;
         let secrecy = call.secrecy_of_result();
         let mut objection = self.core.server.as_ref().and_then(|_| call.objection(judge, &assessed));
-        if let Some(why) = irreversible {
+        let note = risks.note_for_approver.as_ref().or(caller.options.note_for_approver.as_ref());
+        let note_for_approver = note.map(|note| assessed.redactor.text(note).excerpt(TEXT_BYTES).to_string());
+        if let Some(note) = &note_for_approver {
+            assessed.judgement.warn_approver(note.clone());
+        }
+        if let Some(why) = &risks.needs_a_person {
             let reason = assessed.redactor.text(why).to_string();
             assessed.judgement.hold(reason.clone());
             objection = MinimumVerdict::stricter(
@@ -138,7 +146,10 @@ impl Checkpoint {
         let resolved = resolved.or_else(|| {
             self.core.server.as_ref().map(|_| ResolvedEffects::empty(&caller.workspace, None, machine))
         });
-        Ok(Decision { pending, findings: Findings { policies, redactor, secrecy, resolved, objection } })
+        Ok(Decision {
+            pending,
+            findings: Findings { policies, redactor, secrecy, resolved, objection, note_for_approver },
+        })
     }
 
     fn entry_for(

@@ -51,6 +51,7 @@ pub(super) async fn ask(
     let options = &mut caller.options;
     options.disk = findings.resolved.as_ref().and_then(|resolved| resolved.machine.facts());
     options.minimum = MinimumVerdict::stricter(options.minimum.take(), findings.objection.clone());
+    options.note_for_approver.clone_from(&findings.note_for_approver);
     // This machine has not looked at the paths of a changed call, so a change denies a call that docket would run here.
     options.accepts_changes &= call.runner == Runner::Caller;
     options.answers_once |= call.runner != Runner::Caller;

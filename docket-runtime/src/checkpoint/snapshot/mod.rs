@@ -9,12 +9,15 @@ mod writes;
 
 #[cfg(feature = "builtin")]
 mod handover;
+#[cfg(feature = "builtin")]
+mod progress;
 
 use super::admit::{AdmittedCall, Runner};
 use super::commit::Committed;
 use super::decide::Decision;
 use super::{Caller, Checkpoint, Refusal, WorkspaceChanges};
 use crate::base::ids::CallId;
+use crate::base::settings::SandboxSettings;
 use crate::exec::effects::ResolvedEffects;
 use crate::exec::tool::ToolSpec;
 use crate::rules::policy::Action;
@@ -29,12 +32,21 @@ pub(crate) struct Subject<'a> {
     /// Its id so far. A server, or a permit, gives it another.
     pub(crate) call: &'a CallId,
     pub(crate) run_name: Option<&'a str>,
-    /// Whether the sandbox will keep it from the files that a snapshot leaves out.
-    pub(crate) is_confined: bool,
+    /// The sandbox that it will run in, if any.
+    pub(crate) sandbox: Option<&'a SandboxSettings>,
     /// It runs later, and gets its snapshot then. For now, docket only finds out whether it needs a person.
     pub(crate) is_reserved: bool,
     /// Whether a server decides on it.
     pub(crate) is_remote: bool,
+}
+
+/// What a snapshot has found that no undo could take back.
+#[derive(Default)]
+pub(crate) struct Risks {
+    /// Why the call must not run unasked.
+    pub(crate) needs_a_person: Option<String>,
+    /// What a person must know, if the call is held at all.
+    pub(crate) note_for_approver: Option<String>,
 }
 
 impl Checkpoint {
@@ -43,7 +55,7 @@ impl Checkpoint {
         &self,
         call: &AdmittedCall<'_>,
     ) -> Result<Option<(Decision, Snapshot)>, Refusal> {
-        let Some(decision) = self.decide(call, None).await? else { return Ok(None) };
+        let Some(decision) = self.decide(call, &Risks::default()).await? else { return Ok(None) };
         let is_remote = self.core.server.is_some();
         let is_blocked = || match is_remote {
             true => decision.findings.objection.as_ref().is_some_and(|own| own.action == Action::Block),
@@ -58,14 +70,17 @@ impl Checkpoint {
             resolved: decision.findings.resolved.as_ref(),
             call: &call.label.call,
             run_name: call.label.run_name.as_deref().map(String::as_str),
-            is_confined: call.spec.is_builtin && call.runner != Runner::Caller && self.has_sandbox(),
+            sandbox: Some(&self.core.config.sandbox)
+                .filter(|sandbox| sandbox.enabled && call.spec.is_builtin && call.runner != Runner::Caller),
             is_reserved: call.runner == Runner::PermitHolder,
             is_remote,
         };
         let snapshot = self.core.recorder.take(subject).await;
-        let decision = match snapshot.needs_a_person() {
-            Some(why) => self.decide(call, Some(why)).await?,
-            None => Some(decision),
+        let Risks { needs_a_person, note_for_approver } = &snapshot.risks;
+        let may_hold = is_remote || decision.pending.judgement.may_hold();
+        let decision = match needs_a_person.is_some() || (may_hold && note_for_approver.is_some()) {
+            true => self.decide(call, &snapshot.risks).await?,
+            false => Some(decision),
         };
         Ok(decision.map(|decision| (decision, snapshot)))
     }

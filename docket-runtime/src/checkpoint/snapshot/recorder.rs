@@ -1,24 +1,20 @@
 //! Takes a call's snapshot, and ends it. All work on the disk is done on a thread of its own.
 
-use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
-use super::Subject;
 use super::handover::Handover;
+use super::progress::ProgressLine;
 use super::writes::Writes;
+use super::{Risks, Subject};
 use crate::base::home::Home;
 use crate::base::ids::CallId;
 use crate::base::settings::Config;
 use crate::checkpoint::{Caller, Clearance, WorkspaceChanges};
-use crate::exec::snapshots::{Kept, Progress, Scope, Snapshots};
+use crate::exec::snapshots::{Kept, Scope, Snapshots};
 use crate::exec::tool::on_own_thread;
 
-/// A snapshot that is quicker than this shows no progress.
-const QUIET_FOR: Duration = Duration::from_secs(1);
-const MOST_NAMED_FILES: usize = 3;
+const MOST_NAMED_FILES: usize = 5;
 
 /// Keeps snapshots in one home. The default keeps none.
 #[derive(Clone, Default)]
@@ -28,7 +24,7 @@ pub(crate) struct Recorder(Option<Snapshots>);
 #[derive(Default)]
 pub(crate) struct Snapshot {
     open: Option<OpenCall>,
-    needs_a_person: Option<String>,
+    pub(crate) risks: Risks,
     read_only: Vec<PathBuf>,
 }
 
@@ -81,9 +77,12 @@ impl Recorder {
         };
         let is_reserved = subject.is_reserved;
         off_thread(move || open.begin(&writes, is_reserved)).await.unwrap_or_else(|| Snapshot {
-            needs_a_person: Some(
-                "it could not be undone, since docket failed while taking its snapshot".into(),
-            ),
+            risks: Risks {
+                needs_a_person: Some(
+                    "it could not be undone, since docket failed while taking its snapshot".into(),
+                ),
+                note_for_approver: None,
+            },
             ..Snapshot::default()
         })
     }
@@ -115,11 +114,6 @@ impl Recorder {
 }
 
 impl Snapshot {
-    /// Why the call must not run unasked.
-    pub(crate) fn needs_a_person(&self) -> Option<&str> {
-        self.needs_a_person.as_deref()
-    }
-
     /// The files that are too large to keep, but for those that the call names. It is held for those.
     pub(crate) fn read_only(&self) -> Vec<PathBuf> {
         self.read_only.clone()
@@ -176,13 +170,17 @@ impl OpenCall {
             return Snapshot::default();
         }
         // A hook has more time for a workspace's first snapshot than the command will have.
-        if is_reserved && self.snapshots.has_index(&self.workspace) {
+        if is_reserved && !writes.may_delete_unnamed && self.snapshots.has_index(&self.workspace) {
             self.scope = Scope::Paths(writes.paths());
         }
         let Kept { too_large, secret, .. } = self.look().unwrap_or_default();
         let is_reached = |file: &PathBuf| writes.reaches(&self.workspace.join(file));
         let (named_large, other_large): (Vec<_>, Vec<_>) = too_large.into_iter().partition(is_reached);
-        let named_secret: Vec<_> = secret.into_iter().filter(is_reached).collect();
+        let (named_secret, other_secret): (Vec<_>, Vec<_>) = secret.into_iter().partition(is_reached);
+        let at_risk = [&other_secret[..], &other_large].concat();
+        let note_for_approver = (writes.may_delete_unnamed && !at_risk.is_empty()).then(|| {
+            format!("if it changes or deletes {}, no undo can bring that back: snapshots keep no secret or very large file", listed(&at_risk))
+        });
         let why = match &self.no_snapshot {
             Some(why) => writes.may_destroy().then(|| format!("no snapshot could be taken: {why}")),
             None if !named_secret.is_empty() => {
@@ -199,7 +197,10 @@ impl OpenCall {
             self.cancel();
         }
         Snapshot {
-            needs_a_person: why.map(|why| format!("it could not be undone, since {why}")),
+            risks: Risks {
+                needs_a_person: why.map(|why| format!("it could not be undone, since {why}")),
+                note_for_approver,
+            },
             read_only,
             open: (!is_reserved).then_some(self),
         }
@@ -282,35 +283,4 @@ fn listed(files: &[PathBuf]) -> String {
 /// `None` if the thread could not start.
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     on_own_thread(move || Ok(work())).await.ok()
-}
-
-/// Shows on a terminal how far a long snapshot has come, and clears that when it is dropped.
-struct ProgressLine {
-    /// When it is next drawn, and whether it has been.
-    state: Mutex<(Instant, bool)>,
-}
-
-impl ProgressLine {
-    fn new() -> Self {
-        Self { state: Mutex::new((Instant::now() + QUIET_FOR, false)) }
-    }
-
-    fn show(&self, Progress { files, of_files, .. }: Progress) {
-        let (mut state, now) = (self.state.lock(), Instant::now());
-        if now >= state.0 && std::io::stderr().is_terminal() {
-            *state = (now + QUIET_FOR / 10, true);
-            let _ = write!(
-                std::io::stderr(),
-                "\rdocket: taking a snapshot for undo, {files} of {of_files} files"
-            );
-        }
-    }
-}
-
-impl Drop for ProgressLine {
-    fn drop(&mut self) {
-        if self.state.get_mut().1 {
-            let _ = write!(std::io::stderr(), "\r\x1b[K");
-        }
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Subject;
+use super::{Risks, Subject};
 use crate::base::home::Home;
 use crate::base::settings::Config;
 use crate::checkpoint::{Caller, Clearance, WorkspaceChanges};
@@ -11,7 +11,9 @@ use crate::checkpoint::{Caller, Clearance, WorkspaceChanges};
 pub(crate) struct Recorder {}
 
 #[derive(Default)]
-pub(crate) struct Snapshot {}
+pub(crate) struct Snapshot {
+    pub(crate) risks: Risks,
+}
 
 impl Recorder {
     pub(crate) fn new(_: Option<&Home>, _: &Config) -> Self {
@@ -19,7 +21,7 @@ impl Recorder {
     }
 
     pub(crate) async fn take(&self, _: Subject<'_>) -> Snapshot {
-        Snapshot {}
+        Snapshot::default()
     }
 
     pub(crate) async fn finish(&self, _: Option<&Caller>, _: &str) -> Option<WorkspaceChanges> {
@@ -28,10 +30,6 @@ impl Recorder {
 }
 
 impl Snapshot {
-    pub(crate) fn needs_a_person(&self) -> Option<&str> {
-        None
-    }
-
     pub(crate) fn read_only(&self) -> Vec<PathBuf> {
         Vec::new()
     }

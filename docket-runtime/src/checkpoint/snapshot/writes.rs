@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Subject;
+use crate::exec::sandbox::Support;
 use crate::exec::snapshots::Scope;
 use crate::rules::shell::{Access, Command, File, PathScope, as_glob, has_placeholders, shown, within};
 
@@ -14,6 +15,8 @@ pub(super) struct Writes {
     targets: Vec<Target>,
     /// Whether it can write nothing else there.
     is_all_known: bool,
+    /// Whether it may delete files that it does not name, with no sandbox to shield those that snapshots leave out.
+    pub(super) may_delete_unnamed: bool,
 }
 
 struct Target {
@@ -27,16 +30,24 @@ impl Writes {
     pub(super) fn of(subject: &Subject) -> Option<Self> {
         let Subject { spec, caller, resolved, .. } = *subject;
         let declares_writes = spec.paths.iter().any(|(_, access)| *access == Access::Write);
-        let mut writes = Self { targets: Vec::new(), is_all_known: !caller.options.may_write_anywhere };
+        let mut writes = Self {
+            targets: Vec::new(),
+            may_delete_unnamed: false,
+            is_all_known: !caller.options.may_write_anywhere,
+        };
         if let Some(resolved) = resolved.filter(|_| declares_writes || spec.shell_line.is_some()) {
+            // Shielding a file in the workspace takes namespaces. Few calls need to ask whether there are any.
+            let is_confined = || subject.sandbox.is_some_and(|sandbox| Support::probe(sandbox).namespaces);
+            writes.may_delete_unnamed =
+                resolved.effects.commands.iter().any(may_delete_unnamed) && !is_confined();
             for command in &resolved.effects.commands {
-                writes.add(command, &resolved.workspace, subject.is_confined);
+                writes.add(command, &resolved.workspace, &is_confined);
             }
         }
         (!writes.is_all_known || !writes.targets.is_empty()).then_some(writes)
     }
 
-    fn add(&mut self, command: &Command, workspace: &str, is_confined: bool) {
+    fn add(&mut self, command: &Command, workspace: &str, is_confined: &dyn Fn() -> bool) {
         self.is_all_known &= names_all_it_writes(command);
         for file in command.files.iter().filter(|file| file.access == Access::Write) {
             for path in std::iter::once(&file.path).chain(&file.link) {
@@ -49,7 +60,7 @@ impl Writes {
                     && file.scope != PathScope::Guess
                     && has_only_plain_options(command);
                 // The sandbox shields each file that such a path turns out to be.
-                let is_left_to_sandbox = is_confined && path.split('/').any(is_any_path);
+                let is_left_to_sandbox = path.split('/').any(is_any_path) && is_confined();
                 if file.scope != PathScope::Guess && !is_left_to_sandbox {
                     self.targets
                         .push(Target { path: path.clone(), takes_content: takes_content(command, file) });
@@ -98,8 +109,16 @@ impl Writes {
     }
 }
 
+fn is_known(command: &Command) -> bool {
+    command.unknown.is_none() && (command.described || command.program.is_empty() || !command.needs_rule)
+}
+
+fn may_delete_unnamed(command: &Command) -> bool {
+    let discards = |word: &String| ["clean", "reset", "stash"].contains(&word.as_str());
+    !is_known(command) || (command.name() == "git" && command.words.first().is_some_and(discards))
+}
+
 fn names_all_it_writes(command: &Command) -> bool {
-    let is_known_program = command.described || command.program.is_empty() || !command.needs_rule;
     // Their descriptions say only where they may read, since a rule allows just their reading forms.
     let writes_unnamed = match (command.name(), command.words.as_slice()) {
         ("git", [first, rest @ ..]) if first == "symbolic-ref" => {
@@ -109,8 +128,7 @@ fn names_all_it_writes(command: &Command) -> bool {
         ("git", [first, action, ..]) if first == "reflog" => action != "show",
         (name, _) => name == "mktemp",
     };
-    is_known_program
-        && command.unknown.is_none()
+    is_known(command)
         && command.needs.is_empty()
         && !(command.runs_code || command.writes_here || writes_unnamed)
 }

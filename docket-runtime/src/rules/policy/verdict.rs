@@ -114,7 +114,12 @@ impl Judgement {
     /// Makes it need a person, who is told this whatever else holds it.
     pub(crate) fn hold(&mut self, why: String) {
         self.require(Action::RequireApproval, &why);
-        self.warnings_for_approver.push(why);
+        self.warn_approver(why);
+    }
+
+    /// If it is held at all, the reason will also say this.
+    pub(crate) fn warn_approver(&mut self, warning: String) {
+        self.warnings_for_approver.push(warning);
     }
 
     /// Adds rules that matched the same text earlier, before their masks hid what they match.
