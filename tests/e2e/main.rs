@@ -34,6 +34,7 @@ mod race;
 mod readme;
 #[cfg(target_os = "linux")]
 mod record;
+mod report;
 mod review;
 #[cfg(target_os = "linux")]
 mod sandbox;
