@@ -22,7 +22,7 @@ const WIDTH: usize = 96;
 pub struct ShowReport {
     /// A run's name or a call's id, or the start of one [default: the latest run in this workspace]
     run: Option<String>,
-    /// Show every list and line in full
+    /// Show every list and line in full, and each call with its id
     #[arg(long)]
     all: bool,
     #[command(flatten)]
@@ -81,6 +81,11 @@ impl Page<'_> {
         self.list("Approved", ITEMS, report.approved.iter().map(approval));
         self.list("Outcome unknown", ITEMS, report.unknown.iter().map(call));
         self.list("Ran without a snapshot", ITEMS, report.without_snapshot.iter().map(call));
+        if self.shows_all {
+            let with_id =
+                |call: &ReportedCall| Item::new(format!("{}  {}", call.call, call.line), &call.reason);
+            self.list("Calls", ITEMS, report.all_calls.iter().map(with_id));
+        }
         let undone = match report.undone {
             Undone::Yes => "Undone",
             Undone::Partly => "Partly undone",
@@ -118,7 +123,7 @@ impl Page<'_> {
     }
 
     fn heading(&mut self, report: &Report) {
-        let Report { run, agent, first_at, last_at, calls, refused, failed, .. } = report;
+        let Report { run, agents, first_at, last_at, calls, refused, failed, .. } = report;
         let title = match &run.call {
             Some(call) => format!("Call {call} of run {}", run.name),
             None => format!("Run {}", run.name),
@@ -126,12 +131,13 @@ impl Page<'_> {
         self.output.text(format_args!(
             "{}, by {} in {}",
             Paint(STRONG, title),
-            plain(who(agent, run)),
+            plain(who(agents, run)),
             plain(&run.workspace)
         ));
         let calls = count(*calls, "call", "calls");
-        self.output
-            .text(format_args!("{first_at:.0} to {last_at:.0}: {calls}, {refused} refused, {failed} failed"));
+        self.output.text(format_args!(
+            "{calls}, {refused} refused, {failed} failed, from {first_at:.0} to {last_at:.0}"
+        ));
     }
 
     fn list(&mut self, title: &str, most: usize, items: impl ExactSizeIterator<Item = Item>) {

@@ -1,5 +1,6 @@
 //! `docket runs`, and the options by which other commands name a run.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use docket_runtime::audit::AuditLog;
@@ -50,7 +51,7 @@ impl ListRuns {
 }
 
 fn describe(listed: &ListedRun) -> String {
-    let ListedRun { run, agent, last_at, calls, files_changed, request, last_call, .. } = listed;
+    let ListedRun { run, agents, last_at, calls, files_changed, request, last_call, .. } = listed;
     let mut counts = count(*calls, "call", "calls");
     if *files_changed > 0 {
         counts += &format!(", {} changed", count(*files_changed, "file", "files"));
@@ -59,17 +60,18 @@ fn describe(listed: &ListedRun) -> String {
         "{}  {}  {}  {}\n  {counts}: {}",
         Paint(FAINT, format_args!("{last_at:.0}")),
         Paint(STRONG, &run.name),
-        plain(who(agent, run)),
+        plain(who(agents, run)),
         plain(&run.workspace),
         plain(clip(request.as_ref().unwrap_or(last_call), 70)),
     )
 }
 
-/// The agent, and the run's owner if that is someone else.
-pub fn who(agent: &str, run: &Run) -> String {
+/// A run's agents, and its owner if that is someone else.
+pub fn who(agents: &BTreeSet<String>, run: &Run) -> String {
+    let names = clip(&agents.iter().map(String::as_str).collect::<Vec<_>>().join(" and "), 60);
     match &run.owner {
-        Some(owner) if owner != agent => format!("{agent} for {owner}"),
-        _ => agent.into(),
+        Some(owner) if !agents.contains(owner) => format!("{names} for {owner}"),
+        _ => names,
     }
 }
 

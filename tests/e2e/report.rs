@@ -148,7 +148,10 @@ fn a_run_is_found_by_its_start_a_call_or_the_folder() {
         assert_eq!((&told["run"], &told["calls"]), (&json!(run), &json!(calls)), "{given}");
     }
     let inside = scratch.write("ws/src/a", "").with_file_name("");
-    Ran::wait(scratch.docket(&["report"]).current_dir(inside).spawn().unwrap()).says("Run fix,");
+    Ran::wait(scratch.docket(&["report"]).current_dir(inside).spawn().unwrap())
+        .says("Run fix, by agent and helper in");
+    docket(&scratch, "runs").says("fix  agent and helper");
+    docket(&scratch, "report fix --all").says(&format!("{call}  look"));
     docket(&scratch, "report fi").exits(1).says("fix, fix-cart");
     docket(&scratch, "report nothing").exits(1).says("`docket runs`");
     scratch.run(&["report", ""]).exits(1).says("empty");
@@ -297,9 +300,11 @@ fn a_hosts_run_has_the_users_request_and_what_its_prompt_approved() {
         let mut event = crate::hooks::event(&scratch, "claude-code", "Bash", input);
         (event["hook_event_name"], event["tool_use_id"]) = (name.into(), id.into());
         (event["transcript_path"], event["tool_response"]) = (json!(transcript), json!({"stdout": ""}));
-        scratch.run_with_input(&["hook", "claude-code", "--ask", "host", "--sandbox", "off"], event.to_string()).exits(0);
+        scratch
+            .run_with_input(&["hook", "claude-code", "--ask", "host", "--sandbox", "off"], event.to_string())
+            .exits(0);
     }
     let page = docket(&scratch, "report s").says("Asked\n  Ship the fix\n");
     page.says("Approved\n  git push first  (at the host's prompt)\n")
-        .says("Outcome unknown\n  git push second");
+        .says("Outcome unknown\n  git push second  (not known to have run)");
 }

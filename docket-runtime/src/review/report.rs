@@ -1,6 +1,6 @@
 //! Tells what one run did, from its entries in the log.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -20,9 +20,11 @@ pub struct Report {
     /// Which run it is.
     #[serde(flatten)]
     pub run: Run,
-    /// Who made its first call.
+    /// Who made its latest call.
     pub agent: String,
-    /// When that was.
+    /// All who made calls in it.
+    pub agents: BTreeSet<String>,
+    /// When its first call was made.
     pub first_at: Timestamp,
     /// When its latest call was decided or ended.
     pub last_at: Timestamp,
@@ -39,6 +41,8 @@ pub struct Report {
     pub effects: RunEffects,
     /// The hosts that it reached. The log does not record them, so this is empty.
     pub hosts: Vec<String>,
+    /// Every call, with how it ended and what it changed.
+    pub all_calls: Vec<ReportedCall>,
     /// The calls that were refused, with the reason.
     pub refusals: Vec<ReportedCall>,
     /// The calls that failed, with their status.
@@ -101,7 +105,8 @@ impl Runs {
         let (undos, undone) = undos(run, &entries);
         let mut report = Report {
             run: run.clone(),
-            agent: first.map(|entry| entry.actor.clone()).unwrap_or_default(),
+            agent: decisions.last().copied().or(first).map(|entry| entry.actor.clone()).unwrap_or_default(),
+            agents: decisions.iter().copied().chain(first).map(|entry| entry.actor.clone()).collect(),
             first_at: first.map(|entry| entry.ts).unwrap_or_default(),
             last_at: last.map(|entry| entry.ts).unwrap_or_default(),
             requests: decisions
@@ -114,6 +119,7 @@ impl Runs {
             failed: 0,
             effects: RunEffects::of(with_action(CALL_FINISHED)),
             hosts: Vec::new(),
+            all_calls: Vec::new(),
             refusals: Vec::new(),
             failures: Vec::new(),
             withheld: with_action("text.refused").map(|text| withheld(text, &decisions)).collect(),
@@ -140,6 +146,12 @@ impl Report {
     fn add_call(&mut self, decision: &Entry, outcome: Option<&Entry>, approvers: Option<Vec<String>>) {
         self.calls += 1;
         let with_reason = |reason: &str| ReportedCall::new(decision, reason);
+        let ending = match decision.action.as_str() {
+            CALL_REFUSED => "refused",
+            CALL_DELEGATED => "not known to have run",
+            _ => "no end was reported",
+        };
+        self.all_calls.push(with_reason(&outcome.map_or(ending.into(), Entry::remarks)));
         if decision.action == CALL_REFUSED {
             return self.refusals.push(with_reason(decision.text("reason")));
         }
@@ -153,8 +165,7 @@ impl Report {
             });
         }
         let Some(outcome) = outcome else {
-            let why = if host_asked { "the host asked, and reported nothing" } else { "no end was reported" };
-            return self.unknown.push(with_reason(why));
+            return self.unknown.push(with_reason(ending));
         };
         if let Some(why) = outcome.detail["no_snapshot"].as_str() {
             self.without_snapshot.push(with_reason(why));

@@ -28,7 +28,9 @@ pub struct ListedRun {
     pub run: Run,
     /// Who made its latest call.
     pub agent: String,
-    /// When that was.
+    /// All who made calls in it.
+    pub agents: BTreeSet<String>,
+    /// When its latest call was made.
     pub last_at: Timestamp,
     /// How many calls it made, refused ones too.
     pub calls: usize,
@@ -169,6 +171,7 @@ impl Tally {
         let listed = ListedRun {
             run,
             agent: decision.actor.clone(),
+            agents: BTreeSet::new(),
             last_at: decision.ts,
             calls: 0,
             files_changed: 0,
@@ -180,6 +183,7 @@ impl Tally {
 
     fn add(&mut self, decision: &Entry, outcome: Option<Entry>) {
         self.calls.insert(call_key(decision).to_owned());
+        self.listed.agents.insert(decision.actor.clone());
         self.outcomes.extend(outcome);
         if self.listed.request.is_none() {
             self.listed.request = decision.detail["prompt"].as_str().map(Into::into);
