@@ -145,6 +145,7 @@ impl Client {
             run_name: None,
             sandbox: None,
             is_reserved: false,
+            runs_here: false,
             is_remote: true,
         };
         let snapshot = self.recorder.take(subject).await;

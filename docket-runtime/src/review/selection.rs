@@ -12,7 +12,13 @@ impl Selection {
     /// folder, or else from the workspace. It blocks while it reads the log.
     pub fn find(checkpoint: &Checkpoint, wanted: &Wanted, paths: Vec<PathBuf>) -> Result<Self, UndoError> {
         let runs = Runs::of(checkpoint.audit());
-        let select = |run, entries| Self { run, entries, folder: wanted.folder.clone(), paths };
+        let select = |run, entries| Self {
+            run,
+            is_named: wanted.name.is_some(),
+            entries,
+            folder: wanted.folder.clone(),
+            paths,
+        };
         let logged = match runs.find(wanted)? {
             Ok(run) => Ok((runs.entries(&run)?, run)),
             Err(why) => Err(why),

@@ -57,3 +57,12 @@ fn no_secret_and_no_control_character_is_printed() {
         .says("# .env: ")
         .says("# private/diary: a secret file");
 }
+
+#[test]
+fn a_commit_between_two_calls_is_not_shown_as_the_runs() {
+    let project = Project::with_git("");
+    project.call("r", "git commit -q --allow-empty -m early");
+    project.user("git commit -q --allow-empty -m mine");
+    project.call("r", "git commit -q --allow-empty -m late");
+    assert!(!project.docket(&["diff", "r"]).exits(0).says("early").says("late").stdout.contains("mine"));
+}

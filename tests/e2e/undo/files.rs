@@ -1,5 +1,6 @@
 //! Ordinary files, links and folders.
 
+use docket_runtime::snapshots::ContentHash;
 use docket_tests::{Terminal, eventually};
 
 use super::{Project, assert_same, id_of};
@@ -60,7 +61,7 @@ fn a_file_that_someone_else_changed_is_left_and_named() {
     project.user("echo mine >> since; rm deleted");
     let ran =
         project.undo("r").exits(1).says("since: it has changed since").says("deleted: it has changed since");
-    ran.says("between: someone else changed it between");
+    ran.says("between: someone else changed it between").says(&format!("back, undo {last}\n"));
     assert_eq!([project.read("plain"), project.read("since")], ["old\n", "old\nagent\nmine\n"]);
     assert!(!project.has("deleted"));
     project.undo(&last).exits(0);
@@ -139,18 +140,50 @@ fn the_changes_of_a_call_that_never_ended_are_uncertain() {
 
 #[test]
 fn what_was_not_kept_is_named_and_never_removed() {
-    let project = Project::with("echo KEY=value > .env; echo small > grown; head -c 5000 /dev/zero > big");
+    let project = Project::with(
+        "echo KEY=value > .env; echo key > key.pem; echo small > grown; head -c 5000 /dev/zero > big",
+    );
     project.configure("file_bytes = 1000");
-    project.call("r", "mv .env renamed; mv big moved; head -c 2000 /dev/zero > grown");
+    project.call(
+        "r",
+        "mv .env renamed; cat key.pem > copy; rm key.pem; mv big moved; head -c 2000 /dev/zero > grown",
+    );
     let after = project.tree();
     let ran = project.undo("r").exits(1).says(".env: it was not kept, because it is a secret file");
-    ran.says("renamed: it may be .env")
+    ran.says("renamed: what the run wrote was not kept, because it is a secret file")
         .says("big: it was not kept")
         .says("grown: what the run wrote was not kept");
+    project.undo("r").says("copy: it may be key.pem");
+    assert!(project.snapshots().content(&ContentHash::of(b"KEY=value\n")).is_err());
     assert_same(&project.tree(), &after);
     project.user("rm grown");
     project.undo("r").exits(1);
     assert_eq!(project.read("grown"), "small\n");
+}
+
+#[test]
+fn a_rebuildable_folder_that_moved_with_its_parent_is_pointed_out() {
+    let setup = "mkdir -p web/node_modules; touch web/index.js web/node_modules/.package-lock.json";
+    let project = Project::with_git(&format!("echo node_modules > .gitignore; {setup}"));
+    project.call("r", "mv web app");
+    project
+        .undo("r")
+        .exits(0)
+        .says("web/node_modules/ is not kept, and seems to be in app/node_modules/ now");
+}
+
+#[test]
+fn only_an_undo_in_the_same_workspace_is_in_the_way() {
+    let mut project = Project::with("mkdir ../other");
+    project.call("r", "touch a");
+    project.docket(&["undo", "r"]).exits(1);
+    let lock = project.scratch.path("home/snapshots/undo").read_dir().unwrap().next().unwrap().unwrap();
+    let lock = std::fs::File::open(lock.path()).unwrap();
+    lock.lock().unwrap();
+    project.undo("r").exits(2).says("another undo is running");
+    project.root = project.scratch.path("other");
+    project.call("s", "touch a");
+    project.undo("s").exits(0);
 }
 
 #[test]

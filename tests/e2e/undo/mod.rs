@@ -6,6 +6,7 @@ mod files;
 mod git;
 mod logged;
 mod random;
+mod unfinished;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -70,20 +71,22 @@ impl Project {
         Snapshots::of(&self.scratch.home, &self.scratch.home.config().unwrap().snapshots)
     }
 
-    /// Runs a line as a call that never reports its end. Like a server's calls, it is not in this log.
+    /// Runs a line as a call. Like a server's calls, it is not in this log.
     #[track_caller]
-    fn killed_call(&self, run: &str, line: &str) -> CallId {
+    fn call(&self, run: &str, line: &str) -> CallId {
         let call = CallId::from(format!("call-{:04}", self.calls.fetch_add(1, Ordering::Relaxed)));
         self.snapshots().before(&self.root, &call, Some(run), Scope::Workspace, None, &|_| {}).unwrap();
         self.user(line);
+        self.snapshots().after(&call).unwrap();
         call
     }
 
+    /// Runs a line as an allowed command that never reports its end.
     #[track_caller]
-    fn call(&self, run: &str, line: &str) -> CallId {
-        let call = self.killed_call(run, line);
-        self.snapshots().after(&call).unwrap();
-        call
+    fn killed_call(&self, run: &str, line: &str) {
+        self.docket(&["gate", "--run", run, "--tool", "bash", "--args", r#"{"command": "./script"}"#])
+            .exits(0);
+        self.user(line);
     }
 
     /// Runs a line through the whole checkpoint.

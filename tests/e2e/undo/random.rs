@@ -142,11 +142,14 @@ proptest! {
         let before = project.tree();
         run(&project, "r", &calls);
         project.killed_call("r", &last);
-        let journal = project.scratch.path("home/snapshots/undo/unfinished.json");
+        let journal = || {
+            let mut files = project.scratch.path("home/snapshots/undo").read_dir().ok()?.flatten().map(|file| file.path());
+            std::fs::read(files.find(|file| file.extension().is_some_and(|ending| ending == "json"))?).ok()
+        };
         for delay in delays {
             let mut undo = project.docket_command(&["undo", "r", "--yes"]).stdout(Stdio::null()).spawn().unwrap();
             // The delay counts from when this undo writes its journal, just before its first step.
-            let state = || std::fs::read(&journal).ok().filter(|text| !text.ends_with(b"\"written\":[],\"opened\":[]}"));
+            let state = || journal().filter(|text| !text.ends_with(b"\"written\":[],\"opened\":[]}"));
             let earlier = state();
             while (state().is_none() || state() == earlier) && undo.try_wait().unwrap().is_none() {
                 std::thread::sleep(Duration::from_micros(100));

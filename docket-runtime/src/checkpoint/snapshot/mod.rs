@@ -36,6 +36,8 @@ pub(crate) struct Subject<'a> {
     pub(crate) sandbox: Option<&'a SandboxSettings>,
     /// It runs later, and gets its snapshot then. For now, docket only finds out whether it needs a person.
     pub(crate) is_reserved: bool,
+    /// Whether this process runs the tool.
+    pub(crate) runs_here: bool,
     /// Whether a server decides on it.
     pub(crate) is_remote: bool,
 }
@@ -73,6 +75,7 @@ impl Checkpoint {
             sandbox: Some(&self.core.config.sandbox)
                 .filter(|sandbox| sandbox.enabled && call.spec.is_builtin && call.runner != Runner::Caller),
             is_reserved: call.runner == Runner::PermitHolder,
+            runs_here: call.runner == Runner::Docket,
             is_remote,
         };
         let snapshot = self.core.recorder.take(subject).await;

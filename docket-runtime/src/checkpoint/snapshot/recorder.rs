@@ -64,7 +64,7 @@ impl Recorder {
         };
         let Some(writes) = Writes::of(&subject) else { return Snapshot::default() };
         let open = OpenCall {
-            snapshots: snapshots.clone(),
+            snapshots: snapshots.for_calls_that_run_here(subject.runs_here),
             workspace: subject.caller.workspace.clone(),
             call: subject.call.clone(),
             run_name: subject.run_name.map(str::to_owned),

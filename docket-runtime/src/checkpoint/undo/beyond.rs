@@ -1,9 +1,11 @@
 //! Reads from a run's entries which of its calls reached beyond the workspace, where no snapshot goes.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
 
 use super::{Selection, UNDO, is_undo};
-use crate::audit::{CALL_ALLOWED, CALL_DELEGATED, Entry};
+use crate::audit::{CALL_ALLOWED, CALL_DELEGATED, CALL_FINISHED, Entry};
 use crate::base::error::Result;
 use crate::checkpoint::{Caller, Checkpoint};
 use crate::exec::tool::{Effect, LoggedSpec};
@@ -14,22 +16,37 @@ use crate::rules::shell::{Access, PathScope, SandboxAccess, shown, within};
 const QUOTED_BYTES: usize = 200;
 
 impl Checkpoint {
-    /// One line for each such call.
-    pub(super) fn effects_beyond(&self, Selection { run, entries, .. }: &Selection) -> Result<Vec<String>> {
+    /// One line for each such call. `with_snapshot` has the ids of the calls that got one.
+    pub(super) fn effects_beyond(
+        &self,
+        Selection { run, entries, .. }: &Selection,
+        with_snapshot: &HashSet<String>,
+    ) -> Result<Vec<String>> {
         if entries.is_empty() && !is_undo(&run.name) {
             return Ok(vec![
                 "anything that it did beyond the workspace; its calls are not in this machine's log".into(),
             ]);
         }
         let (policies, mut lines) = (self.policies()?, Vec::new());
+        let finished = entries.iter().filter(|entry| entry.action == CALL_FINISHED);
+        let finished: HashSet<_> = finished.map(|entry| entry.text("call")).collect();
         for entry in
             entries.iter().filter(|entry| [CALL_ALLOWED, CALL_DELEGATED].contains(&entry.action.as_str()))
         {
+            let may_be_declined = entry.action == CALL_DELEGATED && !finished.contains(entry.text("call"));
+            // docket's own tool takes its snapshot when it uses the permit, so without one it never started.
+            if may_be_declined
+                && entry.detail["spec"]["builtin"] == true
+                && !with_snapshot.contains(entry.text("call"))
+            {
+                continue;
+            }
             if let Some(reach) = self.reach_of(&policies, entry) {
                 let call = entry.detail["arguments"]["command"]
                     .as_str()
                     .map_or_else(|| entry.subject(), str::to_owned);
-                let line = format!("`{}` {reach}", self.redactor().text(&call).excerpt(QUOTED_BYTES));
+                let doubt = if may_be_declined { ", unless you declined it" } else { "" };
+                let line = format!("`{}` {reach}{doubt}", self.redactor().text(&call).excerpt(QUOTED_BYTES));
                 if !lines.contains(&line) {
                     lines.push(line);
                 }

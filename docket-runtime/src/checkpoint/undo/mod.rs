@@ -4,6 +4,7 @@
 mod beyond;
 mod selection;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -60,13 +61,16 @@ impl Checkpoint {
             })
         };
         let files = kept.history.diff(&snapshots, self.redactor(), is_secret);
-        Ok(RunDiff { files, not_shown: kept.gaps.iter().map(|note| self.masked(note)).collect() })
+        let unconfirmed: BTreeSet<_> = kept.history.unconfirmed.iter().map(|(_, call, _)| call).collect();
+        let mut notes = kept.gaps.clone();
+        notes.extend(unconfirmed.iter().map(|call| format!("what changed while {call} was open, since nothing shows that it ran; `docket diff {call}` has it")));
+        Ok(RunDiff { files, not_shown: notes.iter().map(|note| self.masked(note)).collect() })
     }
 
     /// What [`Self::undo`] would do. It blocks.
     pub fn plan_undo(&self, selection: &Selection) -> Result<UndoPlan, UndoError> {
         let snapshots = self.snapshots_of_home()?;
-        let journal = UndoJournal::open(&snapshots)?;
+        let journal = UndoJournal::open(&snapshots, &selection.run.workspace)?;
         self.plan(&snapshots, &journal, &selection.changes(&snapshots, self.redactor())?, selection)
     }
 
@@ -74,7 +78,7 @@ impl Checkpoint {
     /// Never put this within a model's reach.
     pub fn undo(&self, selection: &Selection, shown: &UndoPlan, person: &str) -> Result<Undone, UndoError> {
         let snapshots = self.snapshots_of_home()?;
-        let mut journal = UndoJournal::open(&snapshots)?;
+        let mut journal = UndoJournal::open(&snapshots, &selection.run.workspace)?;
         let kept = selection.changes(&snapshots, self.redactor())?;
         let plan = self.plan(&snapshots, &journal, &kept, selection)?;
         if (&plan.run, &plan.items) != (&shown.run, &shown.items) {
@@ -116,7 +120,7 @@ impl Checkpoint {
             .map(|path| selection.changed_path(&kept.history, path))
             .collect::<Result<_, _>>()?;
         let (steps, items) = kept.history.plan_undo(snapshots, &only);
-        let cannot_undo = self.effects_beyond(selection)?.into_iter().chain(kept.gaps.clone());
+        let cannot_undo = self.effects_beyond(selection, &kept.calls)?.into_iter().chain(kept.gaps.clone());
         Ok(UndoPlan {
             run: selection.run.id().into(),
             workspace: selection.run.workspace.clone(),

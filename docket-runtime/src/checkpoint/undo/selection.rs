@@ -3,17 +3,19 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::UndoError;
-use crate::audit::{CALL_FINISHED, Entry, Run};
+use super::{UndoError, is_undo};
+use crate::audit::{CALL_ALLOWED, CALL_FINISHED, Entry, Run};
 use crate::base::error::Result;
-use crate::exec::snapshots::Snapshots;
 use crate::exec::snapshots::undo::History;
+use crate::exec::snapshots::{CallChanges, Snapshots};
 use crate::rules::redact::Redactor;
 
 /// A run or a call, or some of its paths. [`Selection::find`] makes one.
 #[derive(Debug, Clone)]
 pub struct Selection {
     pub(crate) run: Run,
+    /// Whether the person gave its name, rather than mean the latest run.
+    pub(crate) is_named: bool,
     /// Empty if this machine's log lacks the run.
     pub(crate) entries: Vec<Entry>,
     /// The person's current folder.
@@ -24,6 +26,8 @@ pub struct Selection {
 /// What the snapshots hold of a selection.
 pub(super) struct KeptChanges {
     pub(super) history: History,
+    /// The ids of the calls that have a snapshot.
+    pub(super) calls: HashSet<String>,
     /// The changes that they do not hold, in words.
     pub(super) gaps: Vec<String>,
     /// Whether some of those gaps are whole calls.
@@ -31,6 +35,20 @@ pub(super) struct KeptChanges {
 }
 
 impl Selection {
+    /// A host tells docket nothing when its user declines a call, or when it refuses a file tool itself. So
+    /// of the calls that reported no end, only a command that was allowed outright is taken to have run.
+    fn has_run(&self, call: &CallChanges) -> bool {
+        let is_allowed_command = |entry: &Entry| {
+            entry.action == CALL_ALLOWED
+                && call.call == entry.text("call")
+                && entry.detail["spec"]["line"].is_string()
+        };
+        call.has_reported
+            || (self.is_named && call.call == self.run.id())
+            || call.run.as_deref().is_some_and(is_undo)
+            || self.entries.iter().any(is_allowed_command)
+    }
+
     pub(super) fn changes(&self, snapshots: &Snapshots, redactor: &Redactor) -> Result<KeptChanges> {
         let mut calls = match &self.run.call {
             Some(call) => snapshots.of_call(call)?.into_iter().collect(),
@@ -45,7 +63,7 @@ impl Selection {
         });
         let kept: HashSet<_> = calls
             .iter()
-            .flat_map(|call| [call.call.as_str(), call.run.as_deref().unwrap_or_default()])
+            .flat_map(|call| [call.call.to_string(), call.run.clone().unwrap_or_default()])
             .collect();
         let mut gaps = Vec::new();
         let lost = self.entries.iter().filter(|entry| !kept.contains(entry.text("call")));
@@ -67,14 +85,19 @@ impl Selection {
                 "the snapshots of {evicted} of its calls have been evicted, or are on another machine"
             ));
         }
-        let (lacks_calls, history) = (!gaps.is_empty(), History::of(calls));
+        let (ran, unconfirmed) = calls.into_iter().partition(|call| self.has_run(call));
+        let (lacks_calls, history) = (!gaps.is_empty(), History::of(ran, unconfirmed));
         for folder in &history.rebuilt {
-            gaps.push(format!(
-                "{}/ changed, and is not kept because it can be rebuilt",
-                history.shown(folder)
-            ));
+            let name = history.shown(folder);
+            gaps.push(match history.moved_to(folder) {
+                Some(place) => format!(
+                    "{name}/ is not kept, and seems to be in {}/ now; move it back, or rebuild it",
+                    history.shown(&place)
+                ),
+                None => format!("{name}/ changed, and is not kept because it can be rebuilt"),
+            });
         }
-        Ok(KeptChanges { history, gaps, lacks_calls })
+        Ok(KeptChanges { history, calls: kept, gaps, lacks_calls })
     }
 
     /// The absolute form of a path that the person gave, which the run must have changed.

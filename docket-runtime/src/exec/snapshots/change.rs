@@ -151,6 +151,8 @@ pub struct CallChanges {
     pub workspace: PathBuf,
     /// When its snapshot was taken.
     pub at: Timestamp,
+    /// Whether it reported its own end.
+    pub has_reported: bool,
     /// Sorted by path, so a folder comes before what is in it.
     pub changes: Vec<Change>,
     /// The rebuildable folders that it made, changed or removed. Their content is not kept.

@@ -58,22 +58,21 @@ impl From<rustix::fs::Stat> for Status {
         let changed = stat.st_ctime as i128 * SECOND + stat.st_ctime_nsec as i128;
         // A round time comes from a file system that counts in steps, which can be two seconds long.
         let step = if changed % (SECOND / 100) == 0 { 2 * SECOND } else { 0 };
+        let file = (stat.st_ino, stat.st_size, stat.st_mtime, stat.st_mtime_nsec);
         Self {
             kind: FileType::from_raw_mode(stat.st_mode),
             mode: stat.st_mode as u32 & 0o7777,
             bytes: stat.st_size as u64,
             device: stat.st_dev as u64,
-            stamp: digest((
-                stat.st_ino,
-                stat.st_size,
-                stat.st_mode,
-                stat.st_mtime,
-                stat.st_mtime_nsec,
-                changed,
-            )),
+            stamp: digest((file, stat.st_mode, changed)) << 32 | u64::from(digest(file) as u32),
             settles_at: changed + step,
         }
     }
+}
+
+/// The half of a stamp that stays the same when its file is renamed.
+pub(super) fn identity(stamp: u64) -> u32 {
+    stamp as u32
 }
 
 pub(super) fn digest(value: impl Hash) -> u64 {

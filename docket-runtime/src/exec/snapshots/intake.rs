@@ -1,6 +1,6 @@
 //! The second half of a look: reads the files that the walk found new or changed, and stores their content.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Seek};
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -45,9 +45,14 @@ struct Intake<'a> {
 /// Fills in the walk's listings as far as time and room allow, and says which of them ran out.
 pub(super) fn take_in(look: &Look, walked: &mut Walked) -> Result<Option<Shortfall>> {
     let mut unread = Vec::new();
-    let mut bytes = 0_u64;
+    let (mut bytes, mut secrets) = (0_u64, HashMap::new());
     for (folder, listing) in &mut walked.changed {
         let old = look.index.listing(folder).unwrap_or_default();
+        for item in &old.items {
+            if let Entry::NotKept { why: WhyNotKept::Secret, version, .. } = item.entry {
+                secrets.insert(disk::identity(version), item.clone());
+            }
+        }
         for item in &mut listing.items {
             // A look at some paths leaves the other items as they were.
             if let Entry::NotKept { why: WhyNotKept::NotStored, bytes: size, .. } = item.entry
@@ -56,6 +61,14 @@ pub(super) fn take_in(look: &Look, walked: &mut Walked) -> Result<Option<Shortfa
                 bytes = bytes.saturating_add(size);
                 unread.push(Unread { folder, known: old.item(&item.name).cloned(), item });
             }
+        }
+    }
+    // A secret file stays one under a new name.
+    for file in &mut unread {
+        if let Entry::NotKept { version, .. } = file.item.entry
+            && let Some(secret) = secrets.get(&disk::identity(version))
+        {
+            file.known = Some(secret.clone());
         }
     }
     // Storing a part of what can never fit would only push out what can.

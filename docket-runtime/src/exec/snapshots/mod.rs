@@ -55,13 +55,20 @@ pub struct Snapshots {
     home: Home,
     objects: Objects,
     settings: SnapshotSettings,
+    /// The id of this process, if it also runs the calls that it takes snapshots for.
+    runner: Option<i32>,
 }
 
 impl Snapshots {
     /// Nothing is read or made until it is used.
     pub fn of(home: &Home, settings: &SnapshotSettings) -> Self {
         let objects = Objects { folder: home.path().join("snapshots") };
-        Self { home: home.clone(), objects, settings: *settings }
+        Self { home: home.clone(), objects, settings: *settings, runner: None }
+    }
+
+    /// Such a call is known to be over once this process has gone.
+    pub(crate) fn for_calls_that_run_here(&self, runs_here: bool) -> Self {
+        Self { runner: runs_here.then(|| std::process::id().cast_signed()), ..self.clone() }
     }
 
     /// The home's `snapshots` folder.

@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::change::{CallChanges, Change, ContentHash, MovedRef, RecordedCall, Scope, any_paths};
@@ -27,6 +30,12 @@ pub(super) struct Body {
     pub(super) index_id: u64,
     /// Whether the call reported its own end.
     pub(super) has_reported: bool,
+    /// The id of the process that runs it, if that is docket.
+    #[serde(default)]
+    pub(super) runner: Option<i32>,
+    /// What it had changed when a later call of its run ended. Unless it reports its end, that is all it did.
+    #[serde(default)]
+    pub(super) when_overtaken: Option<Vec<Change>>,
     pub(super) changes: Vec<Change>,
     #[serde(with = "any_paths")]
     pub(super) rebuilt: Vec<PathBuf>,
@@ -34,6 +43,10 @@ pub(super) struct Body {
 }
 
 impl Record {
+    pub(super) fn has_lost_its_runner(&self) -> bool {
+        self.body.runner.is_some_and(|id| kill(Pid::from_raw(id), None) == Err(Errno::ESRCH))
+    }
+
     /// Adds later changes. A path keeps its first `before`, and drops out if it is back to that.
     pub(super) fn add(&mut self, later: Vec<Change>) {
         let earlier = std::mem::take(&mut self.body.changes);
@@ -52,9 +65,11 @@ impl Record {
     }
 
     pub(super) fn into_changes(self) -> CallChanges {
-        let (RecordedCall { call, run, workspace, at, .. }, Body { changes, rebuilt, refs, .. }) =
-            (self.head, self.body);
-        CallChanges { call, run, workspace, at, changes, rebuilt, refs }
+        let (
+            RecordedCall { call, run, workspace, at, .. },
+            Body { has_reported, changes, rebuilt, refs, .. },
+        ) = (self.head, self.body);
+        CallChanges { call, run, workspace, at, has_reported, changes, rebuilt, refs }
     }
 }
 

@@ -37,7 +37,7 @@ pub(super) struct Workspace<'a> {
 #[derive(Clone, Copy)]
 enum Purpose<'a> {
     Before(&'a (dyn Fn(Progress) + Sync)),
-    /// This call has reported its end.
+    /// This call has reported its end, or is taken to have ended.
     After(&'a CallId),
     /// Someone wants to know what a call that has not reported its end has changed.
     Inquiry,
@@ -77,11 +77,15 @@ impl<'a> Workspace<'a> {
     ) -> Result<Kept, Shortfall> {
         self.cancel(call)?;
         let now = Timestamp::now();
-        let is_overdue = |record: &&Record| after(record.head.at, LONGEST_CALL) < now;
-        for overdue in
-            self.open.iter().filter(is_overdue).map(|record| record.head.call.clone()).collect::<Vec<_>>()
+        let is_over = |record: &&Record| {
+            after(record.head.at, LONGEST_CALL) < now
+                || record.has_lost_its_runner()
+                || (record.body.when_overtaken.is_some() && record.head.run.as_deref() == run)
+        };
+        for over in
+            self.open.iter().filter(is_over).map(|record| record.head.call.clone()).collect::<Vec<_>>()
         {
-            self.close_call(&overdue, false)?;
+            self.close_call(&over, false)?;
         }
 
         let (at, git) = (Timestamp::now(), GitFolders::of(self.path));
@@ -104,11 +108,45 @@ impl<'a> Workspace<'a> {
         let (changes, rebuilt, refs) = Default::default();
         self.records().write(&mut Record {
             head: RecordedCall { call, run, workspace, at, is_open: true, changed: false },
-            body: Body { scope, git, index_id: self.index.id, has_reported: false, changes, rebuilt, refs },
+            body: Body {
+                scope,
+                git,
+                index_id: self.index.id,
+                has_reported: false,
+                runner: self.snapshots.runner,
+                when_overtaken: None,
+                changes,
+                rebuilt,
+                refs,
+            },
         })?;
         found.kept.too_large.sort();
         found.kept.secret.sort();
         Ok(found.kept)
+    }
+
+    /// Notes how far the earlier calls of this one's run have come. Each either runs beside it and will
+    /// report its end, or was dropped by its host, and then what changes from now on is not its doing.
+    fn overtake(&mut self, later: &RecordedCall) -> Result<(), Shortfall> {
+        // While a still later call is open, the run has not gone on yet.
+        if self.open.iter().any(|record| record.head.run == later.run && record.head.at > later.at) {
+            return Ok(());
+        }
+        let is_overtaken = |&at: &usize| {
+            let Record { head, body } = &self.open[at];
+            head.run == later.run && body.runner.is_none() && body.when_overtaken.is_none()
+        };
+        let mut overtaken: Vec<_> = (0..self.open.len()).filter(is_overtaken).collect();
+        // A call that named its paths has the first claim to them.
+        overtaken.sort_by_key(|&at| self.open[at].body.scope == Scope::Workspace);
+        for at in overtaken {
+            let Record { head, body } = &self.open[at];
+            let (call, scope, git) = (head.call.clone(), body.scope.clone(), body.git.clone());
+            self.look(&scope, &git, Purpose::After(&call))?;
+            self.open[at].body.when_overtaken = Some(self.open[at].body.changes.clone());
+            self.records().write(&mut self.open[at])?;
+        }
+        Ok(())
     }
 
     pub(super) fn rename(&mut self, from: &CallId, to: &CallId, run: Option<&str>) -> Result<()> {
@@ -163,12 +201,19 @@ impl<'a> Workspace<'a> {
         }
         body.rebuilt.sort();
         body.rebuilt.dedup();
+        if let Some(changes) = body.when_overtaken.take().filter(|_| !has_reported) {
+            body.changes = changes;
+        }
         for change in &mut body.changes {
             change.uncertain |= !has_reported;
         }
         body.refs = git.moved_refs(&body.changes, &self.index, &self.snapshots.objects);
         (head.is_open, body.has_reported) = (false, has_reported);
         self.records().write(&mut record)?;
+        if has_reported && record.head.run.is_some() {
+            // This call's own record is safe. If this fails, the end of the next call tries again.
+            _ = self.overtake(&record.head);
+        }
         Ok(Some(record))
     }
 

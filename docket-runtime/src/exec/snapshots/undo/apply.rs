@@ -36,7 +36,14 @@ impl History {
     ) -> Result<CallId> {
         let (call, scope) =
             (CallId::new()?, Scope::Paths(plan.steps.iter().map(|step| step.path.clone()).collect()));
-        match snapshots.before(&self.workspace, &call, Some(undo), scope, None, &|_| {}) {
+        match snapshots.for_calls_that_run_here(true).before(
+            &self.workspace,
+            &call,
+            Some(undo),
+            scope,
+            None,
+            &|_| {},
+        ) {
             Ok(_) => Ok(call),
             Err(why) => {
                 Err(Error::Store(format!("nothing was undone, since an undo needs a snapshot too: {why}")))

@@ -7,15 +7,20 @@ use jiff::Timestamp;
 
 use super::git::is_object;
 use super::{Step, UndoPlan, is_folder};
+use crate::base::ids::CallId;
 use crate::exec::snapshots::{CallChanges, Change, Entry, MovedRef};
 
 /// The changes of a run, or of one call.
 pub(crate) struct History {
     /// Each path's changes, oldest first. The key is absolute, and no list is empty.
     pub(in crate::exec::snapshots) paths: BTreeMap<PathBuf, Vec<Change>>,
+    /// The call that made each of those changes.
+    makers: BTreeMap<PathBuf, Vec<CallId>>,
+    /// What changed only while a call was open that may never have run. It is probably the user's work.
+    pub(crate) unconfirmed: Vec<(PathBuf, CallId, Change)>,
     /// Empty if there were no calls.
     pub(crate) workspace: PathBuf,
-    /// Where each ref was before the first call, and after the last.
+    /// How each ref moved. It has two items if someone else moved it between two calls.
     pub(crate) refs: Vec<MovedRef>,
     pub(crate) rebuilt: BTreeSet<PathBuf>,
     pub(super) started: Timestamp,
@@ -24,10 +29,16 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn of(calls: Vec<CallChanges>) -> Self {
+    pub(crate) fn of(calls: Vec<CallChanges>, unconfirmed: Vec<CallChanges>) -> Self {
         let mut history = Self {
             paths: BTreeMap::new(),
-            workspace: calls.first().map(|call| call.workspace.clone()).unwrap_or_default(),
+            makers: BTreeMap::new(),
+            unconfirmed: Vec::new(),
+            workspace: calls
+                .first()
+                .or(unconfirmed.first())
+                .map(|call| call.workspace.clone())
+                .unwrap_or_default(),
             refs: Vec::new(),
             rebuilt: BTreeSet::new(),
             started: calls.iter().map(|call| call.at).min().unwrap_or_default(),
@@ -41,18 +52,48 @@ impl History {
                 {
                     history.vanished.insert(*bytes, path.clone());
                 }
+                history.makers.entry(path.clone()).or_default().push(call.call.clone());
                 history.paths.entry(path).or_default().push(change);
             }
             for moved in call.refs {
-                match history.refs.iter_mut().find(|known| known.name == moved.name) {
-                    Some(known) => known.after = moved.after,
-                    None => history.refs.push(moved),
+                match history.refs.iter_mut().rfind(|known| known.name == moved.name) {
+                    Some(known) if known.after == moved.before || known.after == moved.after => {
+                        known.after = moved.after
+                    }
+                    _ => history.refs.push(moved),
                 }
             }
             history.rebuilt.extend(call.rebuilt.iter().map(|folder| call.workspace.join(folder)));
         }
         history.refs.retain(|moved| moved.before != moved.after);
+        for call in unconfirmed {
+            let changes = call
+                .changes
+                .into_iter()
+                .map(|change| (call.workspace.join(&change.path), call.call.clone(), change));
+            history.unconfirmed.extend(changes.filter(|(path, ..)| !history.paths.contains_key(path)));
+        }
         history
+    }
+
+    /// The calls that changed a path after someone else last did, newest first.
+    pub(super) fn calls_since_last_edit(&self, path: &Path) -> Vec<&str> {
+        let Some((changes, makers)) = self.paths.get(path).zip(self.makers.get(path)) else {
+            return Vec::new();
+        };
+        let first =
+            (1..changes.len()).rfind(|&number| !has_held(&changes[..number], &changes[number].before));
+        makers[first.unwrap_or(0)..].iter().rev().map(CallId::as_str).collect()
+    }
+
+    /// Where a rebuildable folder that has gone may be now: in a folder that the calls made, under the same name.
+    pub(crate) fn moved_to(&self, rebuildable: &Path) -> Option<PathBuf> {
+        let name = rebuildable.file_name().filter(|_| !rebuildable.exists())?;
+        let made = self
+            .paths
+            .iter()
+            .filter(|(_, changes)| changes[0].before.is_none() && is_folder(&changes[0].after));
+        made.map(|(folder, _)| folder.join(name)).find(|path| path.is_dir())
     }
 
     pub(crate) fn shown(&self, path: &Path) -> String {
@@ -62,6 +103,7 @@ impl History {
     /// Whether the calls changed this path, or anything under it.
     pub(crate) fn touches(&self, path: &Path) -> bool {
         self.paths.range(path.to_owned()..).next().is_some_and(|(changed, _)| changed.starts_with(path))
+            || self.unconfirmed.iter().any(|(changed, ..)| changed.starts_with(path))
     }
 
     /// A file that was not kept, which this one may be under a new name. Only their sizes can be compared.
@@ -110,6 +152,7 @@ impl History {
             run: None,
             workspace: self.workspace.clone(),
             at: Timestamp::now(),
+            has_reported: true,
             changes: plan.steps.iter().map(as_change).collect(),
             rebuilt: Vec::new(),
             refs: moved.into_iter().map(reversed).collect(),
@@ -135,6 +178,8 @@ pub(in crate::exec::snapshots) fn net_changes(changes: &[Change]) -> Vec<Change>
         }
     }
     joined.retain(|change| change.before != change.after);
+    // Calls that overlapped each have the same change.
+    joined.dedup_by(|later, earlier| (&later.before, &later.after) == (&earlier.before, &earlier.after));
     joined
 }
 

@@ -1,4 +1,4 @@
-//! Lets one undo run at a time, and remembers enough of it to tidy up if it is killed.
+//! Lets one undo run at a time in a workspace, and remembers enough of it to tidy up if it is killed.
 //!
 //! Its steps need no record: a path that is already back as it was drops out of the next plan.
 
@@ -15,8 +15,9 @@ use crate::base::home::write_whole;
 use crate::base::platform::{create_private_folder, private_file};
 use crate::exec::snapshots::Snapshots;
 use crate::exec::snapshots::change::{any_path, any_paths};
+use crate::exec::snapshots::record::file_name;
 
-/// While this exists, no other undo can start.
+/// While this exists, no other undo can start in its workspace.
 pub(crate) struct UndoJournal {
     _lock: File,
     path: PathBuf,
@@ -46,17 +47,20 @@ pub(super) struct OpenedFolder {
 
 impl UndoJournal {
     /// Also tidies up after an undo that was killed.
-    pub(crate) fn open(snapshots: &Snapshots) -> Result<Self> {
+    pub(crate) fn open(snapshots: &Snapshots, workspace: &str) -> Result<Self> {
         let folder = snapshots.folder().join("undo");
         create_private_folder(&folder).map_err(Error::io("create", &folder))?;
-        let (lock_path, path) = (folder.join("lock"), folder.join("unfinished.json"));
+        let path = folder.join(file_name(workspace.as_bytes())).with_extension("json");
+        let lock_path = path.with_extension("lock");
         let lock = private_file()
             .write(true)
             .create(true)
             .open(&lock_path)
             .map_err(Error::io("open", &lock_path))?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Store("another undo is running; wait for it to end".into()),
+            TryLockError::WouldBlock => {
+                Error::Store("another undo is running in this workspace; wait for it to end".into())
+            }
             TryLockError::Error(error) => Error::io("lock", &lock_path)(error),
         })?;
         let unfinished = match std::fs::read(&path) {

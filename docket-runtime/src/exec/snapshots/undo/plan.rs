@@ -59,6 +59,7 @@ impl History {
         }
         spare_full_folders(&mut fates);
         items.splice(..0, self.items(&fates));
+        items.extend(self.unconfirmed_items(only));
         items.sort_by_key(|item| item.action);
         let to_take = fates.into_iter().filter(|(_, planned)| planned.fate == Fate::PutBack);
         let as_step = |(path, PathFate { now, wanted, .. }): (PathBuf, PathFate)| {
@@ -116,9 +117,9 @@ impl History {
             return Fate::Skip;
         }
         if let (Some(Entry::NotKept { why, .. }), Some(_)) = (last, now) {
-            return Fate::Impossible(format!(
-                "what the run wrote was not kept, because {why}; move it away, and undo again"
-            ));
+            let fix =
+                if wanted.is_some() { "move it away, and undo again" } else { "move or delete it yourself" };
+            return Fate::Impossible(format!("what the run wrote was not kept, because {why}; {fix}"));
         }
         // A folder and a file cannot swap places in one step, so an undo that was killed may have left neither.
         let may_be_absent =
@@ -140,6 +141,26 @@ impl History {
         }
     }
 
+    /// Names what changed while a call was open that may never have run. A repository is named once.
+    fn unconfirmed_items(&self, only: &[PathBuf]) -> Vec<UndoItem> {
+        let mut items = Vec::new();
+        for (path, call, change) in &self.unconfirmed {
+            let size = if let Some(Entry::File { bytes, .. }) = change.before { bytes } else { 0 };
+            if !is_chosen(path, std::slice::from_ref(change), false, only)
+                || disk::look(path, size).is_ok_and(|now| now == change.before)
+            {
+                continue;
+            }
+            let detail = format!(
+                "nothing shows that {call} ran, so this may be your own change; if it did run, undo it by that id"
+            );
+            let path = self.shown(self.repository_of(path).unwrap_or(path));
+            items.push(UndoItem { action: UndoAction::Leave, path, detail: Some(detail), uncertain: false });
+        }
+        items.dedup();
+        items
+    }
+
     /// What people are shown of the paths outside git's folders.
     fn items(&self, fates: &Fates) -> Vec<UndoItem> {
         let mut items = Vec::new();
@@ -150,13 +171,11 @@ impl History {
                 Fate::PutBack => (UndoAction::Remove, None),
                 Fate::HoldsOthers(name) => (UndoAction::Keep, Some(format!("it also holds {name}"))),
                 Fate::ChangedSince => (UndoAction::Leave, Some("it has changed since".into())),
-                Fate::EditedBetween => (
-                    UndoAction::Leave,
-                    Some(
-                        "someone else changed it between two of the run's calls; undo single calls instead"
-                            .into(),
-                    ),
-                ),
+                Fate::EditedBetween => {
+                    let later = self.calls_since_last_edit(path).join(", then ");
+                    let why = "someone else changed it between two of the run's calls";
+                    (UndoAction::Leave, Some(format!("{why}; to get their version back, undo {later}")))
+                }
                 Fate::Impossible(why) => (UndoAction::Leave, Some(why.clone())),
             };
             let shown_as = if planned.wanted.is_some() { &planned.wanted } else { &planned.now };
