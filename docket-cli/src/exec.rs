@@ -1,6 +1,7 @@
 //! `docket exec`: gate a command, then run it in the sandbox.
 
 use std::io::{self, Write};
+use std::num::NonZeroU16;
 
 use docket_runtime::api::Backend;
 use docket_runtime::api::wire::Decision;
@@ -69,6 +70,12 @@ struct AccessOptions {
     /// A secret variable to keep
     #[arg(long, value_name = "NAME")]
     env: Vec<String>,
+    /// A port of this machine's loopback to connect to, such as your database's
+    #[arg(long = "port", value_name = "N")]
+    ports: Vec<NonZeroU16>,
+    /// A port of the run's loopback to show on this machine's, such as a dev server's
+    #[arg(long, value_name = "N")]
+    listen: Vec<NonZeroU16>,
 }
 
 impl Exec {
@@ -97,9 +104,10 @@ impl Exec {
         }
         let mut arguments = json!({"command": line});
         let mut access = SandboxAccess::default();
-        let AccessOptions { network, sockets, read, write, env } = self.access;
+        let AccessOptions { network, sockets, read, write, env, ports, listen } = self.access;
         (access.network, access.sockets, access.read, access.write, access.env) =
             (network, sockets, read, write, env);
+        (access.ports, access.listen) = (ports, listen);
         if !access.is_empty() {
             arguments["access"] = json!(access);
         }

@@ -75,6 +75,9 @@ impl Checkpoint {
         };
         Context {
             role: caller.role.clone(),
+            home: core.journal.home().cloned(),
+            run: caller.run.clone(),
+            host_rules: None,
             spares_branches: caller.spares_branches,
             guarded: core.judge.guard.guarded(&resolved.workspace),
             limits: core.config.limits,

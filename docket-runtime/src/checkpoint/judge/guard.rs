@@ -19,6 +19,7 @@ const HOME_ENTRIES: &[&str] = &[
     "archive",
     "work",
     "snapshots",
+    "sandboxes",
     "config.toml",
     "audit.head",
     "docket.db",

@@ -13,6 +13,8 @@ mod linux;
 mod obstacles;
 #[cfg(feature = "builtin")]
 mod plan;
+#[cfg(feature = "builtin")]
+mod run_folder;
 
 use std::sync::LazyLock;
 
@@ -26,6 +28,11 @@ pub use confinement::{Confinement, EndpointSocket, ProcessGroup};
 pub use obstacles::namespace_obstacles;
 #[cfg(feature = "builtin")]
 pub(crate) use plan::Sandbox;
+#[cfg(feature = "builtin")]
+#[allow(unused_imports, reason = "the sandbox does not use it yet")]
+pub(crate) use run_folder::RunFolder;
+#[cfg(feature = "builtin")]
+pub use run_folder::end_run;
 
 /// What this system can enforce.
 #[derive(Debug, Clone, Copy, Default, Serialize)]

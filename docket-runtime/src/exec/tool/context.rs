@@ -10,14 +10,21 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::ToolSpec;
+use crate::base::home::Home;
 use crate::base::settings::{Limits, SandboxSettings};
 use crate::exec::effects::ResolvedEffects;
 use crate::rules::policy::{Match, PolicySet};
 use crate::rules::redact::Redactor;
 use crate::rules::shell::SandboxAccess;
 
+#[allow(dead_code, reason = "the sandbox does not read all of it yet")]
 pub(crate) struct Context {
     pub(crate) role: String,
+    pub(crate) home: Option<Home>,
+    /// The name of the call's run, whose commands share one sandbox.
+    pub(crate) run: Option<String>,
+    /// The rules of the coding agent that made the call. They shape the sandbox as the policies do.
+    pub(crate) host_rules: Option<Arc<PolicySet>>,
     /// The policies that judged the call. Their `path` rules say which files stay hidden.
     pub(crate) policies: Arc<PolicySet>,
     /// The very commands and paths that were judged.

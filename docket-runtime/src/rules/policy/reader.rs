@@ -117,16 +117,25 @@ fn read_sandbox(node: &Node, action: Action) -> Result<(SandboxAccess, bool), Pr
     if action != Action::Allow {
         return Err(node.problem("only a rule that allows can give access; remove \"sandbox\""));
     }
-    node.only(&["network", "sockets", "read", "write", "env", "private_network"])?;
+    node.only(&["network", "sockets", "read", "write", "env", "ports", "listen", "private_network"])?;
     let switch = |name| Ok(node.optional(name, Node::switch)?.unwrap_or(false));
     let texts = |list: &Node| list.items()?.map(|item| item.parsed(|text| Ok(text.to_owned()))).collect();
     let list = |name| Ok(node.optional(name, texts)?.unwrap_or_default());
+    let port = |item: &Node| {
+        let number = u16::try_from(item.count(1)?).ok().and_then(std::num::NonZeroU16::new);
+        number.ok_or_else(|| item.problem("a port is a number from 1 to 65535"))
+    };
+    let ports = |name| {
+        Ok(node.optional(name, |list| list.items()?.map(|item| port(&item)).collect())?.unwrap_or_default())
+    };
     let access = SandboxAccess {
         network: switch("network")?,
         sockets: switch("sockets")?,
         read: list("read")?,
         write: list("write")?,
         env: list("env")?,
+        ports: ports("ports")?,
+        listen: ports("listen")?,
     };
     Ok((access, switch("private_network")?))
 }

@@ -1,6 +1,7 @@
 //! What a call does, in the terms that `command` and `path` rules use.
 
 use std::fmt;
+use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
 
@@ -157,6 +158,12 @@ pub struct SandboxAccess {
     pub write: Vec<String>,
     /// Secret environment variables to keep.
     pub env: Vec<String>,
+    /// Ports of the machine's loopback to connect to, such as a database's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<NonZeroU16>,
+    /// Ports of the run's loopback to show on the machine's, such as a dev server's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listen: Vec<NonZeroU16>,
 }
 
 impl SandboxAccess {
@@ -178,14 +185,18 @@ impl SandboxAccess {
     pub(crate) fn add(&mut self, more: &Self) {
         self.network |= more.network;
         self.sockets |= more.sockets;
-        for (mine, theirs) in
-            [(&mut self.read, &more.read), (&mut self.write, &more.write), (&mut self.env, &more.env)]
-        {
-            mine.extend(theirs.iter().cloned());
-            mine.sort();
-            mine.dedup();
-        }
+        merge(&mut self.read, &more.read);
+        merge(&mut self.write, &more.write);
+        merge(&mut self.env, &more.env);
+        merge(&mut self.ports, &more.ports);
+        merge(&mut self.listen, &more.listen);
     }
+}
+
+fn merge<T: Ord + Clone>(list: &mut Vec<T>, more: &[T]) {
+    list.extend_from_slice(more);
+    list.sort();
+    list.dedup();
 }
 
 impl fmt::Display for SandboxAccess {
@@ -197,7 +208,9 @@ impl fmt::Display for SandboxAccess {
             .filter(|(_, list)| !list.is_empty());
         let all = switches
             .map(|(_, name)| name.to_owned())
-            .chain(lists.map(|(verb, list)| format!("{verb} {}", list.join(", "))));
+            .chain(lists.map(|(verb, list)| format!("{verb} {}", list.join(", "))))
+            .chain(self.ports.iter().map(|port| format!("this machine's port {port}")))
+            .chain(self.listen.iter().map(|port| format!("its port {port} shown on this machine")));
         f.write_str(&all.collect::<Vec<_>>().join("; "))
     }
 }
