@@ -96,6 +96,7 @@ pub use checkpoint::{
 pub use checkpoint::{Selection, UndoError};
 #[cfg(feature = "builtin")]
 pub use exec::builtin;
+pub use exec::ceiling::Ceiling;
 pub use exec::sandbox;
 #[cfg(feature = "builtin")]
 pub use exec::snapshots;

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::ids::{LeaseToken, PermitToken};
+use crate::exec::ceiling::Ceiling;
 use crate::exec::disk::DiskFacts;
 use crate::rules::policy::Action;
 
@@ -56,6 +57,7 @@ pub(crate) struct CallOptions {
     pub(crate) answers_once: bool,
     pub(crate) reference: Option<String>,
     pub(crate) permit: Option<PermitToken>,
+    pub(crate) ceiling: Option<Arc<Ceiling>>,
     pub(crate) minimum: Option<MinimumVerdict>,
     /// Why the caller's own machine found the call invalid, which the log should have too.
     pub(crate) invalid: Option<String>,
@@ -190,6 +192,13 @@ impl Caller {
             self.options.minimum,
             Some(MinimumVerdict { action, reason: reason.into() }),
         );
+        self
+    }
+
+    /// Keeps its command within the limits of another sandbox, whose place docket's takes.
+    #[must_use]
+    pub fn ceiling(mut self, ceiling: Option<Ceiling>) -> Self {
+        self.options.ceiling = ceiling.map(Arc::new);
         self
     }
 

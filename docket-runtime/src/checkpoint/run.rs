@@ -66,8 +66,11 @@ impl Checkpoint {
         caller: &Caller,
         policies: Arc<PolicySet>,
         resolved: ResolvedEffects,
-        access: SandboxAccess,
+        mut access: SandboxAccess,
     ) -> Context {
+        if let Some(ceiling) = &caller.options.ceiling {
+            ceiling.limit(&mut access);
+        }
         let (core, checkpoint, further_caller) = (&self.core, self.clone(), caller.for_further_call());
         let gate = move |spec: ToolSpec, arguments| {
             let (checkpoint, caller) = (checkpoint.clone(), further_caller.clone());
@@ -78,6 +81,7 @@ impl Checkpoint {
             home: core.journal.home().cloned(),
             run: caller.run.clone(),
             host_rules: None,
+            ceiling: caller.options.ceiling.clone(),
             spares_branches: caller.spares_branches,
             guarded: core.judge.guard.guarded(&resolved.workspace),
             limits: core.config.limits,

@@ -4,6 +4,7 @@
 
 #[cfg(feature = "builtin")]
 pub mod builtin;
+pub(crate) mod ceiling;
 pub(crate) mod disk;
 pub(crate) mod effects;
 pub mod sandbox;

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::ToolSpec;
 use crate::base::home::Home;
 use crate::base::settings::{Limits, SandboxSettings};
+use crate::exec::ceiling::Ceiling;
 use crate::exec::effects::ResolvedEffects;
 use crate::rules::policy::{Match, PolicySet};
 use crate::rules::redact::Redactor;
@@ -31,7 +32,9 @@ pub(crate) struct Context {
     pub(crate) resolved: ResolvedEffects,
     /// What the decision granted beyond the sandbox.
     pub(crate) access: SandboxAccess,
-    /// Whether it also granted addresses on a private network.
+    /// The limits of the coding agent's own sandbox, if docket's takes its place.
+    pub(crate) ceiling: Option<Arc<Ceiling>>,
+    /// Whether the decision also granted addresses on a private network.
     pub(crate) private_network: bool,
     /// docket's own files, which no access opens.
     pub(crate) guarded: Vec<String>,
