@@ -106,7 +106,7 @@ pub(crate) fn is_restricted(
     surroundings: &Surroundings,
 ) -> bool {
     let shipped = if file.access == Access::Read { &SECRET_FILES } else { &PROTECTED_FILES };
-    let restricts = |set: &PolicySet| set.restricts(role, tool, file.clone(), surroundings);
+    let restricts = |set: &PolicySet| set.restricts(role, tool, file.clone(), false, surroundings);
     restricts(policies)
         || shipped.as_ref().is_none_or(restricts)
         || (file.access == Access::Write && is_secret_file(file, surroundings))
@@ -114,7 +114,9 @@ pub(crate) fn is_restricted(
 
 /// Whether the shipped rule takes this for a file of keys or passwords.
 pub(crate) fn is_secret_file(file: &File, surroundings: &Surroundings) -> bool {
-    SECRET_FILES.as_ref().is_none_or(|set| set.restricts("default", "read", file.clone(), surroundings))
+    SECRET_FILES
+        .as_ref()
+        .is_none_or(|set| set.restricts("default", "read", file.clone(), false, surroundings))
 }
 
 static SECRET_FILES: LazyLock<Option<PolicySet>> = LazyLock::new(|| shipped("coding-secret-files"));

@@ -21,7 +21,6 @@ mod record;
 mod scope;
 mod secret;
 mod sweep;
-mod tracked;
 pub(crate) mod undo;
 mod walk;
 mod workspace;

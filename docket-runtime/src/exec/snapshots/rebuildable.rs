@@ -13,8 +13,7 @@ use parking_lot::Mutex;
 use rustix::fs::{CWD, FileType};
 
 use super::disk::{Deadline, Status, digest, names_in, open_folder_at, read_plain};
-use super::tracked::TrackedFolders;
-use crate::exec::sandbox::git::Repository;
+use crate::exec::sandbox::git::{Repository, TrackedFolders};
 
 /// From <https://bford.info/cachedir/>. Cargo, pytest, mypy, ruff, uv and tox write it.
 const CACHE_TAG: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55";

@@ -169,7 +169,13 @@ fn read_commands(node: &Node, mode: MatchMode) -> Result<Commands, Problem> {
 }
 
 fn read_paths(node: &Node, mode: MatchMode) -> Result<Paths, Problem> {
-    node.only(&["type", "globs", "access"])?;
+    node.only(&["type", "globs", "access", "tracked", "public"])?;
+    let skips = |name: &str| match node.field(name) {
+        Some(field) if Node::switch(&field)? => Err(field.problem(format!(
+            "`{name}` can only be false; for the other files, put this match inside a \"not\" match"
+        ))),
+        field => Ok(field.is_some()),
+    };
     let read_glob = |text: &str| {
         if mode == MatchMode::Broad {
             mistakes::check_path(text)?;
@@ -188,6 +194,8 @@ fn read_paths(node: &Node, mode: MatchMode) -> Result<Paths, Problem> {
     Ok(Paths {
         globs: globs.into_iter().flatten().collect(),
         access: node.optional("access", |access| access.parsed(named))?.flatten(),
+        skips_tracked: skips("tracked")?,
+        skips_public: skips("public")?,
     })
 }
 

@@ -2,13 +2,47 @@
 
 use super::glob::{Glob, alternatives};
 use super::matcher::MatchMode;
-use crate::rules::shell::{Access, File, PathScope, Surroundings, as_glob, has_placeholders, shown, within};
+use crate::rules::shell::{
+    Access, File, Files, PathScope, Surroundings, as_glob, has_placeholders, shown, within,
+};
 
 #[derive(Debug)]
 pub(super) struct Paths {
     pub(super) globs: Vec<PathGlob>,
     /// `None` matches both reading and writing.
     pub(super) access: Option<Access>,
+    /// `"tracked": false`
+    pub(super) skips_tracked: bool,
+    /// `"public": false`
+    pub(super) skips_public: bool,
+}
+
+/// A disk on which every file counts as tracked and public, or none does, without a look at it.
+pub(super) struct Assumed<'a> {
+    pub(super) files: &'a dyn Files,
+    pub(super) tracked: bool,
+}
+
+impl Files for Assumed<'_> {
+    fn link(&self, path: &str) -> Option<Option<String>> {
+        self.files.link(path)
+    }
+
+    fn is_folder(&self, path: &str) -> bool {
+        self.files.is_folder(path)
+    }
+
+    fn names_in(&self, folder: &str) -> Vec<String> {
+        self.files.names_in(folder)
+    }
+
+    fn was_tracked(&self, _: &str, _: &str) -> bool {
+        self.tracked
+    }
+
+    fn is_public(&self, _: &str) -> bool {
+        self.tracked
+    }
 }
 
 #[derive(Debug)]
@@ -172,6 +206,8 @@ impl Paths {
                 })
         };
         other.access.is_none_or(|access| self.access == Some(access))
+            && (self.skips_tracked || !other.skips_tracked)
+            && (self.skips_public || !other.skips_public)
             && self.globs.iter().all(|inner| other.globs.iter().any(|outer| contains(outer, inner)))
     }
 
@@ -187,6 +223,17 @@ impl Paths {
         globs
             .into_iter()
             .find(|glob| glob.matches(path, file.scope, surroundings, mode))
+            .filter(|_| !self.skips(file, surroundings, mode))
             .map(|glob| glob.written.as_str())
+    }
+
+    fn skips(&self, file: &File, surroundings: &Surroundings, mode: MatchMode) -> bool {
+        let Surroundings { files, workspace, .. } = surroundings;
+        let may_be_public = self.skips_public && file.access == Access::Read;
+        if has_placeholders(&file.path) {
+            return mode == MatchMode::Narrow && (self.skips_tracked || may_be_public);
+        }
+        (self.skips_tracked && files.was_tracked(workspace, &file.path))
+            || (may_be_public && files.is_public(&file.path))
     }
 }

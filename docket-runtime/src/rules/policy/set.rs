@@ -208,7 +208,19 @@ impl PolicySet {
     }
 
     /// Whether a rule holds or blocks this use of a file by `tool`, whatever else the call does.
-    pub(crate) fn restricts(&self, role: &str, tool: &str, file: File, surroundings: &Surroundings) -> bool {
+    ///
+    /// It goes by the name alone. `tracked` says whether to take the file for one that a `path` match can
+    /// leave out: one that git tracked, or whose content is public.
+    pub(crate) fn restricts(
+        &self,
+        role: &str,
+        tool: &str,
+        file: File,
+        tracked: bool,
+        surroundings: &Surroundings,
+    ) -> bool {
+        let files = super::paths::Assumed { files: surroundings.files, tracked };
+        let surroundings = &Surroundings { files: &files, ..*surroundings };
         let effects = Effects { commands: vec![Command { files: vec![file], ..Command::default() }] };
         let (arguments, redactor) = (serde_json::Value::Null, crate::rules::redact::Redactor::default());
         let input = RuleInput {

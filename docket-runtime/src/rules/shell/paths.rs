@@ -16,6 +16,16 @@ pub(crate) trait Files {
     fn link(&self, path: &str) -> Option<Option<String>>;
     fn is_folder(&self, path: &str) -> bool;
     fn names_in(&self, folder: &str) -> Vec<String>;
+
+    /// Whether git tracked this file of the workspace when the run began.
+    fn was_tracked(&self, _workspace: &str, _path: &str) -> bool {
+        false
+    }
+
+    /// Whether the file's content shows that it holds no secret, as a certificate's does.
+    fn is_public(&self, _path: &str) -> bool {
+        false
+    }
 }
 
 /// Where a call is made. All paths are absolute, and but for `folder` have no links.

@@ -1,23 +1,18 @@
 //! Asks the `git` program about a repository's objects and its index.
-//!
-//! An agent may have written that repository's settings, and settings can make git run programs. So git
-//! runs in an empty repository of docket's own, which only borrows the objects.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-
-use tempfile::TempDir;
 
 use super::disk;
+use crate::exec::sandbox::git::Git;
 use crate::exec::snapshots::{Change, ContentHash, Entry, Snapshots};
 
 pub(super) struct GitReader {
     repository: PathBuf,
     /// Without it, or without git, no question gets an answer.
-    scratch: Option<TempDir>,
+    scratch: Option<Git>,
 }
 
 /// A file's bytes, from the snapshots or else from the disk, if it is still there.
@@ -32,38 +27,15 @@ pub(super) fn stored(snapshots: &Snapshots, path: &Path, entry: &Option<Entry>) 
 
 impl GitReader {
     pub(super) fn of(repository: &Path) -> Self {
-        let set_up = || -> io::Result<TempDir> {
-            let scratch = tempfile::tempdir()?;
-            fs::create_dir(scratch.path().join("refs"))?;
-            fs::create_dir_all(scratch.path().join("objects/info"))?;
-            fs::write(scratch.path().join("HEAD"), "ref: refs/heads/none\n")?;
-            let objects = repository.join("objects");
-            fs::write(
-                scratch.path().join("objects/info/alternates"),
-                objects.as_os_str().as_encoded_bytes(),
-            )?;
-            let settings = disk::read(&repository.join("config")).unwrap_or_default();
-            if String::from_utf8_lossy(&settings).to_lowercase().contains("objectformat = sha256") {
-                let settings = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n";
-                fs::write(scratch.path().join("config"), settings)?;
-            }
-            Ok(scratch)
-        };
-        Self { repository: repository.to_owned(), scratch: set_up().ok() }
+        Self {
+            repository: repository.to_owned(),
+            scratch: Git::reading(repository, &std::env::temp_dir()).ok(),
+        }
     }
 
     fn git(&self, arguments: &[&str], input: &str) -> Option<Vec<u8>> {
-        let scratch = self.scratch.as_ref()?.path();
-        fs::write(scratch.join("input"), input).ok()?;
-        let mut git = Command::new("git");
-        git.args(arguments)
-            .current_dir(scratch)
-            .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        git.env("GIT_DIR", scratch).env("GIT_CONFIG_NOSYSTEM", "1");
-        let output =
-            git.stdin(File::open(scratch.join("input")).ok()?).stderr(Stdio::null()).output().ok()?;
-        output.status.success().then_some(output.stdout)
+        let git = self.scratch.as_ref()?;
+        git.output(git.command().args(arguments), input.as_bytes())
     }
 
     /// What a version of the index holds, without the files' times and sizes.
@@ -73,7 +45,7 @@ impl GitReader {
         path: &Path,
         index: &Option<Entry>,
     ) -> Option<Vec<u8>> {
-        fs::write(self.scratch.as_ref()?.path().join("index"), stored(snapshots, path, index)?).ok()?;
+        fs::write(self.scratch.as_ref()?.folder().join("index"), stored(snapshots, path, index)?).ok()?;
         self.git(&["ls-files", "--stage", "-v"], "")
     }
 
@@ -101,7 +73,7 @@ impl GitReader {
         let Some(Entry::File { sha256, .. }) = entry else { return None };
         let name =
             path.strip_prefix(&self.repository).ok().filter(|name| !name.starts_with("objects/info"))?;
-        let copy = self.scratch.as_ref()?.path().join(name);
+        let copy = self.scratch.as_ref()?.folder().join(name);
         fs::create_dir_all(copy.parent()?).ok()?;
         io::copy(&mut snapshots.content(sha256).ok()?, &mut File::create(copy).ok()?).ok().map(drop)
     }

@@ -3,47 +3,16 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Repository;
+
 /// The entries of a git folder that decide what git runs, or where it looks for those.
 const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "gitdir"];
-pub(super) const FILTER: [(&str, &str); 2] =
+pub(crate) const FILTER: [(&str, &str); 2] =
     [("filter.docket-hidden.clean", "git cat-file blob :%f"), ("filter.docket-hidden.required", "true")];
 
-/// The repository that a workspace is in.
-pub(crate) struct Repository {
-    pub(crate) top: PathBuf,
-    /// Shared by all of its worktrees.
-    pub(crate) common: PathBuf,
-    /// The same, unless it is a linked worktree.
-    pub(crate) own: PathBuf,
-}
-
 impl Repository {
-    pub(crate) fn around(workspace: &Path) -> Option<Self> {
-        let top = workspace.ancestors().find(|folder| folder.join(".git").exists())?;
-        let entry = top.join(".git");
-        let linked = |file: &Path, prefix: &str| {
-            file.parent()?
-                .join(std::fs::read_to_string(file).ok()?.strip_prefix(prefix)?.trim())
-                .canonicalize()
-                .ok()
-        };
-        let own = if entry.is_dir() { entry.canonicalize().ok()? } else { linked(&entry, "gitdir:")? };
-        let common = match linked(&own.join("commondir"), "") {
-            // A worktree's folder points back at it. Otherwise any `.git` file could make any folder writable.
-            Some(common)
-                if linked(&own.join("gitdir"), "") == entry.canonicalize().ok()
-                    && own.starts_with(&common) =>
-            {
-                common
-            }
-            Some(_) => return None,
-            None => own.clone(),
-        };
-        common.join("HEAD").is_file().then(|| Self { top: top.to_owned(), common, own })
-    }
-
     /// Writes a copy of `info` that makes git ignore the hidden files, or see them unchanged if it tracks them.
-    pub(super) fn write_info(&self, hidden: &[&Path], copy: &Path) -> std::io::Result<()> {
+    pub(crate) fn write_info(&self, hidden: &[&Path], copy: &Path) -> std::io::Result<()> {
         std::fs::create_dir_all(self.common.join("info"))?;
         std::fs::create_dir(copy)?;
         for entry in
@@ -71,7 +40,7 @@ impl Repository {
 }
 
 /// The controls of a git folder, its worktrees and its submodules, whether or not they exist.
-pub(super) fn controls(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn controls(folder: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     let mut waiting = vec![(folder.to_owned(), 0)];
     while let Some((folder, depth)) = waiting.pop() {

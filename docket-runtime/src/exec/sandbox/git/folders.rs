@@ -1,0 +1,156 @@
+//! Who may write what in git folders and in other worktrees.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::layout::GitPath;
+use super::repository::{destination, text_of};
+use super::{GitGuard, GitPart, Repository, program};
+
+/// Where Claude Code makes the worktrees that its agent then works in.
+const AGENTS_WORKTREES: &str = ".claude/worktrees";
+
+impl GitGuard {
+    /// How a path may be written, if it is in a git folder or in another worktree. Call it before every
+    /// write, also one that is allowed anyway: this is how the guard learns what the command changes.
+    pub(crate) fn part(&self, path: &Path) -> Option<GitPart> {
+        let Some(inside) = self.git_path(path) else {
+            // With a `HEAD` there, git could take the workspace itself for a git folder.
+            let is_head = path.ends_with("HEAD") && path.parent() == Some(&self.workspace);
+            let is_locked = is_head || self.other_worktrees().iter().any(|top| path.starts_with(top));
+            return is_locked.then_some(GitPart::Locked);
+        };
+        if self.other_worktrees().iter().any(|top| path.starts_with(top)) {
+            return Some(GitPart::Locked);
+        }
+        let found = path.symlink_metadata().ok();
+        if inside.is_whole() && found.is_none() && !self.has_made(path) {
+            self.note_made(path);
+        }
+        if !self.is_watched(&inside.root) && self.has_made(&inside.root) {
+            return Some(GitPart::Free);
+        }
+        if inside.is_worktree_state() && !self.works_in(&inside) {
+            return Some(GitPart::Locked);
+        }
+        if path == inside.root {
+            let is_older = found.is_some() && !self.has_made(path);
+            return Some(if is_older && !self.is_submodule_pointer(path) {
+                GitPart::Locked
+            } else {
+                GitPart::Checked
+            });
+        }
+        // What cannot be noted must not happen.
+        let is_noted = inside.subject().is_none_or(|(git_folder, subject)| self.mark(git_folder, subject));
+        self.fetches.note_write(&inside);
+        Some(if is_noted { inside.part() } else { GitPart::Locked })
+    }
+
+    /// The worktrees outside the workspace that this run has added to its repository.
+    pub(crate) fn own_worktrees(&self) -> Vec<PathBuf> {
+        let made = self.made();
+        let all = self.repository.iter().filter(|_| !made.is_empty()).flat_map(Repository::worktrees);
+        let is_own = |(own, top): &(PathBuf, PathBuf)| {
+            made.contains(own)
+                && made.contains(&top.join(".git"))
+                && !top.starts_with(&self.workspace)
+                && Repository::around(top).is_some_and(|found| found.own == *own)
+        };
+        all.filter(is_own).map(|(_, top)| top).collect()
+    }
+
+    pub(super) fn git_path<'p>(&self, path: &'p Path) -> Option<GitPath<'p>> {
+        let named = self.repository.as_ref().map(|repository| repository.common.as_path());
+        GitPath::of(path, named.filter(|common| !common.iter().any(|name| name == ".git")))
+    }
+
+    /// Whether the user may later run git there. A repository that a test makes in `/tmp` is not watched.
+    pub(super) fn is_watched(&self, path: &Path) -> bool {
+        path.starts_with(&self.workspace)
+            || self.repository.as_ref().is_some_and(|repository| {
+                repository.common.starts_with(path) || path.starts_with(&repository.common)
+            })
+            || self.own_worktrees().iter().any(|top| path.starts_with(top))
+    }
+
+    /// Whether a pointer file with this content leads where git itself would have it lead.
+    pub(super) fn is_sound_pointer(&self, path: &Path, inside: &GitPath, content: &[u8]) -> bool {
+        let leads_to = |prefix| destination(path, content, prefix);
+        if inside.is("commondir") {
+            return inside.own != inside.common && leads_to("").as_ref() == Some(&inside.common);
+        }
+        if inside.is("gitdir") {
+            let is_new = |pointer: PathBuf| {
+                pointer.ends_with(".git") && (!pointer.exists() || self.has_made(&pointer))
+            };
+            return inside.own != inside.common && leads_to("").is_some_and(is_new);
+        }
+        let Some(folder) = leads_to("gitdir:").filter(|_| path == inside.root) else { return false };
+        self.git_path(&folder).is_some_and(|target| {
+            let is_worktree = target.own != target.common;
+            target.is_whole()
+                && self.is_watched(&target.root)
+                && if is_worktree { self.has_made(&target.own) } else { target.common != target.root }
+        })
+    }
+
+    /// Whether this run made the git folder or pointer that the path is, or is in.
+    pub(super) fn has_made(&self, path: &Path) -> bool {
+        self.made().iter().any(|made| path.starts_with(made))
+    }
+
+    /// Such a file is written again by each `git submodule update`.
+    pub(super) fn is_submodule_pointer(&self, path: &Path) -> bool {
+        let folder = destination(path, text_of(path).as_bytes(), "gitdir:");
+        let is_submodule = |folder: PathBuf| {
+            self.git_path(&folder).is_some_and(|at| at.own == at.common && at.common != at.root)
+        };
+        path.parent() != Some(&self.workspace) && folder.is_some_and(is_submodule)
+    }
+
+    fn works_in(&self, inside: &GitPath) -> bool {
+        let Some(repository) =
+            self.repository.as_ref().filter(|repository| repository.common == inside.common)
+        else {
+            return inside.own == inside.common || self.has_made(&inside.own);
+        };
+        let is_agents = |(own, top): &(PathBuf, PathBuf)| {
+            *own == inside.own && top.starts_with(self.workspace.join(AGENTS_WORKTREES))
+        };
+        inside.own == repository.own
+            || self.has_made(&inside.own)
+            || repository.worktrees().iter().any(is_agents)
+    }
+
+    /// The tops of the worktrees in the workspace that are not the command's to work in.
+    fn other_worktrees(&self) -> &[PathBuf] {
+        self.other_worktrees.get_or_init(|| {
+            let is_other = |(own, top): &(PathBuf, PathBuf)| {
+                top.starts_with(&self.workspace)
+                    && *top != self.workspace
+                    && !top.starts_with(self.workspace.join(AGENTS_WORKTREES))
+                    && !self.has_made(own)
+            };
+            self.repository
+                .iter()
+                .flat_map(Repository::worktrees)
+                .filter(is_other)
+                .map(|(_, top)| top)
+                .collect()
+        })
+    }
+
+    /// It is read each time, since the run's other commands add to it.
+    fn made(&self) -> Vec<PathBuf> {
+        program::names(&fs::read(self.run.path().join("git-made")).unwrap_or_default()).collect()
+    }
+
+    fn note_made(&self, path: &Path) {
+        self.made_here.lock().push(path.to_owned());
+        let file = fs::File::options().append(true).create(true).open(self.run.path().join("git-made"));
+        let _ = file.and_then(|mut file| file.write_all(&[path.as_os_str().as_bytes(), b"\0"].concat()));
+    }
+}

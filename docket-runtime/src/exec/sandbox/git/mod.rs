@@ -1,0 +1,30 @@
+#![allow(dead_code, unused_imports, reason = "the sandbox does not use it yet")]
+//! Lets git do all of its job in the sandbox, without becoming a way around it.
+//!
+//! The sandbox puts its questions to a [`GitGuard`]. `folders` and `config` say what may be written in a
+//! git folder, `content` what git may give a protected path, and `tracked` which secret-looking files are
+//! no secret. The last two rest on the `ledger`, which remembers what came from the sandbox.
+
+mod config;
+mod content;
+mod fetches;
+mod folders;
+mod guard;
+mod history;
+mod index;
+mod layout;
+mod ledger;
+mod old_sandbox;
+mod program;
+mod refs;
+mod repository;
+#[cfg(test)]
+mod tests;
+mod tracked;
+
+pub(crate) use guard::{GitGuard, GitPart};
+pub(crate) use index::TrackedFolders;
+pub(super) use old_sandbox::{FILTER, controls};
+pub(crate) use program::Git;
+pub(crate) use repository::Repository;
+pub(crate) use tracked::Baseline;
