@@ -1,14 +1,16 @@
 //! `docket exec`: gate a command, then run it in the sandbox.
 
 use std::io::{self, Write};
-use std::num::NonZeroU16;
 
+use clap::{ArgAction, ArgMatches};
 use docket_runtime::api::Backend;
 use docket_runtime::api::wire::Decision;
 use docket_runtime::builtin::{self, Finished};
-use docket_runtime::hosts::{note_on_rewritten_line, take_long_line};
+use docket_runtime::hosts::Handover;
 use docket_runtime::policy::SHELL_TOOL;
-use docket_runtime::{CallError, Home, PermitToken, Runtime, SandboxAccess, ToolCall, shell_word};
+use docket_runtime::{
+    CallError, Home, HostedCommand, PermitToken, Runtime, SandboxAccess, ToolCall, shell_word,
+};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
@@ -44,6 +46,12 @@ pub struct Exec {
     /// The line is too long for an argument, so the hook has left it in the home
     #[arg(long, hide = true, requires = "permit")]
     long: bool,
+    /// The hook has left the host's own rules there, for the sandbox
+    #[arg(long, hide = true, requires = "permit")]
+    host_rules: bool,
+    /// The host's shell will go to the folder that the line ends in
+    #[arg(long, hide = true, requires = "permit")]
+    keep_folder: bool,
     #[command(flatten)]
     access: AccessOptions,
     #[command(flatten)]
@@ -52,30 +60,41 @@ pub struct Exec {
     caller: CallerOptions,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "More than the sandbox gives (a person is asked)")]
-struct AccessOptions {
-    /// The network
-    #[arg(long)]
-    network: bool,
-    /// Unix sockets, such as Docker's
-    #[arg(long)]
-    sockets: bool,
-    /// A hidden file or folder to read
-    #[arg(long, value_name = "PATH")]
-    read: Vec<String>,
-    /// A further file or folder to write
-    #[arg(long, value_name = "PATH")]
-    write: Vec<String>,
-    /// A secret variable to keep
-    #[arg(long, value_name = "NAME")]
-    env: Vec<String>,
-    /// A port of this machine's loopback to connect to, such as your database's
-    #[arg(long = "port", value_name = "N")]
-    ports: Vec<NonZeroU16>,
-    /// A port of the run's loopback to show on this machine's, such as a dev server's
-    #[arg(long, value_name = "N")]
-    listen: Vec<NonZeroU16>,
+/// One option for each of [`SandboxAccess::FLAGS`].
+struct AccessOptions(SandboxAccess);
+
+impl clap::Args for AccessOptions {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let options = SandboxAccess::FLAGS.iter().map(|flag| {
+            let option = clap::Arg::new(flag.name).long(flag.name).help(flag.help).action(ArgAction::Append);
+            match flag.value {
+                Some(name) => option.value_name(name),
+                None => option.num_args(0).default_missing_value(""),
+            }
+        });
+        command.next_help_heading("More than the sandbox gives (a person is asked)").args(options)
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for AccessOptions {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut options = Self(SandboxAccess::default());
+        options.update_from_arg_matches(matches).map(|()| options)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for flag in SandboxAccess::FLAGS {
+            for value in matches.get_many::<String>(flag.name).into_iter().flatten() {
+                let invalid = |why| clap::Error::raw(clap::error::ErrorKind::InvalidValue, why);
+                self.0.add_flag(flag, value).map_err(invalid)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Exec {
@@ -92,34 +111,32 @@ impl Exec {
                 return Ok(NOT_RUN);
             }
         };
-        let kept = self.permit.as_ref().filter(|_| self.long).map(|permit| take_long_line(home, permit));
-        let kept = kept.transpose().map_err(|error| Failure { exit: NOT_RUN, message: error.to_string() })?;
+        let unusable = |error: io::Error| Failure { exit: NOT_RUN, message: error.to_string() };
+        let files = self.permit.as_ref().map(|permit| Handover::of(home, permit));
+        let kept =
+            files.as_ref().filter(|_| self.long).map(Handover::take_line).transpose().map_err(unusable)?;
         let line = kept.or(self.line).unwrap_or_else(|| {
             self.program.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
         });
-        if self.permit.is_some()
-            && let Some(remark) = note_on_rewritten_line(&line)
-        {
-            note(format_args!("docket: {remark}"));
+        let (mut caller, AccessOptions(mut access)) =
+            (self.approval.apply(self.caller.caller()), self.access);
+        if self.permit.is_some() || matches!(backend, Backend::Worker(_)) {
+            let folder = std::env::current_dir()?;
+            access.start_paths_at(&folder);
+            caller = caller.folder(folder);
+        }
+        if let Some((permit, files)) = self.permit.zip(files.as_ref()) {
+            let mut hosted = HostedCommand::default();
+            hosted.rules = self.host_rules.then(|| files.take_rules()).transpose().map_err(unusable)?;
+            hosted.keeps_folder = self.keep_folder;
+            caller = caller.permit(permit).hosted(hosted).snapshot_time_limit(LONGEST_SNAPSHOT_FOR_HOST);
         }
         let mut arguments = json!({"command": line});
-        let mut access = SandboxAccess::default();
-        let AccessOptions { network, sockets, read, write, env, ports, listen } = self.access;
-        (access.network, access.sockets, access.read, access.write, access.env) =
-            (network, sockets, read, write, env);
-        (access.ports, access.listen) = (ports, listen);
         if !access.is_empty() {
             arguments["access"] = json!(access);
         }
         if let Some(limit) = self.time_limit {
             arguments["timeout_seconds"] = limit.as_secs_f64().into();
-        }
-        let mut caller = self.approval.apply(self.caller.caller());
-        if self.permit.is_some() || matches!(backend, Backend::Worker(_)) {
-            caller = caller.folder(std::env::current_dir()?);
-        }
-        if let Some(permit) = self.permit {
-            caller = caller.permit(permit).snapshot_time_limit(LONGEST_SNAPSHOT_FOR_HOST);
         }
         let running = backend.dispatch_tool(&caller, ToolCall::new(SHELL_TOOL, arguments));
         let interrupted = |failure| Failure { exit: Exit::Of(130), ..failure };
@@ -147,6 +164,9 @@ impl Exec {
             }
         }
         finished.notes.iter().for_each(|remark| note(format_args!("docket: {remark}")));
+        if let Some(files) = files.filter(|_| self.keep_folder) {
+            files.leave_folder(None)?;
+        }
         Ok(Exit::Of(finished.exit_code.try_into().unwrap_or(1)))
     }
 }

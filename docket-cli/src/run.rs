@@ -81,6 +81,9 @@ impl Run {
             None => unless_interrupted(runtime.resume_agent_turn(&caller, &agent, &mut conversation)).await,
         };
         self.conversation.iter().try_for_each(|file| crate::input::save_json(file, &conversation))?;
+        if let Err(error) = runtime.end_conversation(&caller, &conversation).await {
+            note(plain(format_args!("docket: {error}")));
+        }
         let turn = turn?;
         output.data(&turn);
         if turn.stop == Stop::Answered {

@@ -5,17 +5,21 @@ use std::path::{Path, PathBuf};
 
 use docket_runtime::audit::AuditLog;
 use docket_runtime::review::{ListedRun, Run, Runs, Wanted};
-use docket_runtime::{Home, Redactor};
+use docket_runtime::{Home, Redactor, Selection};
+use serde_json::json;
 
 use crate::failure::{Exit, Failure};
 use crate::output::{FAINT, Output, Paint, STRONG, count, plain};
 use crate::report::clip;
 
-/// List the latest runs, newest first
+/// List the latest runs, newest first, or end one
 ///
 /// A run is a coding agent's conversation, a worker's attempt at a task, or what --run names. A call with no run is listed by its id.
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct ListRuns {
+    #[command(subcommand)]
+    command: Option<Command>,
     /// How many runs
     #[arg(value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     count: u32,
@@ -24,8 +28,23 @@ pub struct ListRuns {
     workspace: Option<PathBuf>,
 }
 
+#[derive(clap::Subcommand)]
+enum Command {
+    /// End all that a run's commands have left running, such as a dev server
+    End {
+        /// The start of its name
+        #[arg(value_name = "RUN")]
+        name: String,
+        #[command(flatten)]
+        options: RunOptions,
+    },
+}
+
 impl ListRuns {
     pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+        if let Some(Command::End { name, options }) = self.command {
+            return end(name, &options, home, output);
+        }
         let workspace = self.workspace.as_deref().map(logged_workspace).transpose()?;
         let list = Runs::of(AuditLog::of(home)).list(self.count as usize, workspace.as_deref())?;
         for listed in &list.runs {
@@ -48,6 +67,34 @@ impl ListRuns {
         }
         Ok(Exit::Done)
     }
+}
+
+fn end(name: String, options: &RunOptions, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
+    refuse_workers_agent("end a run")?;
+    let runtime = crate::input::runtime(home)?;
+    // Like an undo, this also finds a run that a server decided on, by its snapshots.
+    let selection = Selection::find(&runtime, &options.wanted(Some(name))?, Vec::new())?;
+    let run = selection.run();
+    let was_running = runtime.end_logged_run(run, &runtime.config().approvers.at_terminal())?;
+    output.result(&json!({"run": run.name, "workspace": run.workspace, "was_running": was_running}), || {
+        let name = Paint(STRONG, &run.name);
+        if was_running {
+            format!("Ended {name}, with all that it had started.")
+        } else {
+            format!("Ended {name}. Nothing of it was running.")
+        }
+    });
+    Ok(Exit::Done)
+}
+
+/// Under `docket work`, no hook stands between an agent's own program and this one.
+pub fn refuse_workers_agent(deed: &str) -> Result<(), Failure> {
+    if std::env::var_os("DOCKET_DOOR").is_some_and(|url| !url.is_empty()) {
+        return Err(Failure::no(format!(
+            "only a person may {deed}, and DOCKET_DOOR says that this is a worker's agent"
+        )));
+    }
+    Ok(())
 }
 
 fn describe(listed: &ListedRun) -> String {

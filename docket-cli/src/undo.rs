@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::failure::{Exit, Failure};
 use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, STRONG, note, plain};
-use crate::runs::RunOptions;
+use crate::runs::{RunOptions, refuse_workers_agent};
 
 /// Take back what a run or one call changed in its workspace; 1 if a file had to be left
 #[derive(clap::Args)]
@@ -39,13 +39,23 @@ impl From<UndoError> for Failure {
 
 impl Undo {
     pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
-        if std::env::var_os("DOCKET_DOOR").is_some_and(|url| !url.is_empty()) {
-            return Err(Failure::no(
-                "only a person may undo, and DOCKET_DOOR says that this is a worker's agent",
-            ));
-        }
+        refuse_workers_agent("undo")?;
         let runtime = crate::input::runtime(home)?;
         let selection = Selection::find(&runtime, &self.options.wanted(self.name)?, self.paths)?;
+        let person = runtime.config().approvers.at_terminal();
+        let can_ask = std::io::stdin().is_terminal() && !output.json;
+        // While its processes write, no plan stays right for long.
+        if runtime.is_running(selection.run()) {
+            let name = Paint(STRONG, &selection.run().name);
+            output.text(format_args!("{name} still has processes, which an undo ends first."));
+            output.flush();
+            if self.yes || can_ask && crate::input::says_yes("End them?")? {
+                runtime.end_before_undo(&selection, &person)?;
+            } else if can_ask {
+                note("Nothing was changed.");
+                return Ok(Exit::No);
+            }
+        }
         let plan = runtime.plan_undo(&selection)?;
         show(&plan, output);
         let mut result = json!(plan);
@@ -54,7 +64,6 @@ impl Undo {
             return Ok(Exit::done_if(plan.is_complete()));
         }
         output.flush();
-        let can_ask = std::io::stdin().is_terminal() && !output.json;
         if !(self.yes || can_ask && crate::input::says_yes("Undo this?")?) {
             output.data(&result);
             note(if can_ask {
@@ -64,7 +73,7 @@ impl Undo {
             });
             return Ok(Exit::No);
         }
-        let undone = runtime.undo(&selection, &plan, &runtime.config().approvers.at_terminal())?;
+        let undone = runtime.undo(&selection, &plan, &person)?;
         for item in &undone.failed {
             output.text(line(item));
         }

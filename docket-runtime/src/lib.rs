@@ -100,12 +100,14 @@ pub use exec::ceiling::Ceiling;
 pub use exec::sandbox;
 #[cfg(feature = "builtin")]
 pub use exec::snapshots;
-pub use exec::tool::{Arguments, DescribedCall, Effect, Status, Tool, ToolCall, ToolError, ToolSpec};
+pub use exec::tool::{
+    Arguments, DescribedCall, Effect, HostRules, HostedCommand, Status, Tool, ToolCall, ToolError, ToolSpec,
+};
 pub use policy_files::shipped::{Installed, ShippedPolicy, Upgrade, UpgradeStatus};
 pub use rules::policy;
 pub use rules::redact::{Redacted, Redactor};
 pub use rules::render::{render_call, shell_word, visible};
-pub use rules::shell::{Access, Command, Effects, File, PathScope, SandboxAccess};
+pub use rules::shell::{Access, AccessFlag, Command, Effects, File, PathScope, SandboxAccess};
 pub use runtime::{Runtime, RuntimeBuilder};
 
 /// The same cases on every run.

@@ -16,14 +16,14 @@ const LEFT_TO_HOST: &str = "abstain";
 const DENIED: &str = "deny";
 
 /// A host in a scratch HOME. A Python script stands in for its process, and has its name and options.
-struct Host {
-    scratch: Scratch,
+pub struct Host {
+    pub scratch: Scratch,
     name: &'static str,
     options: Vec<&'static str>,
 }
 
 impl Host {
-    fn new(name: &'static str) -> Self {
+    pub fn new(name: &'static str) -> Self {
         let scratch = Scratch::initialised();
         let commands = ["rm", "git commit", "git push", "curl"];
         let allowed =
@@ -35,14 +35,14 @@ impl Host {
         Self { scratch, name, options: Vec::new() }
     }
 
-    fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = self.scratch.command(program);
         command.env_clear().env("PATH", "/usr/bin:/bin").env("DOCKET_HOME", self.scratch.home.path());
         command.env("HOME", self.scratch.path("user")).current_dir(self.scratch.path("ws"));
         command
     }
 
-    fn docket(&self, words: &[&str]) -> Ran {
+    pub fn docket(&self, words: &[&str]) -> Ran {
         Ran::wait(self.command(program("docket")).args(words).spawn().unwrap())
     }
 
@@ -51,19 +51,19 @@ impl Host {
         json!({"session_id": "s", "cwd": cwd, "hook_event_name": "PreToolUse", "tool_name": tool, "tool_input": input})
     }
 
-    fn shell(&self, line: &str) -> Value {
+    pub fn shell(&self, line: &str) -> Value {
         self.event(if self.name == "gemini" { "run_shell_command" } else { "Bash" }, json!({"command": line}))
     }
 
     /// The replies of these hooks, which one process of the host runs in turn.
-    fn replies(&self, hooks: &[String], event: &Value, variables: &[(&str, &str)]) -> Vec<Value> {
+    pub fn replies(&self, hooks: &[String], event: &Value, variables: &[(&str, &str)]) -> Vec<Value> {
         let mut host = self.command("python3");
         host.arg(self.scratch.path(&format!("bin/{}", self.name))).args(&self.options);
         host.env("HOOKS", hooks.join("\n")).env("EVENT", self.scratch.write("event.json", event.to_string()));
         Ran::wait(host.envs(variables.iter().copied()).spawn().unwrap()).exits(0).lines()
     }
 
-    fn hook(&self, options: &str) -> [String; 1] {
+    pub fn hook(&self, options: &str) -> [String; 1] {
         [format!("{} hook {} --sandbox on {options}", program("docket").display(), self.name)]
     }
 

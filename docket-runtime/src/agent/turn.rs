@@ -52,6 +52,18 @@ impl Checkpoint {
         self.running(caller, agent, conversation).turn(None).await
     }
 
+    /// Ends all that the conversation's commands have left running, as [`Self::end_run`] does. It can still go on later.
+    #[cfg(feature = "builtin")]
+    pub async fn end_conversation(
+        &self,
+        caller: &Caller,
+        conversation: &Conversation,
+    ) -> crate::base::error::Result<bool> {
+        let mut caller = caller.clone();
+        caller.run.get_or_insert_with(|| conversation.id.clone());
+        self.end_run(&caller).await
+    }
+
     fn running<'a>(
         &'a self,
         caller: &Caller,

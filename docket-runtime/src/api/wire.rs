@@ -61,6 +61,10 @@ pub struct CallRequest {
     pub reserve: bool,
     /// The permit from such a decision.
     pub permit: Option<PermitToken>,
+    /// Only for a worker's endpoint, which runs the commands of a hooked agent.
+    #[schemars(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hosted: Option<crate::exec::tool::HostedCommand>,
     /// The least restrictive verdict that the call may get, by rules that only the caller knows.
     pub at_least: Option<MinimumVerdict>,
     /// What a person must know if the call is held, such as the files that no undo could bring back.
@@ -105,6 +109,7 @@ impl CallRequest {
             answers_once,
             reference,
             permit,
+            hosted,
             minimum,
             invalid,
             disk,
@@ -137,6 +142,7 @@ impl CallRequest {
             answer_once: answers_once,
             reserve: false,
             permit,
+            hosted,
             at_least: minimum,
             note_for_approver,
             invalid,
@@ -183,6 +189,7 @@ impl CallRequest {
             answers_once: self.answer_once,
             reference: self.reference,
             permit: self.permit,
+            hosted: self.hosted,
             minimum: self.at_least,
             invalid: self.invalid,
             note_for_approver: self.note_for_approver,

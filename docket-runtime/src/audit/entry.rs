@@ -59,6 +59,7 @@ impl Entry {
                 let named = ["signal", "task", "title", "family", "role"].map(|field| self.text(field));
                 named.into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>().join(" ")
             }
+            _ if self.action == super::RUN_ENDED => self.text("run_name").to_owned(),
             (Value::Null, Value::Null, "") => {
                 ["tool", "name", "undoes"].map(|field| self.text(field)).concat()
             }

@@ -46,5 +46,7 @@ pub(crate) const CALL_ALLOWED: &str = "call.allowed";
 pub(crate) const CALL_FINISHED: &str = "call.finished";
 /// The action of the entry that `docket undo` leaves.
 pub(crate) const UNDO_FINISHED: &str = "undo.finished";
+/// The action of the entry that the end of a run leaves.
+pub(crate) const RUN_ENDED: &str = "run.ended";
 /// The one action about a task that stays off its timeline.
 pub(crate) const TASK_HEARTBEAT: &str = "task.heartbeat";

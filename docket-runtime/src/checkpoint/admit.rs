@@ -11,6 +11,7 @@ use super::{Caller, Checkpoint, Refusal, RefusalKind};
 use crate::exec::tool::{Arguments, ToolSpec};
 use crate::rules::policy::{Hook, RuleInput};
 use crate::rules::render::KeyOrder;
+use crate::rules::shell::{AccessRequest, SandboxAccess};
 
 /// Who runs the tool once the call is allowed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,9 +52,12 @@ impl Checkpoint {
         let (arrival, for_server) =
             (Arc::new(written.key_order(limits)), self.core.server.is_some().then(|| written.clone()));
         let (fault, arguments) = match (tool, written.read(limits)) {
-            (Ok(tool), Ok(arguments)) => match check(caller, tool.as_ref(), &arguments, runner) {
+            (Ok(tool), Ok(mut arguments)) => match check(caller, tool.as_ref(), &arguments, runner) {
                 Ok(()) => {
                     let (spec, amendments) = (tool.as_ref(), Amendments::new(caller, runner));
+                    if runner != Runner::Caller {
+                        take_access_request(spec, caller, &mut arguments);
+                    }
                     let idempotency = self.idempotency(caller, spec, &arguments);
                     return Ok((
                         tool,
@@ -102,6 +106,18 @@ impl Checkpoint {
         let reason = assessed.as_ref().map_or(&core.redactor, |assessed| &assessed.redactor).text(fault);
         entry.arguments = assessed.map(|assessed| assessed.shown.excerpt(ARGUMENT_BYTES));
         Box::new(EarlyRefusal { entry, refusal: Refusal::new(RefusalKind::InvalidCall, reason) })
+    }
+}
+
+/// Turns a line of docket's own `bash` that asks for access with `docket exec` into the call that it means.
+fn take_access_request(spec: &ToolSpec, caller: &Caller, arguments: &mut Value) {
+    let line = arguments["command"].as_str().filter(|_| spec.is_builtin && spec.shell_line.is_some());
+    let Some(AccessRequest { line, mut access }) = line.and_then(AccessRequest::of) else { return };
+    access.start_paths_at(caller.options.folder.as_ref().unwrap_or(&caller.workspace));
+    access.add(&serde_json::from_value::<SandboxAccess>(arguments["access"].clone()).unwrap_or_default());
+    arguments["command"] = line.into();
+    if !access.is_empty() {
+        arguments["access"] = access.as_policy_field();
     }
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::ids::{LeaseToken, PermitToken};
 use crate::exec::ceiling::Ceiling;
 use crate::exec::disk::DiskFacts;
+use crate::exec::tool::HostedCommand;
 use crate::rules::policy::Action;
 
 /// What a call does when it needs a person.
@@ -58,6 +59,7 @@ pub(crate) struct CallOptions {
     pub(crate) reference: Option<String>,
     pub(crate) permit: Option<PermitToken>,
     pub(crate) ceiling: Option<Arc<Ceiling>>,
+    pub(crate) hosted: Option<HostedCommand>,
     pub(crate) minimum: Option<MinimumVerdict>,
     /// Why the caller's own machine found the call invalid, which the log should have too.
     pub(crate) invalid: Option<String>,
@@ -247,6 +249,13 @@ impl Caller {
     #[must_use]
     pub fn permit(mut self, permit: impl Into<PermitToken>) -> Self {
         self.options.permit = Some(permit.into());
+        self
+    }
+
+    /// For a command that a coding agent's hook has sent to the sandbox.
+    #[must_use]
+    pub fn hosted(mut self, terms: HostedCommand) -> Self {
+        self.options.hosted = Some(terms);
         self
     }
 

@@ -35,6 +35,8 @@ mod remote;
 mod requests;
 mod restore;
 mod result;
+#[cfg(feature = "builtin")]
+mod run_end;
 mod run_memory;
 mod snapshot;
 #[cfg(feature = "builtin")]

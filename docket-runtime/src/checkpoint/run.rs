@@ -5,18 +5,22 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::permit::{Permit, Receipt};
-use super::{Caller, Checkpoint};
+use super::{Caller, Checkpoint, Clearance};
 use crate::base::telemetry::Span;
 use crate::exec::effects::ResolvedEffects;
-use crate::exec::tool::{Context, FurtherCall, Status, Tool, ToolOutput, ToolSpec};
+use crate::exec::tool::{Context, FurtherCall, Status, Tool, ToolOutput, ToolSpec, sandbox_name};
 use crate::rules::policy::PolicySet;
 use crate::rules::shell::SandboxAccess;
 
 impl Checkpoint {
     pub(super) async fn run(&self, tool: &Tool, caller: &Caller, permit: Permit) -> (Receipt, ToolOutput) {
         let (mut receipt, snapshot) = permit.spend();
+        let Clearance { call, run_name, .. } = &receipt.clearance;
+        // A call that belongs to no run is logged under its own id.
+        let run = run_name.as_deref().filter(|name| call.as_str() != *name);
         let context =
             receipt.findings.resolved.take().filter(|_| tool.as_ref().is_builtin).map(|resolved| Context {
+                run: run.map(|run| sandbox_name(run, receipt.label.run_owner.as_deref().map(String::as_str))),
                 too_large: snapshot.read_only(),
                 private_network: receipt.clearance.private_network,
                 ..self.context(
@@ -76,11 +80,14 @@ impl Checkpoint {
             let (checkpoint, caller) = (checkpoint.clone(), further_caller.clone());
             async move { checkpoint.gate_further_call(caller, spec, arguments).await }.boxed()
         };
+        let hosted = caller.options.hosted.as_ref();
         Context {
             role: caller.role.clone(),
             home: core.journal.home().cloned(),
-            run: caller.run.clone(),
-            host_rules: None,
+            run: None,
+            host_rules: hosted.and_then(|hosted| Some(hosted.rules.as_ref()?.policies.clone())),
+            is_hosted: hosted.is_some(),
+            keeps_folder: hosted.is_some_and(|hosted| hosted.keeps_folder),
             ceiling: caller.options.ceiling.clone(),
             spares_branches: caller.spares_branches,
             guarded: core.judge.guard.guarded(&resolved.workspace),

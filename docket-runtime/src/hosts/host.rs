@@ -106,9 +106,14 @@ impl Host {
         self.profile().name
     }
 
-    /// The events that the hook is installed for. The first is the one before a tool.
+    /// The events about calls that the hook is installed for. The first is the one before a tool.
     pub fn events(self) -> &'static [&'static str] {
         self.profile().events
+    }
+
+    /// The event for the end of a conversation, which ends its run.
+    pub(super) fn session_end_event(self) -> &'static str {
+        if matches!(self, Self::Cursor | Self::Copilot) { "sessionEnd" } else { "SessionEnd" }
     }
 
     /// The host that really sent this event to a hook for `self`, since some hosts also run Claude Code's hooks.

@@ -46,8 +46,7 @@ mod tools;
 mod unconfined;
 
 pub use agents::codex::relay::RelayedCommand;
-pub use hook::before::note_on_rewritten_line;
-pub use hook::long_line::take_long_line;
+pub use hook::handover::Handover;
 pub use hook::{Fallback, HostHook};
 pub use host::Host;
 pub use options::{AskWhere, HookOptions, SandboxUse};

@@ -9,7 +9,7 @@ use super::Runs;
 use super::effects::RunEffects;
 use super::runs::{call_key, call_line};
 use super::undos::{Undo, Undone, undos};
-use crate::audit::{CALL_DELEGATED, CALL_FINISHED, CALL_REFUSED, Entry, Run};
+use crate::audit::{CALL_DELEGATED, CALL_FINISHED, CALL_REFUSED, Entry, RUN_ENDED, Run};
 use crate::base::error::Result;
 use crate::base::ids::CallId;
 
@@ -117,7 +117,9 @@ impl Runs {
             calls: 0,
             refused: 0,
             failed: 0,
-            effects: RunEffects::of(with_action(CALL_FINISHED)),
+            effects: RunEffects::of(
+                entries.iter().filter(|entry| [CALL_FINISHED, RUN_ENDED].contains(&&*entry.action)),
+            ),
             hosts: Vec::new(),
             all_calls: Vec::new(),
             refusals: Vec::new(),

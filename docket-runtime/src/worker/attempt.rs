@@ -95,6 +95,8 @@ impl Attempt {
             end = self.hold_lease() => end,
             () = self.worker.until(Phase::Stopping) => AttemptEnd::GiveBack,
         };
+        // If this fails, the sandbox still ends once it is idle.
+        let _ = self.end_run().await;
         let report = self.report(end.clone()).await;
         if let (Some(repository), Code::Ok, AttemptEnd::Advance { commit, .. }) =
             (&self.worker.repository, report.code, &end)
@@ -102,6 +104,16 @@ impl Attempt {
             repository.update_task_branch(self.task.id, commit.as_deref(), self.stage().kind).await;
         }
         (end, report)
+    }
+
+    /// Ends what the agent's commands have left running, so that nothing writes while its work is committed and checked.
+    async fn end_run(&self) -> Result<bool, AttemptEnd> {
+        let caller = self.caller().run(format!("{}.{}", self.task.id, self.run.began_with));
+        self.worker
+            .checkpoint
+            .end_run(&caller)
+            .await
+            .map_err(|error| AttemptEnd::Misconfigured(error.to_string()))
     }
 
     async fn work(&self) -> Result<AttemptEnd, AttemptEnd> {
@@ -135,6 +147,7 @@ impl Attempt {
         let prompt =
             self.off_thread(move |attempt| prompt::write(attempt, base.as_deref(), &unmerged)).await?;
         let end = self.run_agent(&prompt).await.unwrap_or_else(|early| early);
+        self.end_run().await?;
         if self
             .tell_board(Verb::Check { task: self.task.id, lease: self.lease.clone() })
             .await

@@ -6,7 +6,9 @@ use super::ResolvedCall;
 use crate::base::home::Home;
 use crate::base::platform::real_path;
 use crate::rules::redact::each_leaf;
-use crate::rules::shell::{Access, Command, File, PathScope, as_glob, has_placeholders, shown, within};
+use crate::rules::shell::{
+    Access, AccessRequest, Command, File, PathScope, as_glob, has_placeholders, shown, within,
+};
 
 /// What a home holds. Other files in it are not docket's.
 const HOME_ENTRIES: &[&str] = &[
@@ -20,6 +22,7 @@ const HOME_ENTRIES: &[&str] = &[
     "work",
     "snapshots",
     "sandboxes",
+    "lines",
     "config.toml",
     "audit.head",
     "docket.db",
@@ -75,6 +78,10 @@ impl Guard {
                 "an agent may not control docket, whatever the policies say: `{}`",
                 command.source
             ));
+        }
+        // A line in the form of a request has been taken as one already.
+        if call.spec.is_builtin && commands.iter().any(Command::is_docket_exec) {
+            return Some(AccessRequest::refusal(call.arguments["command"].as_str().unwrap_or_default()));
         }
         let mut files: Vec<_> = commands.iter().flat_map(|command| &command.files).cloned().collect();
         let mut answers = false;

@@ -64,7 +64,9 @@ impl Recorder {
         };
         let Some(writes) = Writes::of(&subject) else { return Snapshot::default() };
         let open = OpenCall {
-            snapshots: snapshots.for_calls_that_run_here(subject.runs_here),
+            snapshots: snapshots
+                .for_calls_that_run_here(subject.runs_here)
+                .for_run_owner(subject.caller.run_owner.as_deref()),
             workspace: subject.caller.workspace.clone(),
             call: subject.call.clone(),
             run_name: subject.run_name.map(str::to_owned),

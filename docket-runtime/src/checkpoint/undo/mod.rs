@@ -75,8 +75,10 @@ impl Checkpoint {
     }
 
     /// Takes back what a run or a call changed, if that still means what `shown` says. It blocks.
+    /// It ends the run first. What that run's processes wrote since the plan was made makes the plan outdated.
     /// Never put this within a model's reach.
     pub fn undo(&self, selection: &Selection, shown: &UndoPlan, person: &str) -> Result<Undone, UndoError> {
+        self.end_before_undo(selection, person)?;
         let snapshots = self.snapshots_of_home()?;
         let mut journal = UndoJournal::open(&snapshots, &selection.run.workspace)?;
         let kept = selection.changes(&snapshots, self.redactor())?;
@@ -96,6 +98,11 @@ impl Checkpoint {
         self.log_undo(person, UNDO_FINISHED, self.outcome_of(selection, &plan, &failed, &undo))?;
         journal.finish()?;
         Ok(Undone { undo, failed })
+    }
+
+    /// Ends the selection's run, so that a plan that is made afterwards stays right. It blocks.
+    pub fn end_before_undo(&self, Selection { run, .. }: &Selection, person: &str) -> Result<bool> {
+        Ok(self.is_running(run) && self.end(run, run.workspace.as_ref(), person, false)?)
     }
 
     pub(crate) fn snapshots_of_home(&self) -> Result<Snapshots> {

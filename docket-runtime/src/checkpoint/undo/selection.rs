@@ -35,6 +35,11 @@ pub(super) struct KeptChanges {
 }
 
 impl Selection {
+    /// The run, or the one call of it.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
     /// A host tells docket nothing when its user declines a call, or when it refuses a file tool itself. So
     /// of the calls that reported no end, only a command that was allowed outright is taken to have run.
     fn has_run(&self, call: &CallChanges) -> bool {

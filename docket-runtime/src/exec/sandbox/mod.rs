@@ -14,6 +14,8 @@ mod obstacles;
 #[cfg(feature = "builtin")]
 mod plan;
 #[cfg(feature = "builtin")]
+mod run_end;
+#[cfg(feature = "builtin")]
 mod run_folder;
 
 use std::sync::LazyLock;
@@ -29,10 +31,10 @@ pub use obstacles::namespace_obstacles;
 #[cfg(feature = "builtin")]
 pub(crate) use plan::Sandbox;
 #[cfg(feature = "builtin")]
+pub use run_end::{end_run, is_running, stopped_at};
+#[cfg(feature = "builtin")]
 #[allow(unused_imports, reason = "the sandbox does not use it yet")]
 pub(crate) use run_folder::RunFolder;
-#[cfg(feature = "builtin")]
-pub use run_folder::end_run;
 
 /// What this system can enforce.
 #[derive(Debug, Clone, Copy, Default, Serialize)]

@@ -47,8 +47,3 @@ impl RunFolder {
 fn short_name(text: &str) -> String {
     hashed(text)[..24].to_owned()
 }
-
-/// Ends all that a run's commands have left running. It returns whether there was anything.
-pub fn end_run(_home: Option<&Home>, _workspace: &Path, _run: &str) -> io::Result<bool> {
-    Ok(false)
-}

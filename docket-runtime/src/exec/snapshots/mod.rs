@@ -56,18 +56,24 @@ pub struct Snapshots {
     settings: SnapshotSettings,
     /// The id of this process, if it also runs the calls that it takes snapshots for.
     runner: Option<i32>,
+    run_owner: Option<String>,
 }
 
 impl Snapshots {
     /// Nothing is read or made until it is used.
     pub fn of(home: &Home, settings: &SnapshotSettings) -> Self {
         let objects = Objects { folder: home.path().join("snapshots") };
-        Self { home: home.clone(), objects, settings: *settings, runner: None }
+        Self { home: home.clone(), objects, settings: *settings, runner: None, run_owner: None }
     }
 
     /// Such a call is known to be over once this process has gone.
     pub(crate) fn for_calls_that_run_here(&self, runs_here: bool) -> Self {
         Self { runner: runs_here.then(|| std::process::id().cast_signed()), ..self.clone() }
+    }
+
+    /// For the calls of a run that has this owner in the log.
+    pub(crate) fn for_run_owner(self, owner: Option<&str>) -> Self {
+        Self { run_owner: owner.map(str::to_owned), ..self }
     }
 
     /// The home's `snapshots` folder.

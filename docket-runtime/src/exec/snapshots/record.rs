@@ -36,10 +36,37 @@ pub(super) struct Body {
     /// What it had changed when a later call of its run ended. Unless it reports its end, that is all it did.
     #[serde(default)]
     pub(super) when_overtaken: Option<Vec<Change>>,
+    /// Tells its run's sandbox from that of another owner's run with the same name.
+    #[serde(default)]
+    pub(super) run_owner: Option<String>,
+    /// Whether it stays open while the user goes on working, so that no change is surely its own.
+    #[serde(default)]
+    pub(super) is_uncertain: bool,
     pub(super) changes: Vec<Change>,
     #[serde(with = "any_paths")]
     pub(super) rebuilt: Vec<PathBuf>,
     pub(super) refs: Vec<MovedRef>,
+}
+
+impl Body {
+    /// For a call that has yet to change anything.
+    pub(super) fn new(scope: Scope, git: GitFolders, index_id: u64) -> Self {
+        let (runner, when_overtaken, run_owner, changes, rebuilt, refs) = Default::default();
+        let (has_reported, is_uncertain) = (false, false);
+        Self {
+            scope,
+            git,
+            index_id,
+            has_reported,
+            runner,
+            when_overtaken,
+            run_owner,
+            is_uncertain,
+            changes,
+            rebuilt,
+            refs,
+        }
+    }
 }
 
 impl Record {

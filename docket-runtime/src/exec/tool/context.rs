@@ -22,10 +22,14 @@ use crate::rules::shell::SandboxAccess;
 pub(crate) struct Context {
     pub(crate) role: String,
     pub(crate) home: Option<Home>,
-    /// The name of the call's run, whose commands share one sandbox.
+    /// The [`sandbox_name`] of the call's run, whose commands share one sandbox.
     pub(crate) run: Option<String>,
     /// The rules of the coding agent that made the call. They shape the sandbox as the policies do.
     pub(crate) host_rules: Option<Arc<PolicySet>>,
+    /// Whether that agent runs the command, and so limits its time.
+    pub(crate) is_hosted: bool,
+    /// Whether that agent's shell must follow the command into the folder that it ends in.
+    pub(crate) keeps_folder: bool,
     /// The policies that judged the call. Their `path` rules say which files stay hidden.
     pub(crate) policies: Arc<PolicySet>,
     /// The very commands and paths that were judged.
@@ -48,6 +52,11 @@ pub(crate) struct Context {
     pub(crate) early_masks: EarlyMasks,
     /// Gates a call that this one leads to, such as the next address of a redirect. The error is the refusal.
     pub(crate) gate: Arc<Gate>,
+}
+
+/// What a run's sandbox is known by, given the run's name and owner as the log has them.
+pub(crate) fn sandbox_name(run: &str, owner: Option<&str>) -> String {
+    owner.map_or_else(|| run.to_owned(), |owner| format!("{run}\0{owner}"))
 }
 
 /// The `redact` rules that [`Context::masked`] has applied, by id. They find nothing more in the result, and the

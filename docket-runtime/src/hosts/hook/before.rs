@@ -4,19 +4,20 @@ use serde_json::{Value, json};
 
 use super::event::Event;
 use super::reply::Permission;
-use super::{HostHook, long_line, transcript};
+use super::rewrite::SandboxedCommand;
+use super::{HostHook, handover, transcript};
 use crate::api::{Backend, Failed};
-use crate::base::ids::PermitToken;
 use crate::base::settings::ApprovalTimes;
 use crate::checkpoint::{ApprovalMode, Caller};
 use crate::exec::builtin;
-use crate::exec::tool::ToolCall;
 use crate::hosts::agents::claude_code;
 use crate::hosts::host_rules::{HostCall, HostVerdict};
 use crate::hosts::tools::{TranslatedCall, readings};
 use crate::hosts::unconfined::KeyFile;
 use crate::hosts::{AskWhere, Fault, Host, SandboxUse};
 use crate::rules::policy::{Action, SHELL_TOOL};
+use crate::rules::render::shell_word;
+use crate::rules::shell::{AccessRequest, Command, SandboxAccess};
 
 /// Where a call goes. To sandbox a command, docket rewrites it as `docket exec …`, which the host's own rules no
 /// longer recognise. So a command that those rules may restrict cannot always go to the sandbox.
@@ -69,16 +70,33 @@ impl HostHook {
         &self,
         backend: &Backend,
         event: &Event,
-        call: TranslatedCall,
+        sent: TranslatedCall,
     ) -> Result<Option<Value>, Fault> {
         let is_under_worker = matches!(backend, Backend::Worker(_));
         let host = self.host.sender_of(event);
+        let is_sandboxed = sent.line().is_some() && self.is_sandboxed(backend, event);
+        // From here on, a request for access is a call of its inner line.
+        let request = sent.line().filter(|_| is_sandboxed).and_then(AccessRequest::of);
+        let (mut event, mut call, mut access) = (event.clone(), sent.clone(), SandboxAccess::default());
+        if let Some(request) = &request {
+            (event.input["command"], call.arguments["command"]) = (json!(request.line), json!(request.line));
+            access.add(&request.access);
+            let caller = self.caller(&event, &call);
+            access.start_paths_at(caller.options.folder.as_ref().unwrap_or(&caller.workspace));
+        }
+        let event = &event;
         let host_call = HostCall::new(host, event, &call);
-        let host_verdict = host_call.verdict();
-        let line = call.line().filter(|line| !is_lone_cd(line));
-        let route = match line.filter(|_| self.is_sandboxed(backend, event)) {
+        let denial = request.as_ref().and_then(|_| denial_of_request(host, event, &sent, &access));
+        let host_verdict = denial.map_or_else(|| host_call.verdict(), HostVerdict::Deny);
+        let line = call.line();
+        let route = match line.filter(|_| is_sandboxed) {
+            Some(_) if host_call.commands().iter().any(Command::is_docket_exec) => {
+                Route::Refused(AccessRequest::refusal(sent.line().unwrap_or_default()))
+            }
             Some(_) if is_under_worker => route_under_worker(&host_verdict),
-            Some(line) => route(host, &host_verdict, &host_call, line),
+            Some(line) => {
+                route(host, &host_verdict, line, || !access.is_empty() || host_call.relies_on_sandbox())
+            }
             None => Route::Host,
         };
         let route = match route {
@@ -93,15 +111,23 @@ impl HostHook {
         // a line so long that it is handed over in a file.
         let may_prompt = event.can_prompt
             && (host == Host::ClaudeCode || host_verdict == HostVerdict::Free)
-            && !(matches!(route, Route::Sandbox) && long_line::is_long(line));
+            && !(matches!(route, Route::Sandbox) && handover::is_long(line));
         let caller = self.caller(event, &call).reference(event.reference()).timeout(self.timeout(backend));
         let mut caller = self.with_way_to_ask(caller, host, may_prompt);
         caller.options.prompt = transcript::last_prompt(event);
         caller.options.may_write_anywhere = call.may_write_anywhere;
+        // No other host's shell outlasts its command.
+        let keeps_folder = host == Host::ClaudeCode
+            && matches!(route, Route::Sandbox)
+            && if request.is_some() {
+                HostCall::new(host, event, &sent).may_change_folder()
+            } else {
+                host_call.may_change_folder()
+            };
+        let command =
+            SandboxedCommand { line, access, host_rules: host_call.rules_for_sandbox(), keeps_folder };
         let gated = match route {
-            Route::Sandbox => {
-                backend.reserve(&caller, ToolCall::new(SHELL_TOOL, json!({"command": line}))).await
-            }
+            Route::Sandbox => backend.reserve(&caller, command.call()).await,
             Route::Host => backend.gate(&caller, call.described()).await,
             Route::HostIfApproved(why) => {
                 backend.gate(&caller.at_least(Action::RequireApproval, why), call.described()).await
@@ -115,7 +141,11 @@ impl HostHook {
             }
             Err(failed) => return Err(failed.into()),
         };
-        let input = clearance.permit.map(|permit| self.rewritten(event, line, &permit)).transpose()?;
+        let input = match clearance.permit {
+            Some(permit) => Some(self.rewritten(event, &command, &permit)?),
+            // The host must apply its rules to the inner line, so that is what it gets.
+            None => request.map(|_| event.input.clone()),
+        };
         let reason = format!("docket: {}", clearance.reason);
         let permission = match host_verdict {
             _ if clearance.must_ask => Permission::Ask(reason),
@@ -163,25 +193,6 @@ impl HostHook {
         }
     }
 
-    /// The tool's input, with a command that runs `line` in the sandbox.
-    fn rewritten(&self, event: &Event, line: &str, permit: &PermitToken) -> std::io::Result<Value> {
-        long_line::remove_unused(&self.home);
-        let mut words = vec!["exec"];
-        if long_line::is_long(line) {
-            long_line::keep(&self.home, permit, line)?;
-            words.push("--long");
-        } else {
-            words.extend(["-c", line]);
-        }
-        let workspace = std::path::absolute(self.workspace(event))?;
-        let workspace = workspace.to_string_lossy();
-        words.extend(["--permit", permit.as_str(), "--agent", self.agent(), "--role", &self.options.role]);
-        words.extend(["--run", &event.session, "--workspace", &workspace]);
-        let mut input = event.input.clone();
-        input["command"] = self.options.docket_line(&self.home, words).into();
-        Ok(input)
-    }
-
     /// Whether docket's sandbox takes the host's commands.
     fn is_sandboxed(&self, backend: &Backend, event: &Event) -> bool {
         let is_wanted = match self.options.sandbox {
@@ -197,16 +208,17 @@ impl HostHook {
 }
 
 /// For a line that would run in the sandbox if the host had no rules.
-fn route(host: Host, verdict: &HostVerdict, call: &HostCall, line: &str) -> Route {
+/// A request for access relies on the sandbox, which would give it no more than it asks for.
+fn route(host: Host, verdict: &HostVerdict, line: &str, relies_on_sandbox: impl Fn() -> bool) -> Route {
     match verdict {
         HostVerdict::Free => Route::Sandbox,
         HostVerdict::Deny(why) => Route::Refused(why.clone()),
         // Claude Code's modes let a plain `ls` pass, but only if they can see it.
-        HostVerdict::RestrictingMode if host == Host::ClaudeCode && !call.relies_on_sandbox() => Route::Host,
+        HostVerdict::RestrictingMode if host == Host::ClaudeCode && !relies_on_sandbox() => Route::Host,
         HostVerdict::RestrictingMode => Route::Sandbox,
         // Claude Code treats a hook's "ask" as it does its own rule's.
-        HostVerdict::Ask(_) if host == Host::ClaudeCode && !long_line::is_long(line) => Route::Sandbox,
-        HostVerdict::Ask(why) | HostVerdict::Unknown(why) if call.relies_on_sandbox() => {
+        HostVerdict::Ask(_) if host == Host::ClaudeCode && !handover::is_long(line) => Route::Sandbox,
+        HostVerdict::Ask(why) | HostVerdict::Unknown(why) if relies_on_sandbox() => {
             Route::HostIfApproved(format!("it would run outside docket's sandbox, because {why}"))
         }
         HostVerdict::Ask(_) | HostVerdict::Unknown(_) => Route::Host,
@@ -223,14 +235,23 @@ fn route_under_worker(verdict: &HostVerdict) -> Route {
     }
 }
 
-/// Such a line runs no program, and would have no lasting effect in the sandbox, so it is left to the host's own shell.
-fn is_lone_cd(line: &str) -> bool {
-    let is_plain = |c: char| c.is_alphanumeric() || " _-./~@+'\"".contains(c);
-    line.trim().strip_prefix("cd ").is_some_and(|folder| folder.chars().all(is_plain))
-}
-
-/// What the model should be told when a line that a hook has rewritten runs in the sandbox.
-pub fn note_on_rewritten_line(line: &str) -> Option<&'static str> {
-    let changes_folder = line.split(|c: char| !c.is_alphanumeric()).any(|word| word == "cd");
-    changes_folder.then_some("a `cd` lasts beyond this command only on a line of its own")
+/// What the host's rules say of a request for access: of the line as it was sent, and of the files that it asks for.
+/// Only a denial counts, since a person is asked about the request anyway.
+fn denial_of_request(
+    host: Host,
+    event: &Event,
+    sent: &TranslatedCall,
+    access: &SandboxAccess,
+) -> Option<String> {
+    let redirections = [("<", &access.read), (">", &access.write)].into_iter().flat_map(|(sign, paths)| {
+        paths.iter().map(move |path| match path.strip_prefix("~/") {
+            Some(rest) => format!("{sign} ~/{}\n", shell_word(rest)),
+            None => format!("{sign} {}\n", shell_word(path)),
+        })
+    });
+    let opening = TranslatedCall::command(&redirections.collect::<String>());
+    [sent, &opening].into_iter().find_map(|call| match HostCall::new(host, event, call).verdict() {
+        HostVerdict::Deny(why) => Some(why),
+        _ => None,
+    })
 }

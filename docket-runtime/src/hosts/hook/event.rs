@@ -35,10 +35,12 @@ pub(crate) struct Event {
 
 /// The tool of an event for a slash command that a person typed. Claude Code names the event so.
 pub(crate) const TYPED_COMMAND: &str = "UserPromptExpansion";
+/// The tool of the event for a conversation's end. No host would let a real tool have this name.
+pub(crate) const SESSION_END: &str = "\0session end";
 const RESULT_FIELDS: &[&str] = &["tool_response", "tool_output", "toolResult", "tool_result"];
 
 impl Event {
-    /// `None` for an event that is not about a tool.
+    /// `None` for an event that docket has no use for.
     pub fn parse(host: Host, text: &str) -> Result<Option<Self>, String> {
         Self::parse_exactly(host, text).or_else(|fault| {
             // A host that cuts a long result may leave half of a surrogate pair, which JSON text cannot hold.
@@ -67,11 +69,19 @@ impl Event {
         let text = |name: &str| raw[name].as_str().filter(|text| !text.is_empty());
         let error = field(&["error", "error_message"]);
         let name = text("hook_event_name").unwrap_or_default().to_lowercase();
+        if field(&["tool_name", "toolName"]) == SESSION_END {
+            return Err(unreadable(&"its tool has no real name"));
+        }
         let (tool, input) = match name.as_str() {
             "beforeshellexecution" => ("Shell".into(), json!({"command": raw["command"]})),
             "beforereadfile" => ("Read".into(), json!({"file_path": raw["file_path"]})),
             "userpromptexpansion" => {
                 (TYPED_COMMAND.into(), json!({"skill": raw["command_name"], "args": raw["command_args"]}))
+            }
+            "sessionend" => (SESSION_END.into(), Value::Null),
+            // Copilot does not name its events.
+            "" if text("reason").is_some() && field(&["tool_name", "toolName"]).is_null() => {
+                (SESSION_END.into(), Value::Null)
             }
             _ => (field(&["tool_name", "toolName"]), field(&["tool_input", "toolArgs"])),
         };
@@ -103,7 +113,7 @@ impl Event {
             _ => return Err(unreadable(&"the tool's input is not an object")),
         };
         let phase = match error {
-            _ if !is_after => Phase::Before,
+            _ if !is_after || tool == SESSION_END => Phase::Before,
             Value::String(message) if result.is_null() => Phase::After(Err(message)),
             _ => Phase::After(Ok(result)),
         };

@@ -4,9 +4,10 @@ pub(super) mod after;
 pub(super) mod before;
 mod duplicates;
 pub(super) mod event;
-pub(super) mod long_line;
+pub(super) mod handover;
 mod outline;
 pub(super) mod reply;
+mod rewrite;
 mod transcript;
 
 use std::io::Read;
@@ -25,7 +26,7 @@ use crate::base::home::Home;
 use crate::base::settings::Config;
 use crate::checkpoint::{Caller, Checkpoint, Rehearsal};
 use crate::rules::policy::PolicySet;
-use event::{Event, Phase, TYPED_COMMAND};
+use event::{Event, Phase, SESSION_END, TYPED_COMMAND};
 use outline::outline;
 use reply::Permission;
 
@@ -63,6 +64,8 @@ pub struct Fallback {
 enum ToStop {
     Result(Value),
     TypedCommand,
+    /// The session is over.
+    Nothing,
 }
 
 impl Fallback {
@@ -76,6 +79,7 @@ impl Fallback {
         let why = format!("REFUSED [gate_failed]: {why}");
         match self.to_stop.get() {
             Some(ToStop::TypedCommand) => Some(skills::stop_typed_command(&why)),
+            Some(ToStop::Nothing) => None,
             Some(ToStop::Result(result)) => {
                 let why = format!("{why}. The tool did run; only its result is withheld");
                 Some(self.host.reply_after(result, Err(why)))
@@ -88,6 +92,7 @@ impl Fallback {
         let to_stop = match &event.phase {
             Phase::After(Ok(result)) => ToStop::Result(result.clone()),
             Phase::Before if event.tool == TYPED_COMMAND => ToStop::TypedCommand,
+            Phase::Before if event.tool == SESSION_END => ToStop::Nothing,
             _ => return,
         };
         _ = self.to_stop.set(to_stop);
@@ -154,6 +159,9 @@ impl HostHook {
         if self.uses_own_home() {
             self.home.check_exists()?;
         }
+        if event.tool == SESSION_END {
+            return self.end_session(&event).await.map(|()| None);
+        }
         let abstention =
             self.host.reply_before(Permission::Abstain, None).filter(|_| event.phase == Phase::Before);
         if self.leaves_it_to_another_hook(&event) {
@@ -170,7 +178,16 @@ impl HostHook {
         }
     }
 
-    /// `None` for an event that is not about a tool.
+    /// Ends the conversation's run. A worker ends its own runs, and under a server no command is in docket's sandbox.
+    async fn end_session(&self, event: &Event) -> Result<(), Fault> {
+        if self.uses_own_home() {
+            let caller = self.identity().workspace(self.workspace(event)).run(&event.session);
+            (self.open)(&self.home)?.end_run(&caller).await?;
+        }
+        Ok(())
+    }
+
+    /// `None` for an event that docket has no use for.
     fn read_event(&self, input: &mut dyn Read) -> Result<Option<Event>, Unreadable> {
         let broken = |error: std::io::Error| Unreadable { why: error.into(), finished_call: None };
         let (mut bytes, most) = (Vec::new(), LARGEST_EVENT_MIB << 20);

@@ -32,11 +32,13 @@ impl RuleLists {
             rules.filter_map(|rule| as_it_bears_on(call, rule)).collect::<Vec<_>>()
         });
         if deny.is_empty() && ask.is_empty() {
-            return Ok(HostVerdict::Free);
+            return self.shape_sandbox(call, &[]).map(|()| HostVerdict::Free);
         }
         let mut import = Import::default();
         import.add(&json!({"permissions": {"deny": deny, "ask": ask}}), self.folder.as_deref())?;
         let verdict = judge(call, &import.policies)?;
+        let matched = verdict.matches.iter().filter_map(|found| found.rule.written["description"].as_str());
+        self.shape_sandbox(call, &matched.collect::<Vec<_>>())?;
         let found = match verdict.matches.first().map(|found| &found.rule) {
             Some(rule) => {
                 let written = rule.written["description"].as_str().unwrap_or_default();

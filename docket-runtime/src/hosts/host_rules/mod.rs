@@ -3,10 +3,11 @@
 //! A host applies its rules to the line that docket hands back, and some let a hook's answer overrule them.
 //! So docket reads those rules itself, on every call. Nothing here allows a call: it only holds docket back.
 
+mod for_sandbox;
 pub(super) mod lists;
 pub(super) mod process;
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 
 use super::Host;
 use super::hook::event::Event;
@@ -45,11 +46,12 @@ pub(crate) struct HostCall<'a> {
     pub event: &'a Event,
     pub translated: &'a TranslatedCall,
     effects: OnceCell<Effects>,
+    for_sandbox: RefCell<Vec<serde_json::Value>>,
 }
 
 impl<'a> HostCall<'a> {
     pub fn new(host: Host, event: &'a Event, translated: &'a TranslatedCall) -> Self {
-        Self { host, event, translated, effects: OnceCell::new() }
+        Self { host, event, translated, effects: OnceCell::new(), for_sandbox: RefCell::default() }
     }
 
     pub fn verdict(&self) -> HostVerdict {
@@ -79,6 +81,14 @@ impl<'a> HostCall<'a> {
         };
         let mut commands = self.commands().iter();
         commands.any(|command| command.runs_code || command.unknown.is_some() || searches_a_folder(command))
+    }
+
+    /// Whether the line may leave its shell in another folder.
+    pub fn may_change_folder(&self) -> bool {
+        self.commands().iter().any(|command| {
+            let is_sourced = command.source.starts_with("source ") || command.source.starts_with(". ");
+            is_sourced || command.unknown.is_some() || ["cd", "pushd"].contains(&command.program.as_str())
+        })
     }
 
     /// The files with private keys whose content the call may show.

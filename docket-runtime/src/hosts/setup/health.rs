@@ -102,6 +102,12 @@ fn check(hook: &InstalledHook, home: &Home, project: &Path) -> HookHealth {
             "{subject} runs only once you trust it; start Codex, and use /hooks"
         ));
     }
+    if !hook.ends_runs {
+        return HookHealth::Unguarded(format!(
+            "{subject} is not set for the event {}, so what a conversation leaves running ends only once it is idle; {fix}",
+            host.session_end_event()
+        ));
+    }
     HookHealth::Working(format!("{host}: installed in {}", file.display()))
 }
 

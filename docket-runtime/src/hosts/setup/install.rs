@@ -39,9 +39,9 @@ pub fn install(
     if options.server.is_none() {
         home.set_up()?;
     }
-    let entry =
-        entry(host, project.is_some(), home, options).map_err(|error| Error::Setup(error.to_string()))?;
-    let mut change = edit(host, project, Some(&entry))?;
+    let entries =
+        entries(host, project.is_some(), home, options).map_err(|error| Error::Setup(error.to_string()))?;
+    let mut change = edit(host, project, Some(&entries))?;
     if host == Host::Codex {
         change.notes.push("Codex runs a hook only once you trust it: start Codex, and use /hooks.");
     }
@@ -56,11 +56,11 @@ pub fn uninstall(host: Host, project: Option<&Path>) -> Result<SettingsChange> {
     edit(host, project, None)
 }
 
-fn edit(host: Host, project: Option<&Path>, entry: Option<&Value>) -> Result<SettingsChange> {
+fn edit(host: Host, project: Option<&Path>, entries: Option<&Entries>) -> Result<SettingsChange> {
     let file = host.hook_file(project).map_err(Error::Setup)?;
     let unusable = |why: String| Error::Setup(format!("{} is left as it is: {why}", file.display()));
     let before = read_settings(&file).map_err(unusable)?;
-    let after = merged(before.clone(), host, entry).map_err(|why| unusable(why.into()))?;
+    let after = merged(before.clone(), host, entries).map_err(|why| unusable(why.into()))?;
     let changed = after != before;
     if changed {
         // The folder may be a project's, which `write_whole` would make private.
@@ -82,6 +82,8 @@ pub(crate) struct InstalledHook {
     pub(crate) file: PathBuf,
     pub(crate) line: String,
     pub(crate) missing_event: Option<&'static str>,
+    /// False for a hook that an older docket installed.
+    pub(crate) ends_runs: bool,
 }
 
 impl InstalledHook {
@@ -108,7 +110,8 @@ pub(crate) fn installed_hooks(host: Host, project: &Path) -> Vec<InstalledHook> 
         };
         let line = line_for(host.events()[0])?.to_owned();
         let missing_event = host.events().iter().copied().find(|event| line_for(event).is_none());
-        Some(InstalledHook { host, file, line, missing_event })
+        let ends_runs = line_for(host.session_end_event()).is_some();
+        Some(InstalledHook { host, file, line, missing_event, ends_runs })
     };
     files.into_iter().filter_map(hook_in).collect()
 }
@@ -119,8 +122,14 @@ fn own_line(host: Host, handler: &Value) -> Option<&str> {
     ["command", "bash"].iter().filter_map(|key| handler[key].as_str()).find(|line| line.contains(&mark))
 }
 
-/// The item for the host's settings, which runs `docket hook` with these options.
-fn entry(host: Host, is_projects: bool, home: &Home, options: &HookOptions) -> std::io::Result<Value> {
+/// The items for the host's settings.
+struct Entries {
+    for_calls: Value,
+    for_session_end: Value,
+}
+
+/// Each runs `docket hook` with these options.
+fn entries(host: Host, is_projects: bool, home: &Home, options: &HookOptions) -> std::io::Result<Entries> {
     let HookOptions { ask, sandbox, timeout, agent, role, workspace, server, host_timeout: _, program: _ } =
         options.clone();
     let seconds =
@@ -144,14 +153,21 @@ fn entry(host: Host, is_projects: bool, home: &Home, options: &HookOptions) -> s
     let command = level
         + &options.docket_line(home, ["hook", host.name()].into_iter().chain(flags.flatten()))
         + " || { echo 'docket: the hook could not run; run `docket hook install` again' >&2; exit 2; }";
-    Ok((host.profile().hook_entry)(&command, seconds))
+    let entry = host.profile().hook_entry;
+    // These are the longest that the hosts wait at the end of a session.
+    let mut for_session_end = entry(&command, if host == Host::Codex { 3 } else { 60 });
+    // For this event, Gemini compares a matcher with the reason as plain text.
+    if let Some(fields) = for_session_end.as_object_mut() {
+        fields.retain(|name, _| name != "matcher");
+    }
+    Ok(Entries { for_calls: entry(&command, seconds), for_session_end })
 }
 
-/// The settings with `entry` in place of any earlier hook of docket's, or without any.
+/// The settings with `entries` in place of any earlier hook of docket's, or without any.
 fn merged(
     mut settings: Map<String, Value>,
     host: Host,
-    entry: Option<&Value>,
+    entries: Option<&Entries>,
 ) -> Result<Map<String, Value>, &'static str> {
     let is_ours = |handler: &Value| own_line(host, handler).is_some();
     let stays = |item: &mut Value| match item.get_mut("hooks").and_then(Value::as_array_mut) {
@@ -161,7 +177,7 @@ fn merged(
         }
         _ => !is_ours(item),
     };
-    if entry.is_some()
+    if entries.is_some()
         && let Some(version) = host.profile().hook_file_version
     {
         settings.entry("version").or_insert(version.into());
@@ -171,9 +187,12 @@ fn merged(
         .or_insert(json!({}))
         .as_object_mut()
         .ok_or("its \"hooks\" is not an object")?;
-    for event in host.events() {
+    let of_calls = host.events().iter().map(|event| (*event, entries.map(|entries| &entries.for_calls)));
+    for (event, entry) in
+        of_calls.chain([(host.session_end_event(), entries.map(|entries| &entries.for_session_end))])
+    {
         let items = hooks
-            .entry(*event)
+            .entry(event)
             .or_insert(json!([]))
             .as_array_mut()
             .ok_or("an event in its \"hooks\" is not a list")?;

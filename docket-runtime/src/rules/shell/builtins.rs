@@ -49,13 +49,7 @@ impl Walk<'_> {
             "cd" => self.change_folder(rest, state),
             "pushd" if rest.len() == 1 && !first.starts_with(['+', '-']) => self.change_folder(rest, state),
             ":" | "true" | "false" => Flow::of(state),
-            "wait"
-                if rest
-                    .iter()
-                    .all(|argument| !argument.may_be_an_option() && !argument.text.starts_with('-')) =>
-            {
-                Flow::of(state)
-            }
+            "wait" | "jobs" | "disown" if rest.iter().all(only_picks_jobs) => Flow::of(state),
             "exit" if rest.is_empty() || (rest.len() == 1 && super::state::is_number(first)) => {
                 Flow { can: (false, false), ..Flow::of(state) }
             }
@@ -241,4 +235,11 @@ impl Walk<'_> {
             }
         }
     }
+}
+
+/// False for what may be `wait -p`, which sets a variable, or `jobs -x`, which runs a command.
+fn only_picks_jobs(argument: &Argument) -> bool {
+    let is_harmless =
+        !argument.text.starts_with('-') || ["-n", "-l", "-r", "-a", "-h"].contains(&&*argument.text);
+    is_harmless && !argument.may_be_an_option()
 }

@@ -41,6 +41,8 @@ pub struct Command {
     pub unknown: Option<String>,
     /// Whether it runs code from the workspace, as `cargo test` does.
     pub runs_code: bool,
+    /// Whether it is a network program whose targets are all on loopback. It then needs no network.
+    pub only_loopback: bool,
     /// Whether it changes files in its folder, or in git, that it does not name.
     pub(crate) writes_here: bool,
     /// The arguments that are no options or their values: `push origin`.

@@ -38,7 +38,8 @@ impl Walk<'_> {
             .get(&key)
             .or_else(|| unversioned(&key).filter(|program| program.description.runs_code));
         let is_script = self.current.program.contains('/');
-        self.current.described = described.is_some() && !is_script;
+        self.current.described =
+            described.as_ref().is_some_and(|program| !program.description.incomplete) && !is_script;
         let Some(mut program) = described.or_else(|| self.programs.get(UNDESCRIBED)) else {
             return Stream::Unknown;
         };
@@ -151,6 +152,9 @@ impl Walk<'_> {
         self.current.runs_code |= description.runs_code;
         self.current.writes_here |= description.writes_here;
         self.current.needs.add(&description.needs);
+        if description.targets.as_ref().is_some_and(|targets| targets.are_loopback(&sorted, &self.current)) {
+            (self.current.only_loopback, self.current.needs.network) = (true, false);
+        }
         if description.runs_hooks {
             self.refuse_skipped_hooks();
         }

@@ -7,6 +7,8 @@
 //! What cannot be worked out is never guessed. Unknown text becomes a placeholder (see `placeholders`),
 //! and a command that may do more than is listed is marked unknown, so that no rule can allow it.
 
+mod access_flags;
+mod access_request;
 mod arguments;
 mod braces;
 mod builtins;
@@ -23,8 +25,11 @@ mod prints;
 mod programs;
 mod state;
 mod syntax;
+mod targets;
 mod walk;
 
+pub use access_flags::AccessFlag;
+pub(crate) use access_request::AccessRequest;
 pub(crate) use effects::UsedOption;
 pub use effects::{Access, Command, Effects, File, PathScope, SandboxAccess};
 pub(crate) use paths::{Files, Surroundings, tidy, within};

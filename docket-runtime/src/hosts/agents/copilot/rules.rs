@@ -35,12 +35,18 @@ pub(super) fn verdict(call: &HostCall, process: &HostProcess) -> Result<HostVerd
     }
     let mut verdict = HostVerdict::Free;
     let mut commands = RuleLists { origin: "Copilot's --deny-tool".into(), ..RuleLists::default() };
+    let mut files = RuleLists { origin: commands.origin.clone(), ..RuleLists::default() };
     for rule in split_rules(&process.lists(&["--deny-tool"])) {
         let (kind, argument) = rule.trim_end_matches(')').split_once('(').unwrap_or((&rule, ""));
         match kind {
             "shell" if argument.is_empty() => commands.deny.push("Bash".into()),
             "shell" => commands.deny.push(format!("Bash({}:*)", argument.trim_end_matches(":*"))),
             "url" => addresses.push(argument.into()),
+            "write" if call.line().is_some() && !argument.is_empty() => {
+                // In these lists, an absolute path starts with two slashes.
+                let root = if argument.starts_with('/') { "/" } else { "" };
+                files.deny.push(format!("Edit({root}{argument})"));
+            }
             // It is about files or an MCP server. Such calls are not rewritten, so Copilot can judge them.
             _ if call.line().is_none() => verdict = HostVerdict::Unknown(format!("Copilot denies {rule}")),
             _ => {}
@@ -49,6 +55,7 @@ pub(super) fn verdict(call: &HostCall, process: &HostProcess) -> Result<HostVerd
     if let Some(address) = addresses.iter().find(|address| may_reach(call, address)) {
         verdict = HostVerdict::Unknown(format!("Copilot denies the address \"{address}\""));
     }
+    files.shape_sandbox(call, &[])?;
     Ok(verdict.max(commands.verdict(call)))
 }
 

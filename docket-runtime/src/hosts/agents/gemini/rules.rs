@@ -29,7 +29,7 @@ struct PolicyFile {
     rule: Vec<Rule>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Rule {
     /// This and `command_prefix` are a text or a list of texts.
@@ -50,17 +50,21 @@ pub(super) fn verdict(call: &HostCall, process: &HostProcess) -> Result<HostVerd
         .iter()
         .map(|file| settings::read_json(file))
         .collect::<Result<_, _>>()?;
-    let mut matches = Vec::new();
+    let (mut matches, mut on_shell) = (Vec::new(), Vec::new());
     for (tier, file) in policy_files(project, &levels, process)? {
         let unreadable = |why: &str| format!("docket cannot read the rules in {} ({why})", file.display());
         let policy: PolicyFile =
             toml::from_str(&settings::read_text(&file)?).map_err(|error| unreadable(error.message()))?;
         for rule in policy.rule {
+            if call.line().is_some() && rule.names_tool(call) {
+                on_shell.push((tier, rule.clone(), file.clone()));
+            }
             if rule.matches(call).map_err(|_| unreadable("a pattern is not valid"))? {
                 matches.push((tier, rule, file.clone()));
             }
         }
     }
+    deny_programs(call, &on_shell);
     let of_settings = verdict_of_settings(call, &levels, process);
     let restricting = matches.iter().filter(|(_, rule, _)| rule.decision != "allow");
     let Some((tier, rule, file)) = restricting.max_by_key(|(tier, rule, _)| (*tier, rule.priority)) else {
@@ -75,6 +79,26 @@ pub(super) fn verdict(call: &HostCall, process: &HostProcess) -> Result<HostVerd
         true => HostVerdict::Deny(format!("it is denied by {}", file.display())),
         false => HostVerdict::Unknown(format!("a rule in {} may apply", file.display())),
     }))
+}
+
+/// Keeps each program that is surely denied, whatever its arguments, from starting in the sandbox.
+fn deny_programs(call: &HostCall, rules: &[(Tier, Rule, PathBuf)]) {
+    for (tier, rule, file) in rules {
+        let is_outranked = |program: &str| {
+            rules.iter().any(|(other_tier, other, _)| {
+                let may_be_about_it = other.command_prefix.is_null()
+                    || strings(&other.command_prefix).any(|prefix| prefix.split(' ').next() == Some(program));
+                may_be_about_it
+                    && other.decision != "deny"
+                    && (other_tier, other.priority) >= (tier, rule.priority)
+            })
+        };
+        if rule.decision == "deny" && !rule.is_conditional() && *tier != Tier::Workspace {
+            for program in strings(&rule.command_prefix).filter(|program| !is_outranked(program)) {
+                call.deny_in_sandbox(program, &file.to_string_lossy());
+            }
+        }
+    }
 }
 
 fn policy_files(

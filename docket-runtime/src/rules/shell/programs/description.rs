@@ -106,6 +106,31 @@ pub(in crate::rules::shell) enum Language {
     Date,
 }
 
+/// Where the arguments of a network program say what it connects to. Each list has spaces between its options.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(in crate::rules::shell) struct Targets {
+    pub(in crate::rules::shell) operands: TargetOperands,
+    /// The options whose value is a target.
+    pub(in crate::rules::shell) options: String,
+    /// With one of these, as with a proxy, it may connect somewhere else.
+    pub(in crate::rules::shell) elsewhere_with: String,
+    /// With one of these it connects to nothing, and waits for others.
+    pub(in crate::rules::shell) listens_with: String,
+    pub(in crate::rules::shell) loopback_by_default: bool,
+}
+
+/// Which operands are targets.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::rules::shell) enum TargetOperands {
+    #[default]
+    All,
+    First,
+    /// Any argument that is a URL, or a database's connection string.
+    Urls,
+}
+
 /// One table, as it is written.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -139,6 +164,9 @@ pub(in crate::rules::shell) struct Description {
     pub(in crate::rules::shell) self_contained: bool,
     pub(in crate::rules::shell) scripts: Vec<String>,
     pub(in crate::rules::shell) needs: SandboxAccess,
+    pub(in crate::rules::shell) targets: Option<Targets>,
+    /// It can do more than its table says, so it is trusted no more than a program that has none.
+    pub(in crate::rules::shell) incomplete: bool,
     pub(in crate::rules::shell) prints: Option<Prints>,
     /// The only options that leave `prints` true.
     pub(in crate::rules::shell) prints_with: String,
@@ -185,6 +213,8 @@ impl Description {
             writes_here: self.writes_here || base.writes_here,
             self_contained: self.self_contained || base.self_contained,
             scripts: [self.scripts, base.scripts].concat(),
+            targets: self.targets.or(base.targets),
+            incomplete: self.incomplete || base.incomplete,
             prints: self.prints.or(base.prints),
             prints_with: format!("{} {}", self.prints_with, base.prints_with),
             lists_with: format!("{} {}", self.lists_with, base.lists_with),

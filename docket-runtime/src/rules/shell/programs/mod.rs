@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use self::description::Description;
-pub(super) use self::description::{Language, OperandRole, OptionRole, Prints};
+pub(super) use self::description::{Language, OperandRole, OptionRole, Prints, TargetOperands, Targets};
 pub(super) use self::program::Program;
 pub(crate) use self::program::without_style;
 use super::placeholders::has_placeholders;

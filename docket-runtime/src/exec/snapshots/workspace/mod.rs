@@ -1,5 +1,7 @@
 //! One workspace while it is locked: opens and closes calls, and decides whose each change is.
 
+mod background;
+
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -78,6 +80,9 @@ impl<'a> Workspace<'a> {
         self.cancel(call)?;
         let now = Timestamp::now();
         let is_over = |record: &&Record| {
+            if record.head.is_background() {
+                return self.end_of_processes(record).is_some();
+            }
             after(record.head.at, LONGEST_CALL) < now
                 || record.has_lost_its_runner()
                 || (record.body.when_overtaken.is_some() && record.head.run.as_deref() == run)
@@ -105,21 +110,15 @@ impl<'a> Workspace<'a> {
         disk::wait_for_file_clock(found.settles_at.max(since), self.deadline);
 
         let (call, run, workspace) = (call.clone(), run.map(str::to_owned), self.path.to_owned());
-        let (changes, rebuilt, refs) = Default::default();
         self.records().write(&mut Record {
-            head: RecordedCall { call, run, workspace, at, is_open: true, changed: false },
+            head: RecordedCall { call, run: run.clone(), workspace, at, is_open: true, changed: false },
             body: Body {
-                scope,
-                git,
-                index_id: self.index.id,
-                has_reported: false,
                 runner: self.snapshots.runner,
-                when_overtaken: None,
-                changes,
-                rebuilt,
-                refs,
+                run_owner: self.snapshots.run_owner.clone(),
+                ..Body::new(scope, git, self.index.id)
             },
         })?;
+        self.renew_background(run.as_deref())?;
         found.kept.too_large.sort();
         found.kept.secret.sort();
         Ok(found.kept)
@@ -128,13 +127,21 @@ impl<'a> Workspace<'a> {
     /// Notes how far the earlier calls of this one's run have come. Each either runs beside it and will
     /// report its end, or was dropped by its host, and then what changes from now on is not its doing.
     fn overtake(&mut self, later: &RecordedCall) -> Result<(), Shortfall> {
+        let is_of_run = |head: &RecordedCall| head.run == later.run && !head.is_background();
         // While a still later call is open, the run has not gone on yet.
-        if self.open.iter().any(|record| record.head.run == later.run && record.head.at > later.at) {
+        if self.open.iter().any(|record| is_of_run(&record.head) && record.head.at > later.at) {
             return Ok(());
+        }
+        // A command that docket still runs is one that its host has put in the background.
+        let records = self.records();
+        for record in self.open.iter_mut().filter(|record| is_of_run(&record.head)) {
+            if record.body.runner.is_some() && !std::mem::replace(&mut record.body.is_uncertain, true) {
+                records.write(record)?;
+            }
         }
         let is_overtaken = |&at: &usize| {
             let Record { head, body } = &self.open[at];
-            head.run == later.run && body.runner.is_none() && body.when_overtaken.is_none()
+            is_of_run(head) && body.runner.is_none() && body.when_overtaken.is_none()
         };
         let mut overtaken: Vec<_> = (0..self.open.len()).filter(is_overtaken).collect();
         // A call that named its paths has the first claim to them.
@@ -208,13 +215,22 @@ impl<'a> Workspace<'a> {
             change.uncertain |= !has_reported;
         }
         body.refs = git.moved_refs(&body.changes, &self.index, &self.snapshots.objects);
-        (head.is_open, body.has_reported) = (false, has_reported);
-        self.records().write(&mut record)?;
+        (head.is_open, body.has_reported) = (false, has_reported || head.is_background());
+        self.save_closed(&mut record)?;
         if has_reported && record.head.run.is_some() {
             // This call's own record is safe. If this fails, the end of the next call tries again.
             _ = self.overtake(&record.head);
         }
+        _ = self.watch_background(&record);
         Ok(Some(record))
+    }
+
+    /// A background record in which nothing happened is not worth a file.
+    fn save_closed(&self, record: &mut Record) -> Result<()> {
+        match record.head.is_background() && record.body.changes.is_empty() {
+            true => self.records().remove_open(&record.head.call),
+            false => self.records().write(record),
+        }
     }
 
     /// Brings the index up to date, and gives the changes to the open calls. The rest are the user's.
@@ -237,11 +253,17 @@ impl<'a> Workspace<'a> {
         let mut found = look.run()?;
         let ended = if let Purpose::After(call) = purpose { Some(call) } else { None };
 
+        let end_of = |record: &Record| match record.head.is_background() {
+            true => self.end_of_processes(record).unwrap_or(Timestamp::MAX),
+            false => after(record.head.at, LONGEST_CALL),
+        };
+        let ends: Vec<_> = self.open.iter().map(end_of).collect();
         let mut shares = vec![Vec::new(); self.open.len()];
         for change in found.changes.drain(..) {
-            let makers = self.makers(&change, git, ended);
+            let makers = self.makers(&change, git, ended, &ends);
             for &maker in &makers {
-                shares[maker].push(Change { uncertain: makers.len() > 1, ..change.clone() });
+                let uncertain = makers.len() > 1 || self.open[maker].body.is_uncertain;
+                shares[maker].push(Change { uncertain, ..change.clone() });
             }
         }
         // The records come first: if this process is killed in between, the next look finds the same changes again.
@@ -259,12 +281,17 @@ impl<'a> Workspace<'a> {
         Ok(found)
     }
 
-    /// The positions of the open calls that may have made a change.
-    fn makers(&self, change: &Change, git: &GitFolders, ended: Option<&CallId>) -> Vec<usize> {
+    /// The positions of the open calls that may have made a change. `ends` has the time after which each is taken to be over.
+    fn makers(
+        &self,
+        change: &Change,
+        git: &GitFolders,
+        ended: Option<&CallId>,
+        ends: &[Timestamp],
+    ) -> Vec<usize> {
         let has_ended = |record: &Record| Some(&record.head.call) == ended;
-        let could_make = |record: &Record| {
+        let could_make = |record: &Record, end: Timestamp| {
             // What was written long after a killed call began is the user's later work.
-            let end = after(record.head.at, LONGEST_CALL);
             let is_later = || {
                 Status::of_path(&self.path.join(&change.path)).is_some_and(|now| now.has_changed_since(end))
             };
@@ -273,7 +300,13 @@ impl<'a> Workspace<'a> {
                 && (change.path.is_relative() || record.body.git == *git)
                 && (has_ended(record) || Timestamp::now() < end || !is_later())
         };
-        let makers: Vec<_> = (0..self.open.len()).filter(|&at| could_make(&self.open[at])).collect();
+        let mut makers: Vec<_> =
+            (0..self.open.len()).filter(|&at| could_make(&self.open[at], ends[at])).collect();
+        // A run's own call explains a change better than what the run has left in the background.
+        let heads: Vec<_> = makers.iter().map(|&at| &self.open[at].head).collect();
+        let has_call =
+            |run: &Option<String>| heads.iter().any(|head| head.run == *run && !head.is_background());
+        makers.retain(|&at| !(self.open[at].head.is_background() && has_call(&self.open[at].head.run)));
         // A call that named the path, and has just run, explains the change better than one that could write anywhere.
         let mut naming = makers.iter().filter(|&&at| self.open[at].body.scope != Scope::Workspace);
         match (naming.next(), naming.next()) {
