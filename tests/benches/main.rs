@@ -9,6 +9,7 @@ mod decisions;
 mod hook;
 mod log;
 mod measure;
+mod sandbox;
 mod snapshots;
 
 fn main() {
@@ -23,6 +24,7 @@ fn main() {
         ("command", commands::judging),
         ("hook", hook::process),
         ("queue", board::queue),
+        ("sandbox", sandbox::beside_codex_and_bwrap),
         // These write gigabytes, which slows the syncs of whatever follows.
         ("snapshot", snapshots::beside_git_status),
         ("growth", log::growth),

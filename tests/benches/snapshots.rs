@@ -8,7 +8,7 @@ use docket_runtime::{CallId, Home, SnapshotSettings};
 
 use crate::measure::*;
 
-fn git(workspace: &Path, arguments: &str) {
+pub fn git(workspace: &Path, arguments: &str) {
     let mut git = Command::new("git");
     git.args("-c user.name=bench -c user.email=bench@example.com -c gc.auto=0".split(' '));
     git.args(arguments.split(' ')).env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(workspace);
