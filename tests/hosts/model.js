@@ -5,7 +5,7 @@ import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 
 /** @typedef {[string, object | string] | undefined} Call a tool's name and input; only Codex takes text as input */
-/** @typedef {Call | ((request: string) => Call)} Step a call, or how to make one from the host's request */
+/** @typedef {Call | ((request: string) => Call | Promise<Call>)} Step a call, or how to make one from the host's request */
 
 /**
  * A name such as `clock.sleep` is a tool in a namespace.
@@ -72,7 +72,7 @@ export async function scriptedModel(test, calls) {
     if (hasTools) model.lastRequest = body;
     response.writeHead(200, { "content-type": "text/event-stream" });
     const step = hasTools ? calls[round++] : undefined;
-    for (const event of stream(typeof step === "function" ? step(body) : step, `toolu_${round}`)) {
+    for (const event of stream(typeof step === "function" ? await step(body) : step, `toolu_${round}`)) {
       response.write(`${"type" in event ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`);
     }
     response.end();
