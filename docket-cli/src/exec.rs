@@ -9,7 +9,7 @@ use docket_runtime::builtin::{self, Finished};
 use docket_runtime::hosts::Handover;
 use docket_runtime::policy::SHELL_TOOL;
 use docket_runtime::{
-    CallError, Home, HostedCommand, PermitToken, Runtime, SandboxAccess, ToolCall, shell_word,
+    CallError, Ceiling, Home, HostedCommand, PermitToken, Runtime, SandboxAccess, ToolCall, shell_word,
 };
 use serde_json::json;
 
@@ -129,6 +129,7 @@ impl Exec {
             let mut hosted = HostedCommand::default();
             hosted.rules = self.host_rules.then(|| files.take_rules()).transpose().map_err(unusable)?;
             hosted.keeps_folder = self.keep_folder;
+            caller = caller.ceiling(Ceiling::from_env().map_err(unusable)?);
             caller = caller.permit(permit).hosted(hosted).snapshot_time_limit(LONGEST_SNAPSHOT_FOR_HOST);
         }
         let mut arguments = json!({"command": line});

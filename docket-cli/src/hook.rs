@@ -7,7 +7,9 @@ use std::sync::Once;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use docket_runtime::hosts::{self, AskWhere, HookOptions, Host, HostHook, RelayedCommand, SandboxUse};
+use docket_runtime::hosts::{
+    self, AskWhere, CodexTakeover, HookOptions, Host, HostHook, RelayedCommand, SandboxUse,
+};
 use docket_runtime::{Checkpoint, Home, parse_duration};
 use serde_json::{Value, json};
 
@@ -40,6 +42,14 @@ pub struct Hook {
     judged_in: Option<PathBuf>,
     #[arg(long, hide = true)]
     shell: Option<PathBuf>,
+    /// From a hook: wait for Codex to launch a command, then run that in the sandbox
+    #[arg(long, hide = true)]
+    wait: bool,
+    /// The line that waits under this ticket. It is here only for Codex to show
+    #[arg(long, hide = true, allow_hyphen_values = true, requires = "ticket")]
+    sandboxed: Option<String>,
+    #[arg(long, hide = true)]
+    ticket: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -69,7 +79,7 @@ struct Options {
     /// Where a person is asked. auto is the host's prompt in an interactive Claude Code, else docket's channels
     #[arg(long, value_name = "WHERE", default_value = "auto", value_parser = one_of(&AskWhere::ALL, AskWhere::name))]
     ask: AskWhere,
-    /// Run commands in docket's sandbox. auto is off for Codex and Cursor, which have their own
+    /// Run commands in docket's sandbox. auto is off for Cursor, which has its own
     #[arg(long, value_name = "WHEN", default_value = "auto", value_parser = one_of(&SandboxUse::ALL, SandboxUse::name))]
     sandbox: SandboxUse,
     /// How long a request stays open [default: 120s, or less if the host would give up]
@@ -113,12 +123,19 @@ impl Hook {
             (Some(setup), _) => return setup.run(home, output),
             (None, host) => host.ok_or_else(|| Failure::trouble("name a host"))?,
         };
+        if self.wait {
+            CodexTakeover::wait(home)?;
+            return Ok(Exit::Done);
+        }
+        if let Some(ticket) = self.ticket {
+            return without_input(|| CodexTakeover::stand_in(home, &ticket));
+        }
         let mut options = self.options.into_hook_options()?;
         options.host_timeout = self.host_timeout;
         match (self.relay, self.judged_in, self.shell) {
-            (Some(line), Some(judged_in), Some(shell)) => {
-                relay(RelayedCommand { line, judged_in, shell }, home, &options)
-            }
+            (Some(line), Some(judged_in), Some(shell)) => without_input(|| {
+                RelayedCommand { line, judged_in, shell }.run(home, &options, &mut io::stdout())
+            }),
             _ => reply_in_time(HostHook::new(host, home.clone(), options, open)),
         }
     }
@@ -162,14 +179,14 @@ fn print_once(reply: Option<Value>) {
     });
 }
 
-fn relay(command: RelayedCommand, home: &Home, options: &HookOptions) -> Result<Exit, Failure> {
+/// Runs a command of Codex's, and exits with its status.
+fn without_input<Why: ToString>(run: impl FnOnce() -> Result<u8, Why>) -> Result<Exit, Failure> {
     if io::stdin().is_terminal() {
         note(
             "docket: this command gets no typed input, since that cannot be judged; put its input in the line",
         );
     }
-    let status = command.run(home, options, &mut io::stdout());
-    status.map(Exit::Of).map_err(|why| Failure { exit: crate::exec::NOT_RUN, message: why.to_string() })
+    run().map(Exit::Of).map_err(|why| Failure { exit: crate::exec::NOT_RUN, message: why.to_string() })
 }
 
 impl Setup {

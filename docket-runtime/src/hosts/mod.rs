@@ -46,6 +46,7 @@ mod tools;
 mod unconfined;
 
 pub use agents::codex::relay::RelayedCommand;
+pub use agents::codex::takeover::CodexTakeover;
 pub use hook::handover::Handover;
 pub use hook::{Fallback, HostHook};
 pub use host::Host;

@@ -23,6 +23,7 @@ const HOME_ENTRIES: &[&str] = &[
     "snapshots",
     "sandboxes",
     "lines",
+    "codex",
     "config.toml",
     "audit.head",
     "docket.db",

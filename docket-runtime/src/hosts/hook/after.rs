@@ -103,7 +103,7 @@ impl HostHook {
 }
 
 /// `docket exec` has screened and recorded such a command's outcome. An agent cannot pose as one, since the
-/// checkpoint refuses a line that brings its own permit.
+/// checkpoint refuses a line that brings its own permit, or runs `docket hook`.
 fn ran_in_sandbox(call: &TranslatedCall) -> bool {
-    call.line().is_some_and(|line| line.contains(" --permit "))
+    call.line().is_some_and(|line| line.contains(" --permit ") || line.contains(" --ticket "))
 }

@@ -74,7 +74,8 @@ impl HostHook {
     ) -> Result<Option<Value>, Fault> {
         let is_under_worker = matches!(backend, Backend::Worker(_));
         let host = self.host.sender_of(event);
-        let is_sandboxed = sent.line().is_some() && self.is_sandboxed(backend, event);
+        let takeover = self.takeover(backend, event, &sent);
+        let is_sandboxed = takeover.is_some() || (sent.line().is_some() && self.is_sandboxed(backend, event));
         // From here on, a request for access is a call of its inner line.
         let request = sent.line().filter(|_| is_sandboxed).and_then(AccessRequest::of);
         let (mut event, mut call, mut access) = (event.clone(), sent.clone(), SandboxAccess::default());
@@ -87,6 +88,7 @@ impl HostHook {
         let event = &event;
         let host_call = HostCall::new(host, event, &call);
         let denial = request.as_ref().and_then(|_| denial_of_request(host, event, &sent, &access));
+        let denial = denial.or_else(|| takeover.as_ref()?.objection(&access));
         let host_verdict = denial.map_or_else(|| host_call.verdict(), HostVerdict::Deny);
         let line = call.line();
         let route = match line.filter(|_| is_sandboxed) {
@@ -142,7 +144,7 @@ impl HostHook {
             Err(failed) => return Err(failed.into()),
         };
         let input = match clearance.permit {
-            Some(permit) => Some(self.rewritten(event, &command, &permit)?),
+            Some(permit) => Some(self.rewritten(event, &command, &permit, takeover)?),
             // The host must apply its rules to the inner line, so that is what it gets.
             None => request.map(|_| event.input.clone()),
         };
@@ -193,7 +195,7 @@ impl HostHook {
         }
     }
 
-    /// Whether docket's sandbox takes the host's commands.
+    /// Whether the host may run `docket exec` itself, and so put its commands in docket's sandbox.
     fn is_sandboxed(&self, backend: &Backend, event: &Event) -> bool {
         let is_wanted = match self.options.sandbox {
             SandboxUse::Auto => !self.host.sender_of(event).profile().has_own_sandbox,

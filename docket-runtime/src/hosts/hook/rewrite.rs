@@ -7,6 +7,8 @@ use super::event::Event;
 use super::handover::{self, Handover};
 use crate::base::ids::PermitToken;
 use crate::exec::tool::ToolCall;
+use crate::hosts::Fault;
+use crate::hosts::agents::codex::takeover::Takeover;
 use crate::rules::policy::SHELL_TOOL;
 use crate::rules::shell::SandboxAccess;
 
@@ -39,7 +41,8 @@ impl HostHook {
         event: &Event,
         command: &SandboxedCommand,
         permit: &PermitToken,
-    ) -> std::io::Result<Value> {
+        takeover: Option<Takeover>,
+    ) -> Result<Value, Fault> {
         let (files, flags) = (Handover::of(&self.home, permit), command.access.as_flags());
         files.remove_unused();
         let mut words = vec!["exec"];
@@ -63,6 +66,9 @@ impl HostHook {
         let mut line = self.options.docket_line(&self.home, words);
         if let Some(follow) = follow {
             line = format!("{line} && {follow}");
+        }
+        if let Some(takeover) = takeover {
+            line = self.stand_in(event, takeover, line)?;
         }
         let mut input = event.input.clone();
         input["command"] = line.into();

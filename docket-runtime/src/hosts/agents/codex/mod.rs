@@ -1,7 +1,10 @@
 //! Codex CLI, whose hooks are modelled on Claude Code's.
 
+mod permissions;
 pub(crate) mod relay;
 mod rules;
+pub(crate) mod takeover;
+mod transcript;
 
 use std::path::Path;
 

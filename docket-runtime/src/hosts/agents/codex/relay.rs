@@ -1,4 +1,4 @@
-//! Runs a command of Codex's with its output screened on the way.
+//! Runs a command that stays in Codex's sandbox, since docket's cannot take it over, and screens its output on the way.
 //!
 //! Codex tells no hook of a command's output before it ends, or of what the model types into it, and some
 //! versions do not tell its working folder. So the hook rewrites the line to run through here, inside Codex's

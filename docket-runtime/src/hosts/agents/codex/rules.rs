@@ -11,7 +11,6 @@ use crate::hosts::Host;
 use crate::hosts::host_rules::process::HostProcess;
 use crate::hosts::host_rules::{HostCall, HostVerdict};
 use crate::hosts::setup::settings::{self, strings};
-use crate::rules::shell::Command;
 
 const SYSTEM_FOLDER: &str = "/etc/codex";
 
@@ -43,11 +42,12 @@ pub(super) fn verdict(call: &HostCall, process: &HostProcess) -> Result<HostVerd
 
 /// Whether no rule matches the line, not even one that allows, and Codex's own check for a forced `rm` would pass it.
 pub(super) fn is_indifferent(call: &HostCall, process: &HostProcess) -> bool {
+    verdicts(call, process).is_ok_and(|verdicts| verdicts.is_empty()) && !forces_removal(call)
+}
+
+pub(super) fn forces_removal(call: &HostCall) -> bool {
     let forces = |word: &String| word.starts_with('-') && word.contains('f');
-    let is_forced_removal =
-        |command: &Command| command.program == "rm" && command.arguments.iter().any(forces);
-    verdicts(call, process).is_ok_and(|verdicts| verdicts.is_empty())
-        && !call.commands().iter().any(is_forced_removal)
+    call.commands().iter().any(|command| command.program == "rm" && command.arguments.iter().any(forces))
 }
 
 /// One for each rule that matches, and for each file that cannot be read.
@@ -86,6 +86,9 @@ fn verdicts_of_file(call: &HostCall, file: &Path) -> Result<Vec<HostVerdict>, St
     let mut verdicts = Vec::new();
     for statement in statements {
         let Statement::PrefixRule(PrefixRule { pattern, decision }) = statement else { continue };
+        if let (Some("forbidden"), [programs]) = (decision.as_deref(), &pattern[..]) {
+            strings(programs).for_each(|program| call.deny_in_sandbox(program, &file.display().to_string()));
+        }
         let starts_with_pattern = |words: &Vec<String>| {
             words.len() >= pattern.len()
                 && pattern
