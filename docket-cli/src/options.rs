@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use docket_runtime::api::Backend;
-use docket_runtime::{ApprovalMode, Caller, Home, parse_duration};
+use docket_runtime::{ApprovalMode, Caller, Home, parse_duration, workspace_for};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -18,7 +18,7 @@ pub struct CallerOptions {
     /// The caller's role, which policies' applies_to is matched against
     #[arg(long, default_value = "default")]
     pub role: String,
-    /// The caller's working folder [default: the current folder]
+    /// The caller's working folder [default: the current repository or folder]
     #[arg(long, value_name = "FOLDER")]
     workspace: Option<PathBuf>,
     /// The run that the call belongs to, for rules with an "after" [default: the agent's last day]
@@ -33,7 +33,11 @@ impl CallerOptions {
     pub fn caller(self) -> Caller {
         let caller = self.run.into_iter().fold(Caller::new(self.agent).role(self.role), Caller::run);
         let caller = self.lease.into_iter().filter(|lease| !lease.is_empty()).fold(caller, Caller::lease);
-        self.workspace.into_iter().fold(caller, Caller::workspace)
+        match (self.workspace, std::env::current_dir()) {
+            (Some(workspace), _) => caller.workspace(workspace),
+            (None, Ok(here)) => caller.workspace(workspace_for(&here)).folder(here),
+            (None, Err(_)) => caller,
+        }
     }
 }
 

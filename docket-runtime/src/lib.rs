@@ -99,6 +99,8 @@ pub use exec::builtin;
 pub use exec::ceiling::Ceiling;
 pub use exec::sandbox;
 #[cfg(feature = "builtin")]
+pub use exec::sandbox::git::workspace_for;
+#[cfg(feature = "builtin")]
 pub use exec::snapshots;
 pub use exec::tool::{
     Arguments, DescribedCall, Effect, HostRules, HostedCommand, Status, Tool, ToolCall, ToolError, ToolSpec,

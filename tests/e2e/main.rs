@@ -17,6 +17,8 @@ mod crashes;
 #[cfg(target_os = "linux")]
 mod faults;
 mod fuzz;
+#[cfg(target_os = "linux")]
+mod git_in_sandbox;
 mod hooks;
 mod host_rules;
 mod host_tools;

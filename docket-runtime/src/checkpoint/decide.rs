@@ -17,6 +17,7 @@ use super::snapshot::Risks;
 use super::{ApprovalMode, Caller, Checkpoint, MinimumVerdict, Refusal, RefusalKind};
 use crate::approval::ApprovalDetails;
 use crate::exec::effects::ResolvedEffects;
+use crate::exec::tool::sandbox_name;
 use crate::rules::policy::{Action, Hook, Judgement, PolicySet, ToolKind};
 use crate::rules::redact::{Redacted, Redactor};
 use crate::rules::shell::SandboxAccess;
@@ -110,7 +111,14 @@ impl Checkpoint {
     ) -> Result<Decision, Box<EarlyRefusal>> {
         let AdmittedCall { label, caller, spec, arguments, arrival, .. } = admitted;
         let judge = &self.core.judge;
-        let machine = judge.machine(caller, self.core.server.is_some());
+        // A call that belongs to no run is logged under its own id.
+        let run = label.run_name.as_deref().filter(|name| label.call != name.as_str());
+        let run = run.map(|run| sandbox_name(run, label.run_owner.as_deref().map(String::as_str)));
+        let machine = judge.machine_in_run(caller, self.core.server.is_some(), run.as_deref());
+        if run.is_some() && self.core.journal.home().is_some() && ResolvedEffects::is_needed(spec, arguments)
+        {
+            machine.begin_run();
+        }
         let resolved = judge.resolve(&policies, &machine, caller, spec, arguments).map_err(|fault| {
             self.invalid_call(label.clone(), Some(policies.clone()), caller, &fault, Some(arguments))
         })?;

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -14,7 +15,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::base::platform::real_path;
-use crate::rules::shell::Files;
+use crate::exec::git_facts::{GitForecast, RunsGit};
+use crate::exec::public_files::{LARGEST_PUBLIC_FILE, is_public};
+use crate::rules::shell::{Command, Files};
 
 const LARGEST_TEXT: u64 = 8 << 20;
 /// A larger file is not sent to a server, whose approver then sees only the edit itself.
@@ -36,6 +39,14 @@ pub struct DiskFacts {
     texts: BTreeMap<String, String>,
     /// The variables that a command needs, and that are set. Never their values.
     variables: BTreeSet<String>,
+    /// The files that git tracked when the run began.
+    tracked: BTreeSet<String>,
+    /// The files whose content shows that they hold no secret.
+    public: BTreeSet<String>,
+    /// The worktrees outside the workspace that the run has added.
+    worktrees: Vec<String>,
+    /// What each git command would do, by its text.
+    git: BTreeMap<String, GitForecast>,
 }
 
 /// The folders of a user and a machine, with links followed.
@@ -95,14 +106,22 @@ impl Places {
 #[derive(Debug)]
 pub(crate) enum Machine {
     /// With `notes`, it keeps each answer for a server.
-    This { places: Arc<OnceLock<Places>>, notes: Option<Mutex<DiskFacts>> },
+    This { places: Arc<OnceLock<Places>>, notes: Option<Box<Mutex<DiskFacts>>>, git: Box<RunsGit> },
     /// `unanswered` is the first path that was asked about and that the facts leave out.
     Described { facts: Arc<DiskFacts>, unanswered: OnceLock<String> },
 }
 
 impl Machine {
-    pub(crate) fn noting(places: Arc<OnceLock<Places>>, sandbox: SandboxState) -> Self {
-        Self::This { places, notes: Some(Mutex::new(DiskFacts { sandbox, ..DiskFacts::default() })) }
+    pub(crate) fn noting(places: Arc<OnceLock<Places>>, sandbox: SandboxState, git: Box<RunsGit>) -> Self {
+        let notes = Some(Box::new(Mutex::new(DiskFacts { sandbox, ..DiskFacts::default() })));
+        Self::This { places, notes, git }
+    }
+
+    /// Records what git tracks, if this is the run's first call.
+    pub(crate) fn begin_run(&self) {
+        if let Self::This { git, .. } = self {
+            git.record();
+        }
     }
 
     pub(crate) fn places(&self) -> &Places {
@@ -123,8 +142,9 @@ impl Machine {
 
     /// All that has been noted so far.
     pub(crate) fn facts(&self) -> Option<Arc<DiskFacts>> {
-        let Self::This { notes: Some(notes), .. } = self else { return None };
-        Some(Arc::new(DiskFacts { places: self.places().clone(), ..notes.lock().clone() }))
+        let Self::This { notes: Some(notes), git, .. } = self else { return None };
+        let (places, worktrees) = (self.places().clone(), git.worktrees().to_vec());
+        Some(Arc::new(DiskFacts { places, worktrees, ..notes.lock().clone() }))
     }
 
     pub(crate) fn unanswered(&self) -> Option<&String> {
@@ -182,15 +202,47 @@ impl Machine {
     }
 
     pub(crate) fn has_variable(&self, name: &str) -> bool {
-        let notes = match self {
-            Self::This { notes, .. } => notes,
-            Self::Described { facts, .. } => return facts.variables.contains(name),
-        };
-        let is_set = std::env::var_os(name).is_some();
-        if let Some(notes) = notes.as_ref().filter(|_| is_set) {
-            notes.lock().variables.insert(name.to_owned());
+        self.holds(
+            name,
+            |facts| &facts.variables,
+            |facts| &mut facts.variables,
+            |_| std::env::var_os(name).is_some(),
+        )
+    }
+
+    pub(crate) fn git_forecast(
+        &self,
+        command: &Command,
+        is_protected: &dyn Fn(&Path) -> bool,
+    ) -> GitForecast {
+        match self {
+            Self::Described { facts, .. } => facts.git.get(&*command.source).cloned().unwrap_or_default(),
+            Self::This { git, notes, .. } => {
+                let forecast = git.forecast(command, is_protected);
+                if let Some(notes) = notes.as_ref().filter(|_| forecast != GitForecast::default()) {
+                    notes.lock().git.insert(command.source.to_string(), forecast.clone());
+                }
+                forecast
+            }
         }
-        is_set
+    }
+
+    /// Answers yes or no from the facts of another machine, or else by `look`.
+    fn holds(
+        &self,
+        name: &str,
+        list: fn(&DiskFacts) -> &BTreeSet<String>,
+        noted: fn(&mut DiskFacts) -> &mut BTreeSet<String>,
+        look: impl FnOnce(&RunsGit) -> bool,
+    ) -> bool {
+        let (notes, holds) = match self {
+            Self::This { notes, git, .. } => (notes, look(git)),
+            Self::Described { facts, .. } => return list(facts).contains(name),
+        };
+        if let Some(notes) = notes.as_ref().filter(|_| holds) {
+            noted(&mut notes.lock()).insert(name.to_owned());
+        }
+        holds
     }
 
     fn path(&self, path: &str) -> PathFacts {
@@ -255,5 +307,24 @@ impl Files for Machine {
 
     fn names_in(&self, folder: &str) -> Vec<String> {
         self.entries(folder).into_iter().map(|(name, _)| name).collect()
+    }
+
+    fn was_tracked(&self, path: &str) -> bool {
+        self.holds(path, |facts| &facts.tracked, |facts| &mut facts.tracked, |git| git.was_tracked(path))
+    }
+
+    fn is_public(&self, path: &str) -> bool {
+        let look = |_: &RunsGit| {
+            matches!(found_at(path), Some(Found::File { bytes: 1..=LARGEST_PUBLIC_FILE }))
+                && std::fs::read(path).is_ok_and(|content| is_public(Path::new(path), &content))
+        };
+        self.holds(path, |facts| &facts.public, |facts| &mut facts.public, look)
+    }
+
+    fn own_worktrees(&self) -> &[String] {
+        match self {
+            Self::This { git, .. } => git.worktrees(),
+            Self::Described { facts, .. } => &facts.worktrees,
+        }
     }
 }

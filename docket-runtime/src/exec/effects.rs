@@ -6,6 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::exec::disk::{Machine, Places};
+use crate::exec::git_facts::GitForecast;
+use crate::exec::sandbox::is_secret_file;
 use crate::exec::tool::ToolSpec;
 use crate::rules::shell::{
     self, Access, Command, Effects, PathScope, Programs, Surroundings, has_placeholders,
@@ -15,6 +17,8 @@ use crate::rules::shell::{
 const USUAL_PATHS: &[&str] =
     &["path", "paths", "file_path", "file", "filename", "source", "destination", "directory"];
 const MOST_PATHS: usize = 10_000;
+/// The sandbox still guards the protected files from the rest.
+const MOST_GIT_COMMANDS: usize = 50;
 const MOST_CARRIED: usize = 50_000;
 
 /// A call's effects, with the places that they were worked out from.
@@ -130,6 +134,25 @@ impl ResolvedEffects {
         self.effects.commands.push(command);
     }
 
+    /// Adds what each git command would do that its words do not show, so that rules see it.
+    pub(crate) fn add_git_forecasts(&mut self, is_protected: impl Fn(&shell::File, &Surroundings) -> bool) {
+        let mut commands = std::mem::take(&mut self.effects.commands);
+        let written =
+            |path: String| shell::File { path, access: Access::Write, scope: PathScope::Entry, link: None };
+        for command in commands.iter_mut().filter(|command| command.program == "git").take(MOST_GIT_COMMANDS)
+        {
+            let is_protected = |path: &Path| {
+                // To the rules, some control characters stand for the unknown parts of a word.
+                let path = path.to_string_lossy().replace(|c: char| c.is_ascii_control(), "_");
+                is_protected(&written(path), &self.surroundings())
+            };
+            let GitForecast { installs, needs } = self.machine.git_forecast(command, &is_protected);
+            command.files.extend(installs.into_iter().map(written));
+            command.needs.write.extend(needs);
+        }
+        self.effects.commands = commands;
+    }
+
     /// Handles a call that is judged on another machine than its files are on.
     ///
     /// On the caller's side, this also looks up every argument as a path, since the server may know a
@@ -144,6 +167,12 @@ impl ResolvedEffects {
                 paths.filter(|path| !has_placeholders(path) && !path.contains('\n') && path.len() < 1024)
             {
                 surroundings.resolve(&surroundings.absolute(path));
+            }
+            for file in self.effects.files().filter(|file| !has_placeholders(&file.path)).take(MOST_PATHS) {
+                if Path::new(&file.path).is_file() {
+                    surroundings.files.was_tracked(&file.path);
+                    _ = is_secret_file(file, &surroundings) && surroundings.files.is_public(&file.path);
+                }
             }
         }
         // A grant is bound to the scripts' content, so that must be known too.

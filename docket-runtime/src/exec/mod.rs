@@ -7,6 +7,7 @@ pub mod builtin;
 pub(crate) mod ceiling;
 pub(crate) mod disk;
 pub(crate) mod effects;
+pub(crate) mod git_facts;
 pub(crate) mod public_files;
 pub mod sandbox;
 #[cfg(feature = "builtin")]

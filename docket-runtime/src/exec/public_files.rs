@@ -1,4 +1,3 @@
-#![allow(dead_code, reason = "the sandbox does not use it yet")]
 //! Tells by its content that a file with a secret-looking name holds no secret.
 
 use std::path::Path;

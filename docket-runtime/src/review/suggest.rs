@@ -117,9 +117,10 @@ impl Rehearsal {
                     .uncovered_commands(&resolved.effects)
                     .map(|command| Need::of_command(command, workspace, may_vary)),
             );
-            let files = coverage.uncovered_files(&resolved.effects, workspace, self.defaults());
+            let files =
+                coverage.uncovered_files(&resolved.effects, &resolved.surroundings(), self.defaults());
             needs.extend(
-                files.map(|(command, file, _)| {
+                files.into_iter().map(|(command, file, _)| {
                     Need::of_file(&spec.name, (command, file), workspace, may_vary)
                 }),
             );

@@ -57,9 +57,11 @@ impl ResolvedCall<'_> {
                 }
                 rules.push(rule);
             }
-            for (_, file, _) in
-                judgement.coverage.uncovered_files(&resolved.effects, &resolved.workspace, judge.defaults)
-            {
+            for (_, file, _) in judgement.coverage.uncovered_files(
+                &resolved.effects,
+                &resolved.surroundings(),
+                judge.defaults,
+            ) {
                 let path = Some(&file.path).filter(|path| {
                     !has_placeholders(path) && !path.contains(['*', '?', '[', ']', '{', '}', '\\'])
                 })?;

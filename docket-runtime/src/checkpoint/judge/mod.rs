@@ -20,13 +20,14 @@ use crate::base::home::Home;
 use crate::base::settings::{Config, SandboxSettings};
 use crate::exec::disk::{DiskFacts, Machine, Places, SandboxState};
 use crate::exec::effects::ResolvedEffects;
+use crate::exec::git_facts::RunsGit;
 use crate::exec::tool::ToolSpec;
 use crate::rules::policy::{
     Action, Defaults, Hook, Judgement, PolicySet, RenderedInput, RuleInput, ToolKind, Undecided,
 };
 use crate::rules::redact::{Kind, Masks, Redacted, Redactor};
 use crate::rules::render::KeyOrder;
-use crate::rules::shell::{File, PathScope, Surroundings};
+use crate::rules::shell::{Access, File, PathScope, Surroundings};
 use guard::Guard;
 pub use rehearsal::{ExampleResult, Rehearsal, Rehearsed};
 pub(super) use secrets::{Secrecy, without_values};
@@ -40,6 +41,7 @@ pub(super) struct Judge {
     sandbox: SandboxSettings,
     pub(super) guard: Guard,
     places: Arc<OnceLock<Places>>,
+    home: Option<Home>,
 }
 
 /// A call with all that is needed to judge it: its tool, its caller, the policies, and what it would touch.
@@ -71,6 +73,7 @@ impl Judge {
             sandbox: config.sandbox.clone(),
             guard: Guard::new(home),
             places: Arc::default(),
+            home: home.cloned(),
         }
     }
 
@@ -88,10 +91,21 @@ impl Judge {
 
     /// The machine that the caller's paths are on. `for_server` makes it note what is looked up there.
     pub(super) fn machine(&self, caller: &Caller, for_server: bool) -> Arc<Machine> {
+        self.machine_in_run(caller, for_server, None)
+    }
+
+    /// The same for a call of a run, which is given by its sandbox's name. Without one, git is taken as it is now.
+    pub(super) fn machine_in_run(
+        &self,
+        caller: &Caller,
+        for_server: bool,
+        run: Option<&str>,
+    ) -> Arc<Machine> {
+        let git = || Box::new(RunsGit::of(self.home.as_ref(), &caller.workspace, run));
         Arc::new(match &caller.options.disk {
             Some(facts) => Machine::Described { facts: facts.clone(), unanswered: OnceLock::new() },
-            None if for_server => Machine::noting(self.places.clone(), self.sandbox_here()),
-            None => Machine::This { places: self.places.clone(), notes: None },
+            None if for_server => Machine::noting(self.places.clone(), self.sandbox_here(), git()),
+            None => Machine::This { places: self.places.clone(), notes: None, git: git() },
         })
     }
 
@@ -104,7 +118,11 @@ impl Judge {
         spec: &ToolSpec,
         arguments: &Value,
     ) -> Option<(Option<Arc<DiskFacts>>, Option<ResolvedEffects>)> {
-        let (machine, redactor) = (&self.machine(caller, true), Redactor::default());
+        let (machine, redactor) =
+            (&self.machine_in_run(caller, true, caller.run.as_deref()), Redactor::default());
+        if caller.run.is_some() && ResolvedEffects::is_needed(spec, arguments) {
+            machine.begin_run();
+        }
         let resolved = self.resolve(policies, machine, caller, spec, arguments).ok()?;
         let call = ResolvedCall {
             policies,
@@ -136,6 +154,13 @@ impl Judge {
                 crate::exec::sandbox::is_restricted(policies, &caller.role, &spec.name, file, surroundings)
             };
             resolved.add_carried_files(is_hidden);
+            // A secret file is not writable either, but git may give it any content.
+            resolved.add_git_forecasts(|file, surroundings| {
+                let read = File { access: Access::Read, ..file.clone() };
+                is_hidden(file, surroundings)
+                    && (!is_hidden(&read, surroundings)
+                        || policies.restricts(&caller.role, &spec.name, file.clone(), true, surroundings))
+            });
             if spec.name == "grep" && !spec.is_builtin {
                 resolved.add_searched_files(&arguments["glob"], is_hidden);
             }

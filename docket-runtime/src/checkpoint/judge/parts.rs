@@ -25,7 +25,8 @@ impl ResolvedCall<'_> {
     ) -> Vec<Part> {
         let (effects, coverage) = (&resolved.effects, &assessed.judgement.coverage);
         let uncovered_files = coverage
-            .uncovered_files(effects, &resolved.workspace, judge.defaults)
+            .uncovered_files(effects, &resolved.surroundings(), judge.defaults)
+            .into_iter()
             .map(|(command, ..)| command);
         let bare: HashSet<_> =
             coverage.uncovered_commands(effects).chain(uncovered_files).map(std::ptr::from_ref).collect();

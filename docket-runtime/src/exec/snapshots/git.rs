@@ -11,7 +11,7 @@ use super::change::{Change, Entry, MovedRef, any_path};
 use super::disk::read_plain;
 use super::index::Index;
 use super::objects::Objects;
-use crate::exec::sandbox::git::Repository;
+use crate::exec::sandbox::git::{Repository, is_id};
 
 /// What all worktrees of a repository share. The rest of its folder is the main worktree's own.
 const SHARED: &[&str] =
@@ -126,8 +126,4 @@ fn text_of(entry: Option<Entry>, objects: &Objects) -> Option<String> {
 fn packed_refs(text: &str) -> BTreeMap<&str, &str> {
     let lines = text.lines().filter_map(|line| line.split_once(' '));
     lines.filter(|(id, _)| is_id(id)).map(|(id, name)| (name, id)).collect()
-}
-
-fn is_id(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

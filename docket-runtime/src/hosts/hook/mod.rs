@@ -11,7 +11,7 @@ mod rewrite;
 mod transcript;
 
 use std::io::Read;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -25,6 +25,7 @@ use crate::base::error::Result;
 use crate::base::home::Home;
 use crate::base::settings::Config;
 use crate::checkpoint::{Caller, Checkpoint, Rehearsal};
+use crate::exec::sandbox::git::workspace_for;
 use crate::rules::policy::PolicySet;
 use event::{Event, Phase, SESSION_END, TYPED_COMMAND};
 use outline::outline;
@@ -255,7 +256,7 @@ impl HostHook {
             .run(&event.session)
     }
 
-    pub(super) fn workspace<'a>(&'a self, event: &'a Event) -> &'a Path {
-        self.options.workspace.as_ref().unwrap_or(&event.project)
+    pub(super) fn workspace(&self, event: &Event) -> PathBuf {
+        self.options.workspace.clone().unwrap_or_else(|| workspace_for(&event.project))
     }
 }

@@ -130,20 +130,23 @@ impl Coverage {
     pub(crate) fn uncovered_files<'e>(
         &self,
         effects: &'e Effects,
-        workspace: &str,
+        surroundings: &Surroundings,
         defaults: Defaults,
-    ) -> impl Iterator<Item = (&'e Command, &'e File, Action)> {
+    ) -> Vec<(&'e Command, &'e File, Action)> {
         let all = effects.commands.iter().zip(&self.commands).flat_map(|(command, (_, covered))| {
             command.files.iter().zip(covered).map(move |(file, covered)| (command, file, *covered))
         });
         let with_default = move |(command, file, _): (_, &'e File, _)| match file.access {
-            Access::Read if within(&file.path, workspace).is_some() => (command, file, defaults.read),
+            Access::Read if within(&file.path, surroundings.workspace_of(&file.path)).is_some() => {
+                (command, file, defaults.read)
+            }
             Access::Read => (command, file, defaults.read.max(defaults.write)),
             Access::Write => (command, file, defaults.write),
         };
         all.filter(|(_, file, covered)| !covered && file.scope != PathScope::Guess)
             .map(with_default)
             .filter(|(.., action)| *action > Action::Allow)
+            .collect()
     }
 
     /// The strictest default that applies to what is not covered, and the part of the call that it applies to.
@@ -174,7 +177,8 @@ impl Coverage {
             )
         });
         let file = self
-            .uncovered_files(effects, surroundings.workspace, defaults)
+            .uncovered_files(effects, surroundings, defaults)
+            .into_iter()
             .min_by_key(|(_, file, action)| std::cmp::Reverse((*action, file.access == Access::Write)))
             .map(|(command, file, action)| {
                 let outside = if within(&file.path, surroundings.workspace).is_some() {

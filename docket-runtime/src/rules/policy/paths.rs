@@ -36,12 +36,16 @@ impl Files for Assumed<'_> {
         self.files.names_in(folder)
     }
 
-    fn was_tracked(&self, _: &str, _: &str) -> bool {
+    fn was_tracked(&self, _: &str) -> bool {
         self.tracked
     }
 
     fn is_public(&self, _: &str) -> bool {
         self.tracked
+    }
+
+    fn own_worktrees(&self) -> &[String] {
+        self.files.own_worktrees()
     }
 }
 
@@ -109,7 +113,7 @@ impl PathGlob {
             // anywhere on the disk. For a file in the workspace it is not tried on the folders above
             // the workspace.
             Start::Workspace if floats && mode == MatchMode::Broad => {
-                let rest = within(path, surroundings.workspace).unwrap_or(path);
+                let rest = within(path, surroundings.workspace_of(path)).unwrap_or(path);
                 let mut tails =
                     std::iter::once(rest).chain(rest.match_indices('/').map(|(at, _)| &rest[at..]));
                 return if self.written.contains('/') {
@@ -118,7 +122,8 @@ impl PathGlob {
                     tails.any(|tail| matches_below(&self.components, tail, PathScope::Entry, mode))
                 };
             }
-            Start::Workspace => surroundings.workspace,
+            Start::Workspace if self.written.starts_with("..") => surroundings.workspace,
+            Start::Workspace => surroundings.workspace_of(path),
             Start::Home => surroundings.home,
             Start::Root => "/",
         };
@@ -228,12 +233,12 @@ impl Paths {
     }
 
     fn skips(&self, file: &File, surroundings: &Surroundings, mode: MatchMode) -> bool {
-        let Surroundings { files, workspace, .. } = surroundings;
+        let files = surroundings.files;
         let may_be_public = self.skips_public && file.access == Access::Read;
         if has_placeholders(&file.path) {
             return mode == MatchMode::Narrow && (self.skips_tracked || may_be_public);
         }
-        (self.skips_tracked && files.was_tracked(workspace, &file.path))
+        (self.skips_tracked && files.was_tracked(&file.path))
             || (may_be_public && files.is_public(&file.path))
     }
 }

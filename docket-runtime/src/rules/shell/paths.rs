@@ -18,13 +18,18 @@ pub(crate) trait Files {
     fn names_in(&self, folder: &str) -> Vec<String>;
 
     /// Whether git tracked this file of the workspace when the run began.
-    fn was_tracked(&self, _workspace: &str, _path: &str) -> bool {
+    fn was_tracked(&self, _path: &str) -> bool {
         false
     }
 
     /// Whether the file's content shows that it holds no secret, as a certificate's does.
     fn is_public(&self, _path: &str) -> bool {
         false
+    }
+
+    /// The git worktrees outside the workspace that the run has added.
+    fn own_worktrees(&self) -> &[String] {
+        &[]
     }
 }
 
@@ -68,6 +73,12 @@ impl Surroundings<'_> {
     /// A path from a tool's arguments or a policy: absolute, from `~`, or from the current folder.
     pub(crate) fn absolute(&self, path: &str) -> String {
         within(path, "~").map_or_else(|| join(self.folder, path), |rest| join(self.home, rest))
+    }
+
+    /// The workspace as it counts for this path: a worktree that the run has added stands in for it.
+    pub(crate) fn workspace_of(&self, path: &str) -> &str {
+        let worktrees = if within(path, self.workspace).is_some() { &[] } else { self.files.own_worktrees() };
+        worktrees.iter().find(|top| within(path, top).is_some()).map_or(self.workspace, String::as_str)
     }
 
     /// The rest of `path` below a temporary folder. A home or a project that happens to lie there is no scratch space.

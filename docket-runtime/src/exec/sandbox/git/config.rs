@@ -119,13 +119,15 @@ pub(super) fn keep_harmless(
     })
 }
 
+/// Whether any repository may be given this setting.
+pub(super) fn is_always_harmless(key: &str, value: &str) -> bool {
+    let circumstances = Circumstances { is_new: false, has_added: &|_| false, is_worktree: &|_| false };
+    let is_address = key.to_ascii_lowercase().ends_with(".url");
+    !is_address && is_harmless(key, &[value.to_owned()], &Settings::new(), &circumstances)
+}
+
 /// Whether `key` may be given these values. With none, it is removed.
-pub(super) fn is_harmless(
-    key: &str,
-    values: &[String],
-    before: &Settings,
-    circumstances: &Circumstances,
-) -> bool {
+fn is_harmless(key: &str, values: &[String], before: &Settings, circumstances: &Circumstances) -> bool {
     let Some(((section, _), (start, name))) = key.split_once('.').zip(key.rsplit_once('.')) else {
         return false;
     };
@@ -139,6 +141,8 @@ pub(super) fn is_harmless(
             || addresses.into_iter().flatten().all(|address| (circumstances.has_added)(address))
     };
     match pattern.as_str() {
+        // Editors keep notes of their own there, which go when the branch is deleted.
+        _ if section == "branch" && subsection.is_some() && values.is_empty() => true,
         "branch.*.remote" => all(&|remote| remote == "." || is_name(remote)),
         "remote.*.url" => subsection.is_some_and(is_name) && is_not_the_users() && all(&is_plain_address),
         "submodule.*.url" => is_not_the_users() && all(&is_plain_address),

@@ -11,6 +11,8 @@ use super::ledger::{self, Ledger};
 use super::repository::read_file;
 use crate::exec::sandbox::RunFolder;
 
+/// How far back a search goes. A command waits for the answer.
+const MOST_COMMITS: usize = 20_000;
 /// How many trusted versions are tried as the three sides of a merge.
 const MOST_SIDES: usize = 16;
 
@@ -37,7 +39,8 @@ pub(super) fn is_trusted(
     }
     let tips = [more_tips, &ledger.tips()].concat();
     let objects = Objects::of(&repository.common, &ledger::place(run));
-    objects.is_some_and(|mut objects| objects.search(&tips, name, |version| trusted.add(version)))
+    objects
+        .is_some_and(|mut objects| objects.search(&tips, name, MOST_COMMITS, |version| trusted.add(version)))
         || trusted.explain_a_conflict()
 }
 

@@ -1,13 +1,10 @@
 //! Who may write what in git folders and in other worktrees.
 
-use std::fs;
-use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::layout::GitPath;
 use super::repository::{destination, text_of};
-use super::{GitGuard, GitPart, Repository, program};
+use super::{GitGuard, GitPart, Repository};
 
 /// Where Claude Code makes the worktrees that its agent then works in.
 const AGENTS_WORKTREES: &str = ".claude/worktrees";
@@ -19,7 +16,11 @@ impl GitGuard {
         let Some(inside) = self.git_path(path) else {
             // With a `HEAD` there, git could take the workspace itself for a git folder.
             let is_head = path.ends_with("HEAD") && path.parent() == Some(&self.workspace);
-            let is_locked = is_head || self.other_worktrees().iter().any(|top| path.starts_with(top));
+            // Moving a folder above a worktree would move the worktree.
+            let reaches = |top: &PathBuf| {
+                path.starts_with(top) || (top.starts_with(path) && !self.workspace.starts_with(path))
+            };
+            let is_locked = is_head || self.other_worktrees().iter().any(reaches);
             return is_locked.then_some(GitPart::Locked);
         };
         if self.other_worktrees().iter().any(|top| path.starts_with(top)) {
@@ -27,7 +28,8 @@ impl GitGuard {
         }
         let found = path.symlink_metadata().ok();
         if inside.is_whole() && found.is_none() && !self.has_made(path) {
-            self.note_made(path);
+            self.baseline.note_made(path);
+            self.made_here.lock().push(path.to_owned());
         }
         if !self.is_watched(&inside.root) && self.has_made(&inside.root) {
             return Some(GitPart::Free);
@@ -51,15 +53,7 @@ impl GitGuard {
 
     /// The worktrees outside the workspace that this run has added to its repository.
     pub(crate) fn own_worktrees(&self) -> Vec<PathBuf> {
-        let made = self.made();
-        let all = self.repository.iter().filter(|_| !made.is_empty()).flat_map(Repository::worktrees);
-        let is_own = |(own, top): &(PathBuf, PathBuf)| {
-            made.contains(own)
-                && made.contains(&top.join(".git"))
-                && !top.starts_with(&self.workspace)
-                && Repository::around(top).is_some_and(|found| found.own == *own)
-        };
-        all.filter(is_own).map(|(_, top)| top).collect()
+        self.baseline.own_worktrees()
     }
 
     pub(super) fn git_path<'p>(&self, path: &'p Path) -> Option<GitPath<'p>> {
@@ -99,7 +93,7 @@ impl GitGuard {
 
     /// Whether this run made the git folder or pointer that the path is, or is in.
     pub(super) fn has_made(&self, path: &Path) -> bool {
-        self.made().iter().any(|made| path.starts_with(made))
+        self.baseline.made().iter().any(|made| path.starts_with(made))
     }
 
     /// Such a file is written again by each `git submodule update`.
@@ -141,16 +135,5 @@ impl GitGuard {
                 .map(|(_, top)| top)
                 .collect()
         })
-    }
-
-    /// It is read each time, since the run's other commands add to it.
-    fn made(&self) -> Vec<PathBuf> {
-        program::names(&fs::read(self.run.path().join("git-made")).unwrap_or_default()).collect()
-    }
-
-    fn note_made(&self, path: &Path) {
-        self.made_here.lock().push(path.to_owned());
-        let file = fs::File::options().append(true).create(true).open(self.run.path().join("git-made"));
-        let _ = file.and_then(|mut file| file.write_all(&[path.as_os_str().as_bytes(), b"\0"].concat()));
     }
 }

@@ -38,7 +38,7 @@ pub(crate) struct GitGuard {
     /// The git folders and pointers that this command made.
     pub(super) made_here: Mutex<Vec<PathBuf>>,
     pub(super) fetches: Fetches,
-    baseline: Baseline,
+    pub(super) baseline: Baseline,
     marks: Mutex<HashMap<(Ledger, Subject), Mark>>,
 }
 

@@ -15,8 +15,6 @@ use super::program::{Git, Running};
 use super::repository::is_id;
 
 pub(super) const LARGEST_FILE: u64 = 16 << 20;
-/// How far back a search goes. A command waits for the answer.
-const MOST_COMMITS: usize = 20_000;
 
 /// What a path holds: a file's content, or a link's target.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -72,12 +70,13 @@ impl Objects {
         &mut self,
         tips: &[String],
         name: &Path,
+        most_ancestors: usize,
         mut is_enough: impl FnMut(Version) -> bool,
     ) -> bool {
         let names: Vec<_> = name.iter().map(OsStrExt::as_bytes).collect();
         let (mut waiting, mut met) = (VecDeque::from(tips.to_vec()), HashSet::new());
         let (mut known, mut versions) = (HashMap::new(), HashSet::new());
-        while let Some(id) = waiting.pop_front().filter(|_| met.len() < MOST_COMMITS + tips.len()) {
+        while let Some(id) = waiting.pop_front().filter(|_| met.len() < most_ancestors + tips.len()) {
             let is_new = met.insert(id.clone());
             let Some((kind, content)) = is_new.then(|| self.read(&id)).flatten() else { continue };
             let text = String::from_utf8_lossy(&content);

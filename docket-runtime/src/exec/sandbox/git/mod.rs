@@ -4,16 +4,20 @@
 //! The sandbox puts its questions to a [`GitGuard`]. `folders` and `config` say what may be written in a
 //! git folder, `content` what git may give a protected path, and `tracked` which secret-looking files are
 //! no secret. The last two rest on the `ledger`, which remembers what came from the sandbox.
+//! `forecast` asks the same of a git command before it starts.
 
 mod config;
 mod content;
 mod fetches;
 mod folders;
+mod forecast;
 mod guard;
 mod history;
 mod index;
+mod invocation;
 mod layout;
 mod ledger;
+mod made;
 mod old_sandbox;
 mod program;
 mod refs;
@@ -26,5 +30,6 @@ pub(crate) use guard::{GitGuard, GitPart};
 pub(crate) use index::TrackedFolders;
 pub(super) use old_sandbox::{FILTER, controls};
 pub(crate) use program::Git;
-pub(crate) use repository::Repository;
+pub use repository::workspace_for;
+pub(crate) use repository::{Repository, is_id};
 pub(crate) use tracked::Baseline;

@@ -48,6 +48,19 @@ impl Git {
         Ok(git)
     }
 
+    /// Also knows the names of its commits.
+    pub(super) fn with_refs(repository: &Repository, place: &Path) -> io::Result<Self> {
+        let (git, Repository { common, own, .. }) = (Self::reading(&repository.common, place)?, repository);
+        fs::remove_dir(git.folder().join("refs"))?;
+        fs::create_dir(git.folder().join("logs"))?;
+        let shared = ["refs", "packed-refs", "shallow", "logs/refs"].map(|name| (common, name));
+        let its_own = ["logs/HEAD", "FETCH_HEAD", "ORIG_HEAD", "REBASE_HEAD"].map(|name| (own, name));
+        for (folder, name) in shared.into_iter().chain(its_own) {
+            std::os::unix::fs::symlink(folder.join(name), git.folder().join(name))?;
+        }
+        fs::write(git.folder().join("HEAD"), text_of(&own.join("HEAD"))).map(|()| git)
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         self.scratch.path()
     }

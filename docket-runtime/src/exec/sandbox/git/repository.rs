@@ -5,6 +5,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::base::platform::real_path;
+use crate::exec::disk::Places;
 
 /// The repository that a workspace is in.
 #[derive(Debug, Clone)]
@@ -50,6 +51,17 @@ impl Repository {
         };
         entries(&self.common.join("worktrees")).filter_map(|entry| with_top(entry.path())).collect()
     }
+}
+
+/// The workspace of an agent that starts in this folder: the top of its git repository, or else the folder
+/// itself. A repository that holds the user's home or a temporary folder is too wide to be one.
+pub fn workspace_for(folder: &Path) -> PathBuf {
+    let real = real_path(std::path::absolute(folder).as_deref().unwrap_or(folder));
+    let Places { home, temporary, .. } = Places::of_this_process();
+    let is_narrow =
+        |top: &PathBuf| !temporary.iter().chain([&home]).any(|wide| Path::new(wide).starts_with(top));
+    let top = Repository::around(Path::new(&real)).map(|repository| repository.top);
+    top.filter(|top| is_narrow(top) && top != Path::new(&real)).unwrap_or_else(|| folder.to_owned())
 }
 
 fn follow(pointer: &Path, prefix: &str) -> Option<PathBuf> {

@@ -13,13 +13,17 @@ use super::ledger::{self, ADDED, INDEX, Ledger, REFS, Subject};
 use super::program::Git;
 use super::refs::KnownRefs;
 use super::repository::read_file;
+use crate::base::platform::create_private_folder;
 use crate::exec::sandbox::RunFolder;
+
+/// How far past the tips a search for a staged file's content goes. It may run for each command.
+const MOST_COMMITS: usize = 200;
 
 /// A run's view of its workspace's repository. Only [`Baseline::record`] writes anything that lasts.
 #[derive(Debug)]
 pub(crate) struct Baseline {
-    workspace: PathBuf,
-    run: RunFolder,
+    pub(super) workspace: PathBuf,
+    pub(super) run: RunFolder,
     staged: OnceLock<StagedFiles>,
 }
 
@@ -43,7 +47,9 @@ impl Baseline {
         if self.folder().exists() {
             return Ok(());
         }
-        let Some(repository) = Repository::around(&self.workspace) else { return Ok(()) };
+        let Some(repository) = Repository::around(&self.workspace) else {
+            return create_private_folder(&self.folder());
+        };
         self.run.create()?;
         let next = tempfile::tempdir_in(self.run.path())?;
         let parts = [
@@ -104,7 +110,7 @@ impl Baseline {
         } else {
             Ledger::of(&repository.common, &self.run).ok()?.tips()
         };
-        if objects.search(&tips, name, |version| same_text(&version.content, &content)) {
+        if objects.search(&tips, name, MOST_COMMITS, |version| same_text(&version.content, &content)) {
             return Some(Tracked::InHistory);
         }
         let git = Git::reading(&repository.common, &place).ok().filter(|_| staged.is_some() && is_own)?;
