@@ -35,8 +35,11 @@ pub(crate) struct RunsGit {
 impl RunsGit {
     /// Nothing is read yet. `run` is the name that the run's sandbox has.
     pub(crate) fn of(home: Option<&Home>, workspace: &Path, run: Option<&str>) -> Self {
-        let run = RunFolder::of(home, workspace, run.unwrap_or_default());
-        Self { baseline: Some(Baseline::of(workspace, run)), ..Self::default() }
+        let baseline = match run {
+            Some(run) => Baseline::of(workspace, RunFolder::of(home, workspace, run)),
+            None => Baseline::outside_runs(home, workspace),
+        };
+        Self { baseline: Some(baseline), ..Self::default() }
     }
 
     /// Records what git tracks, if this is the run's first call. If that fails, nothing counts as tracked.

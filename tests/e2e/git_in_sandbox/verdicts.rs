@@ -72,6 +72,16 @@ fn a_file_that_is_staged_after_the_runs_first_call_stays_secret_in_that_run() {
 }
 
 #[test]
+fn an_edit_to_a_tracked_file_with_a_secrets_name_can_be_undone() {
+    let Some(project) = Project::new() else { return };
+    let before = project.scratch.read("ws/.npmrc");
+    project.in_run("echo a >> .npmrc").exits(0);
+    assert_ne!(project.scratch.read("ws/.npmrc"), before);
+    Ran::wait(project.docket(&["undo", "r", "--yes"]).spawn().unwrap()).exits(0);
+    assert_eq!(project.scratch.read("ws/.npmrc"), before);
+}
+
+#[test]
 fn a_subfolder_has_its_repository_as_workspace_unless_that_holds_the_home() {
     let Some(project) = Project::new() else { return };
     let in_folder = |folder: &str, line: &str| {

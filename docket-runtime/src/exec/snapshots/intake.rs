@@ -18,6 +18,8 @@ use super::objects::{Draft, copy, on_disk};
 use super::secret::is_secret;
 use super::walk::Walked;
 use crate::base::error::{Error, Result};
+use crate::base::home::Home;
+use crate::exec::sandbox::git::Baseline;
 
 /// So many files are synced together.
 const BATCH: usize = 4096;
@@ -34,6 +36,7 @@ struct Unread<'a> {
 
 struct Intake<'a> {
     look: &'a Look<'a>,
+    baseline: &'a Baseline,
     /// The bytes that may still be stored, and the limit that sets that number.
     room: (AtomicU64, Shortfall),
     drafted: Mutex<HashSet<ContentHash>>,
@@ -74,9 +77,12 @@ pub(super) fn take_in(look: &Look, walked: &mut Walked) -> Result<Option<Shortfa
     // Storing a part of what can never fit would only push out what can.
     let mut shortfall = (look.is_before && bytes > look.settings.total_bytes).then_some(Shortfall::TooLarge);
     let (of_files, files) = (unread.len() as u64, AtomicUsize::new(0));
+    let home = Home::at(look.workspace.join(look.home));
+    let baseline = Baseline::outside_runs(Some(&home), look.workspace);
     for batch in unread.chunks_mut(BATCH) {
         let intake = Intake {
             look,
+            baseline: &baseline,
             room: look.room().map(|(bytes, limit)| (AtomicU64::new(bytes), limit))?,
             drafted: Mutex::default(),
             drafts: Mutex::default(),
@@ -137,12 +143,15 @@ impl Intake<'_> {
 
     fn read(&self, folder: Result<&OwnedFd, Errno>, file: &mut Unread) -> Result<(), Shortfall> {
         let (look, path) = (self.look, file.folder.join(&file.item.name));
-        let is_secret = match file.known.as_ref().map(|known| &known.entry) {
-            Some(Entry::File { .. }) => false,
+        let looks_secret = match file.known.as_ref().map(|known| &known.entry) {
+            // What was kept before a call is kept after it. Between calls, the user may have untracked it.
+            Some(Entry::File { .. }) if !look.is_before => false,
             Some(Entry::NotKept { why: WhyNotKept::Secret, .. }) => true,
             // A branch may well be named like a secret file.
             _ => !look.git.hold(&path) && is_secret(look.workspace, &path),
         };
+        // Commands may change such a file if git tracks it, so undo must be able to put it back.
+        let is_secret = looks_secret && !self.baseline.was_tracked(&look.workspace.join(&path));
         let name = file.item.name.as_os_str();
         let not_kept = |why| {
             let status = Status::at(folder?, name)?;

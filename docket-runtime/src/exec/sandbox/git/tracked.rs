@@ -13,6 +13,7 @@ use super::ledger::{self, ADDED, INDEX, Ledger, REFS, Subject};
 use super::program::Git;
 use super::refs::KnownRefs;
 use super::repository::read_file;
+use crate::base::home::Home;
 use crate::base::platform::create_private_folder;
 use crate::exec::sandbox::RunFolder;
 
@@ -40,6 +41,11 @@ pub(super) enum Tracked {
 impl Baseline {
     pub(crate) fn of(workspace: &Path, run: RunFolder) -> Self {
         Self { workspace: workspace.to_owned(), run, staged: OnceLock::new() }
+    }
+
+    /// Takes git as it is now, but for what the sandbox has staged.
+    pub(crate) fn outside_runs(home: Option<&Home>, workspace: &Path) -> Self {
+        Self::of(workspace, RunFolder::of(home, workspace, ""))
     }
 
     /// Keeps the index and the trusted refs as they are now, unless the run has done so already.
@@ -93,7 +99,9 @@ impl Baseline {
                 ledger::names_in(&self.folder().join(ADDED)).contains(name.as_os_str().as_bytes()),
             )
         } else {
-            (staged_now(), Ledger::of(&repository.own, &self.run).ok()?.has_added(name))
+            let read = || StagedFiles::read(&repository.own.join("index"));
+            let staged = if is_own { self.staged.get_or_init(read).id(name) } else { staged_now() };
+            (Some(staged?), Ledger::of(&repository.own, &self.run).ok()?.has_added(name))
         };
         if staged.is_some() && !is_added {
             return Some(Tracked::ByTheUser);
