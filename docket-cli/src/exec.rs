@@ -98,6 +98,10 @@ impl clap::FromArgMatches for AccessOptions {
 }
 
 impl Exec {
+    pub fn has_run(&self) -> bool {
+        self.caller.run.is_some()
+    }
+
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         // A hook has judged this line, so its home must still be there.
         let home = &if self.permit.is_some() { home.clone().existing() } else { home.clone() };

@@ -1,7 +1,6 @@
 //! How a command ends.
 
 use std::fmt::Display;
-use std::process::ExitCode;
 
 use docket_runtime::policy::Problems;
 use docket_runtime::{Error, Refusal, RefusalKind};
@@ -27,14 +26,14 @@ impl Exit {
     }
 }
 
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        Self::from(match exit {
-            Exit::Done => 0,
-            Exit::No => 1,
-            Exit::Trouble => 2,
-            Exit::Of(status) => status,
-        })
+impl Exit {
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::No => 1,
+            Self::Trouble => 2,
+            Self::Of(status) => status,
+        }
     }
 }
 

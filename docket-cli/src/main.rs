@@ -33,6 +33,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use docket_runtime::Home;
+use docket_runtime::sandbox::Background;
 use tokio::runtime::Builder;
 
 use failure::{Exit, Failure};
@@ -110,10 +111,16 @@ enum Command {
 fn main() -> ExitCode {
     let Cli { json, command } = Cli::parse();
     let mut output = Output::new(json);
-    let _exporter = docket_runtime::telemetry::Exporter::from_env()
+    let background = matches!(&command, Command::Exec(exec) if exec.has_run()).then(Background::prepare);
+    let exporter = docket_runtime::telemetry::Exporter::from_env()
         .map_err(|error| output::note(format_args!("docket: {error}")));
     let exit = run(command, &mut output).unwrap_or_else(|failure| output.fail(&failure));
-    output.finish(exit).into()
+    let status = output.finish(exit).status();
+    drop(exporter);
+    if let Some(Err(error)) = background.map(|background| background?.stay(status)) {
+        output::note(format_args!("docket: what the command left running has been ended: {error}"));
+    }
+    status.into()
 }
 
 fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {

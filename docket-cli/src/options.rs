@@ -23,7 +23,7 @@ pub struct CallerOptions {
     workspace: Option<PathBuf>,
     /// The run that the call belongs to, for rules with an "after" [default: the agent's last day]
     #[arg(long, value_name = "ID")]
-    run: Option<String>,
+    pub run: Option<String>,
     /// The lease that the call belongs to; it names the agent and the role
     #[arg(long, env = "DOCKET_LEASE", hide_env_values = true)]
     pub lease: Option<String>,

@@ -65,14 +65,6 @@ pub(crate) fn write_start(file: &File, bytes: &[u8]) -> io::Result<()> {
     file.write_all_at(bytes, 0)
 }
 
-/// Whether this is a disk that the user could read past every file's protection.
-#[cfg(feature = "builtin")]
-pub(crate) fn is_raw_disk(entry: &std::fs::DirEntry) -> bool {
-    use std::os::unix::fs::FileTypeExt;
-    entry.file_type().is_ok_and(|kind| kind.is_block_device())
-        && nix::unistd::access(&entry.path(), nix::unistd::AccessFlags::R_OK).is_ok()
-}
-
 /// Ends a process group, and all that is in it.
 #[cfg(feature = "builtin")]
 pub(crate) fn kill_group(leader: u32) {

@@ -48,7 +48,7 @@ impl Checkpoint {
     }
 
     /// Lays out the sandbox that the caller's commands get, with this further access. Nothing is judged or
-    /// recorded. It reads the whole workspace's folders, so call it where it may block.
+    /// recorded. Call it where it may block.
     #[cfg(feature = "builtin")]
     pub fn confinement(
         &self,
@@ -61,7 +61,7 @@ impl Checkpoint {
             self.core.judge.machine(caller, false),
         );
         let context = self.context(caller, self.policies()?, resolved, access);
-        crate::exec::sandbox::Confinement::new(&context)
+        crate::exec::sandbox::Confinement::new(context)
             .map_err(crate::base::error::Error::io("prepare a sandbox in", &caller.workspace))
     }
 

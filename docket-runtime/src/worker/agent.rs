@@ -1,12 +1,14 @@
 //! Runs the agent, reads its usage, and makes sure that it is behind the gate.
 
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::board::usage::Meter;
 use crate::board::{Preset, StageKind};
-use crate::exec::sandbox::{EndpointSocket, ProcessGroup};
+use crate::exec::sandbox::ProcessGroup;
+use crate::rules::shell::SandboxAccess;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::attempt::Attempt;
@@ -33,7 +35,8 @@ fn watchdog(leader: u32) -> std::io::Result<tokio::process::Child> {
 /// An agent that is ready to start.
 struct Launch {
     command: Command,
-    socket: EndpointSocket,
+    listener: TcpListener,
+    port: u16,
     files: TemporaryFiles,
 }
 
@@ -41,12 +44,13 @@ impl Attempt {
     /// It writes a preset's settings or lays out a sandbox, so call it where it may block.
     fn prepare_agent(&self, prompt: &str) -> Result<Launch, AttemptEnd> {
         let family = &self.worker.family;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(misconfigured("the gate"))?;
+        let port = listener.local_addr().map_err(misconfigured("the gate"))?.port();
         if let Some(preset) = family.preset {
-            let socket = EndpointSocket::on_loopback().map_err(misconfigured("the gate"))?;
-            let files = PresetFiles::new(self, socket.port()).map_err(misconfigured("the gate"))?;
+            let files = PresetFiles::new(self, port).map_err(misconfigured("the gate"))?;
             let mut command = files.command(preset, self, prompt).map_err(misconfigured("the gate"))?;
             command.process_group(0);
-            return Ok(Launch { command, socket, files: TemporaryFiles::of(files) });
+            return Ok(Launch { command, listener, port, files: TemporaryFiles::of(files) });
         }
         let Some((program, arguments)) = family.command.split_first() else {
             return Err(AttemptEnd::Misconfigured(
@@ -54,8 +58,12 @@ impl Attempt {
                     .into(),
             ));
         };
-        let mut confinement = self.confinement(family.network, &family.env)?;
-        let socket = confinement.open_endpoint_port().map_err(misconfigured("the gate"))?;
+        let mut confinement = self.confinement(SandboxAccess {
+            network: family.network,
+            env: family.env.clone(),
+            ports: Vec::from_iter(std::num::NonZeroU16::new(port)),
+            ..SandboxAccess::default()
+        })?;
         // A relative path starts where the worker was started, so that a review never runs the task's own copy.
         let mut command = Command::new(if program.contains('/') {
             std::path::absolute(program).unwrap_or(program.into())
@@ -64,12 +72,12 @@ impl Attempt {
         });
         confinement.apply(command.args(arguments)).map_err(misconfigured("the sandbox"))?;
         command.env("DOCKET_PROMPT", prompt[..prompt.floor_char_boundary(100_000)].replace('\0', ""));
-        Ok(Launch { command, socket, files: TemporaryFiles::of(confinement) })
+        Ok(Launch { command, listener, port, files: TemporaryFiles::of(confinement) })
     }
 
     pub(super) async fn run_agent(&self, prompt: &str) -> Result<AttemptEnd, AttemptEnd> {
         let (family, owned_prompt) = (&self.worker.family, prompt.to_owned());
-        let Launch { mut command, socket, files: _files } =
+        let Launch { mut command, listener, port, files: _files } =
             self.off_thread(move |attempt| attempt.prepare_agent(&owned_prompt)).await??;
         // `docket run` has a checkpoint of its own on the same store, so it needs no endpoint.
         let has_own_checkpoint = family.preset == Some(Preset::Docket);
@@ -79,7 +87,7 @@ impl Attempt {
             ("DOCKET_ROLE", self.run.role.as_str()),
         ]);
         if !has_own_checkpoint {
-            command.env("DOCKET_DOOR", AgentEndpoint::address(socket.port()));
+            command.env("DOCKET_DOOR", AgentEndpoint::address(port));
         }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let program = command.get_program().to_string_lossy().into_owned();
@@ -87,10 +95,7 @@ impl Attempt {
         let mut child = tokio::process::Command::from(command).spawn().map_err(misconfigured(&program))?;
         let group = child.id().map(ProcessGroup);
         let _watchdog = child.id().map(watchdog).transpose().map_err(misconfigured("sh"))?;
-        let endpoint = socket
-            .into_listener()
-            .and_then(|listener| AgentEndpoint::open(self, listener))
-            .map_err(misconfigured("the gate"))?;
+        let endpoint = AgentEndpoint::open(self, listener).map_err(misconfigured("the gate"))?;
 
         let must_connect = family.preset.filter(|_| !has_own_checkpoint);
         let mut meter = family.preset.map(presets::dialect).or(family.dialect).map(Meter::new);

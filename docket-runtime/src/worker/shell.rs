@@ -61,9 +61,8 @@ impl Drop for TemporaryFiles {
 }
 
 impl Attempt {
-    /// It reads the whole worktree's folders, so call it where it may block.
-    pub(super) fn confinement(&self, network: bool, env: &[String]) -> Result<Confinement, AttemptEnd> {
-        let access = SandboxAccess { network, env: env.to_vec(), ..SandboxAccess::default() };
+    /// Call it where it may block.
+    pub(super) fn confinement(&self, access: SandboxAccess) -> Result<Confinement, AttemptEnd> {
         let confinement = self.worker.checkpoint.confinement(&self.caller(), access);
         confinement.map_err(|error| AttemptEnd::Misconfigured(error.to_string()))
     }
@@ -79,7 +78,8 @@ impl Attempt {
         let mut command = Command::new("bash");
         command.args(["--noprofile", "--norc", "-c", &format!("exec 2>&1; {line}"), "bash"]).args(arguments);
         let confine = move |attempt: &Self| {
-            let confinement = attempt.confinement(network, &[])?;
+            let mut confinement =
+                attempt.confinement(SandboxAccess { network, ..SandboxAccess::default() })?;
             confinement.apply(&mut command).map_err(misconfigured("the sandbox"))?;
             Ok::<_, AttemptEnd>((command, TemporaryFiles::of(confinement)))
         };

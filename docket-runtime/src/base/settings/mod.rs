@@ -194,7 +194,7 @@ pub struct SandboxSettings {
     pub enabled: bool,
     /// If false, only Landlock and seccomp are used.
     pub namespaces: bool,
-    /// Hidden paths that every command may read.
+    /// Further paths that every command may read.
     pub read: Vec<String>,
     /// Further paths that every command may write, such as a build cache.
     pub write: Vec<String>,
@@ -202,6 +202,24 @@ pub struct SandboxSettings {
     pub hide: Vec<String>,
     /// Secret environment variables that every command keeps.
     pub env: Vec<String>,
+    /// How long a run's background processes live on after its last command.
+    #[serde(deserialize_with = "duration")]
+    pub idle_time: Duration,
+    /// The most processes and threads of one command.
+    pub processes: u64,
+    /// The most memory of one command. The default is three quarters of the machine's.
+    pub memory_bytes: Option<u64>,
+    /// A command is stopped if a disk that it writes to falls below this. The default is 512 MiB, or a
+    /// twentieth of a small disk.
+    pub free_bytes: Option<u64>,
+}
+
+impl SandboxSettings {
+    /// What the kernel holds a whole run to, between two looks at each command's own count.
+    #[cfg(all(feature = "builtin", target_os = "linux"))]
+    pub(crate) fn most_processes(&self) -> u64 {
+        self.processes.saturating_mul(2).min(4_000_000)
+    }
 }
 
 impl Default for SandboxSettings {
@@ -213,6 +231,10 @@ impl Default for SandboxSettings {
             write: Vec::new(),
             hide: Vec::new(),
             env: Vec::new(),
+            idle_time: Duration::from_secs(3600),
+            processes: 4096,
+            memory_bytes: None,
+            free_bytes: None,
         }
     }
 }

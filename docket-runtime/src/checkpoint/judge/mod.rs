@@ -89,6 +89,11 @@ impl Judge {
         machine.sandbox().unwrap_or_else(|| self.sandbox_here())
     }
 
+    fn cannot_contain(&self, machine: &Machine) -> bool {
+        self.sandbox_on(machine) == SandboxState::Missing
+            || machine.sandbox().is_none() && crate::exec::sandbox::lacks_supervisor(&self.sandbox)
+    }
+
     /// The machine that the caller's paths are on. `for_server` makes it note what is looked up there.
     pub(super) fn machine(&self, caller: &Caller, for_server: bool) -> Arc<Machine> {
         self.machine_in_run(caller, for_server, None)
@@ -196,7 +201,7 @@ impl Judge {
                 judgement.require(Action::RequireApproval, "it asks for more than the sandbox gives");
             }
             let code = resolved.effects.commands.iter().find(|command| command.runs_code);
-            if let Some(command) = code.filter(|_| self.sandbox_on(call.machine) == SandboxState::Missing) {
+            if let Some(command) = code.filter(|_| self.cannot_contain(call.machine)) {
                 judgement.require(Action::RequireApproval, format!("`{}` runs the workspace's code, and this system offers no sandbox (see `docket doctor`)", command.source));
             }
             judgement.reword(|why| assessed.redactor.text(why).excerpt(QUOTED_BYTES).to_string());

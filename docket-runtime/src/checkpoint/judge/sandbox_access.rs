@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::ResolvedCall;
 use crate::exec::disk::Found;
+use crate::exec::sandbox::is_system_path;
 use crate::rules::policy::{Judgement, SHELL_TOOL};
 use crate::rules::shell::{
     Access, Command, File, PathScope, SandboxAccess, Surroundings, has_placeholders, within,
@@ -73,11 +74,10 @@ impl ResolvedCall<'_> {
                 }
             }
             for file in command.files.iter().filter(|file| approved || file.scope != PathScope::Guess) {
-                if let Some(path) = self
-                    .opening_for(file, approved, &surroundings)
-                    .filter(|_| approved || others(number, may_run_code).next().is_none())
-                {
-                    if file.access == Access::Read { &mut access.read } else { &mut access.write }.push(path);
+                let openings = self.openings_for(file, approved, &surroundings);
+                if approved || others(number, may_run_code).next().is_none() {
+                    if file.access == Access::Read { &mut access.read } else { &mut access.write }
+                        .extend(openings);
                 }
             }
         }
@@ -90,23 +90,11 @@ impl ResolvedCall<'_> {
         access
     }
 
-    /// The path that the sandbox must open for a named file, if it would otherwise be in the way.
-    fn opening_for(&self, file: &File, approved: bool, surroundings: &Surroundings) -> Option<String> {
+    /// The paths that the sandbox must open for a named file, which it would otherwise keep from the command.
+    fn openings_for(&self, file: &File, approved: bool, surroundings: &Surroundings) -> Vec<String> {
         let in_workspace = within(&file.path, surroundings.workspace).is_some();
-        if file.access == Access::Write && !in_workspace && surroundings.scratch_path(&file.path).is_none() {
-            // Making or replacing a file is a write to its folder.
-            let is_enough = |path: &&Path| {
-                let found = self.machine.found_at(&path.to_string_lossy());
-                found == Some(Found::Folder)
-                    && (file.scope != PathScope::Tree || *path != Path::new(&file.path))
-                    || (file.scope == PathScope::Content && found.is_some())
-            };
-            return Path::new(&file.path)
-                .ancestors()
-                .find(is_enough)
-                .map(|path| path.to_string_lossy().into_owned());
-        }
-        let shielded = || {
+        let is_outside = !in_workspace && surroundings.scratch_path(&file.path).is_none();
+        let is_shielded = || {
             crate::exec::sandbox::is_restricted(
                 self.policies,
                 &self.caller.role,
@@ -115,12 +103,38 @@ impl ResolvedCall<'_> {
                 surroundings,
             )
         };
+        let mut openings = Vec::new();
+        if is_outside && file.access == Access::Write && !file.path.starts_with("/dev/") {
+            // Making or replacing a file is a write to its folder.
+            let is_enough = |path: &&Path| {
+                let found = self.machine.found_at(&path.to_string_lossy());
+                found == Some(Found::Folder)
+                    && (file.scope != PathScope::Tree || *path != Path::new(&file.path))
+                    || (file.scope == PathScope::Content && found.is_some())
+            };
+            openings.extend(
+                Path::new(&file.path)
+                    .ancestors()
+                    .find(is_enough)
+                    .map(|path| path.to_string_lossy().into_owned()),
+            );
+        } else if is_outside && file.access == Access::Read && !is_system_path(&file.path) {
+            let known: Vec<_> = file.path.split('/').take_while(|name| !has_placeholders(name)).collect();
+            let known = known.join("/");
+            // A word that only may be a path, or whose start is not known, opens no folder above the workspace.
+            let is_plain = known == file.path && file.scope != PathScope::Guess;
+            let is_narrow = is_plain || within(surroundings.workspace, &known).is_none();
+            openings.extend((is_narrow && self.machine.found_at(&known).is_some()).then_some(known));
+        }
         let takes_shields_along = approved
             && in_workspace
             && file.access == Access::Write
             && file.scope == PathScope::Tree
             && self.machine.found_at(&file.path) == Some(Found::Folder);
-        (!has_placeholders(&file.path) && (takes_shields_along || shielded())).then(|| file.path.clone())
+        if !has_placeholders(&file.path) && (takes_shields_along || is_shielded()) {
+            openings.push(file.path.clone());
+        }
+        openings
     }
 
     /// Changes with the content of any script that the call runs, with where its links lead, and with its access.

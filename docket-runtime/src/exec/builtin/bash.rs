@@ -19,8 +19,8 @@ use crate::rules::redact::{bytes_as_text, text_as_bytes};
 use crate::rules::shell::SandboxAccess;
 
 const TIMED_OUT: i32 = 124;
-const SIGNS_OF_THE_SANDBOX: &[&str] =
-    &["denied", "not permitted", "Read-only", "resolve", "resolution", "nreachable", "onnect", "busy"];
+/// How often a command that goes on running, such as a server, is told what the sandbox has kept from it.
+const NOTES_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -88,7 +88,7 @@ pub fn bash_for_terminal(show: impl Fn(Output, &[u8]) -> bool + Send + Sync + 's
 }
 
 fn tool(terminal: Option<Terminal>) -> Tool {
-    let about = "Runs a bash line in a sandbox: it can write in the workspace and in /tmp, and has no network. What it starts ends with it.";
+    let about = "Runs a bash line in a sandbox: it can write in the workspace and make files in /tmp, and has no network. What it leaves running in the background answers later calls.";
     let run = move |arguments, context| run(arguments, context, terminal.clone());
     // It keeps its own time, so that it can still return the output.
     Tool::builtin(ToolSpec::new(SHELL_TOOL, Effect::Writes).description(about), run).time_limit(Duration::MAX)
@@ -102,12 +102,6 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .filter(|limit| !limit.is_zero());
     let limit = asked.map_or(limits.command_timeout, |asked| asked.min(limits.command_timeout));
-    let planning = context.clone();
-    let mut sandbox = on_own_thread(move || {
-        Ok(Sandbox::prepare(&planning).map_err(|error| format!("cannot prepare the sandbox: {error}"))?)
-    })
-    .await?;
-
     let mut command = std::process::Command::new("bash");
     command.args(["--noprofile", "--norc", "-c", "--"]);
     // The system limits one argument to 128 KiB, so a longer line is passed in pieces.
@@ -123,7 +117,13 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
         .stdin(if terminal.is_some() { Stdio::inherit() } else { Stdio::null() })
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
-    sandbox.confine(&mut command)?;
+    let planning = context.clone();
+    let (mut sandbox, command) = on_own_thread(move || {
+        let confined = Sandbox::prepare(&planning)
+            .and_then(|mut sandbox| sandbox.confine(&mut command).map(|()| sandbox));
+        Ok((confined.map_err(|error| format!("cannot prepare the sandbox: {error}"))?, command))
+    })
+    .await?;
     let started = tokio::process::Command::from(command).spawn();
     let mut child = started.map_err(|error| {
         format!(
@@ -137,20 +137,36 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
     let room =
         if terminal.is_some() && live.is_none() { limits.argument_bytes } else { limits.output_bytes / 2 };
     let (mut stdout, mut stderr) = (Bounded::new(room), Bounded::new(room));
-    let (out, err) = (child.stdout.take(), child.stderr.take());
+    let (mut out, mut err) = (child.stdout.take(), child.stderr.take());
     let (ended, has_ended) = tokio::sync::watch::channel(false);
     let waiting = async {
-        let status = tokio::time::timeout(limit, child.wait()).await;
+        let telling = async {
+            while let Some(show) = live {
+                tokio::time::sleep(NOTES_EVERY).await;
+                for note in sandbox.notes_so_far() {
+                    show(Output::Stderr, context.masked(SHELL_TOOL, &format!("docket: {note}\n")).as_bytes());
+                }
+            }
+            std::future::pending().await
+        };
+        let status = tokio::select! { status = tokio::time::timeout(limit, child.wait()) => status, never = telling => never };
         drop(group);
+        let has_timed_out = status.is_err();
+        let finished = on_own_thread(move || Ok((sandbox.finish(has_timed_out), sandbox))).await;
         ended.send_replace(true);
-        status
+        (status, finished)
     };
     let relay = |output| Relay { context: &context, output, live, has_ended: has_ended.clone() };
-    let (status, out_masks, err_masks) = tokio::join!(
+    let ((status, sandbox), out_masks, err_masks) = tokio::join!(
         waiting,
-        relay(Output::Stdout).copy(out, &mut stdout),
-        relay(Output::Stderr).copy(err, &mut stderr)
+        relay(Output::Stdout).copy(out.as_mut(), &mut stdout),
+        relay(Output::Stderr).copy(err.as_mut(), &mut stderr)
     );
+    let ((has_background, last_note), sandbox) = sandbox?;
+    if has_background {
+        let pipes = [out.map(|pipe| pipe.into_owned_fd()), err.map(|pipe| pipe.into_owned_fd())];
+        pipes.into_iter().flatten().flatten().for_each(discard_later_output);
+    }
 
     // `docket exec` prints the bytes that it did not stream, so they must all survive.
     let is_exact = terminal.is_some() && live.is_none();
@@ -185,62 +201,17 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
             "the output was masked in {places}, so it differs from what the command wrote; for an exact copy, have the command itself write the file"
         ));
     }
-    finished.notes.extend(sandbox.sweep().iter().map(|path| {
-        format!("the command made {}, which is protected, so that was moved aside", path.display())
-    }));
-    let runs_code = context
-        .resolved
-        .effects
-        .commands
-        .iter()
-        .any(|command| command.runs_code || !command.needs.is_empty());
-    // Code may swallow the error, so it is told even if all seems well.
-    let may_have_tried = finished.exit_code != 0
-        || runs_code
-        || context
-            .resolved
-            .effects
-            .commands
-            .iter()
-            .any(|command| command.unknown.is_some() || (command.needs_rule && !command.described))
-        || ["Read-only", "busy"]
-            .iter()
-            .any(|sign| finished.stderr.contains(sign) || finished.stdout.contains(sign));
-    if may_have_tried {
-        finished.notes.extend(note_on_large_files(&sandbox.too_large, terminal.is_some()));
-    }
-    if sandbox.is_on()
-        && finished.exit_code != 0
-        && (runs_code || SIGNS_OF_THE_SANDBOX.iter().any(|sign| finished.stderr.contains(sign)))
-    {
-        finished.notes.push(how_to_ask(&context.access, terminal.is_some()));
-    }
-    Ok(serde_json::to_value(finished)?)
+    finished.notes.extend(last_note.map(Into::into));
+    on_own_thread(move || {
+        finished.notes.extend(sandbox.notes(finished.exit_code != 0, [&finished.stdout, &finished.stderr]));
+        drop(sandbox);
+        Ok(serde_json::to_value(finished)?)
+    })
+    .await
 }
 
-fn note_on_large_files(files: &[std::path::PathBuf], on_command_line: bool) -> Option<String> {
-    let which = match files {
-        [] => return None,
-        [only] => format!("{} is too large for a snapshot, so it was", only.display()),
-        [first, rest @ ..] => {
-            format!("{} and {} more are too large for a snapshot, so they were", first.display(), rest.len())
-        }
-    };
-    let how = if on_command_line { "`docket exec --write PATH`" } else { r#""access": {"write": [PATH]}"# };
-    Some(format!("{which} read-only here. To change such a file, ask with {how}"))
-}
-
-fn how_to_ask(access: &SandboxAccess, on_command_line: bool) -> String {
-    let how = match on_command_line {
-        true => {
-            "run it again with `docket exec --network`, `--sockets`, `--read PATH`, `--write PATH` or `--env NAME`"
-        }
-        false => {
-            r#"call again with "access": {"network": true}, or "sockets": true, "read": [PATH], "write": [PATH] or "env": [NAME]"#
-        }
-    };
-    let network = if access.network { "" } else { "no network, " };
-    format!(
-        "this ran in a sandbox with {network}no secrets, and no writing outside the workspace. If that is why it failed, {how}, and a person is asked for approval"
-    )
+/// A background process would be killed by its next write if nobody read its output.
+fn discard_later_output(pipe: std::os::fd::OwnedFd) {
+    let _ = std::thread::Builder::new()
+        .spawn(move || std::io::copy(&mut std::fs::File::from(pipe), &mut std::io::sink()));
 }

@@ -22,29 +22,36 @@ const SHELL_SETTINGS: &[&str] = &[
 const LEAD_TO_SECRETS: &[&str] =
     &["SSH_AUTH_SOCK", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "AWS_ACCESS_KEY_ID"];
 
-/// This process's variables without its secrets, but for those that are `kept` by name.
-pub(super) fn without_secrets(redactor: &Redactor, kept: &[String]) -> Vec<(OsString, OsString)> {
-    let pass_on = |(name, value): (OsString, OsString)| {
-        let (text, content) = (name.to_str()?, value.to_string_lossy());
+/// The variables without the secret ones, but for those that are `kept` by name. It also names those that it left out.
+pub(super) fn without_secrets(
+    given: Vec<(OsString, OsString)>,
+    redactor: &Redactor,
+    kept: &[String],
+) -> (Vec<(OsString, OsString)>, Vec<String>) {
+    let (mut passed, mut withheld) = (Vec::new(), Vec::new());
+    for (name, value) in given {
+        let (Some(text), content) = (name.to_str(), value.to_string_lossy()) else { continue };
         if (text.starts_with("DOCKET_") && text != "DOCKET_HOME")
             || text.starts_with("BASH_FUNC_")
             || SHELL_SETTINGS.contains(&text)
         {
-            return None;
+            continue;
         }
         if text == "PATH" {
             // With `.` in it, `ls` would be the workspace's.
-            return Some((
-                name,
-                std::env::join_paths(std::env::split_paths(&value).filter(|folder| folder.is_absolute()))
-                    .ok()?,
-            ));
+            let absolute =
+                std::env::join_paths(std::env::split_paths(&value).filter(|folder| folder.is_absolute()));
+            passed.extend(absolute.ok().map(|folders| (name, folders)));
+            continue;
         }
         let is_secret = is_secret_name(text)
             || (text.ends_with("_KEY") && !text.starts_with("GIT_CONFIG_"))
             || LEAD_TO_SECRETS.contains(&text)
             || *redactor.text(&content) != content;
-        (!is_secret || kept.iter().any(|name| name == text)).then_some((name, value))
-    };
-    std::env::vars_os().filter_map(pass_on).collect()
+        match is_secret && !kept.iter().any(|name| name == text) {
+            true => withheld.push(text.to_owned()),
+            false => passed.push((name, value)),
+        }
+    }
+    (passed, withheld)
 }

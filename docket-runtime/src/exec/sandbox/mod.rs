@@ -1,22 +1,38 @@
 //! The kernel sandbox around the commands that docket runs itself.
 //!
-//! `plan` says what a command may reach; `linux` has the kernel enforce it.
+//! A command's `plan` has a `view` of the machine, and `shields` that decide what it may do to each path in
+//! that view. `linux` has the kernel enforce them. What they keep from a command becomes a note (`kept`).
 
+#[cfg(feature = "builtin")]
+mod command;
 #[cfg(feature = "builtin")]
 mod confinement;
 #[cfg(feature = "builtin")]
 mod environment;
 #[cfg(feature = "builtin")]
 pub(crate) mod git;
+#[cfg(feature = "builtin")]
+mod kept;
 #[cfg(target_os = "linux")]
 mod linux;
 mod obstacles;
+mod places;
 #[cfg(feature = "builtin")]
 mod plan;
 #[cfg(feature = "builtin")]
 mod run_end;
 #[cfg(feature = "builtin")]
 mod run_folder;
+#[cfg(feature = "builtin")]
+mod settings;
+#[cfg(feature = "builtin")]
+mod shields;
+#[cfg(feature = "builtin")]
+mod stand_in;
+#[cfg(feature = "builtin")]
+mod temporary;
+#[cfg(feature = "builtin")]
+mod view;
 
 use std::sync::LazyLock;
 
@@ -26,14 +42,14 @@ use crate::base::settings::SandboxSettings;
 use crate::rules::policy::{PolicySet, Source};
 use crate::rules::shell::{Access, File, Surroundings};
 #[cfg(feature = "builtin")]
-pub use confinement::{Confinement, EndpointSocket, ProcessGroup};
+pub(crate) use command::Sandbox;
+#[cfg(feature = "builtin")]
+pub use confinement::{Confinement, ProcessGroup};
 pub use obstacles::namespace_obstacles;
+pub(crate) use places::is_system_path;
 #[cfg(feature = "builtin")]
-pub(crate) use plan::Sandbox;
+pub use run_end::{Background, end_run, is_running, stopped_at};
 #[cfg(feature = "builtin")]
-pub use run_end::{end_run, is_running, stopped_at};
-#[cfg(feature = "builtin")]
-#[allow(unused_imports, reason = "the sandbox does not use it yet")]
 pub(crate) use run_folder::RunFolder;
 
 /// What this system can enforce.
@@ -42,7 +58,7 @@ pub(crate) use run_folder::RunFolder;
 pub struct Support {
     /// Landlock's version; 0 if there is none.
     pub landlock: u32,
-    /// Whether a command can get private mounts, processes and a private network.
+    /// Whether a command gets the full sandbox: private mounts, processes and network, and a supervisor.
     pub namespaces: bool,
 }
 
@@ -69,10 +85,13 @@ impl Support {
                 bare,
                 "git's hooks and config, and agents' settings, can be changed by code that runs in the workspace",
             ),
+            (bare, "the names of your other files, and the files in temporary folders, can be seen"),
+            (bare, "a result does not name what was kept from its command"),
+            (bare, "there is no limit on a command's processes, memory or use of the disk"),
             (bare, "permissions and times of files outside the workspace can be changed"),
-            (bare, "a process that leaves its group outlives its command"),
+            (bare, "background processes end with their command, unless they leave its group"),
             (bare, "tests cannot start servers on loopback"),
-            (bare, "a swarm's agent can reach its gate's port number on other hosts"),
+            (bare, "a port that is opened can also be reached on other hosts"),
             (bare && self.landlock < 3, "files outside the workspace can be truncated"),
             (bare && self.landlock < 6, "a command can send signals to your other processes"),
         ];
@@ -81,7 +100,20 @@ impl Support {
 }
 
 #[cfg(target_os = "linux")]
-use linux::{has_namespaces, landlock_version};
+use linux::probe::{Trial, landlock_version, trial};
+
+#[cfg(target_os = "linux")]
+fn has_namespaces() -> bool {
+    trial() == Trial::Works
+}
+
+/// Whether the system has namespaces, but cannot run the supervisor that shields the files in them.
+pub(crate) fn lacks_supervisor(settings: &SandboxSettings) -> bool {
+    #[cfg(target_os = "linux")]
+    return settings.enabled && settings.namespaces && trial() == Trial::NoSupervisor;
+    #[cfg(not(target_os = "linux"))]
+    false
+}
 
 #[cfg(not(target_os = "linux"))]
 fn landlock_version() -> u32 {
@@ -119,6 +151,14 @@ pub(crate) fn is_secret_file(file: &File, surroundings: &Surroundings) -> bool {
     SECRET_FILES
         .as_ref()
         .is_none_or(|set| set.restricts("default", "read", file.clone(), false, surroundings))
+}
+
+/// Whether the shipped rule takes this for a file that decides what runs later, outside the sandbox.
+#[cfg(feature = "builtin")]
+fn is_protected_file(file: &File, surroundings: &Surroundings) -> bool {
+    PROTECTED_FILES
+        .as_ref()
+        .is_none_or(|set| set.restricts("default", "write", file.clone(), false, surroundings))
 }
 
 static SECRET_FILES: LazyLock<Option<PolicySet>> = LazyLock::new(|| shipped("coding-secret-files"));

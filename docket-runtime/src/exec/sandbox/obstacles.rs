@@ -14,6 +14,14 @@ pub fn namespace_obstacles(settings: &SandboxSettings) -> Vec<String> {
     if !settings.namespaces {
         return vec!["namespaces are turned off; remove `namespaces = false` from config.toml".into()];
     }
+    if super::lacks_supervisor(settings) {
+        return vec![
+            "the sandbox cannot supervise a command's system calls. That needs Linux 5.19, and that nothing else supervises \
+             docket, as WSL's mirrored networking and some containers do. Until then, code from the workspace needs approval; \
+             to run it unasked with Landlock alone, set `namespaces = false` under [sandbox] in config.toml"
+                .into(),
+        ];
+    }
     obstacles_under(Path::new("/"), &std::env::current_exe().unwrap_or_else(|_| "docket".into()))
 }
 
@@ -63,9 +71,8 @@ fn obstacles_under(root: &Path, program: &Path) -> Vec<String> {
     }
     let release = read("proc/sys/kernel/osrelease");
     let version: Vec<u32> = release.split('.').take(2).filter_map(|number| number.parse().ok()).collect();
-    if version.len() == 2 && version[..] < [5, 12][..] {
-        found
-            .push(format!("the sandbox's mounts need Linux 5.12, and this is {release}; upgrade the kernel"));
+    if version.len() == 2 && version[..] < [5, 19][..] {
+        found.push(format!("the sandbox needs Linux 5.19, and this is {release}; upgrade the kernel"));
     }
     if found.is_empty() {
         found.push(

@@ -234,6 +234,16 @@ fn could_become(word: &str, token: &Glob) -> bool {
 }
 
 impl Commands {
+    /// Whether a pattern is the command's program alone, with no word, option or exception.
+    #[cfg(feature = "builtin")]
+    pub(super) fn match_any_use_of(&self, command: &Command, surroundings: &Surroundings) -> bool {
+        let is_bare = |pattern: &&CommandPattern| pattern.tokens.is_empty() && pattern.extent == Extent::Open;
+        let names = |pattern: &CommandPattern| {
+            pattern.names_program(command, command.name(), surroundings, MatchMode::Broad)
+        };
+        self.except.is_empty() && self.input.is_none() && self.patterns.iter().filter(is_bare).any(names)
+    }
+
     /// Part of the name of any program that matches. The index is shown each command's program.
     pub(super) fn needles(&self) -> Option<Needles> {
         let programs =

@@ -73,6 +73,34 @@ impl PolicySet {
         Ok(Self::of(rules, self.programs.clone(), self.version.clone()))
     }
 
+    /// The rules that block whatever came before, if there are any about files or commands.
+    #[cfg(feature = "builtin")]
+    pub(crate) fn only_blocks(&self) -> Option<Self> {
+        let blocks = |rule: &&Arc<Rule>| {
+            (rule.action, rule.hook) == (Action::Block, Hook::PreToolCall)
+                && !rule.depends_on_history()
+                && rule.matcher.is_about_effects()
+        };
+        let rules: Vec<_> = self.rules.iter().filter(blocks).cloned().collect();
+        (!rules.is_empty()).then(|| Self::of(rules, self.programs.clone(), self.version.clone()))
+    }
+
+    /// Whether a rule names this program itself, and so matches it whatever its arguments.
+    #[cfg(feature = "builtin")]
+    pub(crate) fn names_program(&self, role: &str, program: &str, surroundings: &Surroundings) -> bool {
+        fn names(matcher: &super::matcher::Matcher, command: &Command, surroundings: &Surroundings) -> bool {
+            match matcher {
+                super::matcher::Matcher::Command(commands) => {
+                    commands.match_any_use_of(command, surroundings)
+                }
+                super::matcher::Matcher::Any(all) => all.iter().any(|one| names(one, command, surroundings)),
+                _ => false,
+            }
+        }
+        let command = Command { program: program.to_owned(), ..Command::default() };
+        self.rules.iter().any(|rule| rule.applies_to(role) && names(&rule.matcher, &command, surroundings))
+    }
+
     fn of(rules: Vec<Arc<Rule>>, programs: Arc<Programs>, version: String) -> Self {
         let by_hook = std::array::from_fn(|hook| {
             let of_hook = rules.iter().enumerate().filter(|(_, rule)| rule.hook as usize == hook);

@@ -174,6 +174,12 @@ impl SandboxAccess {
         *self == Self::default()
     }
 
+    /// Whether it gives more than ports, so that what the run's earlier commands have prepared must not count.
+    #[cfg_attr(not(feature = "builtin"), allow(dead_code, reason = "only the sandbox asks"))]
+    pub(crate) fn is_beyond_ports(&self) -> bool {
+        !Self { ports: Vec::new(), listen: Vec::new(), ..self.clone() }.is_empty()
+    }
+
     /// As a policy's `sandbox`, without what is off or empty.
     pub(crate) fn as_policy_field(&self) -> serde_json::Value {
         let mut fields = serde_json::json!(self);

@@ -18,7 +18,6 @@ mod invocation;
 mod layout;
 mod ledger;
 mod made;
-mod old_sandbox;
 mod program;
 mod refs;
 mod repository;
@@ -28,7 +27,6 @@ mod tracked;
 
 pub(crate) use guard::{GitGuard, GitPart};
 pub(crate) use index::TrackedFolders;
-pub(super) use old_sandbox::{FILTER, controls};
 pub(crate) use program::Git;
 pub use repository::workspace_for;
 pub(crate) use repository::{Repository, is_id};

@@ -1,6 +1,10 @@
 //! `docket exec` and the sandbox, on this machine's real kernel. Every target is a file or a server
 //! that the test has made.
 
+mod boundary;
+mod runs;
+mod transparency;
+
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -68,6 +72,8 @@ impl Project {
     }
 
     fn script(&self, body: &str) {
+        // An earlier one may still be running, and bash reads a script as it goes.
+        let _ = std::fs::remove_file(self.scratch.path("ws/build.sh"));
         let path = self.scratch.write("ws/build.sh", format!("#!/bin/bash\n{body}\n"));
         std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
     }
@@ -76,6 +82,17 @@ impl Project {
     fn build(&self, body: &str) -> Ran {
         self.script(body);
         self.exec("./build.sh")
+    }
+
+    /// The same in a run.
+    fn build_in(&self, run: &str, body: &str) -> Ran {
+        self.script(body);
+        Ran::wait(self.docket(&["--unattended", "--run", run, "-c", "./build.sh"]).spawn().unwrap())
+    }
+
+    fn configure(&self, settings: &str) {
+        self.scratch
+            .write("home/config.toml", format!("[sandbox]\nnamespaces = {}\n{settings}", self.namespaces));
     }
 
     /// Starts a command that is held, and gives what the approver sees and how it ends once approved.
@@ -87,6 +104,13 @@ impl Project {
         self.scratch.run(&["approve", &token]).exits(0);
         (shown, Ran::wait(waiting))
     }
+}
+
+/// Whether any process on the machine is `sleep MARKER`.
+fn is_sleeping(marker: &str) -> bool {
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let mut lines = processes.filter_map(|process| std::fs::read(process.path().join("cmdline")).ok());
+    lines.any(|line| line == format!("sleep\0{marker}\0").as_bytes())
 }
 
 #[test]
@@ -123,16 +147,15 @@ fn exec_passes_on_input_output_and_status() {
 fn code_cannot_write_outside_or_read_credentials() {
     for project in Project::each() {
         project.build("echo a > made && mkdir -p d && mv made d/ && echo b > \"$(mktemp)\"").exits(0);
-        for attempt in [
-            "echo a > ~/.bashrc",
-            "echo a > ../beside",
-            "rm ~/.gitconfig",
-            "cat ~/.ssh/id",
-            "ln ~/.ssh/id mine && cat mine",
-        ] {
-            let ran = project.build(attempt).says("--write PATH");
+        for attempt in ["echo a > ../beside", "cat ~/.ssh/id", "ln ~/.ssh/id mine && cat mine"] {
+            let ran = project.build(attempt).says("docket exec --");
             assert!(ran.status != Some(0) && !ran.stdout.contains("ssh-material"), "{attempt}: {ran:?}");
         }
+        project.build("echo a > ~/.bashrc; rm ~/.gitconfig").says(".bashrc").says("--write");
+        assert!(
+            !project.scratch.path("user/.bashrc").exists()
+                && project.scratch.path("user/.gitconfig").exists()
+        );
     }
 }
 
@@ -174,18 +197,20 @@ fn the_environment_has_no_secrets() {
 }
 
 #[test]
-fn secret_files_are_hidden_and_git_does_not_take_that_for_a_change() {
+fn secret_files_are_hidden_and_git_leaves_them_out_by_name() {
     for project in Project::with_namespaces() {
-        project.scratch.write("ws/api/.env", "KEY=tracked-value\n");
-        project.outside("git add -A && git commit -qm secret");
+        project.scratch.write("ws/api/.env", "KEY=nested-value\n");
         project.scratch.write("ws/.env", "KEY=loose-value\n");
         project.scratch.write("ws/notes", "KEY=open\n");
         assert_eq!(project.exec("grep -r KEY .").exits(0).stdout, "./notes:KEY=open\n");
-        assert_eq!(project.exec("git status --short").exits(0).stdout, "?? notes\n");
-        project.exec("git add -A && git commit -qm notes").exits(0);
+        assert_eq!(
+            project.exec("git status --short").exits(0).stdout,
+            project.outside("git status --short").stdout
+        );
+        project.exec("git add -A && git commit -qm notes").exits(0).says("git left out").says("api/.env");
         assert_eq!(
             project.outside("git show --name-only --format= && git status --short").stdout,
-            "notes\n?? .env\n"
+            "notes\n?? .env\n?? api/\n"
         );
         project.exec("cp -r api copy").exits(126).says("api/.env");
         project.build("echo x > .env || rm .env || mv .env a").exits(1);
@@ -205,11 +230,20 @@ fn a_build_script_cannot_plant_a_hook_or_a_setting() {
             "mv .git/hooks old",
             "echo x > .claude/settings.json",
             "umount .git/hooks",
-            "chmod 700 ~/.gitconfig",
+            "chmod 777 .claude/settings.json",
+            "ln .claude/settings.json mine",
+            "mkdir -p new && echo x > new/settings.json && mv new .vscode",
+            "mkdir -p other/hooks && echo x > other/hooks/a.json && mv other .github",
+            "ln -s other .github",
+            "echo x > free && mv free .mcp.json",
+            "exec 3< .claude/settings.json; echo x > /proc/self/fd/3",
         ] {
             assert_ne!(project.build(attempt).status, Some(0), "{attempt}");
         }
-        project.build("echo ../other > .git/commondir; echo '{}' > .mcp.json").says("moved aside");
+        project
+            .build("echo ../other > .git/commondir; echo '{}' > .mcp.json")
+            .says(".mcp.json")
+            .says("commondir");
         assert!(
             !project.scratch.path("ws/.git/commondir").exists()
                 && !project.scratch.path("ws/.mcp.json").exists()
@@ -232,11 +266,16 @@ fn there_is_no_way_out_by_tcp_udp_or_a_unix_socket() {
             "socket(AF_INET, SOCK_DGRAM).sendto(b\"x\", (\"127.0.0.1\", {}))",
             udp.local_addr().unwrap().port()
         ));
-        for attempt in [&by_tcp, &by_udp, &python("socket(AF_UNIX).connect(\"socket\")".into())] {
+        for (attempt, way) in
+            [(&by_tcp, "--port"), (&python("socket(AF_UNIX).connect(\"socket\")".into()), "--sockets")]
+        {
             project.script(attempt);
             project.outside("./build.sh");
-            project.exec("./build.sh").exits(1).says("--network");
+            project.exec("./build.sh").exits(1).says(way);
         }
+        project.build(&by_udp);
+        udp.set_nonblocking(true).unwrap();
+        assert!(udp.recv(&mut [0]).is_err());
         project.script(&by_tcp);
         let (shown, ran) = project.approved(&["--network", "-c", "./build.sh"], || {});
         assert!(shown.contains("it gets: the network") && ran.status == Some(0), "{shown} {ran:?}");
@@ -294,17 +333,10 @@ fn a_grant_is_void_once_its_script_changes() {
 }
 
 #[test]
-fn a_command_ends_with_all_that_it_started() {
+fn a_command_without_a_run_ends_with_all_that_it_started() {
     for project in Project::each() {
-        let is_running = |marker: &str| {
-            let lines = std::fs::read_dir("/proc")
-                .unwrap()
-                .flatten()
-                .filter_map(|process| std::fs::read(process.path().join("cmdline")).ok());
-            lines.into_iter().any(|line| line == format!("sleep\0{marker}\0").as_bytes())
-        };
         let marker = format!("9{}.{}", std::process::id(), u8::from(project.namespaces));
-        let ends = || eventually("the child ends", || (!is_running(&marker)).then_some(()));
+        let ends = || eventually("the child ends", || (!is_sleeping(&marker)).then_some(()));
         project.exec(&format!("sleep {marker} & echo done")).exits(0).says("done");
         ends();
         let line = format!("echo so far; sleep {marker} & sleep {marker}");
@@ -314,7 +346,7 @@ fn a_command_ends_with_all_that_it_started() {
             .says("timed out");
         ends();
         let interrupted = project.docket(&["-c", &line]).spawn().unwrap();
-        eventually("the child starts", || is_running(&marker).then_some(()));
+        eventually("the child starts", || is_sleeping(&marker).then_some(()));
         nix::sys::signal::kill(
             nix::unistd::Pid::from_raw(interrupted.id().cast_signed()),
             nix::sys::signal::Signal::SIGINT,
@@ -373,7 +405,7 @@ fn real_tools_work_inside_also_in_a_worktree() {
 fn without_a_sandbox_code_needs_approval_unless_it_is_turned_off() {
     use seccompiler::{SeccompAction, SeccompFilter};
     let project = Project::new(true);
-    let denied = [libc::SYS_unshare, libc::SYS_landlock_create_ruleset].map(|call| (call, Vec::new()));
+    let denied = [libc::SYS_mount, libc::SYS_landlock_create_ruleset].map(|call| (call, Vec::new()));
     let filter = SeccompFilter::new(
         denied.into(),
         SeccompAction::Allow,

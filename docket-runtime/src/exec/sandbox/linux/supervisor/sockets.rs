@@ -1,0 +1,193 @@
+//! Connects a command's sockets. Those of its own run work, and the machine's stay closed.
+
+use std::ffi::OsStr;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::net::{AddressFamily, SocketAddrAny, SocketAddrUnix, SocketType, sockopt};
+
+use super::Supervisor;
+use super::request::{Reply, Request, last_error, link_to, path_of};
+use super::root::LastLink;
+use crate::base::platform::real_path;
+use crate::exec::sandbox::kept::{Kept, Why};
+use crate::exec::sandbox::shields::Found;
+use crate::exec::sandbox::view::Shown;
+
+/// Libraries look for these in passing, to look up names or to write to the system's log.
+const SYSTEM_SERVICES: &[&str] =
+    &["/run/nscd", "/run/systemd", "/run/dbus", "/run/user", "/dev/log", "/var/lib/sss"];
+/// From `linux/un.h`: opens the file that a socket is bound to.
+const OPEN_BOUND_FILE: libc::Ioctl = 0x89E0;
+
+impl Supervisor {
+    /// The supervisor connects the socket itself, since the command could change the address after it was judged.
+    pub(super) fn connect(&self, request: &Request) -> Result<Reply> {
+        let length = usize::try_from(request.int(2))
+            .ok()
+            .filter(|length| (2..=128).contains(length))
+            .ok_or(Errno::INVAL)?;
+        let (socket, given) =
+            (request.duplicate(request.int(0))?, request.bytes(request.arguments[1], length)?);
+        // SAFETY: the buffer has that length, which is within that of any address.
+        let address = unsafe { SocketAddrAny::read(given.as_ptr().cast(), length as u32) };
+        if address.address_family() == AddressFamily::UNIX {
+            return self.connect_to_path(request, socket, &given[2..], address);
+        }
+        let Some(wanted) = SocketAddr::try_from(address.clone()).ok().filter(|_| !self.plan.access.network)
+        else {
+            // The kernel takes a shorter form of an IPv6 address too, which must not slip past unread.
+            let is_unread = address.address_family() == AddressFamily::INET6 && !self.plan.access.network;
+            return if is_unread { Err(Errno::INVAL) } else { connect(socket, address, |_| {}) };
+        };
+        let is_stream = sockopt::socket_type(&socket)? == SocketType::STREAM;
+        let (host, plan) = (wanted.ip().to_canonical(), self.plan.clone());
+        if !host.is_loopback() && !host.is_unspecified() {
+            // Programs connect a datagram socket just to learn which of their addresses would be used.
+            self.plan.kept.add(Kept::new(Why::Host, wanted).incidental(!is_stream));
+            return Err(Errno::NETUNREACH);
+        }
+        let address = self.network.route(wanted, is_stream)?;
+        let is_unchecked = is_stream && self.network.is_first_refusal_due(wanted.port());
+        connect(socket, address.into(), move |is_refused| {
+            if is_refused && is_unchecked && is_open_on_machine(wanted.port()) {
+                plan.kept.add(Kept::new(Why::Port, wanted.port()));
+            }
+        })
+    }
+
+    fn connect_to_path(
+        &self,
+        request: &Request,
+        socket: OwnedFd,
+        name: &[u8],
+        address: SocketAddrAny,
+    ) -> Result<Reply> {
+        let access = &self.plan.access;
+        let name = match name.split(|byte| *byte == 0).next() {
+            Some(name @ [_, ..]) => OsStr::from_bytes(name),
+            // A name that is no path belongs to a network, and only the machine's has other people's.
+            _ if access.sockets || !access.network => return connect(socket, address, |_| {}),
+            _ => {
+                return Err(
+                    self.refuse(Kept::new(Why::Socket, String::from_utf8_lossy(name).replace('\0', "@")))
+                );
+            }
+        };
+        let target = self.root.resolve(request, libc::AT_FDCWD, name, LastLink::Follow)?;
+        let file = match target.exists() {
+            true => self.root.open(&target.path, OFlags::PATH, Mode::empty())?,
+            false => rustix::fs::openat(CWD, &target.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
+        };
+        let real = if target.exists() { target.path.clone() } else { PathBuf::from(real_path(&target.path)) };
+        if self.plan.shields.guarded.iter().any(|guarded| real.starts_with(guarded)) {
+            return Err(self.refuse(Kept::path(Why::Guarded, &real)));
+        }
+        if !(access.sockets || target.exists() && self.is_own_socket(&real, &file)) {
+            let is_incidental = SYSTEM_SERVICES.iter().any(|service| real.starts_with(service));
+            return Err(self.refuse(Kept::path(Why::Socket, &real).incidental(is_incidental)));
+        }
+        // The file must stay open until the socket is connected through it.
+        connect(socket, SocketAddrUnix::new(link_to(&file))?.into(), move |_| drop(file))
+    }
+
+    fn is_own_socket(&self, path: &Path, file: &OwnedFd) -> bool {
+        let shields = &self.plan.shields;
+        // A command with the machine's network has a temporary folder to itself, and leaves no marks.
+        shields.is_unshielded_below(path)
+            || self.plan.access.network && path.starts_with(&shields.temporary.own.path)
+            || socket_fact(file).is_some_and(|fact| self.plan.run.run_marks().has(&fact))
+    }
+
+    /// Notes which sockets are the run's own, and which ports it serves.
+    pub(super) fn listen(&self, request: &Request) -> Result<Reply> {
+        let socket = request.duplicate(request.int(0))?;
+        if let Ok(address) = SocketAddr::try_from(rustix::net::getsockname(&socket)?) {
+            self.network.note_listening(address.port());
+            return Ok(Reply::Proceed);
+        }
+        // SAFETY: the call takes no memory, and the descriptor that it returns belongs to nothing else.
+        let file = unsafe {
+            Some(libc::ioctl(socket.as_raw_fd(), OPEN_BOUND_FILE))
+                .filter(|number| *number >= 0)
+                .map(|number| OwnedFd::from_raw_fd(number))
+        };
+        if let Some((fact, path)) = file.and_then(|file| socket_fact(&file).zip(path_of(&file).ok())) {
+            self.plan.run.run_marks().add(&fact);
+            self.plan.shields.made(&path);
+        }
+        Ok(Reply::Proceed)
+    }
+
+    /// A Unix datagram socket can send to any other by its path, unseen. So a command gets one only while the
+    /// machine has no such socket where the command could find it.
+    pub(super) fn make_socket(&self, request: &Request) -> Result<Reply> {
+        if request.int(0) != libc::AF_UNIX {
+            return Err(Errno::AFNOSUPPORT);
+        }
+        let table = std::fs::read("/proc/self/net/unix").map_err(|_| Errno::PERM)?;
+        let table = String::from_utf8_lossy(&table);
+        let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let names = rows.filter(|row| row.len() > 7 && row[4] == "0002").map(|row| row[7..].join(" "));
+        let is_in_reach = |name: &String| match name.as_bytes()[0] {
+            b'@' => self.plan.access.network,
+            b'/' => {
+                let path = PathBuf::from(real_path(name));
+                self.plan.shields.view.shows_real(&path)
+                    && !matches!(self.plan.shields.view.at(&path), Some((_, Shown::Memory)))
+            }
+            _ => true,
+        };
+        match names.filter(|_| !self.plan.access.sockets).find(is_in_reach) {
+            Some(name) => Err(self.refuse(Kept::new(Why::Socket, name))),
+            None => Ok(Reply::Proceed),
+        }
+    }
+}
+
+/// `then` is told whether the other side has refused.
+fn connect(
+    socket: OwnedFd,
+    address: SocketAddrAny,
+    then: impl FnOnce(bool) + Send + 'static,
+) -> Result<Reply> {
+    let may_block = !rustix::fs::fcntl_getfl(&socket)?.contains(OFlags::NONBLOCK);
+    let connect = move || {
+        // SAFETY: the address outlives the call, and has that length.
+        let result =
+            match unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.addr_len()) } {
+                0 => Ok(Reply::Done),
+                _ => Err(last_error()),
+            };
+        // On loopback the refusal has arrived by now, also for a socket that does not wait for it.
+        let mut state = [PollFd::new(&socket, PollFlags::OUT)];
+        let has_failed = rustix::event::poll(&mut state, Some(&Timespec::default())).is_ok()
+            && state[0].revents().contains(PollFlags::ERR);
+        then(has_failed || matches!(result, Err(Errno::CONNREFUSED)));
+        result
+    };
+    if may_block { Ok(Reply::Later(Box::new(connect))) } else { connect() }
+}
+
+fn socket_fact(file: &OwnedFd) -> Option<String> {
+    let found = std::fs::metadata(link_to(file)).ok()?;
+    Some(format!("socket {:?} {:?}", crate::base::platform::FileId::from(&found), found.created().ok()))
+}
+
+/// Whether something outside the sandbox listens on this port. It reads the kernel's table, and connects to nothing.
+fn is_open_on_machine(port: u16) -> bool {
+    super::network::listening_ports(|table| std::fs::read(format!("/proc/self/net/{table}")).ok())
+        .contains(&port)
+}
+
+/// For a socket of the same family as `like`.
+pub(super) fn in_family_of(like: SocketAddr, address: std::net::SocketAddrV4) -> SocketAddr {
+    let host =
+        if like.is_ipv4() { IpAddr::from(*address.ip()) } else { address.ip().to_ipv6_mapped().into() };
+    SocketAddr::new(host, address.port())
+}
