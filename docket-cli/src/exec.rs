@@ -170,7 +170,7 @@ impl Exec {
         }
         finished.notes.iter().for_each(|remark| note(format_args!("docket: {remark}")));
         if let Some(files) = files.filter(|_| self.keep_folder) {
-            files.leave_folder(None)?;
+            files.leave_folder(finished.folder.as_deref())?;
         }
         Ok(Exit::Of(finished.exit_code.try_into().unwrap_or(1)))
     }

@@ -62,11 +62,20 @@ impl Recorder {
         let Some(snapshots) = self.0.as_ref().filter(|_| !options.is_elsewhere) else {
             return Snapshot::default();
         };
-        let Some(writes) = Writes::of(&subject) else { return Snapshot::default() };
+        let snapshots = snapshots
+            .for_calls_that_run_here(subject.runs_here)
+            .for_run_owner(subject.caller.run_owner.as_deref());
+        let Some(writes) = Writes::of(&subject) else {
+            let is_command =
+                subject.runs_here && subject.sandbox.is_some() && subject.spec.shell_line.is_some();
+            if let Some(run) = subject.run_name.filter(|run| is_command && *run != subject.call.as_str()) {
+                let (workspace, run) = (subject.caller.workspace.clone(), run.to_owned());
+                off_thread(move || snapshots.close_idle_background(&workspace, &run)).await;
+            }
+            return Snapshot::default();
+        };
         let open = OpenCall {
-            snapshots: snapshots
-                .for_calls_that_run_here(subject.runs_here)
-                .for_run_owner(subject.caller.run_owner.as_deref()),
+            snapshots,
             workspace: subject.caller.workspace.clone(),
             call: subject.call.clone(),
             run_name: subject.run_name.map(str::to_owned),

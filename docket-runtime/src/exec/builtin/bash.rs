@@ -1,5 +1,7 @@
 //! Runs a shell line in the sandbox.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use serde_json::Value;
 
 use super::output::Bounded;
 use super::relay::Relay;
+use super::shell_state::LastFolder;
 use crate::base::clock::format_duration;
 use crate::base::platform;
 use crate::exec::sandbox::{ProcessGroup, Sandbox};
@@ -19,6 +22,9 @@ use crate::rules::redact::{bytes_as_text, text_as_bytes};
 use crate::rules::shell::SandboxAccess;
 
 const TIMED_OUT: i32 = 124;
+const NOT_FOUND: i32 = 127;
+/// The system limits one argument to 128 KiB.
+const LONGEST_ARGUMENT: usize = 100_000;
 /// How often a command that goes on running, such as a server, is told what the sandbox has kept from it.
 const NOTES_EVERY: Duration = Duration::from_secs(5);
 
@@ -56,6 +62,9 @@ pub struct Finished {
     /// Whether the output has been passed on already.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub streamed: bool,
+    /// The folder that the line ended in, if its host's shell must follow it there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
 }
 
 impl Finished {
@@ -101,29 +110,20 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
         .timeout_seconds
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .filter(|limit| !limit.is_zero());
-    let limit = asked.map_or(limits.command_timeout, |asked| asked.min(limits.command_timeout));
-    let mut command = std::process::Command::new("bash");
-    command.args(["--noprofile", "--norc", "-c", "--"]);
-    // The system limits one argument to 128 KiB, so a longer line is passed in pieces.
-    match arguments.command.as_str() {
-        short if short.len() < 100_000 => command.arg(short),
-        long => command.args([r#"eval "set --;$1$2$3""#, "bash"]).args(
-            long.as_bytes()
-                .chunks(100_000)
-                .map(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes),
-        ),
+    let longest = if context.is_hosted { Duration::MAX } else { limits.command_timeout };
+    let limit = asked.map_or(longest, |asked| asked.min(longest));
+    let (planning, has_terminal) = (context.clone(), terminal.is_some());
+    let prepare = move || {
+        let mut sandbox = Sandbox::prepare(&planning)?;
+        let temporary = sandbox.temporary_folder().map_or_else(std::env::temp_dir, Into::into);
+        let last_folder = planning.keeps_folder.then(|| LastFolder::new(&temporary)).flatten();
+        let line = last_folder.as_ref().map(|file| file.after(&arguments.command));
+        let mut command = shell_for(&line.unwrap_or(arguments.command), has_terminal);
+        sandbox.confine(&mut command).map(|()| (sandbox, command, last_folder))
     };
-    command
-        .stdin(if terminal.is_some() { Stdio::inherit() } else { Stdio::null() })
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let planning = context.clone();
-    let (mut sandbox, command) = on_own_thread(move || {
-        let confined = Sandbox::prepare(&planning)
-            .and_then(|mut sandbox| sandbox.confine(&mut command).map(|()| sandbox));
-        Ok((confined.map_err(|error| format!("cannot prepare the sandbox: {error}"))?, command))
-    })
-    .await?;
+    let (mut sandbox, command, last_folder) =
+        on_own_thread(move || Ok(prepare().map_err(|error| format!("cannot prepare the sandbox: {error}"))?))
+            .await?;
     let started = tokio::process::Command::from(command).spawn();
     let mut child = started.map_err(|error| {
         format!(
@@ -182,6 +182,7 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
         stderr: as_text(stderr),
         notes: Vec::new(),
         streamed: live.is_some(),
+        folder: None,
     };
     match status {
         Ok(status) => finished.exit_code = platform::exit_code(status?),
@@ -202,12 +203,33 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
         ));
     }
     finished.notes.extend(last_note.map(Into::into));
+    if context.is_hosted && finished.exit_code == NOT_FOUND {
+        finished
+            .notes
+            .push("the sandbox has only programs, and none of your shell's aliases and functions".into());
+    }
     on_own_thread(move || {
+        finished.folder = last_folder.and_then(|file| file.read());
         finished.notes.extend(sandbox.notes(finished.exit_code != 0, [&finished.stdout, &finished.stderr]));
         drop(sandbox);
         Ok(serde_json::to_value(finished)?)
     })
     .await
+}
+
+fn shell_for(line: &str, has_terminal: bool) -> std::process::Command {
+    let mut command = std::process::Command::new("bash");
+    command.args(["--noprofile", "--norc", "-c", "--"]);
+    if line.len() < LONGEST_ARGUMENT {
+        command.arg(line);
+    } else {
+        let pieces = line.as_bytes().chunks(LONGEST_ARGUMENT);
+        let joined: String = (1..=pieces.len()).map(|number| format!("${{{number}}}")).collect();
+        command.args([&format!(r#"eval "set --;{joined}""#), "bash"]).args(pieces.map(OsStr::from_bytes));
+    }
+    let input = if has_terminal { Stdio::inherit() } else { Stdio::null() };
+    command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
 }
 
 /// A background process would be killed by its next write if nobody read its output.

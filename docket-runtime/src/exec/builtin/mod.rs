@@ -10,6 +10,7 @@ mod files;
 mod output;
 mod relay;
 mod search;
+mod shell_state;
 
 pub use bash::{Finished, Output, bash, bash_for_terminal};
 #[cfg(feature = "fetch")]

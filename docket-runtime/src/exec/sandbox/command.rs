@@ -68,7 +68,6 @@ impl Sandbox {
     }
 
     /// The command's `$TMPDIR`, which has the same path inside and outside.
-    #[allow(dead_code, reason = "the shell's state does not use it yet")]
     pub(crate) fn temporary_folder(&self) -> Option<&Path> {
         self.plan.as_ref().map(|plan| plan.shields.temporary.own.path.as_path())
     }

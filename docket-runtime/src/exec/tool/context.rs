@@ -18,7 +18,6 @@ use crate::rules::policy::{Match, PolicySet};
 use crate::rules::redact::Redactor;
 use crate::rules::shell::SandboxAccess;
 
-#[allow(dead_code, reason = "the sandbox does not read all of it yet")]
 pub(crate) struct Context {
     pub(crate) role: String,
     pub(crate) home: Option<Home>,

@@ -16,7 +16,7 @@ use crate::base::ids::CallId;
 use crate::base::keys::random_name;
 use crate::exec::sandbox;
 use crate::exec::snapshots::look::Shortfall;
-use crate::exec::snapshots::record::{Body, Record};
+use crate::exec::snapshots::record::{Body, Record, Records};
 use crate::exec::snapshots::{CallChanges, Change, RecordedCall, Scope, Snapshots};
 use crate::exec::tool::sandbox_name;
 
@@ -87,6 +87,21 @@ impl Workspace<'_> {
 }
 
 impl Snapshots {
+    /// Closes the background record of a run whose processes have gone. Call this before a command that takes no
+    /// snapshot, which would otherwise make it seem that they had run until now.
+    pub(crate) fn close_idle_background(&self, workspace: &Path, run: &str) -> Result<()> {
+        let is_its = |head: &RecordedCall| {
+            head.is_background() && head.run_name() == run && head.workspace == workspace
+        };
+        let name = sandbox_name(run, self.run_owner.as_deref());
+        match Records(&self.objects).heads(true)?.into_iter().find(is_its) {
+            Some(head) if !sandbox::is_running(Some(&self.home), workspace, &name) => {
+                self.of_call(&head.call).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Closes the background record of a run that has ended. It gives what changed between or after the run's
     /// calls, but for the paths that a later call changed again.
     pub(crate) fn end_background(&self, workspace: &Path, run: &str) -> Result<Option<CallChanges>> {
