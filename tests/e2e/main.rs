@@ -22,6 +22,8 @@ mod git_in_sandbox;
 mod hooks;
 mod host_rules;
 mod host_tools;
+#[cfg(target_os = "linux")]
+mod hosted;
 mod http;
 mod import;
 mod layers;

@@ -223,3 +223,21 @@ async fn an_app_spawns_a_worker_and_names_the_program_that_its_hooks_run() {
     assert_eq!((report.outcome, report.stage.as_deref()), (AttemptOutcome::Advanced, Some("review")));
     assert_eq!(scratch.read("used"), "hook\n");
 }
+
+#[test]
+fn what_an_agents_commands_leave_running_ends_with_its_attempt() {
+    let scratch = project(&with_merging("true"));
+    add(&scratch, "Serve");
+    let marker = format!("{}.5", 900_000 + std::process::id());
+    work(
+        &scratch,
+        "implementer",
+        &format!("docket exec -c 'sleep {marker} >/dev/null 2>&1 &' && touch done"),
+    );
+    let ended = scratch.entries().into_iter().find(|entry| entry["action"] == "run.ended").unwrap();
+    assert_eq!(
+        (&ended["detail"]["run_name"], &ended["detail"]["was_running"]),
+        (&json!("task-1.1"), &json!(true))
+    );
+    assert!(!is_running(&marker));
+}
