@@ -16,7 +16,7 @@ use crate::rules::shell::tidy;
 
 /// How programs say that a file is not there.
 const SIGNS_OF_ABSENCE: &[&str] =
-    &["No such file", "ENOENT", "not found", "not exist", "annot find", "ould not find"];
+    &["No such file", "ENOENT", "not found", "not exist", "annot find", "ould not find", "does not appear"];
 /// How they fail where no supervisor can tell what was kept from them. The network's signs are common words.
 const SIGNS_OF_REFUSAL: &[&str] = &["denied", "not permitted", "Read-only", "cross-device"];
 const SIGNS_OF_NO_NETWORK: &[&str] = &["resolve", "resolution", "nreachable", "onnect"];
@@ -132,6 +132,7 @@ impl Sandbox {
         // A program that only looks whether a file is there makes no call that the supervisor sees.
         let complaints =
             outputs.iter().flat_map(|output| output.lines()).filter(|line| says(SIGNS_OF_ABSENCE, line));
+        let complaints = complaints.chain(outputs[1].lines().filter(|_| has_failed));
         let words =
             complaints.flat_map(|line| line.split(|c: char| c.is_whitespace() || "'\"`‘’:,()[]".contains(c)));
         for word in
@@ -145,7 +146,7 @@ impl Sandbox {
         let ceiling = plan.shields.ceiling.as_deref();
         let earlier = kept::notes(plan.run.take_untold(&plan.scratch.0), ceiling).into_iter();
         let earlier =
-            earlier.map(|note| format!("for a process that an earlier command left running, {note}"));
+            earlier.map(|note| format!("(of a process that an earlier command left running) {note}"));
         earlier.chain(kept::notes(plan.kept.take(has_failed), ceiling)).collect()
     }
 }

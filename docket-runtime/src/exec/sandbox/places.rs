@@ -74,6 +74,9 @@ pub(super) const CACHES: &str = "
 pub(super) const CACHE_ROOTS: &str =
     ".cache .npm .cargo/registry .cargo/git go/pkg .local/share/pnpm/store .m2/repository .gradle/caches";
 
+/// Programs that never look in a cache by themselves.
+pub(super) const USE_NO_CACHE: &str = "true false : cd pwd echo printf test [ cat head tail wc ls find grep rg sed awk sort uniq cut tr diff stat jq git";
+
 /// Variables that move a cache, or the build output of all projects.
 pub(super) const CACHE_VARIABLES: &str = "
     CARGO_TARGET_DIR GOCACHE GOMODCACHE PIP_CACHE_DIR UV_CACHE_DIR npm_config_cache NPM_CONFIG_CACHE

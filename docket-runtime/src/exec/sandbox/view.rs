@@ -1,6 +1,6 @@
 //! Works out which of the machine's folders one command sees. All else is absent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
@@ -60,6 +60,8 @@ pub(super) struct View {
     pub(super) writable: Vec<PathBuf>,
     /// A command may have made the links in these, so they are never followed to show more.
     untrusted: Vec<PathBuf>,
+    /// Many paths share their first folders, which need to be looked at only once.
+    known_as_no_link: HashSet<PathBuf>,
 }
 
 impl View {
@@ -81,7 +83,7 @@ impl View {
             readable: opened(&[&settings.read, &access.read, &settings.write, &access.write]),
             writable: opened(&[&settings.write, &access.write]),
             untrusted: [&worktrees[..], &[surroundings.workspace.into()]].concat(),
-            paths: BTreeMap::new(),
+            ..Self::default()
         };
         view.show_machine(context);
         view.show_home(scratch_home);
@@ -193,6 +195,8 @@ impl View {
             let named = named.filter(|name| !name.is_empty() && !name.contains('/')).take(16);
             folders.extend([programs.clone()].into_iter().chain(named.map(|name| programs.join(name))));
         }
+        folders.sort();
+        folders.dedup();
         folders.iter().for_each(|folder| self.show_toolchain(folder));
     }
 
@@ -320,7 +324,13 @@ impl View {
                     Component::ParentDir => _ = real.pop(),
                     other => real.push(other),
                 }
-                let Ok(target) = real.read_link() else { continue };
+                if self.known_as_no_link.contains(&real) {
+                    continue;
+                }
+                let Ok(target) = real.read_link() else {
+                    self.known_as_no_link.insert(real.clone());
+                    continue;
+                };
                 let is_covered =
                     matches!(self.at(&real), Some((_, Shown::Empty | Shown::Home(_) | Shown::Toolchain)));
                 let is_untrusted = |folder: &PathBuf| {
@@ -360,9 +370,7 @@ fn may_use_caches(context: &Context) -> bool {
             && command.unknown.is_none()
             && command.needs.is_empty()
             && command.files.iter().all(|file| Path::new(&file.path).starts_with(&resolved.workspace))
-            && READS_ONLY_WHAT_IT_NAMES.split_whitespace().chain([""]).any(|name| name == command.program)
+            && places::USE_NO_CACHE.split_whitespace().chain([""]).any(|name| name == command.program)
     };
     resolved.effects.commands.is_empty() || !resolved.effects.commands.iter().all(only_reads_workspace)
 }
-
-const READS_ONLY_WHAT_IT_NAMES: &str = "true false : cd pwd echo printf test [ cat head tail wc ls find grep rg sed awk sort uniq cut tr diff stat jq git";

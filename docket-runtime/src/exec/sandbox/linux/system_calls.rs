@@ -59,6 +59,7 @@ const SUPERVISED: &[i64] = &[
     libc::SYS_lsetxattr,
     libc::SYS_fsetxattr,
     libc::SYS_execve,
+    libc::SYS_chdir,
     libc::SYS_connect,
     libc::SYS_listen,
     libc::SYS_process_vm_readv,

@@ -31,6 +31,7 @@ impl Supervisor {
             libc::SYS_setxattr => self.set_attribute(request, Subject::Path(here(0), Follow)),
             libc::SYS_lsetxattr => self.set_attribute(request, Subject::Path(here(0), Keep)),
             libc::SYS_fsetxattr => self.set_attribute(request, Subject::Descriptor(int(0))),
+            libc::SYS_chdir => self.change_folder(request),
             libc::SYS_execve => self.execute(request),
             libc::SYS_ptrace | libc::SYS_perf_event_open => self.enter_process(int(1)),
             libc::SYS_process_vm_readv | libc::SYS_process_vm_writev => self.enter_process(int(0)),

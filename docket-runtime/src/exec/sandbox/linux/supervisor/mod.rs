@@ -212,9 +212,17 @@ impl Supervisor {
     }
 
     fn refuse(&self, kept: Kept) -> Errno {
-        let error = if kept.why == Why::ReadOnly { Errno::ROFS } else { Errno::ACCESS };
+        if kept.why != Why::ReadOnly {
+            self.plan.kept.add(kept);
+            return Errno::ACCESS;
+        }
+        // If the user could not write there either, the command gets what it would get outside.
+        let nearest = Path::new(&kept.what).ancestors().find(|path| path.exists());
+        if nearest.is_some_and(crate::base::platform::is_read_only) {
+            return Errno::ACCESS;
+        }
         self.plan.kept.add(kept);
-        error
+        Errno::ROFS
     }
 
     fn refuse_writing(&self, path: &Path, writing: Writing) -> Errno {

@@ -46,6 +46,17 @@ impl Supervisor {
         }
     }
 
+    /// This is only watched, so that the result can name a folder that is absent.
+    pub(super) fn change_folder(&self, request: &Request) -> Result<Reply> {
+        let target = request
+            .text(0)
+            .and_then(|text| self.root.resolve(request, libc::AT_FDCWD, &text, LastLink::Follow));
+        if let Some(target) = target.ok().filter(|target| !target.exists()) {
+            self.missing(&target.path, Access::Read);
+        }
+        Ok(Reply::Proceed)
+    }
+
     /// For a call that reads or changes the memory of the process with this number.
     pub(super) fn enter_process(&self, number: i32) -> Result<Reply> {
         match number == 0 || self.root.is_own_process(number.to_string().as_ref()) {
