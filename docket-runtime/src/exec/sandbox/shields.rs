@@ -237,10 +237,13 @@ impl Shields {
         }
         let file = file_at(path, Access::Write);
         let has_defaults = is_the_users && !is_in_package(path, top);
-        let is_protected =
-            || is_protected_file(&file, &self.surroundings()) || self.is_protected_at_top(path);
-        let is_secret = is_secret_file(&file, &self.surroundings()) && !self.is_blocked(path, Access::Write);
-        if has_defaults && is_protected() || !is_secret && self.is_restricted(&file, true) {
+        let is_protected = is_protected_file(&file, &self.surroundings()) || self.is_protected_at_top(path);
+        let is_blocked = self.is_blocked(path, Access::Write);
+        if is_protected && !has_defaults && !is_blocked {
+            return Writing::Open;
+        }
+        let is_secret = is_secret_file(&file, &self.surroundings()) && !is_blocked;
+        if is_protected || !is_secret && self.is_restricted(&file, true) {
             return Writing::ByGit;
         }
         if is_secret {
