@@ -223,6 +223,10 @@ impl Shields {
             Shown::Workspace => self.spared.as_ref().is_none_or(|spared| moves_no_branch(path, spared)),
             _ => false,
         };
+        // Programs give their passing files random names, so only the whole folder is worth asking for.
+        if !is_writable && matches!(shown, Shown::Opened { .. }) && self.lifts(&[top.to_owned()], path) {
+            return Writing::Refused(Kept::path(Why::ReadOnly, top));
+        }
         if !is_writable || is_below(path, &self.closed) {
             return refused(Why::ReadOnly);
         }
@@ -430,9 +434,12 @@ impl Shields {
     }
 
     fn is_incidental(&self, path: &Path) -> bool {
-        let is_bytecode = path.components().any(|name| name.as_os_str() == "__pycache__");
+        // Python saves bytecode where it can, and pnpm tries each folder above the project for its store.
+        let is_a_try =
+            |name: &std::ffi::OsStr| name == "__pycache__" || name.as_encoded_bytes().starts_with(b"_tmp_");
         let is_installed = matches!(self.view.at(path), Some((_, Shown::Toolchain)));
-        is_bytecode || is_below(path, &self.incidental) && !is_installed && !is_below(path, &self.closed)
+        path.iter().any(is_a_try)
+            || is_below(path, &self.incidental) && !is_installed && !is_below(path, &self.closed)
     }
 
     fn was_made(&self, path: &Path, content: &[u8]) -> bool {

@@ -201,7 +201,7 @@ fn answer_lookup(names: &UdpSocket, kept: &KeptList) {
     let name = labels.join(".");
     // Programs look up their own machine's name and addresses in passing.
     if !name.is_empty()
-        && !name.ends_with(".arpa")
+        && !["arpa", "localhost"].contains(&name.rsplit('.').next().unwrap_or_default())
         && name != crate::base::platform::host_name().to_lowercase()
     {
         kept.add(Kept::new(Why::Host, name));
