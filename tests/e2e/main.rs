@@ -12,6 +12,8 @@ mod changes;
 mod cli;
 mod clients;
 mod clock;
+#[cfg(target_os = "linux")]
+mod codex_sandbox;
 mod commands;
 mod crashes;
 #[cfg(target_os = "linux")]

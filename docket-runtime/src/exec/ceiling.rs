@@ -1,6 +1,6 @@
 //! The limits of a coding agent's own sandbox, for a command that runs in docket's sandbox instead.
 
-#![allow(dead_code, reason = "the sandbox does not read all of it yet")]
+#![cfg_attr(not(feature = "builtin"), allow(dead_code, reason = "only the sandbox reads most of this"))]
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -19,6 +19,8 @@ pub struct Ceiling {
     pub(crate) writable: BTreeMap<PathBuf, bool>,
     /// Whether the network, the machine's ports and its sockets may be reached.
     pub(crate) network: bool,
+    /// Whether a person has let this command have more than the run's others.
+    pub(crate) is_escalated: bool,
     /// The variables that the agent gives the command. Code in the agent's sandbox may have chosen them.
     pub(crate) environment: BTreeMap<String, String>,
     /// A sentence that tells the model how to go beyond these limits.
@@ -39,11 +41,6 @@ impl Ceiling {
     /// The path must have its links resolved.
     pub(crate) fn allows_write(&self, path: &Path) -> bool {
         path.ancestors().find_map(|folder| self.writable.get(folder)) == Some(&true)
-    }
-
-    /// Each entry, after the folders that hold it. Some may not exist.
-    pub(crate) fn paths(&self) -> impl Iterator<Item = (&Path, bool)> {
-        self.writable.iter().map(|(path, is_writable)| (path.as_path(), *is_writable))
     }
 
     /// Takes the ways to the network out of `access`. For its paths, the sandbox asks [`Self::allows_write`].

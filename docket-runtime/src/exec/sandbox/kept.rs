@@ -142,12 +142,9 @@ pub(super) fn notes(mut kept: Vec<Kept>, ceiling: Option<&Ceiling>) -> Vec<Strin
         };
         notes.push(format!("{start}: {}{more}", visible(&names.join(", "))));
         let leads_out = matches!(option, Some("network" | "sockets" | "port" | "listen"));
+        is_past_ceiling |=
+            alike[0].why == Why::Ceiling || leads_out && ceiling.is_some_and(|ceiling| !ceiling.network);
         match option {
-            _ if alike[0].why == Why::Ceiling
-                || leads_out && ceiling.is_some_and(|ceiling| !ceiling.network) =>
-            {
-                is_past_ceiling = true;
-            }
             Some(switch @ ("network" | "sockets")) => _ = options.insert(format!("--{switch}")),
             Some(option) => options
                 .extend(named.iter().map(|kept| format!("--{option} {}", visible(&shell_word(&kept.what))))),

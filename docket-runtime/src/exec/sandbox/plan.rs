@@ -40,7 +40,7 @@ impl Plan {
         let scratch =
             PassingFolder(if context.run.is_some() { run.path().join(&own_name) } else { run.path().into() });
         // Earlier commands may have prepared the run's home and temporary folder for one that has more access.
-        let is_clean = context.access.is_beyond_ports();
+        let is_clean = context.has_extra_access();
         let home = if is_clean { &scratch.0 } else { run.path() }.join("home");
         [&scratch.0, &home].into_iter().try_for_each(|folder| create_private_folder(folder))?;
         let shared_by = if is_clean { &scratch.0 } else { run.workspace_folder() }.to_string_lossy();

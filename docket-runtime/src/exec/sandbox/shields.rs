@@ -127,7 +127,7 @@ impl Shields {
                 .filter(|found| context.spares_branches && found.own != found.common),
             made: Mutex::default(),
             marks: run.workspace_marks(),
-            has_extra_access: context.access.is_beyond_ports(),
+            has_extra_access: context.has_extra_access(),
             closed,
             protected,
             view,

@@ -72,6 +72,11 @@ pub(crate) struct FurtherCall {
 }
 
 impl Context {
+    /// Whether the command may do more than the run's others, so that nothing they have prepared may reach it.
+    pub(crate) fn has_extra_access(&self) -> bool {
+        self.access.is_beyond_ports() || self.ceiling.as_ref().is_some_and(|ceiling| ceiling.is_escalated)
+    }
+
     /// Masks a piece of output as the checkpoint will mask the whole result. A tool that cuts its
     /// output, or passes it on as it comes, must do this first, or a cut could split a secret.
     pub(crate) fn masked(&self, tool: &str, text: &str) -> String {

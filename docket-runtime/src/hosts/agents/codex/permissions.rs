@@ -3,21 +3,25 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::platform::real_path;
+use crate::exec::ceiling::Ceiling;
 
 /// Codex keeps these read-only in every writable folder, though a profile lists them only for the project.
 const READ_ONLY_NAMES: &[&str] = &[".git", ".agents", ".codex", ".aws"];
 /// Each ends with the user's id.
 const OWN_FOLDERS: &[&str] = &["/tmp/codex-daemon-", "/tmp/codex-bwrap-synthetic-mount-targets-"];
+const WAY_TO_ASK: &str = "Codex's own sandbox settings also limit this command. To go beyond them, send it \
+    again with `sandbox_permissions` set to `require_escalated`";
 
 /// A profile whose every limit docket's sandbox can keep.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Permissions {
     /// Whether each path may be written. The nearest entry counts.
-    pub writable: BTreeMap<PathBuf, bool>,
-    pub network: bool,
+    writable: BTreeMap<PathBuf, bool>,
+    network: bool,
 }
 
 // These types leave out what docket cannot keep, such as a denied path or a pattern, so that it fails to parse.
@@ -89,6 +93,26 @@ impl Permissions {
             FileSystem::Restricted { entries } => writable_paths(entries)?,
         };
         Some(Self { writable, network: network == Network::Enabled })
+    }
+
+    /// It has no variables yet.
+    pub fn ceiling(&self) -> Ceiling {
+        let is_limited = !self.network || self.writable.values().any(|is_writable| !is_writable);
+        Ceiling {
+            writable: self.writable.clone(),
+            network: self.network,
+            is_escalated: false,
+            environment: BTreeMap::new(),
+            way_to_ask: if is_limited { WAY_TO_ASK.into() } else { String::new() },
+        }
+    }
+
+    /// Whether these allow anything that the `usual` ones do not.
+    pub fn exceed(&self, usual: &Self) -> bool {
+        let (ours, theirs) = (self.ceiling(), usual.ceiling());
+        let mut paths = self.writable.keys().chain(usual.writable.keys());
+        (self.network && !usual.network)
+            || paths.any(|path| ours.allows_write(path) && !theirs.allows_write(path))
     }
 }
 

@@ -45,8 +45,9 @@ pub(super) fn call(home: &Home, ticket: &str) -> Answer {
         drop(writer);
     });
     let line = BufReader::new(io::stdin()).lines().next().and_then(Result::ok).unwrap_or_default();
-    serde_json::from_str(&line)
-        .unwrap_or_else(|_| Err("docket was ended, so it is not known whether this command ran".into()))
+    serde_json::from_str(&line).unwrap_or_else(|_| {
+        Err("docket gave no answer; check whether this command ran, and if not, send it again".into())
+    })
 }
 
 /// The waiter's side.

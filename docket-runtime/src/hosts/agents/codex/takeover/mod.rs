@@ -10,7 +10,6 @@ mod channel;
 mod launch;
 mod waiter;
 
-use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -24,7 +23,6 @@ use crate::base::handoff::remove_older;
 use crate::base::home::Home;
 use crate::base::keys::{hashed, random_secret};
 use crate::base::platform::real_path;
-use crate::exec::ceiling::Ceiling;
 use crate::exec::sandbox::Support;
 use crate::hosts::hook::event::Event;
 use crate::hosts::host_rules::HostCall;
@@ -39,9 +37,6 @@ const QUOTED_MARK_BYTES: usize = 20;
 /// For what a killed waiter has left, and for a session's mark.
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 
-const WAY_TO_ASK: &str = "Codex's own sandbox settings also limit this command. To go beyond them, send it \
-    again with `sandbox_permissions` set to `require_escalated`";
-
 /// A command of Codex's that docket's sandbox will take over.
 pub(in crate::hosts) struct Takeover {
     line: String,
@@ -54,7 +49,7 @@ pub(in crate::hosts) struct Takeover {
 impl Takeover {
     /// Spares a person the request for access that Codex's settings would keep from the command anyway.
     pub(in crate::hosts) fn objection(&self, access: &SandboxAccess) -> Option<String> {
-        let ceiling = self.expected.ceiling(BTreeMap::new());
+        let ceiling = self.expected.ceiling();
         let mut left = access.clone();
         ceiling.limit(&mut left);
         let may_write = |path: &String| {
@@ -66,15 +61,7 @@ impl Takeover {
             return None;
         }
         let asked = self.transcript.arguments()?["sandbox_permissions"].take();
-        (asked.is_null() || asked == "use_default").then(|| WAY_TO_ASK.into())
-    }
-}
-
-impl Permissions {
-    fn ceiling(&self, environment: BTreeMap<String, String>) -> Ceiling {
-        let is_limited = !self.network || self.writable.values().any(|is_writable| !is_writable);
-        let way_to_ask = if is_limited { WAY_TO_ASK.into() } else { String::new() };
-        Ceiling { writable: self.writable.clone(), network: self.network, environment, way_to_ask }
+        (asked.is_null() || asked == "use_default").then_some(ceiling.way_to_ask)
     }
 }
 
@@ -93,8 +80,6 @@ impl HostHook {
         let line = call.line().filter(|_| is_wanted).filter(fits)?;
         let transcript = Transcript::of(event)?;
         let expected = Permissions::of_profile(&transcript.settings()?["permission_profile"])?;
-        // The sandbox does not keep to a ceiling yet.
-        expected.ceiling(BTreeMap::new()).way_to_ask.is_empty().then_some(())?;
         let host_call = HostCall::new(Host::Codex, event, call);
         let process = host_call.process().ok()?;
         // That program is Codex itself, in a folder that docket's sandbox hides.
@@ -117,12 +102,18 @@ impl HostHook {
     pub(in crate::hosts) fn stand_in(
         &self,
         event: &Event,
-        Takeover { line, codex, transcript, .. }: Takeover,
+        Takeover { line, codex, transcript, expected }: Takeover,
         exec_line: String,
     ) -> Result<String, Fault> {
         remove_older(&folder(&self.home), KEPT_FOR);
-        let job =
-            Job { ticket: random_secret()?, session: event.session.clone(), exec_line, codex, transcript };
+        let job = Job {
+            ticket: random_secret()?,
+            session: event.session.clone(),
+            exec_line,
+            codex,
+            transcript,
+            expected,
+        };
         let mut waiter = Command::new(&self.options.program)
             .args(["hook", "codex", "--wait"])
             .env("DOCKET_HOME", self.home.path())

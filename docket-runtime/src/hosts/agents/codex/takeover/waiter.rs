@@ -38,6 +38,8 @@ pub(super) struct Job {
     /// The id of Codex's process.
     pub codex: u32,
     pub transcript: Transcript,
+    /// What Codex gives a command that has no escalation.
+    pub expected: Permissions,
 }
 
 pub(super) fn run(home: &Home) -> io::Result<()> {
@@ -73,12 +75,16 @@ impl Job {
         let (started, mut is_answered) = (Instant::now(), false);
         while started.elapsed() < LONGEST_WAIT && Process::with_id(self.codex).is_alive() {
             listener.wait_for_knock(BETWEEN_LOOKS);
-            if let Some(caller) = listener.caller()
-                && let Ok(pipe) = AnswerPipe::of(caller)
-            {
-                match launch::permissions(caller, self.codex, &self.ticket) {
-                    Ok(permissions) => return Some((caller, permissions, pipe)),
-                    Err(why) => pipe.send(&Err(self.give_up(home, caller, why))),
+            if let Some(caller) = listener.caller() {
+                match (launch::permissions(caller, self.codex, &self.ticket), AnswerPipe::of(caller)) {
+                    (Ok(permissions), Ok(pipe)) => return Some((caller, permissions, pipe)),
+                    (Err(why), Ok(pipe)) => pipe.send(&Err(self.give_up(home, caller, why))),
+                    // Only the waiter's end can tell this stand-in that no answer will come.
+                    (Ok(_), Err(_)) => {
+                        self.give_up(home, caller, "it cannot open its pipes");
+                        break;
+                    }
+                    (Err(_), Err(_)) => {}
                 }
             }
             // Codex answers the model early if a command is slow, so the stand-in's shell may still be starting.
@@ -108,7 +114,11 @@ impl Job {
 
     fn start(&self, caller: u32, permissions: Permissions, listener: &Listener) -> io::Result<Child> {
         let (stand_in, [stdout, mut stderr]) = (Process::with_id(caller), outputs_of(caller)?);
-        let ceiling = permissions.ceiling(variables(stand_in.environment()?, &mut stderr)?);
+        let ceiling = Ceiling {
+            is_escalated: permissions.exceed(&self.expected),
+            environment: variables(stand_in.environment()?, &mut stderr)?,
+            ..permissions.ceiling()
+        };
         let folder = stand_in.folder()?;
         // Otherwise its id may have passed to another process while these were read.
         if listener.caller() != Some(caller) {
