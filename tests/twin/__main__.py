@@ -5,7 +5,6 @@ import difflib
 import http.server
 import json
 import shlex
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +20,7 @@ from sides import GatedSide, Side
 from work import Project, Result, Step
 
 HOSTS = Path(__file__).resolve().parents[1] / "hosts"
+MOST_PATHS_SHOWN = 8
 
 
 class Options(argparse.Namespace):
@@ -59,8 +59,9 @@ class Database(http.server.BaseHTTPRequestHandler):
 
 
 def show_difference(plain: list[str], gated: list[str]) -> None:
-    lines = difflib.unified_diff(plain, gated, "without docket", "with docket", lineterm="", n=1)
-    for line in list(lines)[:30]:
+    """Marks what only the plain side has with a minus, and what only docket's has with a plus."""
+    lines = difflib.unified_diff(plain, gated, lineterm="", n=1)
+    for line in list(lines)[2:20]:
         print(f"      {line}")
 
 
@@ -89,7 +90,6 @@ class Twins:
 
     def work_on(self, project: Project) -> None:
         print(f"\n{project.name}\n  {'verdict':9}status asked     seconds  step")
-        notes = []
         with ThreadPoolExecutor(2) as threads:
             starts = list(threads.map(self.set_up, [self.plain, self.gated], [project] * 2))
             plain = Side(self.plain, self.shell(self.plain, starts[0], None), self.database_port)
@@ -99,14 +99,11 @@ class Twins:
                 access = ["--network"] if step.downloads and not self.options.unattended else []
                 result = gated.follow(step, access, expected)
                 self.report(step, expected.result(), result)
-                notes += result.notes
         plain.shell.close()
         gated.shell.close()
         for run in self.gated.run("docket", "runs", "1", "--json").splitlines():
-            self.gated.start(
-                "docket", "runs", "end", json.loads(run)["run"], stdout=subprocess.DEVNULL
-            ).wait()
-        self.compare_trees(project, starts[1], notes)
+            self.gated.run("docket", "runs", "end", json.loads(run)["run"])
+        self.compare_trees(project)
 
     def verdict(self, step: Step, plain: Result, gated: Result) -> str:
         """In capitals if it fails the test."""
@@ -114,9 +111,11 @@ class Twins:
             return "BROKEN"
         if self.options.unattended and gated.requests and not step.crosses:
             return "ASKED"
-        if gated.matches(plain, step):
-            return "hinted" if gated.hints else "equal"
-        return "named" if step.may_name and any(step.may_name in note for note in gated.notes) else "DIFFERS"
+        if not gated.matches(plain, step):
+            return "DIFFERS"
+        if gated.hints:
+            return "hinted" if step.crosses else "HINTED"
+        return "equal"
 
     def report(self, step: Step, plain: Result, gated: Result) -> None:
         verdict = self.verdict(step, plain, gated)
@@ -129,20 +128,20 @@ class Twins:
             print(f"      docket: {note}")
         if verdict == "BROKEN":
             print(*(f"      {line}" for line in plain.output[-30:]), sep="\n")
-        elif verdict in ("DIFFERS", "named"):
+        elif verdict == "DIFFERS":
             show_difference(plain.output, gated.output)
 
-    def compare_trees(self, project: Project, start: Path, notes: list[str]) -> None:
+    def compare_trees(self, project: Project) -> None:
         inner = Path("work", project.name)
         plain, gated = (trees.describe(home, home.path / inner) for home in [self.plain, self.gated])
         differing = trees.differences(plain, gated)
-        if not differing:
-            print(f"  {'equal':35}the final trees, of {len(plain)} entries")
-        for name in differing:
-            is_named = trees.is_named(self.gated.path / inner / name, start, notes)
-            self.failures += not is_named
-            print(f"  {'named' if is_named else 'DIFFERS':35}{name}")
+        self.failures += bool(differing)
+        print(f"  {'DIFFERS' if differing else 'equal':35}the final trees, of {len(plain)} entries")
+        for name in differing[:MOST_PATHS_SHOWN]:
+            print(f"    {name}")
             show_difference(plain.get(name, "").splitlines(), gated.get(name, "").splitlines())
+        if len(differing) > MOST_PATHS_SHOWN:
+            print(f"    and {len(differing) - MOST_PATHS_SHOWN} more")
 
 
 def main() -> int:

@@ -53,9 +53,3 @@ def differences(plain: dict[str, str], gated: dict[str, str]) -> list[str]:
     """The paths that differ, but for those inside a folder that itself does."""
     differing = {name for name in plain.keys() | gated.keys() if plain.get(name) != gated.get(name)}
     return sorted(name for name in differing if str(Path(name).parent) not in differing)
-
-
-def is_named(path: Path, start: Path, notes: list[str]) -> bool:
-    """Whether a note holds the path, in full or from the folder in which the agent works."""
-    words = {word.rstrip(".") for note in notes for word in re.split(r"[\s`'\",:;()]+", note)}
-    return bool(words & {str(path), os.path.relpath(path, start)})

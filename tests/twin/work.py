@@ -19,9 +19,7 @@ class Step:
     background: bool = False
     """The host runs it in the background, and does not wait for it."""
     crosses: bool = False
-    """It pushes, discards work or reaches beyond the workspace, so a person may always be asked."""
-    may_name: str | None = None
-    """It may end differently under docket, if a note of docket's holds this text."""
+    """It pushes, discards work or reaches beyond the workspace, so it may need a hint and a person."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from work import Project, Step
 SETUP = r"""
 tar -xzf "$DOWNLOADS"/minimist-*.tgz --strip-components=1
 npm pkg delete devDependencies scripts
-npm pkg set devDependencies.tape=4.0.0 scripts.test='tape test/bool.js test/dash.js'
+npm pkg set devDependencies.tape=4.0.0 scripts.test='tape test/bool.js test/dash.js' \
+  scripts.lookup='npm view ms@2.1.3 name --fetch-retries 0'
 echo node_modules > .gitignore
 git init -q && git add -A && git commit -qm 'Import minimist'
 """
@@ -17,6 +18,8 @@ STEPS = [
     Step("pnpm add ms@2.1.3", downloads=True, varies=True),
     # This needs the store that the commands before it filled.
     Step("rm -rf node_modules && pnpm install --offline --silent && ls node_modules"),
+    # Nothing in this line says that it needs the network, so docket's note must.
+    Step("npm run -s lookup", crosses=True),
     Step("git add -A && git commit -m 'Lock the dependencies'"),
 ]
 

@@ -11,8 +11,7 @@ node --print 'tls.rootCertificates[0]' > ca.pem
 
 STEPS = [
     Step("rustc --print sysroot && cargo --version"),
-    # It is not given the network beforehand, so docket's note must lead the way.
-    Step("cargo fetch -q --config net.retry=0"),
+    Step("cargo fetch -q", downloads=True),
     Step("cargo build", varies=True),
     Step("cargo test --lib 2>&1 | grep '^test ' | sed 's/; finished.*//'", shows="result: ok"),
     Step("cargo add -q itoa@=1.0.15 && cargo fetch -q", downloads=True),
