@@ -6,7 +6,7 @@ SETUP = r"""
 tar -xzf "$DOWNLOADS"/minimist-*.tgz --strip-components=1
 npm pkg delete devDependencies scripts
 npm pkg set devDependencies.tape=4.0.0 scripts.test='tape test/bool.js test/dash.js' \
-  scripts.lookup='npm view ms@2.1.3 name --fetch-retries 0'
+  scripts.lookup='npm view is-number@7.0.0 name --fetch-retries 0'
 echo node_modules > .gitignore
 git init -q && git add -A && git commit -qm 'Import minimist'
 """
