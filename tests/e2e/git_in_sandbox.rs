@@ -1,6 +1,7 @@
 //! Real git in the real sandbox. `verdicts` has what is decided before git starts, and `work` what git then does.
 
 mod verdicts;
+mod work;
 
 use std::process::Command;
 
@@ -31,6 +32,8 @@ impl Project {
         let script = json!({"id": "script", "match": {"type": "command", "commands": ["./script"]}, "action": "allow"});
         project.scratch.write("home/policies/more.json", json!([rule, script]).to_string());
         project.scratch.write("user/.gitconfig", "[user]\nname = t\nemail = t@example.com\n");
+        // Otherwise a commit may leave a process behind, which docket remarks on.
+        project.outside("git config --global maintenance.autoDetach false");
         project.outside(
             "git init -qb main; mkdir .vscode .claude .husky src; printf '.env\nscript\n' > .gitignore
             fill() { for name in .vscode/settings.json .claude/settings.json .npmrc .husky/pre-commit .env.test; do

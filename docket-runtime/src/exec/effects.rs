@@ -146,9 +146,11 @@ impl ResolvedEffects {
                 let path = path.to_string_lossy().replace(|c: char| c.is_ascii_control(), "_");
                 is_protected(&written(path), &self.surroundings())
             };
-            let GitForecast { installs, needs } = self.machine.git_forecast(command, &is_protected);
+            let GitForecast { installs, must_read, must_write } =
+                self.machine.git_forecast(command, &is_protected);
             command.files.extend(installs.into_iter().map(written));
-            command.needs.write.extend(needs);
+            command.needs.read.extend(must_read);
+            command.needs.write.extend(must_write);
         }
         self.effects.commands = commands;
     }

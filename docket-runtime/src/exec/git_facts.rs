@@ -18,8 +18,9 @@ use crate::rules::shell::Command;
 pub(crate) struct GitForecast {
     /// The protected files that it would give content which the agent made.
     pub(crate) installs: Vec<String>,
-    /// git's own files that it must write, and that the sandbox keeps from it unless it is approved.
-    pub(crate) needs: Vec<String>,
+    /// What the sandbox keeps from it unless it is approved, such as git's settings or a remote's folder.
+    pub(crate) must_read: Vec<String>,
+    pub(crate) must_write: Vec<String>,
 }
 
 /// One run's view of git on this machine.

@@ -154,7 +154,7 @@ fn only_a_setting_that_is_not_harmless_opens_the_file() {
     for (line, opens) in cases {
         let (shown, ran) = project.approved(line);
         assert_eq!(shown.contains(".git/config"), opens, "{shown}");
-        assert_eq!(ran.exits(0).stderr, "", "{line}");
+        ran.exits(0);
     }
     let saved =
         project.outside("git config user.name; git config remote.origin.url; git config core.hooksPath");

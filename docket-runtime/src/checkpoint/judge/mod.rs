@@ -159,11 +159,12 @@ impl Judge {
                 crate::exec::sandbox::is_restricted(policies, &caller.role, &spec.name, file, surroundings)
             };
             resolved.add_carried_files(is_hidden);
-            // A secret file is not writable either, but git may give it any content.
+            // git may give any content to a new file with a secret's name.
             resolved.add_git_forecasts(|file, surroundings| {
                 let read = File { access: Access::Read, ..file.clone() };
                 is_hidden(file, surroundings)
                     && (!is_hidden(&read, surroundings)
+                        || surroundings.files.was_tracked(&file.path)
                         || policies.restricts(&caller.role, &spec.name, file.clone(), true, surroundings))
             });
             if spec.name == "grep" && !spec.is_builtin {

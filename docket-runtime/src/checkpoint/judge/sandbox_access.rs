@@ -74,7 +74,7 @@ impl ResolvedCall<'_> {
                 }
             }
             for file in command.files.iter().filter(|file| approved || file.scope != PathScope::Guess) {
-                let openings = self.openings_for(file, approved, &surroundings);
+                let openings = self.openings_for(command, file, approved, &surroundings);
                 if approved || others(number, may_run_code).next().is_none() {
                     if file.access == Access::Read { &mut access.read } else { &mut access.write }
                         .extend(openings);
@@ -91,8 +91,26 @@ impl ResolvedCall<'_> {
     }
 
     /// The paths that the sandbox must open for a named file, which it would otherwise keep from the command.
-    fn openings_for(&self, file: &File, approved: bool, surroundings: &Surroundings) -> Vec<String> {
-        let in_workspace = within(&file.path, surroundings.workspace).is_some();
+    fn openings_for(
+        &self,
+        command: &Command,
+        file: &File,
+        approved: bool,
+        surroundings: &Surroundings,
+    ) -> Vec<String> {
+        let top = surroundings.workspace_of(&file.path);
+        let removes_worktree = top != surroundings.workspace
+            && top == file.path
+            && file.access == Access::Write
+            && file.scope == PathScope::Tree;
+        let in_workspace = within(&file.path, top).is_some() && !removes_worktree;
+        // The sandbox shows such a file anyway, and any opening would cost the command the run's home.
+        let is_readable = || {
+            in_workspace
+                && file.access == Access::Read
+                && !self.policies.restricts(&self.caller.role, SHELL_TOOL, file.clone(), true, surroundings)
+                && (surroundings.files.was_tracked(&file.path) || surroundings.files.is_public(&file.path))
+        };
         let is_outside = !in_workspace && surroundings.scratch_path(&file.path).is_none();
         let is_shielded = || {
             crate::exec::sandbox::is_restricted(
@@ -104,7 +122,11 @@ impl ResolvedCall<'_> {
             )
         };
         let mut openings = Vec::new();
-        if is_outside && file.access == Access::Write && !file.path.starts_with("/dev/") {
+        let is_gits = command.program == "git" && !has_placeholders(&file.path);
+        if is_outside && file.access == Access::Write && is_gits && file.scope == PathScope::Entry {
+            // A new worktree or clone needs none of its neighbours.
+            openings.push(file.path.clone());
+        } else if is_outside && file.access == Access::Write && !file.path.starts_with("/dev/") {
             // Making or replacing a file is a write to its folder.
             let is_enough = |path: &&Path| {
                 let found = self.machine.found_at(&path.to_string_lossy());
@@ -127,11 +149,11 @@ impl ResolvedCall<'_> {
             openings.extend((is_narrow && self.machine.found_at(&known).is_some()).then_some(known));
         }
         let takes_shields_along = approved
-            && in_workspace
+            && (in_workspace || is_gits || removes_worktree)
             && file.access == Access::Write
             && file.scope == PathScope::Tree
             && self.machine.found_at(&file.path) == Some(Found::Folder);
-        if !has_placeholders(&file.path) && (takes_shields_along || is_shielded()) {
+        if !has_placeholders(&file.path) && (takes_shields_along || is_shielded() && !is_readable()) {
             openings.push(file.path.clone());
         }
         openings

@@ -52,7 +52,7 @@ impl Plan {
         if context.access.network {
             git.expect_fetches(&resolved.effects);
         }
-        let mut view = View::new(context, &run, &home, git.own_worktrees())?;
+        let mut view = View::new(context, &run, &home, git.worktrees_to_show(&resolved.effects))?;
         let copies = settings::copy_all(context, &mut view, &home, &scratch.0)?;
         let temporary = TemporaryFiles::new(temporary, &run, resolved);
         let plan = Self {

@@ -396,6 +396,7 @@ impl Shields {
 
     fn is_protected_at_top(&self, path: &Path) -> bool {
         is_below(path, &self.protected) && !path.starts_with(self.view.workspace.join(".claude/worktrees"))
+            || self.git.is_hook(path)
     }
 
     fn is_blocked(&self, path: &Path, access: Access) -> bool {

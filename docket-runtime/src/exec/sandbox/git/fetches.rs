@@ -175,7 +175,7 @@ impl GitGuard {
 }
 
 /// git takes an address for a host's if it has a colon before any slash.
-fn local_path(address: &str) -> Option<&Path> {
+pub(super) fn local_path(address: &str) -> Option<&Path> {
     let is_on_a_host = address.split('/').next().is_some_and(|start| start.contains(':'));
     address.strip_prefix("file://").or((!is_on_a_host).then_some(address)).map(Path::new)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::layout::GitPath;
 use super::repository::{destination, text_of};
 use super::{GitGuard, GitPart, Repository};
+use crate::rules::shell::{Access, Effects, File, PathScope};
 
 /// Where Claude Code makes the worktrees that its agent then works in.
 const AGENTS_WORKTREES: &str = ".claude/worktrees";
@@ -34,7 +35,9 @@ impl GitGuard {
         if !self.is_watched(&inside.root) && self.has_made(&inside.root) {
             return Some(GitPart::Free);
         }
-        if inside.is_worktree_state() && !self.works_in(&inside) {
+        // The user may have linked the hooks' folder to one elsewhere.
+        let is_link = found.as_ref().is_some_and(|found| found.is_symlink());
+        if is_link || (inside.is_worktree_state() && !self.works_in(&inside)) {
             return Some(GitPart::Locked);
         }
         if path == inside.root {
@@ -51,9 +54,19 @@ impl GitGuard {
         Some(if is_noted { inside.part() } else { GitPart::Locked })
     }
 
-    /// The worktrees outside the workspace that this run has added to its repository.
-    pub(crate) fn own_worktrees(&self) -> Vec<PathBuf> {
-        self.baseline.own_worktrees()
+    /// The worktrees outside the workspace that this run has added, which the sandbox treats as the
+    /// workspace. One that the line removes is left out, since a mount cannot be removed.
+    pub(crate) fn worktrees_to_show(&self, effects: &Effects) -> Vec<PathBuf> {
+        let removes = |file: &&File| file.access == Access::Write && file.scope == PathScope::Tree;
+        let mut tops = self.baseline.own_worktrees();
+        tops.retain(|top| !effects.files().filter(removes).any(|file| *top == Path::new(&file.path)));
+        tops
+    }
+
+    /// Whether git runs this file as a hook though it lies outside the git folder, or it holds such files.
+    pub(crate) fn is_hook(&self, path: &Path) -> bool {
+        let hooks = self.hooks.get_or_init(|| self.repository.iter().flat_map(Repository::hooks).collect());
+        hooks.iter().any(|hook| path.starts_with(hook) && !self.workspace.starts_with(hook))
     }
 
     pub(super) fn git_path<'p>(&self, path: &'p Path) -> Option<GitPath<'p>> {
@@ -67,7 +80,7 @@ impl GitGuard {
             || self.repository.as_ref().is_some_and(|repository| {
                 repository.common.starts_with(path) || path.starts_with(&repository.common)
             })
-            || self.own_worktrees().iter().any(|top| path.starts_with(top))
+            || self.baseline.own_worktrees().iter().any(|top| path.starts_with(top))
     }
 
     /// Whether a pointer file with this content leads where git itself would have it lead.
@@ -93,7 +106,7 @@ impl GitGuard {
 
     /// Whether this run made the git folder or pointer that the path is, or is in.
     pub(super) fn has_made(&self, path: &Path) -> bool {
-        self.baseline.made().iter().any(|made| path.starts_with(made))
+        self.baseline.has_made(path)
     }
 
     /// Such a file is written again by each `git submodule update`.

@@ -12,7 +12,7 @@ use super::invocation::{Invocation, Source};
 use super::ledger::{self, Ledger};
 use super::program::{self, Git};
 use super::repository::read_file;
-use super::{Baseline, Repository, config, content};
+use super::{Baseline, Repository, content};
 use crate::base::platform::real_path;
 use crate::exec::git_facts::GitForecast;
 use crate::exec::sandbox::RunFolder;
@@ -31,28 +31,8 @@ impl Baseline {
             |paths: Vec<PathBuf>| paths.iter().map(|path| path.to_string_lossy().into_owned()).collect();
         let reader =
             Reader { repository: &repository, run: &self.run, git: OnceCell::new(), tips: OnceCell::new() };
-        GitForecast {
-            installs: texts(reader.installs(&invocation, is_protected)),
-            needs: texts(needs(&invocation, &repository).into_iter().collect()),
-        }
-    }
-}
-
-/// The file of git's that the command exists to change, if that change is not harmless.
-fn needs(invocation: &Invocation, repository: &Repository) -> Option<PathBuf> {
-    let settings = repository.common.join("config");
-    match (invocation.subcommand, &invocation.operands[..]) {
-        ("config", _) if invocation.has(&["--get", "--get-all", "--get-regexp", "--list", "--file"]) => None,
-        ("config", ["get" | "list", ..]) => None,
-        ("config", _) if invocation.has(&["--global"]) => Some(std::env::home_dir()?.join(".gitconfig")),
-        ("config", ["set", key, value] | [key, value]) if config::is_always_harmless(key, value) => None,
-        ("config", _) => Some(settings),
-        ("remote", ["set-url" | "set-branches" | "rename" | "remove" | "rm", ..]) => Some(settings),
-        ("sparse-checkout", _) => Some(settings),
-        ("worktree", ["remove" | "move" | "prune" | "repair" | "lock" | "unlock", ..]) => {
-            Some(repository.common.join("worktrees"))
-        }
-        _ => None,
+        let [must_read, must_write] = self.needs(&invocation, &repository).map(texts);
+        GitForecast { installs: texts(reader.installs(&invocation, is_protected)), must_read, must_write }
     }
 }
 

@@ -35,6 +35,7 @@ pub(crate) struct GitGuard {
     pub(super) run: RunFolder,
     pub(super) repository: Option<Repository>,
     pub(super) other_worktrees: OnceLock<Vec<PathBuf>>,
+    pub(super) hooks: OnceLock<Vec<PathBuf>>,
     /// The git folders and pointers that this command made.
     pub(super) made_here: Mutex<Vec<PathBuf>>,
     pub(super) fetches: Fetches,
@@ -52,6 +53,7 @@ impl GitGuard {
             run: run.clone(),
             repository: Repository::around(workspace),
             other_worktrees: OnceLock::new(),
+            hooks: OnceLock::new(),
             made_here: Mutex::default(),
             fetches: Fetches::default(),
             baseline,
@@ -163,11 +165,6 @@ impl GitGuard {
             Some(program::names(&output).map(|name| repository.top.join(name)).collect())
         };
         list().unwrap_or_default()
-    }
-
-    /// The same for the workspace's repository.
-    pub(crate) fn untracked_files(&self) -> Vec<PathBuf> {
-        self.untracked_files_in(&self.workspace)
     }
 
     /// Leaves this command's mark in a ledger, once. It says whether the mark is there.

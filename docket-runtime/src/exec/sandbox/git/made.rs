@@ -22,8 +22,17 @@ impl Baseline {
         repository.iter().flat_map(Repository::worktrees).filter(is_own).map(|(_, top)| top).collect()
     }
 
+    /// Whether the run made the git folder or pointer that the path is, or is in.
+    pub(super) fn has_made(&self, path: &Path) -> bool {
+        // Moving a folder also gives the repositories in it new paths, but those are older than the run.
+        let created = |path: &Path| path.symlink_metadata().and_then(|found| found.created()).ok();
+        let is_older =
+            |made: &Path| created(made).zip(created(self.run.path())).is_some_and(|(it, run)| it < run);
+        self.made().iter().any(|made| path.starts_with(made) && !is_older(made))
+    }
+
     /// It is read each time, since the run's other commands add to it.
-    pub(super) fn made(&self) -> Vec<PathBuf> {
+    fn made(&self) -> Vec<PathBuf> {
         program::names(&fs::read(self.list_of_made()).unwrap_or_default()).collect()
     }
 

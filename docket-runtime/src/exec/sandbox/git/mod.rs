@@ -1,4 +1,3 @@
-#![allow(dead_code, unused_imports, reason = "the sandbox does not use it yet")]
 //! Lets git do all of its job in the sandbox, without becoming a way around it.
 //!
 //! The sandbox puts its questions to a [`GitGuard`]. `folders` and `config` say what may be written in a
@@ -18,6 +17,7 @@ mod invocation;
 mod layout;
 mod ledger;
 mod made;
+mod needs;
 mod program;
 mod refs;
 mod repository;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::platform::real_path;
 use crate::exec::disk::Places;
+use crate::rules::shell::tidy;
 
 /// The repository that a workspace is in.
 #[derive(Debug, Clone)]
@@ -41,6 +42,28 @@ impl Repository {
         let repository = Self::around(file.parent()?)?;
         let name = file.strip_prefix(&repository.top).ok()?;
         Some((repository, name))
+    }
+
+    /// The folders that git may take hooks from, and the files that the links in them lead to.
+    pub(super) fn hooks(&self) -> Vec<PathBuf> {
+        let home = std::env::home_dir().unwrap_or_default();
+        let own = [self.common.join("config"), self.own.join("config.worktree")];
+        let files = own.into_iter().chain([".gitconfig", ".config/git/config"].map(|name| home.join(name)));
+        let text: String = files.map(|file| text_of(real_path(file).as_ref()) + "\n").collect();
+        // Asking git would cost each command a process.
+        let named = |line: &str| {
+            let (_, value) =
+                line.split_once('=').filter(|(name, _)| name.trim().eq_ignore_ascii_case("hookspath"))?;
+            let value = value.split([';', '#']).next()?.trim().trim_matches('"');
+            Some(value.strip_prefix("~/").map_or_else(|| self.top.join(value), |rest| home.join(rest)))
+        };
+        let mut hooks: Vec<_> = text.lines().filter_map(named).chain([self.common.join("hooks")]).collect();
+        let inside = hooks.iter().flat_map(|folder| entries(folder));
+        let links = inside.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        hooks.extend(links.map(|link| link.path()).collect::<Vec<_>>());
+        // Both a link and what it leads to decide what runs.
+        let both = |hook: PathBuf| [tidy(&hook.to_string_lossy()), real_path(&hook)].map(PathBuf::from);
+        hooks.into_iter().flat_map(both).collect()
     }
 
     /// The linked worktrees, each with its own git folder and its top.

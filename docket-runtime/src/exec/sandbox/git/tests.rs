@@ -1,6 +1,6 @@
 //! The guard against real git. `Site::inside` stands in for the sandbox: it announces the writes, and runs the line.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use super::{GitGuard, GitPart};
@@ -232,6 +232,6 @@ fn only_harmless_settings_are_saved() {
 fn listing_untracked_files_runs_no_program_from_the_settings() {
     let site = Site::new("echo ignored > .gitignore");
     site.outside("touch ignored excluded new; echo excluded > .git/info/exclude; git config core.fsmonitor 'touch ran'");
-    assert_eq!(site.guard("one").untracked_files(), [site.top.join("new")]);
-    assert!(!Path::new(&site.top).join("ran").exists());
+    assert_eq!(site.guard("one").untracked_files_in(&site.top), [site.top.join("new")]);
+    assert!(!site.top.join("ran").exists());
 }
