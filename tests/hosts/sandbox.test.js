@@ -17,7 +17,7 @@ const CALL = "curl -s --retry 30 --retry-delay 1 --retry-connrefused -o answer h
  */
 async function project(t, files) {
   const place = await scratch(t);
-  const rule = { id: "scripts", match: { type: "command", commands: ["./sub/make.sh", "./server.js"] }, action: "allow" };
+  const rule = { id: "scripts", match: { type: "command", commands: ["./sub/make.sh", "./server.js", "node"] }, action: "allow" };
   writeFileSync(join(place.env.DOCKET_HOME, "policies/test.json"), JSON.stringify(rule));
   writeSettings(place.cwd, files);
   const read = (/** @type {string} */ name) => readFileSync(join(place.cwd, name), "utf8");
