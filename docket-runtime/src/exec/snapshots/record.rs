@@ -71,7 +71,12 @@ impl Body {
 
 impl Record {
     pub(super) fn has_lost_its_runner(&self) -> bool {
-        self.body.runner.is_some_and(|id| kill(Pid::from_raw(id), None) == Err(Errno::ESRCH))
+        // A process whose parent was killed too stays listed until the system collects it, which may be never.
+        let is_dead = |id: i32| {
+            let status = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
+            status.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with('Z'))
+        };
+        self.body.runner.is_some_and(|id| kill(Pid::from_raw(id), None) == Err(Errno::ESRCH) || is_dead(id))
     }
 
     /// Adds later changes. A path keeps its first `before`, and drops out if it is back to that.
