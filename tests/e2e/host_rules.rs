@@ -19,7 +19,7 @@ const DENIED: &str = "deny";
 pub struct Host {
     pub scratch: Scratch,
     name: &'static str,
-    options: Vec<&'static str>,
+    pub options: Vec<&'static str>,
 }
 
 impl Host {

@@ -31,7 +31,7 @@ impl Host {
     fn rewritten(&self, line: &str) -> String {
         let reply = self.reply(line);
         let output = &reply["hookSpecificOutput"];
-        let input = output.get("updatedInput").unwrap_or(&output["tool_input"]);
+        let input = reply.get("modifiedArgs").or(output.get("updatedInput")).unwrap_or(&output["tool_input"]);
         input["command"].as_str().unwrap_or_else(|| panic!("{line}: {reply}")).to_owned()
     }
 
@@ -220,6 +220,21 @@ fn the_hosts_own_rules_shape_the_sandbox() {
     host.in_own_shell(&line).exits(126);
     std::fs::remove_file(host.scratch.path("user/.claude/settings.json")).unwrap();
     host.run("sh try.sh").says("text of private/plan.txt").says("tac ran");
+}
+
+#[test]
+fn so_do_the_rules_of_gemini_and_copilot() {
+    let (gemini, mut copilot) = (Host::with_folders("gemini"), Host::with_folders("copilot"));
+    let rule =
+        "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'tac'\ndecision = 'deny'\npriority = 5";
+    gemini.scratch.write("user/.gemini/policies/mine.toml", rule);
+    copilot.options = vec!["--deny-tool", "shell(tac)", "--deny-tool", "write(a.md)"];
+    for (host, text) in [(gemini, "new\n"), (copilot, "old\n")] {
+        host.scratch.write("ws/sub/a.md", "old\n");
+        host.scratch.write("ws/try.sh", "echo new > sub/a.md; tac try.sh || echo no tac");
+        assert!(host.run("sh try.sh").stdout.starts_with("no tac"));
+        assert_eq!(host.scratch.read("ws/sub/a.md"), text);
+    }
 }
 
 #[test]

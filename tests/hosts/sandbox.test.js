@@ -1,11 +1,14 @@
 // Each real host's commands in docket's sandbox. Start this with ./run.
 
 import assert from "node:assert/strict";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { eventually, scratch } from "../node/docket.js";
+import { eventually, program, scratch } from "../node/docket.js";
 import { hosts, startHost, writeSettings } from "./hosts.js";
+import { scriptedModel } from "./model.js";
 
 const SERVER = `require("http").createServer((_, out) => out.end("served")).listen(8123, "127.0.0.1");`;
 const CALL = "curl -s --retry 30 --retry-delay 1 --retry-connrefused -o answer http://127.0.0.1:8123";
@@ -92,4 +95,23 @@ test("claude-code: a command in its background outlasts docket's time limit", as
   await startHost(t, place, "claude-code", calls);
   await place.approve();
   await eventually(() => existsSync(join(place.cwd, "answer")) && place.read("answer") === "served");
+});
+
+test("the preset claude-code: its shell keeps its folder, and it can ask for access", async (t) => {
+  const place = await project(t, { "sub/make.sh": 'echo made > "$1/made"' });
+  const outside = join(place.cwd, "../outside");
+  mkdirSync(outside);
+  for (const words of [["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]]) {
+    execFileSync("git", ["-c", "user.name=t", "-c", "user.email=t@example.com", ...words], { cwd: place.cwd });
+  }
+  await place.run("task", "add", "Make it");
+  const model = await scriptedModel(t, ["ls && cd sub", `docket exec --write ${outside} -- sh make.sh ${outside}`].map(claude.shell));
+  const path = `${join(import.meta.dirname, "node_modules/.bin")}:${process.env.PATH}`;
+  const env = { PATH: path, HOME: join(place.cwd, "../user"), DOCKET_HOME: place.env.DOCKET_HOME, ...claude.env(model.url) };
+  writeSettings(env.HOME, {});
+  const words = ["work", "--family", "claude-code", "--preset", "claude-code", "--role", "implementer", "--until-empty"];
+  const exited = once(spawn(program, words, { cwd: place.cwd, env, stdio: "inherit" }), "exit");
+  assert.match(await place.approve(), /writing \S+\/outside/);
+  await exited;
+  assert.equal(place.read("../outside/made"), "made\n");
 });
