@@ -75,6 +75,7 @@ impl Page<'_> {
             effects.rebuilt.iter().map(|path| Item::new(path, "")),
         );
         self.list("Commits", ITEMS, effects.commits.iter().map(commit));
+        self.list("Hosts reached", ITEMS, effects.hosts.iter().map(|host| Item::new(host, "")));
         self.list("Failed", ITEMS, report.failures.iter().map(call));
         self.list("Refused", ITEMS, report.refusals.iter().map(call));
         self.list("Withheld", ITEMS, report.withheld.iter().map(call));

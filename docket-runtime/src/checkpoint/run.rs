@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::permit::{Permit, Receipt};
-use super::{Caller, Checkpoint, Clearance};
+use super::{Caller, Checkpoint, Clearance, WorkspaceChanges};
 use crate::base::telemetry::Span;
 use crate::exec::effects::ResolvedEffects;
 use crate::exec::tool::{Context, FurtherCall, Status, Tool, ToolOutput, ToolSpec, sandbox_name};
@@ -31,6 +31,7 @@ impl Checkpoint {
                 )
             });
         let early_masks = context.as_ref().map(|context| context.early_masks.clone());
+        let reached = context.as_ref().map(|context| context.reached.clone()).unwrap_or_default();
         let span = Span::start("execute_tool", &receipt.label.tool);
         span.set([
             ("gen_ai.tool.name", receipt.label.tool.as_str().into()),
@@ -42,8 +43,9 @@ impl Checkpoint {
         if let Some(early_masks) = early_masks {
             receipt.early_masks = early_masks.lock().values().cloned().collect();
         }
-        receipt.workspace_changes =
-            snapshot.finish().await.map(|changes| changes.masked(&receipt.findings.redactor));
+        let hosts = std::mem::take(&mut *reached.lock());
+        let changes = WorkspaceChanges::with_hosts(snapshot.finish().await, hosts);
+        receipt.workspace_changes = changes.map(|changes| changes.masked(&receipt.findings.redactor));
         (receipt, output)
     }
 
@@ -97,6 +99,7 @@ impl Checkpoint {
             gate: Arc::new(gate),
             private_network: false,
             early_masks: Arc::default(),
+            reached: Arc::default(),
             too_large: Vec::new(),
             policies,
             resolved,

@@ -48,10 +48,11 @@ impl Checkpoint {
             Some(_) => self.snapshots_of_home()?.end_background(workspace, &run.name)?,
             None => None,
         };
+        let hosts = sandbox::take_reached_hosts(home, workspace, &name);
+        let changes = WorkspaceChanges::with_hosts(changes.map(WorkspaceChanges::from), hosts);
         // A server keeps the log of the calls that it decides.
         if self.core.server.is_none() && (is_asked_for || was_running || changes.is_some()) {
-            let mut detail =
-                json!(changes.map(WorkspaceChanges::from).unwrap_or_default().masked(self.redactor()));
+            let mut detail = json!(changes.unwrap_or_default().masked(self.redactor()));
             (detail["run_name"], detail["workspace"], detail["was_running"]) =
                 (json!(run.name), json!(run.workspace), json!(was_running));
             if let Some(owner) = &run.owner {

@@ -1,4 +1,4 @@
-//! What a call changed in its workspace, as its outcome's entry tells it.
+//! What a call changed in its workspace, and which hosts it reached, as its outcome's entry tells it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,9 @@ pub struct WorkspaceChanges {
     /// The folders of build output that changed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     rebuilt: Vec<String>,
+    /// The hosts that its command reached.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<String>,
     /// Whether some of this may be another call's doing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     uncertain: bool,
@@ -75,6 +78,11 @@ struct MovedBranch {
 }
 
 impl WorkspaceChanges {
+    pub(crate) fn with_hosts(changes: Option<Self>, hosts: impl IntoIterator<Item = String>) -> Option<Self> {
+        let hosts = Vec::from_iter(hosts);
+        if hosts.is_empty() { changes } else { Some(Self { hosts, ..changes.unwrap_or_default() }) }
+    }
+
     /// Masked and bounded, for the log or a server. A caller may have sent anything in these fields.
     pub(crate) fn masked(mut self, redactor: &Redactor) -> Self {
         if self.changed.len() > MOST_LISTED {
@@ -84,7 +92,9 @@ impl WorkspaceChanges {
         }
         self.commits.truncate(MOST_LISTED);
         self.rebuilt.truncate(MOST_LISTED);
-        let mut names: Vec<_> = self.rebuilt.iter_mut().chain(&mut self.no_snapshot).collect();
+        self.hosts.truncate(MOST_LISTED);
+        let mut names: Vec<_> =
+            self.rebuilt.iter_mut().chain(&mut self.hosts).chain(&mut self.no_snapshot).collect();
         let mut hashes = vec![&mut self.changed_digest];
         for ChangedPath { path, before, after, .. } in &mut self.changed {
             names.push(path);

@@ -47,7 +47,7 @@ impl Ceiling {
     pub(crate) fn limit(&self, access: &mut SandboxAccess) {
         if !self.network {
             (access.network, access.sockets) = (false, false);
-            (access.ports, access.listen) = (Vec::new(), Vec::new());
+            (access.hosts, access.ports, access.listen) = Default::default();
         }
     }
 

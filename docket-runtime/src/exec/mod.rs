@@ -3,6 +3,8 @@
 //! These take plain data. Whether a call may run is for the checkpoint to say.
 
 #[cfg(feature = "builtin")]
+mod addresses;
+#[cfg(feature = "builtin")]
 pub mod builtin;
 pub(crate) mod ceiling;
 pub(crate) mod disk;

@@ -57,6 +57,8 @@ pub struct RunEffects {
     pub unlisted_changes: usize,
     /// The rebuildable folders that changed.
     pub rebuilt: BTreeSet<String>,
+    /// The hosts that its commands and the `fetch` tool reached.
+    pub hosts: BTreeSet<String>,
     /// Oldest first.
     pub commits: Vec<MovedRef>,
 }
@@ -87,6 +89,7 @@ impl RunEffects {
             }
             effects.unlisted_changes += outcome.unlisted_changes();
             effects.rebuilt.extend(items::<String>(outcome, "rebuilt"));
+            effects.hosts.extend(items::<String>(outcome, "hosts"));
             for mut moved in items::<MovedRef>(outcome, "commits") {
                 moved.subject = moved.after.as_ref().and_then(|id| subject_in(&outcome.detail["result"], id));
                 effects.commits.push(moved);

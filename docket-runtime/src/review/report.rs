@@ -39,8 +39,6 @@ pub struct Report {
     /// What it changed.
     #[serde(flatten)]
     pub effects: RunEffects,
-    /// The hosts that it reached. The log does not record them, so this is empty.
-    pub hosts: Vec<String>,
     /// Every call, with how it ended and what it changed.
     pub all_calls: Vec<ReportedCall>,
     /// The calls that were refused, with the reason.
@@ -120,7 +118,6 @@ impl Runs {
             effects: RunEffects::of(
                 entries.iter().filter(|entry| [CALL_FINISHED, RUN_ENDED].contains(&&*entry.action)),
             ),
-            hosts: Vec::new(),
             all_calls: Vec::new(),
             refusals: Vec::new(),
             failures: Vec::new(),

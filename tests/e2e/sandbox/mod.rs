@@ -2,6 +2,7 @@
 //! that the test has made.
 
 mod boundary;
+mod network;
 mod runs;
 mod transparency;
 

@@ -1,6 +1,6 @@
 //! Gets a web page. Each redirect is a call of its own, and a private address needs a rule.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::output::Lines;
+use crate::exec::addresses::is_public;
 use crate::exec::tool::{Context, Effect, Tool, ToolError, ToolSpec, on_own_thread};
 
 const MOST_REDIRECTS: usize = 5;
@@ -57,6 +58,7 @@ async fn follow(
         return Err(format!("the URL is not in its plain form; call again with {url}").into());
     }
     let mut response = get(&url, context.private_network, &resolver).await?;
+    context.reached.lock().extend(url.host_str().map(Into::into));
     for _ in 0..MOST_REDIRECTS {
         let Some(location) =
             response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection())
@@ -73,6 +75,7 @@ async fn follow(
             .map_err(ToString::to_string);
         (call.report)(outcome).await?;
         response = next?;
+        context.reached.lock().extend(url.host_str().map(Into::into));
     }
     match response.status().is_redirection() {
         true => Err(format!("it redirects more than {MOST_REDIRECTS} times").into()),
@@ -137,60 +140,4 @@ async fn page(url: Url, mut response: reqwest::Response, context: &Context) -> R
     Ok(
         json!({"url": url.as_str(), "status": response.status().as_u16(), "body": lines.into_text("the page goes on", "")}),
     )
-}
-
-fn is_public(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        IpAddr::V4(v4) => {
-            let is_reserved = matches!(
-                v4.octets(),
-                [0 | 224.., ..] | [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18..=19, ..]
-            );
-            !(is_reserved
-                || v4.is_private()
-                || v4.is_loopback()
-                || v4.is_link_local()
-                || v4.is_documentation())
-        }
-        IpAddr::V6(v6) => match v6.segments() {
-            // These carry an IPv4 address.
-            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
-                is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
-            }
-            [0x2001, 0 | 0xdb8, ..] => false,
-            [first, ..] => (0x2000..0x4000).contains(&first),
-        },
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_addresses_on_the_internet_are_public() {
-        let is_public = |text: &str| super::is_public(text.parse().unwrap());
-        for private in [
-            "127.0.0.2",
-            "10.0.0.1",
-            "172.31.0.1",
-            "192.168.1.1",
-            "169.254.1.1",
-            "100.64.0.1",
-            "0.0.0.0",
-            "255.255.255.255",
-            "::1",
-            "::",
-            "fe80::1",
-            "fd00::1",
-            "::ffff:10.0.0.1",
-            "64:ff9b::7f00:1",
-            "2002:a00:1::",
-        ] {
-            assert!(!is_public(private), "{private}");
-        }
-        assert!(
-            ["93.184.215.14", "172.32.0.1", "2606:4700::1", "::ffff:93.184.215.14"]
-                .into_iter()
-                .all(is_public)
-        );
-    }
 }

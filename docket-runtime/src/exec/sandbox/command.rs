@@ -11,7 +11,7 @@ use super::kept::{self, Kept, Why};
 use super::linux::{self, supervisor::Supervision};
 use super::plan::Plan;
 use super::{Support, environment};
-use crate::exec::tool::Context;
+use crate::exec::tool::{Context, ReachedHosts};
 use crate::rules::shell::tidy;
 
 /// How programs say that a file is not there.
@@ -31,6 +31,7 @@ pub(crate) struct Sandbox {
     /// The names of the secret variables that it does not get.
     withheld: Vec<String>,
     folder: PathBuf,
+    reached: ReachedHosts,
     /// `None` if there is no sandbox.
     plan: Option<Arc<Plan>>,
     #[cfg(target_os = "linux")]
@@ -56,7 +57,11 @@ impl Sandbox {
         variables.extend(
             plan.iter().map(|plan| ("TMPDIR".into(), plan.shields.temporary.own.path.clone().into())),
         );
+        if let Some(proxy) = plan.as_ref().and_then(|plan| plan.proxy.as_ref()) {
+            proxy.set_variables(&mut variables);
+        }
         Ok(Self {
+            reached: context.reached.clone(),
             variables,
             withheld,
             folder: context.resolved.folder.clone().into(),
@@ -92,10 +97,15 @@ impl Sandbox {
     pub(crate) fn notes_so_far(&self) -> Vec<String> {
         #[cfg(target_os = "linux")]
         self.supervision.iter().for_each(Supervision::note_unlisted_ports);
-        self.plan
-            .iter()
-            .flat_map(|plan| kept::notes(plan.kept.take(false), plan.shields.ceiling.as_deref()))
-            .collect()
+        self.plan.iter().flat_map(|plan| self.tell(plan, plan.kept.take(false))).collect()
+    }
+
+    /// Sends the hosts that were reached to the log, and makes notes of the rest.
+    fn tell(&self, plan: &Plan, mut kept: Vec<Kept>) -> Vec<String> {
+        self.reached
+            .lock()
+            .extend(kept.extract_if(.., |kept| kept.why == Why::Reached).map(|kept| kept.what));
+        kept::notes(kept, plan.shields.ceiling.as_deref())
     }
 
     /// Call this once the command's own process has ended, or is to be ended. It returns whether background
@@ -143,11 +153,10 @@ impl Sandbox {
         for name in self.withheld.iter().filter(|name| outputs.iter().any(|output| output.contains(*name))) {
             plan.kept.add(Kept::new(Why::Variable, name).incidental(true));
         }
-        let ceiling = plan.shields.ceiling.as_deref();
-        let earlier = kept::notes(plan.run.take_untold(&plan.scratch.0), ceiling).into_iter();
+        let earlier = self.tell(plan, plan.run.take_untold(&plan.scratch.0)).into_iter();
         let earlier =
             earlier.map(|note| format!("(of a process that an earlier command left running) {note}"));
-        earlier.chain(kept::notes(plan.kept.take(has_failed), ceiling)).collect()
+        earlier.chain(self.tell(plan, plan.kept.take(has_failed))).collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use super::stand_in::without_logins;
 use crate::rules::redact::{Redactor, is_secret_name};
 
 /// These change how bash reads a line, so it would no longer be the line that was judged.
@@ -44,11 +45,22 @@ pub(super) fn without_secrets(
             passed.extend(absolute.ok().map(|folders| (name, folders)));
             continue;
         }
+        // Without its mirror a tool would turn to the public registry. The proxy adds the login.
+        let is_registry = ["REGISTRY", "REGISTRIES", "INDEX", "GOPROXY"]
+            .iter()
+            .any(|word| text.to_uppercase().contains(word));
+        let is_kept = kept.iter().any(|name| name == text);
+        let value = if is_registry && !is_kept && content.contains('@') {
+            without_logins(&content).into()
+        } else {
+            value
+        };
+        let content = value.to_string_lossy();
         let is_secret = is_secret_name(text)
             || (text.ends_with("_KEY") && !text.starts_with("GIT_CONFIG_"))
             || LEAD_TO_SECRETS.contains(&text)
             || *redactor.text(&content) != content;
-        match is_secret && !kept.iter().any(|name| name == text) {
+        match is_secret && !is_kept {
             true => withheld.push(text.to_owned()),
             false => passed.push((name, value)),
         }

@@ -32,10 +32,18 @@ pub(super) enum Why {
     Port,
     Unlisted,
     Host,
+    Method,
+    GoModule,
+    PrivateAddress,
+    BlockedHost,
+    Certificate,
+    Unreachable,
     Socket,
     Guarded,
     Program,
     SystemCall,
+    /// Not kept at all: a host that the command has reached. It goes to the log, and into no note.
+    Reached,
 }
 
 impl Why {
@@ -65,7 +73,25 @@ impl Why {
             Self::Unlisted => {
                 ("only this run's commands, and no browser outside, can reach its port", Some("listen"))
             }
-            Self::Host => ("the sandbox has no network, so the command did not reach", Some("network")),
+            Self::Host => ("no rule lets the command reach", Some("host")),
+            Self::Method => (
+                "these hosts may get only some requests, such as downloads, so this was not sent",
+                Some("host"),
+            ),
+            Self::GoModule => (
+                "Go's registry was not asked for these modules, which are new to the project and on no known forge",
+                Some("host"),
+            ),
+            Self::PrivateAddress => {
+                ("a private address must be named by itself, so the command did not reach", Some("host"))
+            }
+            Self::BlockedHost => ("a rule blocks", None),
+            Self::Certificate => (
+                "the command did not accept the certificate with which docket's proxy stands in for",
+                Some("host"),
+            ),
+            Self::Unreachable => ("docket's proxy could not reach", None),
+            Self::Reached => ("the command reached", None),
             Self::Socket => ("the sandbox did not let the command use the machine's socket", Some("sockets")),
             Self::Guarded => ("no command may touch docket's own files", None),
             Self::Program => ("a rule blocks this program, so it did not start", None),
@@ -141,11 +167,11 @@ pub(super) fn notes(mut kept: Vec<Kept>, ceiling: Option<&Ceiling>) -> Vec<Strin
             _ => " and many more".into(),
         };
         notes.push(format!("{start}: {}{more}", visible(&names.join(", "))));
-        let leads_out = matches!(option, Some("network" | "sockets" | "port" | "listen"));
+        let leads_out = matches!(option, Some("host" | "sockets" | "port" | "listen"));
         is_past_ceiling |=
             alike[0].why == Why::Ceiling || leads_out && ceiling.is_some_and(|ceiling| !ceiling.network);
         match option {
-            Some(switch @ ("network" | "sockets")) => _ = options.insert(format!("--{switch}")),
+            Some("sockets") => _ = options.insert("--sockets".into()),
             Some(option) => options
                 .extend(named.iter().map(|kept| format!("--{option} {}", visible(&shell_word(&kept.what))))),
             None => {}

@@ -20,6 +20,8 @@ mod places;
 #[cfg(feature = "builtin")]
 mod plan;
 #[cfg(feature = "builtin")]
+mod proxy;
+#[cfg(feature = "builtin")]
 mod run_end;
 #[cfg(feature = "builtin")]
 mod run_folder;
@@ -47,6 +49,8 @@ pub(crate) use command::Sandbox;
 pub use confinement::{Confinement, ProcessGroup};
 pub use obstacles::namespace_obstacles;
 pub(crate) use places::is_system_path;
+#[cfg(feature = "builtin")]
+pub(crate) use run_end::take_reached_hosts;
 #[cfg(feature = "builtin")]
 pub use run_end::{Background, end_run, is_running, stopped_at};
 #[cfg(feature = "builtin")]

@@ -2,13 +2,15 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::git::GitGuard;
 use super::kept::KeptList;
+use super::proxy::Proxy;
 use super::run_folder::{PassingFolder, RunFolder};
 use super::shields::Shields;
 use super::temporary::{OwnFolder, TemporaryFiles};
-use super::view::View;
+use super::view::{View, may_use_caches};
 use super::{Support, settings};
 use crate::base::keys::random_name;
 use crate::base::platform::create_private_folder;
@@ -23,7 +25,8 @@ pub(super) struct Plan {
     /// Where the command starts.
     pub(super) folder: PathBuf,
     pub(super) shields: Shields,
-    pub(super) kept: KeptList,
+    pub(super) kept: Arc<KeptList>,
+    pub(super) proxy: Option<Proxy>,
     pub(super) has_run: bool,
     pub(super) run: RunFolder,
     /// The command's own folder. For a command without a run, it is the run's folder too.
@@ -54,6 +57,12 @@ impl Plan {
         }
         let mut view = View::new(context, &run, &home, git.worktrees_to_show(&resolved.effects))?;
         let copies = settings::copy_all(context, &mut view, &home, &scratch.0)?;
+        let kept = Arc::<KeptList>::default();
+        let needs_proxy = support.namespaces && (may_use_caches(context) || !context.access.hosts.is_empty());
+        let proxy = needs_proxy
+            .then(|| Proxy::new(context, &mut view, &scratch.0, kept.clone()))
+            .transpose()?
+            .flatten();
         let temporary = TemporaryFiles::new(temporary, &run, resolved);
         let plan = Self {
             support,
@@ -61,7 +70,8 @@ impl Plan {
             access: context.access.clone(),
             folder: resolved.folder.clone().into(),
             shields: Shields::new(context, &run, view, git, temporary, copies),
-            kept: KeptList::default(),
+            kept,
+            proxy,
             has_run: context.run.is_some(),
             run,
             scratch,

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use super::RunFolder;
+use super::kept::Why;
 #[cfg(target_os = "linux")]
 use super::linux::{background::WorkingHalf, holder};
 use crate::base::home::Home;
@@ -23,6 +24,13 @@ pub fn is_running(home: Option<&Home>, workspace: &Path, run: &str) -> bool {
     return holder::is_running(RunFolder::of(home, workspace, run).path());
     #[cfg(not(target_os = "linux"))]
     false
+}
+
+/// The hosts that the run's background processes have reached since its last command.
+pub(crate) fn take_reached_hosts(home: Option<&Home>, workspace: &Path, run: &str) -> Vec<String> {
+    let run = RunFolder::of(home, workspace, run);
+    let reached = run.take_untold(run.path()).into_iter().filter(|kept| kept.why == Why::Reached);
+    reached.map(|kept| kept.what).collect()
 }
 
 /// When the run's last process ended.

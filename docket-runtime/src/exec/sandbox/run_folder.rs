@@ -92,7 +92,7 @@ impl RunFolder {
 
     /// `scratch` is a folder of the command's own.
     pub(super) fn take_untold(&self, scratch: &Path) -> Vec<Kept> {
-        let taken = scratch.join("untold");
+        let taken = scratch.join("told");
         let text = fs::rename(self.path.join("untold"), &taken).and_then(|()| fs::read_to_string(taken));
         text.unwrap_or_default().lines().flat_map(serde_json::from_str).collect()
     }

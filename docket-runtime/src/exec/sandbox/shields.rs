@@ -164,7 +164,10 @@ impl Shields {
             | Shown::Cache { layered: true, .. } => true,
             _ => return Reading::Open,
         };
-        if !is_shown || is_below(path, &self.closed) {
+        // Agents put folders of programs from among their own settings on the `PATH`.
+        let is_for_programs =
+            *shown == Shown::Toolchain && top.parent().is_some_and(|above| is_below(above, &self.closed));
+        if !is_shown || is_below(path, &self.closed) && !is_for_programs {
             return refused(Why::Absent);
         }
         let is_the_users = matches!(shown, Shown::Workspace | Shown::Opened { .. });

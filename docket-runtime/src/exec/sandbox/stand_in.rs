@@ -1,9 +1,6 @@
 //! What a command is shown in place of a file that holds secrets.
 
 use std::net::IpAddr;
-use std::sync::LazyLock;
-
-use regex::Regex;
 
 use crate::rules::redact::{Redactor, is_secret_name};
 
@@ -65,18 +62,24 @@ fn is_address(value: &str) -> bool {
 /// A tool's settings without the lines that hold a secret. An address loses only its login, so that the tool
 /// does not turn to another registry in its place.
 pub(super) fn without_secret_lines(text: &str, redactor: &Redactor) -> String {
-    static LOGIN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(https?://)[^/\s]*@").ok());
-    let is_harmless = |line: &std::borrow::Cow<str>| {
+    let is_harmless = |line: &String| {
         let name = line.split_once('=').or(line.split_once(": ")).map_or("", |(name, _)| name);
         let name = name.rsplit(':').next().unwrap_or_default().trim().to_ascii_lowercase();
         let is_login = ["_auth", "extraheader", "npmauthident"].contains(&name.as_str());
         !(is_login || is_secret_name(&name)) && *redactor.text(line) == **line
     };
-    let without_login = |line| match line {
-        line if str::contains(line, '@') => LOGIN.as_ref().map(|login| login.replace_all(line, "$1")),
-        line => Some(line.into()),
-    };
-    text.split_inclusive('\n').filter_map(without_login).filter(is_harmless).collect()
+    text.split_inclusive('\n').map(without_logins).filter(is_harmless).collect()
+}
+
+/// The text without the logins of its addresses.
+pub(super) fn without_logins(text: &str) -> String {
+    let mut parts = text.split("://");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |text, rest| {
+        let authority = rest.split(|c: char| c == '/' || c.is_whitespace()).next().unwrap_or_default();
+        let is_web = text.ends_with("http") || text.ends_with("https");
+        text + "://" + &rest[authority.rfind('@').filter(|_| is_web).map_or(0, |at| at + 1)..]
+    })
 }
 
 #[cfg(test)]

@@ -33,7 +33,7 @@ pub(super) enum Shown {
         own: PathBuf,
         layered: bool,
     },
-    /// This copy of a file of settings.
+    /// This file or folder of docket's, read-only, such as a copy of the user's settings.
     Copy(PathBuf),
     /// An empty folder to write in, which ends with the command.
     Memory,
@@ -362,7 +362,7 @@ pub(super) fn paths_in(variables: &str) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Mounting the caches is most of a sandbox's start, and `cat` or `grep` in the workspace never looks at them.
-fn may_use_caches(context: &Context) -> bool {
+pub(super) fn may_use_caches(context: &Context) -> bool {
     let resolved = &context.resolved;
     let only_reads_workspace = |command: &crate::rules::shell::Command| {
         (command.described || !command.needs_rule)

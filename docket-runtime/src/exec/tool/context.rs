@@ -2,7 +2,7 @@
 
 #![cfg_attr(not(feature = "fetch"), allow(dead_code, reason = "only the built-in tools read this"))]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -49,6 +49,7 @@ pub(crate) struct Context {
     pub(crate) sandbox: SandboxSettings,
     pub(crate) redactor: Redactor,
     pub(crate) early_masks: EarlyMasks,
+    pub(crate) reached: ReachedHosts,
     /// Gates a call that this one leads to, such as the next address of a redirect. The error is the refusal.
     pub(crate) gate: Arc<Gate>,
 }
@@ -61,6 +62,9 @@ pub(crate) fn sandbox_name(run: &str, owner: Option<&str>) -> String {
 /// The `redact` rules that [`Context::masked`] has applied, by id. They find nothing more in the result, and the
 /// log must still name them.
 pub(crate) type EarlyMasks = Arc<Mutex<BTreeMap<String, Match>>>;
+
+/// The hosts that the call has reached, for its outcome's entry.
+pub(crate) type ReachedHosts = Arc<Mutex<BTreeSet<String>>>;
 
 type Gate = dyn Fn(ToolSpec, Value) -> BoxFuture<'static, Result<FurtherCall, String>> + Send + Sync;
 type Report = dyn FnOnce(Result<Value, String>) -> BoxFuture<'static, Result<(), String>> + Send;

@@ -27,6 +27,8 @@ use serde_json::Value;
 
 use crate::base::json::schema_of;
 pub use call::{Arguments, ToolCall};
+#[cfg(feature = "builtin")]
+pub(crate) use context::ReachedHosts;
 pub(crate) use context::{Context, FurtherCall, sandbox_name};
 pub use described_call::{DescribedCall, ToolDescription};
 pub(crate) use edit::replaced;

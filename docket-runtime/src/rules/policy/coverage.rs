@@ -31,7 +31,7 @@ pub(super) fn targets(command: &Command, mode: MatchMode) -> impl Iterator<Item 
     });
     let mut named = named.map(Some).peekable();
     let alone = named.peek().is_none().then_some(None);
-    named.chain(alone).map(move |file| Target { command: Some(command), file })
+    named.chain(alone).map(move |file| Target { command: Some(command), file, request: None })
 }
 
 impl Rule {
@@ -105,7 +105,7 @@ impl Coverage {
                 .filter(|(file, _)| file.scope != PathScope::Guess && rule.matcher.has(TargetKind::File))
             {
                 if let Some(found) = holds_for(
-                    Target { command: Some(command), file: Some((file, &file.path)) },
+                    Target { command: Some(command), file: Some((file, &file.path)), request: None },
                     TargetKind::File,
                 )? {
                     *covered = true;

@@ -61,6 +61,7 @@ impl Matcher {
             | Self::Keys(_)
             | Self::Command(_)
             | Self::Path(_)
+            | Self::Host(_)
             | Self::Not(_) => {
                 return Ok(false);
             }

@@ -7,6 +7,7 @@ use super::argument::Argument;
 use super::commands::{CommandPattern, Commands};
 use super::comparison::{Comparison, Decimal};
 use super::glob::Glob;
+use super::hosts::{HostPattern, Hosts};
 use super::matcher::{MatchMode, Matcher};
 use super::node::Node;
 use super::paths::{PathGlob, Paths};
@@ -18,7 +19,7 @@ use crate::rules::redact::Kind;
 use crate::rules::shell::Access;
 
 const MATCH_TYPES: &[&str] =
-    &["regex", "tool", "argument", "keys", "command", "path", "secret", "all", "any", "not"];
+    &["regex", "tool", "argument", "keys", "command", "path", "host", "secret", "all", "any", "not"];
 const ORDERS: [(&str, &[Ordering]); 4] =
     [("gt", &[Greater]), ("gte", &[Greater, Equal]), ("lt", &[Less]), ("lte", &[Less, Equal])];
 
@@ -69,13 +70,14 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
             )
         }
         "secret" => Matcher::Secret(read_secret_kinds(node)?),
-        "command" | "path" if hook != Hook::PreToolCall => {
-            return Err(
-                kind.problem("commands and paths are judged before a call runs; use the hook pre_tool_call")
-            );
+        "command" | "path" | "host" if hook != Hook::PreToolCall => {
+            return Err(kind.problem(
+                "commands, paths and hosts are judged before a call runs; use the hook pre_tool_call",
+            ));
         }
         "command" => Matcher::Command(read_commands(node, mode)?),
         "path" => Matcher::Path(read_paths(node, mode)?),
+        "host" => Matcher::Host(read_hosts(node)?),
         "all" => {
             // Patterns go last, so that a rule for another tool never runs them.
             let mut parts = parts()?;
@@ -197,6 +199,28 @@ fn read_paths(node: &Node, mode: MatchMode) -> Result<Paths, Problem> {
         skips_tracked: skips("tracked")?,
         skips_public: skips("public")?,
     })
+}
+
+fn read_hosts(node: &Node) -> Result<Hosts, Problem> {
+    const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+    node.only(&["type", "names", "registries", "methods"])?;
+    let method = |name: &str| match name.trim().to_ascii_uppercase() {
+        method if METHODS.contains(&method.as_str()) => Ok(method),
+        method => Err(format!("unknown method {name:?}; {}", nearest::instead_of(&method, METHODS))),
+    };
+    let hosts = Hosts {
+        names: node
+            .optional("names", |names| names.list(|name| name.parsed(HostPattern::read)))?
+            .unwrap_or_default(),
+        registries: node.optional("registries", Node::switch)?.unwrap_or(false),
+        methods: node.optional("methods", |methods| methods.list(|name| name.parsed(method)))?,
+    };
+    if hosts.names.is_empty() && !hosts.registries {
+        return Err(
+            node.problem("no host is named; add \"names\": [\"api.example.com\"], or \"registries\": true")
+        );
+    }
+    Ok(hosts)
 }
 
 fn read_secret_kinds(node: &Node) -> Result<Vec<Kind>, Problem> {

@@ -6,6 +6,7 @@ use super::argument::Argument;
 use super::commands::Commands;
 use super::comparison::loosely;
 use super::glob::Glob;
+use super::hosts::{HostRequest, Hosts};
 use super::index::Needles;
 use super::input::RenderedInput;
 use super::paths::Paths;
@@ -25,6 +26,7 @@ pub(super) enum Matcher {
     Secret(Vec<Kind>),
     Command(Commands),
     Path(Paths),
+    Host(Hosts),
     All(Vec<Matcher>),
     Any(Vec<Matcher>),
     Not(Box<Matcher>),
@@ -69,6 +71,8 @@ pub(super) struct Evaluation<'s, 'a> {
 pub(super) struct Target<'u> {
     pub(super) command: Option<&'u Command>,
     pub(super) file: Option<(&'u File, &'u str)>,
+    /// For a `host` match: a request that a command makes as it runs.
+    pub(super) request: Option<&'u HostRequest>,
 }
 
 /// What an `allow` rule can allow. Only a `command` match allows a command and only a `path` match a
@@ -78,6 +82,7 @@ pub(super) enum TargetKind {
     Call,
     Command,
     File,
+    Host,
 }
 
 const NOT_EXCLUDED: &str = "its `not` condition holds";
@@ -95,7 +100,12 @@ impl Matcher {
             Self::Command(commands) => commands.needles(),
             Self::All(parts) => Needles::of_all(parts.iter().map(Self::needles)),
             Self::Any(parts) => Needles::of_any(parts.iter().map(Self::needles)),
-            Self::Argument(_) | Self::Keys(_) | Self::Secret(_) | Self::Path(_) | Self::Not(_) => None,
+            Self::Argument(_)
+            | Self::Keys(_)
+            | Self::Secret(_)
+            | Self::Path(_)
+            | Self::Host(_)
+            | Self::Not(_) => None,
         }
     }
 
@@ -140,6 +150,7 @@ impl Matcher {
             Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.has(kind)),
             Self::Command(_) => kind == TargetKind::Command,
             Self::Path(_) => kind == TargetKind::File,
+            Self::Host(_) => kind == TargetKind::Host || kind == TargetKind::Call,
             other => kind == TargetKind::Call && !other.is_about_effects(),
         }
     }
@@ -207,6 +218,7 @@ impl Matcher {
                     .find(file, path, surroundings, mode)
                     .map(|glob| format!("{} {} matches {glob}", file.access, shown(path)))
             }),
+            Self::Host(hosts) => hosts.find(&rendered.input, target, mode),
             Self::Regex(pattern) => {
                 let matched = match mode {
                     MatchMode::Narrow if evaluation.anchored => {

@@ -22,6 +22,7 @@ mod comparison;
 mod coverage;
 mod glob;
 pub mod host_names;
+mod hosts;
 mod import;
 mod index;
 mod input;
@@ -43,6 +44,9 @@ mod tests;
 mod verdict;
 
 pub use crate::base::problem::{Problem, Problems, Source};
+pub(crate) use hosts::HostRequest;
+#[cfg(feature = "builtin")]
+pub(crate) use hosts::PUBLIC_REGISTRIES;
 pub use import::{Fate, Import, Remark};
 pub(crate) use input::{RenderedInput, RuleInput};
 pub use lint::IdleRule;
@@ -65,3 +69,11 @@ pub(crate) fn is_plain_role(role: &str) -> bool {
 
 /// The tool whose calls are shell lines.
 pub const SHELL_TOOL: &str = "bash";
+
+/// One host that a command is given, as `NAME` or `NAME:PORT`.
+pub(crate) fn read_host(text: &str) -> Result<String, String> {
+    let is_host = HostRequest::of_authority(text).is_some();
+    is_host.then(|| text.to_ascii_lowercase()).ok_or_else(|| {
+        format!("{text:?} is no host; write a name such as api.example.com, with no scheme, path or `*`")
+    })
+}

@@ -117,7 +117,17 @@ fn read_sandbox(node: &Node, action: Action) -> Result<(SandboxAccess, bool), Pr
     if action != Action::Allow {
         return Err(node.problem("only a rule that allows can give access; remove \"sandbox\""));
     }
-    node.only(&["network", "sockets", "read", "write", "env", "ports", "listen", "private_network"])?;
+    node.only(&[
+        "network",
+        "sockets",
+        "read",
+        "write",
+        "env",
+        "hosts",
+        "ports",
+        "listen",
+        "private_network",
+    ])?;
     let switch = |name| Ok(node.optional(name, Node::switch)?.unwrap_or(false));
     let texts = |list: &Node| list.items()?.map(|item| item.parsed(|text| Ok(text.to_owned()))).collect();
     let list = |name| Ok(node.optional(name, texts)?.unwrap_or_default());
@@ -134,6 +144,9 @@ fn read_sandbox(node: &Node, action: Action) -> Result<(SandboxAccess, bool), Pr
         read: list("read")?,
         write: list("write")?,
         env: list("env")?,
+        hosts: node
+            .optional("hosts", |list| list.items()?.map(|item| item.parsed(super::read_host)).collect())?
+            .unwrap_or_default(),
         ports: ports("ports")?,
         listen: ports("listen")?,
     };

@@ -309,7 +309,7 @@ impl PolicySet {
 }
 
 impl Rule {
-    fn evaluation<'s, 'a>(&self, rendered: &'s RenderedInput<'a>) -> Evaluation<'s, 'a> {
+    pub(super) fn evaluation<'s, 'a>(&self, rendered: &'s RenderedInput<'a>) -> Evaluation<'s, 'a> {
         Evaluation { rendered, anchored: self.action == Action::Allow, found: Default::default() }
     }
 

@@ -23,7 +23,13 @@ pub struct AccessFlag {
 impl SandboxAccess {
     /// The options of `docket exec` that ask for access.
     pub const FLAGS: &[AccessFlag] = &[
-        AccessFlag { name: "network", value: None, field: "network", help: "The network" },
+        AccessFlag {
+            name: "host",
+            value: Some("NAME"),
+            field: "hosts",
+            help: "One host to reach, as NAME or NAME:PORT",
+        },
+        AccessFlag { name: "network", value: None, field: "network", help: "The whole network" },
         AccessFlag { name: "sockets", value: None, field: "sockets", help: "Unix sockets, such as Docker's" },
         AccessFlag {
             name: "read",
@@ -56,6 +62,7 @@ impl SandboxAccess {
     pub fn add_flag(&mut self, flag: &AccessFlag, value: &str) -> Result<(), String> {
         let field = match flag.value {
             None => json!(true),
+            Some(_) if flag.field == "hosts" => json!([crate::rules::policy::read_host(value)?]),
             Some("N") => json!([value.parse::<u16>().ok()]),
             Some(_) => json!([Some(value).filter(|value| !value.is_empty())]),
         };

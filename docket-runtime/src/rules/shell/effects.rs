@@ -160,6 +160,9 @@ pub struct SandboxAccess {
     pub write: Vec<String>,
     /// Secret environment variables to keep.
     pub env: Vec<String>,
+    /// Hosts to reach, each a name or an address, with or without a port.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
     /// Ports of the machine's loopback to connect to, such as a database's.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<NonZeroU16>,
@@ -196,6 +199,7 @@ impl SandboxAccess {
         merge(&mut self.read, &more.read);
         merge(&mut self.write, &more.write);
         merge(&mut self.env, &more.env);
+        merge(&mut self.hosts, &more.hosts);
         merge(&mut self.ports, &more.ports);
         merge(&mut self.listen, &more.listen);
     }
@@ -217,6 +221,7 @@ impl fmt::Display for SandboxAccess {
         let all = switches
             .map(|(_, name)| name.to_owned())
             .chain(lists.map(|(verb, list)| format!("{verb} {}", list.join(", "))))
+            .chain(self.hosts.iter().map(|host| format!("the host {host}")))
             .chain(self.ports.iter().map(|port| format!("this machine's port {port}")))
             .chain(self.listen.iter().map(|port| format!("its port {port} shown on this machine")));
         f.write_str(&all.collect::<Vec<_>>().join("; "))

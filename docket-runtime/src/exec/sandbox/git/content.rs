@@ -44,6 +44,18 @@ pub(super) fn is_trusted(
         || trusted.explain_a_conflict()
 }
 
+/// All that a file has held in the newest of the commits that come from the user.
+pub(crate) fn committed_before_run(file: &Path, run: &RunFolder) -> Option<Vec<u8>> {
+    let (repository, name) = Repository::of_file(file)?;
+    let (tips, mut all) = (Ledger::of(&repository.common, run).ok()?.tips(), Vec::new());
+    Objects::of(&repository.common, &ledger::place(run))?.search(&tips, name, 0, |version| {
+        all.extend(version.content);
+        all.push(b'\n');
+        false
+    });
+    Some(all)
+}
+
 /// Whether two texts differ at most in their line endings.
 pub(super) fn same_text(one: &[u8], other: &[u8]) -> bool {
     one == other || with_plain_endings(one) == with_plain_endings(other)

@@ -25,6 +25,7 @@ mod repository;
 mod tests;
 mod tracked;
 
+pub(crate) use content::committed_before_run;
 pub(crate) use guard::{GitGuard, GitPart};
 pub(crate) use index::TrackedFolders;
 pub(crate) use program::Git;

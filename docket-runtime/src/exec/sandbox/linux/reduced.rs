@@ -25,6 +25,11 @@ const OWN_CACHES: &[&str] =
     &["XDG_CACHE_HOME", "npm_config_cache", "GOCACHE", "UV_CACHE_DIR", "PIP_CACHE_DIR"];
 
 pub(in crate::exec::sandbox) fn confine(plan: &Plan, command: &mut Command) -> io::Result<()> {
+    if !plan.access.hosts.is_empty() && !plan.access.network {
+        return Err(io::Error::other(
+            "this system's sandbox cannot open one host alone; ask with `--network`",
+        ));
+    }
     let opens_ports = !plan.access.ports.is_empty() || !plan.access.listen.is_empty();
     if opens_ports && !plan.access.network && plan.support.landlock < 4 {
         return Err(io::Error::other(

@@ -7,6 +7,7 @@
 mod dispatch;
 mod entries;
 mod git;
+mod names;
 mod network;
 mod open;
 mod processes;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
+use rustix::process::Signal;
 
 use super::background::Outliving;
 use super::descriptors;
@@ -41,6 +43,8 @@ use root::{Root, Target};
 
 /// How often a command's processes, memory and disks are looked at.
 const TICK: Duration = Duration::from_millis(250);
+/// How long processes get to end by themselves, and to remove their lock files.
+const GRACE: Duration = Duration::from_millis(100);
 
 struct Supervisor {
     plan: Arc<Plan>,
@@ -104,8 +108,11 @@ impl Supervision {
     pub(in crate::exec::sandbox) fn finish(&self, may: bool) -> bool {
         let Some(supervisor) = self.shared.supervisor.get() else { return false };
         supervisor.holder.tell(Message::Ended);
-        let had_processes = supervisor.has_processes();
+        // After a commit, git leaves a process behind to tidy up, which is seldom long about it.
+        let had_processes = !hangs_up_within(&supervisor.listener, GRACE);
         if had_processes && !may {
+            supervisor.signal_all(Signal::TERM);
+            hangs_up_within(&supervisor.listener, GRACE);
             supervisor.kill_all();
         }
         supervisor.wrap_up();
@@ -165,7 +172,7 @@ impl Supervisor {
                 watched[1] = PollFd::new(&self.listener, PollFlags::empty());
             }
             let ready = watched[2..].iter().enumerate().filter(|(_, socket)| !socket.revents().is_empty());
-            ready.for_each(|(place, _)| self.network.serve(place, &self.plan.kept));
+            ready.for_each(|(place, _)| self.network.serve(place, &self.plan));
             if last_tick.elapsed() >= TICK {
                 self.enforce_limits(&mut free_space);
                 if outliving.get().is_some() {
@@ -205,8 +212,7 @@ impl Supervisor {
     fn note_unlisted_ports(&self) {
         let ports = self.network.unlisted_ports();
         if !ports.is_empty() {
-            let table = |name: &str| self.root.at(&Path::new("/proc/1/net").join(name)).ok()?.content();
-            let open = network::listening_ports(table);
+            let open = self.ports_of_run();
             ports.intersection(&open).for_each(|port| self.plan.kept.add(Kept::new(Why::Unlisted, port)));
         }
     }
@@ -257,7 +263,11 @@ impl Supervisor {
 }
 
 fn has_hung_up(socket: impl AsFd) -> bool {
+    hangs_up_within(socket, Duration::ZERO)
+}
+
+fn hangs_up_within(socket: impl AsFd, wait: Duration) -> bool {
     let mut state = [PollFd::new(&socket, PollFlags::empty())];
-    rustix::event::poll(&mut state, Some(&Timespec::default())).is_ok()
+    rustix::event::poll(&mut state, Some(&Timespec::try_from(wait).unwrap_or_default())).is_ok()
         && state[0].revents().contains(PollFlags::HUP)
 }

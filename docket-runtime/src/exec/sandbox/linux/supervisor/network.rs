@@ -1,23 +1,24 @@
-//! What docket serves on a run's loopback for one command: the ports that it was given, and name lookups.
+//! What docket serves on a run's loopback for one command: the ports that it was given, the proxy, and name lookups.
 //!
 //! Each command has an address of its own there, to which no other command can connect. So a port that a person
 //! has opened for one command is not open to the rest of the run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::{
-    IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, SocketAddrV4, TcpListener, TcpStream, UdpSocket,
-};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
+use super::names::Names;
 use super::sockets::in_family_of;
-use crate::exec::sandbox::kept::{Kept, KeptList, Why};
 use crate::exec::sandbox::linux::holder::Holder;
 use crate::exec::sandbox::linux::holder_process::Message;
+use crate::exec::sandbox::plan::Plan;
+use crate::exec::sandbox::proxy::Proxy;
+use crate::rules::policy::HostRequest;
 use crate::rules::shell::SandboxAccess;
 
 /// The start of the addresses that commands get for themselves.
@@ -29,7 +30,9 @@ pub(super) struct Network {
     holder: Arc<Holder>,
     address: Ipv4Addr,
     /// `None` if the command has the machine's own network.
-    names: Option<UdpSocket>,
+    pub(super) names: Option<Names>,
+    /// Where the proxy listens: as a proxy, and as each host and port that the command has connected to directly.
+    proxied: Mutex<BTreeMap<Option<(String, u16)>, SocketAddrV4>>,
     forwarded: Vec<Forwarded>,
     /// One clone for each connection that is being forwarded.
     connections: Arc<()>,
@@ -50,6 +53,7 @@ impl Network {
             holder,
             address: Ipv4Addr::LOCALHOST,
             names: None,
+            proxied: Mutex::default(),
             forwarded: Vec::new(),
             connections: Arc::default(),
             tries: Mutex::default(),
@@ -64,8 +68,7 @@ impl Network {
             let [high, low] = crate::base::keys::random().map_err(io::Error::other)?;
             network.address = Ipv4Addr::new(OWN_ADDRESSES[0], OWN_ADDRESSES[1], high, low);
             if rustix::net::bind(&names, &SocketAddrV4::new(network.address, 53)).is_ok() {
-                let names = UdpSocket::from(names);
-                network.names = names.set_nonblocking(true).is_ok().then_some(names);
+                network.names = Names::new(names.into());
                 break;
             }
         }
@@ -94,6 +97,26 @@ impl Network {
     /// The command's `/etc/resolv.conf`, which sends its lookups here, so that the result can name the hosts.
     pub(super) fn resolver_settings(&self) -> Option<String> {
         self.names.as_ref().map(|_| format!("nameserver {}\nsearch .\n", self.address))
+    }
+
+    /// The address at which the proxy serves this command, as a proxy or as the `destination` itself.
+    pub(super) fn proxy_address(
+        &self,
+        proxy: &Proxy,
+        destination: Option<HostRequest>,
+    ) -> io::Result<SocketAddrV4> {
+        let key = destination.as_ref().map(|host| (host.host.clone(), host.port.unwrap_or(0)));
+        let mut proxied = self.proxied.lock();
+        if let Some(address) = proxied.get(&key) {
+            return Ok(*address);
+        }
+        if proxied.len() >= MOST_CONNECTIONS {
+            return Err(Errno::NOBUFS.into());
+        }
+        let listener = self.listen_inside()?;
+        let address = SocketAddrV4::new(self.address, listener.local_addr()?.port());
+        proxy.serve(listener, destination)?;
+        Ok(*proxied.entry(key).or_insert(address))
     }
 
     /// Where a connection to this address on loopback goes.
@@ -135,13 +158,13 @@ impl Network {
 
     /// What to wait on. [`Self::serve`] takes a place in this list.
     pub(super) fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.forwarded.iter().map(|one| one.listener.as_fd()).chain(self.names.as_ref().map(AsFd::as_fd))
+        self.forwarded.iter().map(|one| one.listener.as_fd()).chain(self.names.as_ref().map(Names::socket))
     }
 
-    pub(super) fn serve(&self, place: usize, kept: &KeptList) {
+    pub(super) fn serve(&self, place: usize, plan: &Plan) {
         match (self.forwarded.get(place), &self.names) {
             (Some(forwarded), _) => self.forward(forwarded),
-            (None, Some(names)) => answer_lookup(names, kept),
+            (None, Some(names)) => names.answer_next(plan),
             (None, None) => {}
         }
     }
@@ -182,33 +205,6 @@ fn pass_on(mut from: &TcpStream, mut to: &TcpStream) {
     let _ = to.set_nodelay(true);
     let copied = io::copy(&mut from, &mut to);
     let _ = to.shutdown(if copied.is_ok() { Shutdown::Write } else { Shutdown::Both });
-}
-
-/// Notes the name that a DNS query asks for, and says that there is no such host. See RFC 1035, section 4.1.
-fn answer_lookup(names: &UdpSocket, kept: &KeptList) {
-    const HEADER: usize = 12;
-    let mut message = [0; 512];
-    let Ok((length @ HEADER.., asker)) = names.recv_from(&mut message) else { return };
-    let (mut labels, mut at) = (Vec::new(), HEADER);
-    while let Some(label) = message[..length]
-        .get(at)
-        .filter(|size| **size > 0)
-        .and_then(|size| message[..length].get(at + 1..=at + usize::from(*size)))
-    {
-        labels.push(String::from_utf8_lossy(label).to_lowercase());
-        at += label.len() + 1;
-    }
-    let name = labels.join(".");
-    // Programs look up their own machine's name and addresses in passing.
-    if !name.is_empty()
-        && !["arpa", "localhost"].contains(&name.rsplit('.').next().unwrap_or_default())
-        && name != crate::base::platform::host_name().to_lowercase()
-    {
-        kept.add(Kept::new(Why::Host, name));
-    }
-    (message[2], message[3]) = (0x80 | message[2] & 0x01, 0x83);
-    message[6..HEADER].fill(0);
-    let _ = names.send_to(&message[..length.min(at + 5)], asker);
 }
 
 /// The TCP ports that something listens on, by the tables that `read` gives from a `/proc/net`.

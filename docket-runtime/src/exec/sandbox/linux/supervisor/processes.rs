@@ -94,15 +94,21 @@ impl Supervisor {
             .map(|name| Path::new("/proc").join(name))
     }
 
+    /// Returns how many processes this command has.
+    pub(super) fn signal_all(&self, signal: Signal) -> usize {
+        let open = |process: PathBuf| self.root.open(&process, OFlags::DIRECTORY, Mode::empty());
+        let mut count = 0;
+        for process in self.own_processes().flat_map(open) {
+            let _ = rustix::process::pidfd_send_signal(process, signal);
+            count += 1;
+        }
+        count
+    }
+
     /// Ends every process of this command, also those that have left its group.
     pub(super) fn kill_all(&self) {
         for _ in 0..MOST_ROUNDS {
-            let open = |process: PathBuf| self.root.open(&process, OFlags::DIRECTORY, Mode::empty());
-            let killed = self
-                .own_processes()
-                .flat_map(open)
-                .map(|process| rustix::process::pidfd_send_signal(process, Signal::KILL));
-            if killed.count() == 0 {
+            if self.signal_all(Signal::KILL) == 0 {
                 return;
             }
             std::thread::sleep(std::time::Duration::from_millis(2));

@@ -1,7 +1,8 @@
 //! Connects a command's sockets. Those of its own run work, and the machine's stay closed.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, SocketAddrV4};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,12 +13,14 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketAddrAny, SocketAddrUnix, SocketType, sockopt};
 
 use super::Supervisor;
-use super::request::{Reply, Request, last_error, link_to, path_of};
+use super::request::{Reply, Request, errno_of, last_error, link_to, path_of};
 use super::root::LastLink;
 use crate::base::platform::real_path;
 use crate::exec::sandbox::kept::{Kept, Why};
+use crate::exec::sandbox::proxy::{self, Proxy};
 use crate::exec::sandbox::shields::Found;
 use crate::exec::sandbox::view::Shown;
+use crate::rules::policy::HostRequest;
 
 /// Libraries look for these in passing, to look up names or to write to the system's log.
 const SYSTEM_SERVICES: &[&str] =
@@ -39,17 +42,31 @@ impl Supervisor {
         if address.address_family() == AddressFamily::UNIX {
             return self.connect_to_path(request, socket, &given[2..], address);
         }
-        let Some(wanted) = SocketAddr::try_from(address.clone()).ok().filter(|_| !self.plan.access.network)
-        else {
+        let wanted = match SocketAddr::try_from(address.clone()) {
+            Ok(wanted) => wanted,
             // The kernel takes a shorter form of an IPv6 address too, which must not slip past unread.
-            let is_unread = address.address_family() == AddressFamily::INET6 && !self.plan.access.network;
-            return if is_unread { Err(Errno::INVAL) } else { connect(socket, address, |_| {}) };
+            Err(_) if address.address_family() == AddressFamily::INET6 => return Err(Errno::INVAL),
+            Err(_) => return connect(socket, address, |_| {}),
         };
         let is_stream = sockopt::socket_type(&socket)? == SocketType::STREAM;
         let (host, plan) = (wanted.ip().to_canonical(), self.plan.clone());
+        if plan.access.network {
+            return connect(socket, address, move |is_refused| {
+                if is_stream && !is_refused {
+                    plan.kept.add(Kept::new(Why::Reached, host));
+                }
+            });
+        }
+        let name = self.network.names.as_ref().and_then(|names| names.name_at(host));
+        if is_stream && let Some(address) = self.through_proxy(wanted, name.as_deref())? {
+            return connect(socket, in_family_of(wanted, address).into(), |_| {});
+        }
         if !host.is_loopback() && !host.is_unspecified() {
             // Programs connect a datagram socket just to learn which of their addresses would be used.
-            self.plan.kept.add(Kept::new(Why::Host, wanted).incidental(!is_stream));
+            if name.is_none() {
+                let called = Proxy::names_for(host).pop().unwrap_or_default();
+                self.plan.kept.add(Kept::new(Why::Host, called).incidental(!is_stream));
+            }
             return Err(Errno::NETUNREACH);
         }
         let address = self.network.route(wanted, is_stream)?;
@@ -58,6 +75,36 @@ impl Supervisor {
             if is_refused && is_unchecked && is_open_on_machine(wanted.port()) {
                 plan.kept.add(Kept::new(Why::Port, wanted.port()));
             }
+        })
+    }
+
+    /// Where to connect in place of `wanted`, if that is the proxy, or a host that the proxy may reach.
+    fn through_proxy(&self, wanted: SocketAddr, name: Option<&str>) -> Result<Option<SocketAddrV4>> {
+        let Some(proxy) = &self.plan.proxy else { return Ok(None) };
+        let (address, port) = (wanted.ip().to_canonical(), wanted.port());
+        let to = |name: &str| HostRequest::to(name, Some(port));
+        let destination = match name {
+            _ if SocketAddr::new(address, port) == proxy::ADDRESS.into() => None,
+            Some(name) => Some(to(name).filter(|host| proxy.admits(host)).ok_or(Errno::NETUNREACH)?),
+            None => {
+                // A mirror may be on the machine's loopback, but a server of the run's own comes first.
+                let is_meant = |host: &HostRequest| {
+                    proxy.may_reach(host)
+                        && (!address.is_loopback() || proxy.may_reach_loopback(host, address))
+                };
+                let found = Proxy::names_for(address).iter().filter_map(|name| to(name)).find(is_meant);
+                match found.filter(|_| !address.is_loopback() || !self.ports_of_run().contains(&port)) {
+                    None => return Ok(None),
+                    found => found,
+                }
+            }
+        };
+        self.network.proxy_address(proxy, destination).map(Some).map_err(|error| errno_of(&error))
+    }
+
+    pub(super) fn ports_of_run(&self) -> BTreeSet<u16> {
+        super::network::listening_ports(|table| {
+            self.root.at(&Path::new("/proc/1/net").join(table)).ok()?.content()
         })
     }
 
@@ -186,7 +233,7 @@ fn is_open_on_machine(port: u16) -> bool {
 }
 
 /// For a socket of the same family as `like`.
-pub(super) fn in_family_of(like: SocketAddr, address: std::net::SocketAddrV4) -> SocketAddr {
+pub(super) fn in_family_of(like: SocketAddr, address: SocketAddrV4) -> SocketAddr {
     let host =
         if like.is_ipv4() { IpAddr::from(*address.ip()) } else { address.ip().to_ipv6_mapped().into() };
     SocketAddr::new(host, address.port())
