@@ -62,6 +62,41 @@ pub struct Command {
     pub(crate) scripts: Vec<String>,
     /// What it cannot work without, which a person who approves it is asked to give.
     pub(crate) needs: SandboxAccess,
+    /// Why it is known to need a rule of its own or a person, however well it is contained.
+    pub(crate) crosses: Option<Crossing>,
+    /// The hosts that it is known to contact, other than loopback and a package manager's registries.
+    pub(crate) hosts: Vec<NamedHost>,
+    /// The folders that it deletes with all that is in them. They are absolute, and may hold placeholders.
+    pub(crate) deletes_trees: Vec<String>,
+    /// Code in another language, or text that it will run but that could not be followed.
+    pub(crate) inline_code: Vec<String>,
+}
+
+/// What no sandbox or snapshot makes harmless. Each holds its reason, which reads "it …".
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Crossing {
+    /// It reaches beyond the workspace, as a push, a login or `sudo` does.
+    Outward(String),
+    /// It discards work in bulk.
+    Discards(String),
+    /// It turns the project's checks off.
+    SkipsChecks(String),
+}
+
+impl Crossing {
+    pub(crate) fn reason(&self) -> &str {
+        let (Self::Outward(reason) | Self::Discards(reason) | Self::SkipsChecks(reason)) = self;
+        reason
+    }
+}
+
+/// A host that a command's arguments name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct NamedHost {
+    /// A name or an address, with its port if one is given.
+    pub(crate) authority: String,
+    /// The HTTP method, or `None` if anything may be sent.
+    pub(crate) method: Option<String>,
 }
 
 impl Command {

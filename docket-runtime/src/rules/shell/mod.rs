@@ -30,8 +30,8 @@ mod walk;
 
 pub use access_flags::AccessFlag;
 pub(crate) use access_request::AccessRequest;
-pub(crate) use effects::UsedOption;
 pub use effects::{Access, Command, Effects, File, PathScope, SandboxAccess};
+pub(crate) use effects::{Crossing, NamedHost, UsedOption};
 pub(crate) use paths::{Files, Surroundings, tidy, within};
 pub(crate) use placeholders::{as_glob, has_placeholders, shown};
 pub(crate) use programs::{Programs, without_style};
