@@ -79,7 +79,10 @@ fn end(name: String, options: &RunOptions, home: &Home, output: &mut Output) -> 
     output.result(&json!({"run": run.name, "workspace": run.workspace, "was_running": was_running}), || {
         let name = Paint(STRONG, &run.name);
         if was_running {
-            format!("Ended {name}, with all that it had started.")
+            format!(
+                "Ended {name} in {}, with all that it had started.",
+                docket_runtime::visible(&run.workspace)
+            )
         } else {
             format!("Ended {name}. Nothing of it was running.")
         }

@@ -195,7 +195,7 @@ fn it_works_behind_the_users_proxy_and_authority() {
 server, tls = h.ThreadingHTTPServer(('127.0.0.1', 0), h.SimpleHTTPRequestHandler), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 tls.load_cert_chain('../site.pem', '../site.key')
 server.socket = tls.wrap_socket(server.socket, server_side=True)
-print(f'{server.server_port:5}', flush=True); server.serve_forever()";
+print(f'{server.server_port:5}', end='', flush=True); server.serve_forever()";
         let mut server = project
             .scratch
             .command("python3")

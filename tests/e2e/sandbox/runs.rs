@@ -178,3 +178,17 @@ fn too_many_processes_too_much_memory_and_a_filling_disk_stop_a_command() {
             .says("was left on the disk");
     }
 }
+
+#[test]
+fn an_interrupted_command_gets_the_signal_and_can_clean_up() {
+    for project in Project::each() {
+        for (signal, run) in [(Signal::SIGINT, &[][..]), (Signal::SIGTERM, &["--run", "one"])] {
+            let marker = marker(7);
+            project.script(&format!("trap 'echo cleaned; exit 3' INT TERM; sleep {marker}"));
+            let docket = project.docket(&[run, &["-c", "./build.sh"]].concat()).spawn().unwrap();
+            eventually("it starts", || is_sleeping(&marker).then_some(()));
+            kill(Pid::from_raw(docket.id().cast_signed()), signal).unwrap();
+            Ran::wait(docket).exits(3).says("cleaned");
+        }
+    }
+}

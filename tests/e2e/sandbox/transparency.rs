@@ -10,7 +10,7 @@ const LINES: &[&str] = &[
     "mkdir -p a/b; ln -s a/b l; echo x > l/../f; cat a/f; ls l/; readlink l; rmdir l/ a/b/. a/..; rm l; rmdir a",
     "touch f; cat f/; mkdir f; rmdir f; ln -s loop loop; cat loop; cat missing/../f; rm .; mv f missing/f",
     "ln -s target dangling; echo x > dangling; cat target; set -C; echo y > dangling",
-    "echo a | cat /dev/stdin; cat <(echo b); echo c > /dev/stderr; echo d | tee >(cat) > /dev/null; wait",
+    "echo a | cat /dev/stdin; cat <(echo b); echo c > /dev/stderr; echo d | tee >(cat) | cat",
     "mkfifo p; echo through > p & cat p; wait",
     "echo one > f; exec 3< f; rm f; cat /dev/fd/3; cat /proc/self/comm",
     "echo x > $T/f; mv $T/f .; ln f $T/g; stat -c %h f; python3 -c 'import os, sys; os.rename(\"f\", sys.argv[1])' $T/h",
@@ -27,6 +27,7 @@ const LINES: &[&str] = &[
     "python3 -c 'import tempfile; f = tempfile.TemporaryFile(); f.write(b\"x\"); print(f.tell())'",
     "python3 -c 'from socket import *; s = socket(AF_INET, SOCK_DGRAM); s.bind((\"localhost\", 0)); s.sendto(b\"x\", s.getsockname()); print(s.recv(1))'",
     "python3 -c 'from socket import *; s = create_server(\"own\", family=AF_UNIX); c = socket(AF_UNIX); c.connect(\"own\"); c.send(b\"x\"); print(s.accept()[0].recv(1))'",
+    "python3 -c 'import os, socket, sys; p = sys.argv[1]; socket.socket(socket.AF_UNIX).bind(p); os.chmod(p, 0o600); os.unlink(p)' /tmp/${T##*/}.sock",
     "python3 -c 'from socket import *; s = socket(AF_UNIX); s.bind(\"\\0own\"); s.listen(); print(socket(AF_UNIX).connect_ex(\"\\0own\"))'",
 ];
 
@@ -78,6 +79,8 @@ fn what_only_seemed_to_work_is_named() {
         project.build("echo a > ~/report.txt").exits(0).says("the run's own home").says("report.txt");
         project.build("ls ~/data/set.csv 2>&1 | cat").exits(0).says("does not show").says("set.csv");
         project.build("echo a > ~/data/new.csv; true").exits(0).says("--write").says("new.csv");
+        project.scratch.write("user/lib/package.json", "{}");
+        project.build("cat ~/lib/package.json").says("lib/package.json\n").says("user/lib -c");
         project.build("getent hosts db.example.test; true").exits(0).says("db.example.test");
         project.build("sleep 5 &").exits(0).says("left running was ended");
         assert_eq!(project.build("cat missing; false").stderr, "cat: missing: No such file or directory\n");

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::foreground::InForeground;
 use super::output::Bounded;
 use super::relay::Relay;
 use super::shell_state::LastFolder;
@@ -132,6 +133,7 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
         )
     })?;
     let group = child.id().map(ProcessGroup);
+    let in_foreground = child.id().filter(|_| terminal.is_some()).map(InForeground::begin);
 
     let live = terminal.as_ref().filter(|_| context.policies.screens_results_by_line(&context.role));
     let room =
@@ -150,7 +152,7 @@ async fn run(arguments: Arguments, context: Context, terminal: Option<Terminal>)
             std::future::pending().await
         };
         let status = tokio::select! { status = tokio::time::timeout(limit, child.wait()) => status, never = telling => never };
-        drop(group);
+        drop((in_foreground, group));
         let has_timed_out = status.is_err();
         let finished = on_own_thread(move || Ok((sandbox.finish(has_timed_out), sandbox))).await;
         ended.send_replace(true);

@@ -7,6 +7,7 @@ mod bash;
 #[cfg(feature = "fetch")]
 mod fetch;
 mod files;
+mod foreground;
 mod output;
 mod relay;
 mod search;
@@ -16,6 +17,7 @@ pub use bash::{Finished, Output, bash, bash_for_terminal};
 #[cfg(feature = "fetch")]
 pub use fetch::{fetch, fetch_with_resolver};
 pub use files::{edit, read, write};
+pub use foreground::signal_command;
 pub use search::{glob, grep};
 
 use crate::exec::tool::Tool;

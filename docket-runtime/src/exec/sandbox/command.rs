@@ -121,6 +121,9 @@ impl Sandbox {
                 true if !plan.has_run && !has_timed_out => Some(
                     "what the command left running was ended; with `--run NAME` it lasts until the run ends",
                 ),
+                true if self.has_background && (plan.access.network || plan.access.sockets) => Some(
+                    "what the command left running has a sandbox of its own, which the run's other commands cannot see; it ends with the run",
+                ),
                 _ => None,
             };
             return (self.has_background, note);

@@ -71,7 +71,7 @@ impl Why {
                 ("the run has a loopback of its own, and did not reach the machine's port", Some("port"))
             }
             Self::Unlisted => {
-                ("only this run's commands, and no browser outside, can reach its port", Some("listen"))
+                ("nothing outside the run, such as the user's browser, can reach its port", Some("listen"))
             }
             Self::Host => ("no rule lets the command reach", Some("host")),
             Self::Method => (
@@ -145,6 +145,13 @@ impl KeptList {
             *count += 1;
             lists.untold.insert(kept);
         }
+    }
+
+    /// Leaves it out of the notes, now and later.
+    pub(super) fn withdraw(&self, kept: &Kept) {
+        let lists = &mut *self.0.lock();
+        lists.untold.remove(kept);
+        lists.seen.insert(kept.clone());
     }
 
     /// Takes those that have not been told yet. Incidental ones stay, unless they are wanted.

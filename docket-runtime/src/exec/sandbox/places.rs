@@ -47,7 +47,13 @@ pub(super) const TOOLCHAIN_VARIABLES: &str = "
     CURL_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO CARGO_HTTP_CAINFO";
 
 /// What a program on the `PATH` may need from beside its `bin` folder.
-pub(super) const BESIDE_PROGRAMS: &str = "lib lib64 libexec include pyvenv.cfg";
+pub(super) const BESIDE_PROGRAMS: &str = "lib lib64 libexec include share";
+
+/// One of these beside a `bin` folder shows that all there is an installation: of conda, Python, Go, Java or Homebrew.
+pub(super) const MARKS_OF_INSTALLATION: &str = "conda-meta pyvenv.cfg pkg/tool lib/jvm.cfg Cellar";
+
+pub(super) const MANIFESTS: &[&str] =
+    &["package.json", "Cargo.toml", "pyproject.toml", "setup.py", "go.mod", "pom.xml"];
 
 /// Tools' settings. A command gets a copy without the lines that hold secrets.
 pub(super) const SETTINGS: &str = "

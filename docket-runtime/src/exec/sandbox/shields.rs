@@ -17,7 +17,7 @@ use super::settings::Setting;
 use super::temporary::TemporaryFiles;
 use super::view::{Shown, View};
 use super::{is_protected_file, is_secret_file, places, stand_in};
-use crate::base::platform::real_path;
+use crate::base::platform::{is_read_only, real_path};
 use crate::exec::ceiling::Ceiling;
 use crate::exec::effects::ResolvedEffects;
 use crate::exec::public_files::is_public;
@@ -307,7 +307,10 @@ impl Shields {
     pub(super) fn made(&self, path: &Path) {
         match self.view.at(path) {
             Some((top, Shown::Temporary)) if path.parent() == Some(top) => self.temporary.add(path),
-            Some((_, Shown::Home(_))) if !self.is_incidental(path) => {
+            // What lies deeper than a tool's settings is its own state, such as a browser's profile.
+            Some((home, Shown::Home(_)))
+                if !self.is_incidental(path) && path.ancestors().take(4).any(|above| above == home) =>
+            {
                 _ = self.made.lock().insert(path.to_owned())
             }
             Some((top, Shown::Workspace))
@@ -323,6 +326,7 @@ impl Shields {
     /// Lets later commands read the files with a secret's name that this one has made, as long as nobody changes
     /// them. Returns the files that it has left in the scratch home.
     pub(super) fn hand_over(&self, content_of: impl Fn(&Path) -> Option<Vec<u8>>) -> Vec<Kept> {
+        self.temporary.mark_sockets();
         let mut left = Vec::new();
         for path in std::mem::take(&mut *self.made.lock()) {
             let Some(content) = content_of(&path) else { continue };
@@ -349,12 +353,25 @@ impl Shields {
         {
             return None;
         }
-        let why = match access {
-            _ if is_below(path, &self.guarded) => Why::Guarded,
-            Access::Read => Why::Absent,
-            Access::Write => Why::ReadOnly,
+        // Only in a cache might a command miss something that it needs, such as a model.
+        let is_incidental = self.is_incidental(path);
+        let kept = match access {
+            _ if is_below(path, &self.guarded) => Kept::path(Why::Guarded, path),
+            _ if is_incidental && !path.iter().any(|name| name == ".cache") => return None,
+            Access::Read => Kept {
+                shown_as: Some(path.display().to_string()),
+                ..Kept::path(Why::Absent, self.project_of(path))
+            },
+            Access::Write if is_read_only(looked_for) => return None,
+            Access::Write => Kept::path(Why::ReadOnly, path),
         };
-        Some(Kept::path(why, path).incidental(self.is_incidental(path) || path.starts_with("/run")))
+        Some(kept.incidental(is_incidental || path.starts_with("/run")))
+    }
+
+    /// A tool that wants a project's manifest will next want the rest of that project, and look for it unseen.
+    fn project_of<'p>(&self, path: &'p Path) -> &'p Path {
+        let is_manifest = places::MANIFESTS.iter().any(|name| path.ends_with(name));
+        path.parent().filter(|folder| is_manifest && !self.view.leads_to_something(folder)).unwrap_or(path)
     }
 
     /// Whether a rule blocks every use of the program with this name.

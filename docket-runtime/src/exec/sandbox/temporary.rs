@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -110,11 +110,20 @@ impl TemporaryFiles {
         })
     }
 
-    /// Records that a command has made this entry.
+    /// Records that a command has made this entry, or is about to.
     pub(super) fn add(&self, entry: &Path) {
+        self.known.lock().insert(entry.to_owned());
         if let Some(fact) = identity(entry).filter(|_| !is_dockets(entry)) {
             self.marks.add(&fact);
         }
+    }
+
+    /// Marks what the kernel has made for the command since it was added.
+    pub(super) fn mark_sockets(&self) {
+        let is_socket =
+            |entry: &&PathBuf| entry.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
+        let sockets: Vec<_> = self.known.lock().iter().filter(is_socket).cloned().collect();
+        sockets.iter().for_each(|socket| self.add(socket));
     }
 
     /// Call this before the entry is removed or renamed.

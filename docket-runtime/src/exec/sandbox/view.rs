@@ -188,7 +188,13 @@ impl View {
         for programs in paths_in("PATH") {
             if let Some(top) = programs.parent().filter(|top| programs.ends_with("bin") && self.is_apart(top))
             {
-                folders.extend(places::BESIDE_PROGRAMS.split_whitespace().map(|name| top.join(name)));
+                let beside = |names: &'static str| names.split_whitespace().map(|name| top.join(name));
+                // Beside `~/.local/bin` is the data of all the user's applications.
+                folders
+                    .extend(beside(places::BESIDE_PROGRAMS).filter(|path| !path.ends_with(".local/share")));
+                folders.extend(
+                    beside(places::MARKS_OF_INSTALLATION).any(|mark| mark.exists()).then(|| top.to_owned()),
+                );
             }
             // A program that the line names may be a link to anywhere.
             let named = context.resolved.effects.commands.iter().map(|command| &command.program);

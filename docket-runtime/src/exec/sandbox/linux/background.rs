@@ -6,14 +6,12 @@
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
-use std::sync::atomic::{AtomicI32, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::checked;
 
 static SUPERVISED: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
-static WORKING_HALF: AtomicI32 = AtomicI32::new(0);
 
 /// Counts one command whose processes have outlived it, until this is dropped.
 pub(super) struct Outliving(());
@@ -41,7 +39,7 @@ impl WorkingHalf {
             return Err(io::Error::other("a process that has threads cannot be split"));
         }
         let (mut reader, writer) = io::pipe()?;
-        // SAFETY: this process has one thread. The handler makes one system call.
+        // SAFETY: this process has one thread.
         unsafe {
             let child = libc::fork();
             checked(child)?;
@@ -50,10 +48,7 @@ impl WorkingHalf {
                 return Ok(Self(writer));
             }
             drop(writer);
-            WORKING_HALF.store(child, Ordering::Relaxed);
-            for signal in [libc::SIGINT, libc::SIGTERM] {
-                libc::signal(signal, pass_on as *const () as libc::sighandler_t);
-            }
+            super::pass_signals_to(child);
             let (mut told, mut status) = ([0], 0);
             if reader.read_exact(&mut told).is_ok() {
                 libc::_exit(told[0].into());
@@ -86,9 +81,4 @@ impl WorkingHalf {
         SUPERVISED.1.wait_while(&mut SUPERVISED.0.lock(), |count| *count > 0);
         Ok(())
     }
-}
-
-extern "C" fn pass_on(signal: libc::c_int) {
-    // SAFETY: it takes plain numbers.
-    unsafe { libc::kill(WORKING_HALF.load(Ordering::Relaxed), signal) };
 }

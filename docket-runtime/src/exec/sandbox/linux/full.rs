@@ -95,6 +95,7 @@ fn continue_in_child() -> io::Result<()> {
         }
         // Whoever started the command waits for its pipes to close.
         libc::syscall(libc::SYS_close_range, 0, libc::c_uint::MAX, 0);
+        super::pass_signals_to(-child);
         let mut status = 0;
         while libc::waitpid(child, &raw mut status, 0) < 0 {
             if io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {

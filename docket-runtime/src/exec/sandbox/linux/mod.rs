@@ -41,6 +41,22 @@ pub(super) fn start_apart() -> std::io::Result<()> {
     }
 }
 
+/// For a process that only waits for another. A negative number means a process group.
+#[cfg(feature = "builtin")]
+fn pass_signals_to(process: libc::pid_t) {
+    use std::sync::atomic::{AtomicI32, Ordering};
+    static TARGET: AtomicI32 = AtomicI32::new(0);
+    extern "C" fn pass_on(signal: libc::c_int) {
+        // SAFETY: it takes plain numbers.
+        unsafe { libc::kill(TARGET.load(Ordering::Relaxed), signal) };
+    }
+    TARGET.store(process, Ordering::Relaxed);
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        // SAFETY: the handler makes one system call.
+        unsafe { libc::signal(signal, pass_on as *const () as libc::sighandler_t) };
+    }
+}
+
 /// Root keeps only its rights over files and users, and over the low ports of a private network.
 #[cfg(feature = "builtin")]
 fn drop_privileges(has_own_network: bool) -> std::io::Result<()> {

@@ -61,6 +61,7 @@ const SUPERVISED: &[i64] = &[
     libc::SYS_execve,
     libc::SYS_chdir,
     libc::SYS_connect,
+    libc::SYS_bind,
     libc::SYS_listen,
     libc::SYS_process_vm_readv,
     libc::SYS_process_vm_writev,

@@ -36,6 +36,7 @@ impl Supervisor {
             libc::SYS_ptrace | libc::SYS_perf_event_open => self.enter_process(int(1)),
             libc::SYS_process_vm_readv | libc::SYS_process_vm_writev => self.enter_process(int(0)),
             libc::SYS_connect => self.connect(request),
+            libc::SYS_bind => self.bind(request),
             libc::SYS_listen => self.listen(request),
             libc::SYS_socket | libc::SYS_socketpair => self.make_socket(request),
             // Programs fall back on the older calls, as they do on an older kernel.

@@ -23,6 +23,8 @@ use crate::rules::shell::SandboxAccess;
 
 /// The start of the addresses that commands get for themselves.
 const OWN_ADDRESSES: [u8; 2] = [127, 77];
+/// A server on a port that the kernel has picked is for its own command, and nobody will look for it.
+const FIRST_CHOSEN_BY_KERNEL: u16 = 32768;
 const MOST_CONNECTIONS: usize = 512;
 const MOST_REFUSALS_CHECKED: u32 = 2;
 
@@ -146,7 +148,10 @@ impl Network {
     }
 
     pub(super) fn note_listening(&self, port: u16) {
-        if self.names.is_some() && !self.forwarded.iter().any(|one| one.port == port) {
+        if self.names.is_some()
+            && port < FIRST_CHOSEN_BY_KERNEL
+            && !self.forwarded.iter().any(|one| one.port == port)
+        {
             self.listening.lock().insert(port);
         }
     }

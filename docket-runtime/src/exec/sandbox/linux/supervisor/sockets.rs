@@ -72,8 +72,12 @@ impl Supervisor {
         let address = self.network.route(wanted, is_stream)?;
         let is_unchecked = is_stream && self.network.is_first_refusal_due(wanted.port());
         connect(socket, address.into(), move |is_refused| {
-            if is_refused && is_unchecked && is_open_on_machine(wanted.port()) {
-                plan.kept.add(Kept::new(Why::Port, wanted.port()));
+            let kept = Kept::new(Why::Port, wanted.port());
+            if !is_refused {
+                // A program tries each of loopback's addresses, and has found the run's own server at this one.
+                plan.kept.withdraw(&kept);
+            } else if is_unchecked && is_open_on_machine(wanted.port()) {
+                plan.kept.add(kept);
             }
         })
     }
@@ -149,6 +153,25 @@ impl Supervisor {
         shields.is_unshielded_below(path)
             || self.plan.access.network && path.starts_with(&shields.temporary.own.path)
             || socket_fact(file).is_some_and(|fact| self.plan.run.run_marks().has(&fact))
+    }
+
+    /// The kernel makes the socket's file, so that the socket has the very name that it asked for. Such a file has no
+    /// content, so little is lost if the command changes the name after this look at it.
+    pub(super) fn bind(&self, request: &Request) -> Result<Reply> {
+        let given =
+            request.bytes(request.arguments[1], request.arguments[2].min(128) as usize).unwrap_or_default();
+        let name = given
+            .strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())
+            .and_then(|name| name.split(|byte| *byte == 0).next());
+        let target = name.and_then(|name| {
+            self.root.resolve(request, libc::AT_FDCWD, OsStr::from_bytes(name), LastLink::Keep).ok()
+        });
+        if let Some(target) = target.filter(|target| !target.exists()) {
+            self.check_folder_of(&target)?;
+            self.check_writing(&target)?;
+            self.plan.shields.made(&target.path);
+        }
+        Ok(Reply::Proceed)
     }
 
     /// Notes which sockets are the run's own, and which ports it serves.
