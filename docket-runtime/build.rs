@@ -1,6 +1,5 @@
 //! Embeds the shipped policies, and indexes the descriptions of programs by name.
 
-use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -13,7 +12,12 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 fn main() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("policies.rs"), policies()?)?;
-    fs::write(out.join("programs.rs"), programs()?)?;
+    let programs = tables("src/rules/shell/programs")?;
+    if let Some(pair) = programs.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        return Err(format!("{} is described twice", pair[0].0).into());
+    }
+    fs::write(out.join("programs.rs"), format!("&{programs:?}"))?;
+    fs::write(out.join("boundaries.rs"), format!("&{:?}", tables("src/rules/shell/programs/boundary")?))?;
     Ok(())
 }
 
@@ -42,10 +46,10 @@ fn policies() -> Result<String> {
     Ok(format!("&[{items}]"))
 }
 
-/// A Rust slice of each program's name with the text of its table, sorted by name.
-fn programs() -> Result<String> {
-    let mut index = BTreeMap::new();
-    for (file, text) in files("src/rules/shell/programs", ".toml")? {
+/// Each program's name with the text of its table, sorted by name.
+fn tables(folder: &str) -> Result<Vec<(String, String)>> {
+    let mut index = Vec::new();
+    for (file, text) in files(folder, ".toml")? {
         let document = DeTable::parse(&text).map_err(|error| format!("{file}.toml: {error}"))?;
         // A table's span is its header, so its keys lie between that and the next table's span.
         let mut tables: Vec<_> = document.get_ref().iter().collect();
@@ -57,12 +61,9 @@ fn programs() -> Result<String> {
             if !table.get_ref().as_table().is_some_and(|table| table.keys().eq(alone.get_ref().keys())) {
                 return Err(format!("{file}.toml: write all keys of [{names}] under that one header").into());
             }
-            for name in names.split(", ") {
-                if index.insert(name.to_owned(), body.to_owned()).is_some() {
-                    return Err(format!("{file}.toml: {name} is described twice").into());
-                }
-            }
+            index.extend(names.split(", ").map(|name| (name.to_owned(), body.to_owned())));
         }
     }
-    Ok(format!("&{:?}", Vec::from_iter(index)))
+    index.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(index)
 }

@@ -86,7 +86,7 @@ impl Program {
             } else {
                 command.open_ended |= takes_options && argument.may_be_an_option();
                 let role = self.operand_role(sorted.operands.len());
-                if role.starts_another() {
+                if role.starts_another() && !(role == OperandRole::Program && sorted.has(OptionRole::Code)) {
                     sorted.rest = Some((role, std::iter::once(argument).chain(waiting).cloned().collect()));
                     break;
                 }
@@ -229,6 +229,7 @@ impl Program {
             spellings: std::iter::once(name.to_owned()).chain(others.cloned()).collect(),
             value: value.as_ref().map(|value| value.text.clone()),
             skips_checks: self.skips_checks_with(name),
+            may_take_value: matches!(role, None | Some(Unknown)) && value.is_none(),
         });
         sorted.may_await_value = role.is_none() && value.is_none() && !name.starts_with("--no-");
         sorted.options.push(GivenOption { name: name.to_owned(), role, value });

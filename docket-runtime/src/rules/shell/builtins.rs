@@ -88,6 +88,7 @@ impl Walk<'_> {
                     .collect();
                 if name == "trap" || code.iter().any(|text| has_placeholders(text)) {
                     self.current.mark_unknown("what it will run cannot be known beforehand");
+                    self.current.inline_code.push(code.join(" "));
                 }
                 self.text(&placeholders::shown(&code.join(" ")), state, true)
             }

@@ -1,5 +1,6 @@
-//! Notices a line that turns the project's git hooks off through the environment.
+//! Notices a line that turns the project's git hooks off, through the environment or with an option.
 
+use super::Crossing;
 use super::programs::Program;
 use super::walk::Walk;
 
@@ -22,7 +23,7 @@ impl Walk<'_> {
     pub(super) fn note_export(&mut self, name: &str, value: &str) {
         self.note_variable(name, value);
         if self.programs.skips_hooks(name, value) {
-            self.current.mark_unknown(format!("the variable {name} can skip the project's checks"));
+            self.note_skipped_hooks(&format!("the variable {name}"));
         }
     }
 
@@ -36,8 +37,22 @@ impl Walk<'_> {
 
     /// For a command that runs hooks.
     pub(super) fn refuse_skipped_hooks(&mut self) {
-        if let Some(switch) = self.hook_switches.last() {
-            self.current.mark_unknown(format!("{switch} can skip the project's checks"));
+        if let Some(switch) = self.hook_switches.last().cloned() {
+            self.note_skipped_hooks(&switch);
+        }
+    }
+
+    fn note_skipped_hooks(&mut self, switch: &str) {
+        self.current.mark_unknown(format!("{switch} can skip the project's checks"));
+        self.current
+            .cross(Crossing::SkipsChecks(format!("it can skip the project's checks, through {switch}")));
+    }
+
+    /// For an option such as `--no-verify`.
+    pub(super) fn note_skipping_option(&mut self) {
+        if let Some(option) = self.current.options.iter().find(|option| option.skips_checks) {
+            let reason = format!("it skips the project's checks with `{}`", option.spellings[0]);
+            self.current.cross(Crossing::SkipsChecks(reason));
         }
     }
 }

@@ -125,6 +125,8 @@ pub(crate) struct UsedOption {
     pub(crate) value: Option<String>,
     /// It turns the project's checks off, so a rule allows it only by naming it.
     pub(crate) skips_checks: bool,
+    /// Nothing says whether the argument after it is its value.
+    pub(crate) may_take_value: bool,
 }
 
 impl UsedOption {

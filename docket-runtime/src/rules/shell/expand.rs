@@ -233,6 +233,11 @@ impl Walk<'_> {
             // The inherited `$PATH` stands for the folders that the user trusts, so that
             // `PATH=/usr/bin:$PATH` is not taken for a risky change.
             ("PATH", ..) => "/usr/bin".into(),
+            // The sandbox always sets it, to a temporary folder. Anywhere else it would be empty.
+            ("TMPDIR", ..) if self.surroundings.tmpdir.is_none() => {
+                self.current.mark_unknown("TMPDIR is only set in the sandbox");
+                "/tmp".into()
+            }
             ("TMPDIR", ..) => self.surroundings.tmpdir.unwrap_or_default().to_owned(),
             ("PWD", ..) if state.folders.len() == 1 => state.folders[0].clone(),
             (
@@ -252,7 +257,9 @@ impl Walk<'_> {
     }
 
     fn operate(&mut self, name: &str, operation: &Operation, state: &mut State) -> String {
-        let mut value = self.variable(name, state);
+        let lacks_tmpdir = self.surroundings.tmpdir.is_none() && !state.variables.contains_key("TMPDIR");
+        let takes_default = name == "TMPDIR" && lacks_tmpdir && operation.operator == ":-";
+        let mut value = if takes_default { String::new() } else { self.variable(name, state) };
         if let Some(index) = &operation.index {
             let index = self.value(index, state);
             if index != "@" && index != "*" {

@@ -19,6 +19,19 @@ const UNDESCRIBED: &str = "*";
 impl Walk<'_> {
     /// Fills in the current command from `arguments`, of which the first is the program.
     pub(super) fn program(&mut self, arguments: &[Argument], folders: &Folders, needs_rule: bool) -> Stream {
+        let mut folders = folders.clone();
+        let output = self.follow_description(arguments, &mut folders, needs_rule);
+        self.note_crossings(&arguments[0].text, &folders);
+        output
+    }
+
+    /// An option such as git's `-C` changes `folders`.
+    fn follow_description(
+        &mut self,
+        arguments: &[Argument],
+        folders: &mut Folders,
+        needs_rule: bool,
+    ) -> Stream {
         let (name, rest) = (&arguments[0].text, &arguments[1..]);
         self.spend(arguments.iter().map(|argument| argument.text.len() + 8).sum());
         (self.current.needs_rule, self.current.is_fed) =
@@ -47,15 +60,15 @@ impl Walk<'_> {
         if program.description.language == Some(Language::Find) {
             return self.find(rest, folders);
         }
-        let (mut folders, mut remaining) = (folders.clone(), rest.to_vec());
+        let mut remaining = rest.to_vec();
         loop {
             let sorted = program.sort(&remaining, &mut self.current);
-            self.apply_options(&program, &sorted, &mut folders);
+            self.apply_options(&program, &sorted, folders);
             if program.description.argument_files {
-                self.refuse_argument_files(&remaining, &folders);
+                self.refuse_argument_files(&remaining, folders);
             }
             let Some((OperandRole::Subcommand, mut after)) = sorted.rest else {
-                let output = self.finish(&program, sorted, &folders);
+                let output = self.finish(&program, sorted, folders);
                 return if is_script { Stream::Unknown } else { output };
             };
             if has_placeholders(&after[0].text) {
@@ -83,9 +96,17 @@ impl Walk<'_> {
         }
         self.touch(&arguments[0], folders, Access::Read, PathScope::Content);
         if arguments[0].text.starts_with("/dev/") {
-            self.current.mark_unknown("it runs code from a pipe");
+            self.note_code_from_input("it runs code from a pipe");
         }
         self.program(&arguments, folders, true);
+    }
+
+    pub(super) fn note_code_from_input(&mut self, why: &str) {
+        self.current.mark_unknown(why);
+        self.current.inline_code.push(match &self.input {
+            Stream::Text(text) => text.to_string(),
+            _ => ANY.into(),
+        });
     }
 
     /// `./ls` is not `ls`, but `/usr/bin/ls` is.
@@ -152,8 +173,11 @@ impl Walk<'_> {
         self.current.runs_code |= description.runs_code;
         self.current.writes_here |= description.writes_here;
         self.current.needs.add(&description.needs);
-        if description.targets.as_ref().is_some_and(|targets| targets.are_loopback(&sorted, &self.current)) {
-            (self.current.only_loopback, self.current.needs.network) = (true, false);
+        if let Some(targets) = &description.targets {
+            self.note_targets(targets, &sorted);
+        }
+        if !description.wrapper {
+            self.note_skipping_option();
         }
         if description.runs_hooks {
             self.refuse_skipped_hooks();
@@ -170,7 +194,18 @@ impl Walk<'_> {
                     .into_iter()
                     .any(|role| sorted.has(role)),
         );
-        let roles = (skipped..).map(|position| program.operand_role(position));
+        let role_of = |(position, operand): (usize, &Argument)| match program.operand_role(skipped + position)
+        {
+            OperandRole::Maybe
+                if description.targets.is_some() && self.is_address(&operand.text, folders) =>
+            {
+                OperandRole::Text
+            }
+            // After inline code there is no script's file.
+            OperandRole::Program => OperandRole::Maybe,
+            role => role,
+        };
+        let roles = sorted.operands.iter().copied().enumerate().map(role_of);
         let operands: Vec<_> = sorted.operands.iter().copied().zip(roles).collect();
         let files: Vec<_> = operands
             .iter()
@@ -194,6 +229,9 @@ impl Walk<'_> {
                 if role == OperandRole::Program && sorted.has(OptionRole::OptionalValue) {
                     inner.iter().for_each(|file| self.maybe_a_path(file, folders));
                 }
+                if role != OperandRole::Program && self.current.unknown.is_some() {
+                    self.try_later_starts(folders);
+                }
                 let outer_switches = self.hook_switches.len();
                 self.note_cleared_environment(program);
                 let output = self.inner_command(program, role, inner, folders);
@@ -201,9 +239,10 @@ impl Walk<'_> {
                 output
             }
             None if description.operands.contains(&OperandRole::Program)
+                && !sorted.has(OptionRole::Code)
                 && !sorted.options.iter().any(|given| given.role == Some(OptionRole::OptionalValue)) =>
             {
-                self.current.mark_unknown("it runs code from its input");
+                self.note_code_from_input("it runs code from its input");
                 Stream::Unknown
             }
             None => self.output(program, &sorted, &files, folders),

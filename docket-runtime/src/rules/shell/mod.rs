@@ -5,11 +5,13 @@
 //! [`Effects`]. Nothing is run, and the disk is seen only through the [`Files`] that the caller passes.
 //!
 //! What cannot be worked out is never guessed. Unknown text becomes a placeholder (see `placeholders`),
-//! and a command that may do more than is listed is marked unknown, so that no rule can allow it.
+//! and a command that may do more than is listed is marked unknown, so that no `command` rule can allow it.
+//! `boundary` notes what a command does that no sandbox makes harmless.
 
 mod access_flags;
 mod access_request;
 mod arguments;
+mod boundary;
 mod braces;
 mod builtins;
 mod checks;

@@ -47,6 +47,7 @@ impl Walk<'_> {
                 OperandRole::Write => self.touch(operand, folders, Access::Write, PathScope::Entry),
                 OperandRole::Delete => {
                     self.removes_files = true;
+                    self.note_deleted_findings(&operand.text, folders);
                     self.touch(operand, folders, Access::Write, PathScope::Tree);
                 }
                 OperandRole::Maybe => self.maybe_a_path(operand, folders),
@@ -68,7 +69,7 @@ impl Walk<'_> {
     /// For a described program, an argument that leads out of the current folder is taken for a path.
     pub(super) fn maybe_a_path(&mut self, argument: &Argument, folders: &Folders) {
         let text = &argument.text;
-        if text.len() > 1024 || text.contains('\n') {
+        if text.len() > 1024 || text.contains('\n') || self.is_url(text, folders) {
             return;
         }
         let after_separators = text
@@ -178,7 +179,11 @@ impl Walk<'_> {
             });
             command.words.push(task.text.clone());
             command.certain_words = own + usize::from(all_certain || !task.splits);
-            if number == 0 { self.current = command } else { self.commands.push(command) }
+            let first_task = std::mem::replace(&mut self.current, command);
+            if number > 0 {
+                self.note_crossings(&first.program, folders);
+                self.commands.push(std::mem::replace(&mut self.current, first_task));
+            }
         }
         self.current.certain_words = self.current.certain_words.min(self.current.words.len());
     }
@@ -209,15 +214,17 @@ impl Walk<'_> {
             (_, []) => Stream::Unknown,
             (OperandRole::Program, [script, ..]) => {
                 if script.text == "-" || script.text.starts_with("/dev/") {
-                    self.current.mark_unknown("it runs code from its input");
+                    self.note_code_from_input("it runs code from its input");
                 }
                 self.push_words(inner);
-
+                self.note_script_name(&script.text);
                 self.touch(script, folders, Access::Read, PathScope::Content);
                 self.current.scripts.extend(folders.iter().map(|folder| join(folder, &script.text)));
-                inner[1..]
-                    .iter()
-                    .for_each(|argument| self.touch(argument, folders, Access::Read, PathScope::Guess));
+                for argument in &inner[1..] {
+                    if !self.is_url(&argument.text, folders) {
+                        self.touch(argument, folders, Access::Read, PathScope::Guess);
+                    }
+                }
                 Stream::Unknown
             }
             (OperandRole::Launch, _) => {
@@ -227,6 +234,7 @@ impl Walk<'_> {
                 let launched = self.commands.get(position).cloned().unwrap_or_default();
                 self.push_words(&inner[..1]);
                 let command = &mut self.current;
+                command.answer_for(&launched);
                 command.certain_words +=
                     if command.certain_words == command.words.len() { launched.certain_words } else { 0 };
                 command.words.extend(launched.words);

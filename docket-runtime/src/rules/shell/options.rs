@@ -32,6 +32,13 @@ impl Walk<'_> {
                 (Some(OptionRole::Unknown | OptionRole::FileList), _) => self
                     .current
                     .mark_unknown(format!("with `{name}` it runs code, or uses files, that cannot be known")),
+                (Some(OptionRole::Code), code) => {
+                    self.current.inline_code.extend(code.as_ref().map(|code| code.text.clone()));
+                    self.current.mark_unknown(format!(
+                        "with `{name}` it runs code, or uses files, that cannot be known"
+                    ));
+                }
+                (Some(OptionRole::Data), Some(data)) => self.sent_data(data, folders),
                 (Some(OptionRole::InPlace), Some(suffix)) if suffix.text.contains(['/', '*', ANY]) => {
                     self.current.mark_unknown("its backups could go anywhere")
                 }
@@ -75,10 +82,25 @@ impl Walk<'_> {
         }
     }
 
+    /// As curl reads it: `@FILE`, `NAME@FILE`, `NAME=@FILE;type=…` and `NAME=<FILE` send a file.
+    fn sent_data(&mut self, data: &Argument, folders: &Folders) {
+        let Some((before, files)) = data.text.split_once(['@', '<', ANY]) else { return };
+        if before.strip_suffix('=').unwrap_or(before).contains(['=', '"', ' ']) {
+            return;
+        }
+        if data.text[before.len()..].starts_with(ANY) {
+            return self.maybe_a_path(data, folders);
+        }
+        let pieces = files.split([';', ',']).map(|piece| piece.trim_matches('"'));
+        for file in std::iter::once(files).chain(pieces.filter(|piece| *piece != files)).take(16) {
+            self.maybe_a_path(&Argument::new(file), folders);
+        }
+    }
+
     /// The value of an option that is not described may be a file, which a build tool may also write.
     fn undescribed_value(&mut self, program: &Program, value: &Argument, folders: &Folders) {
         self.maybe_a_path(value, folders);
-        if !self.current.described {
+        if !self.current.described || self.is_url(&value.text, folders) {
             return;
         }
         if program.description.runs_code || program.description.writes_here {

@@ -14,6 +14,7 @@ use super::{Access, Command, Effects, PathScope, Programs, Surroundings};
 const FUEL: usize = 4 << 20;
 const FUEL_PER_COMMAND: usize = 200;
 const MOST_NAMES: usize = 256;
+const DEEPEST_TRIAL: usize = 3;
 
 pub(super) struct Walk<'a> {
     pub(super) programs: &'a Programs,
@@ -31,6 +32,8 @@ pub(super) struct Walk<'a> {
     pub(super) in_function: bool,
     /// What has been set that may turn git hooks off, in words for a person.
     pub(super) hook_switches: Vec<String>,
+    /// How many trials this walk is inside of.
+    pub(super) trials: usize,
     functions: Vec<(Function, State)>,
     depth: usize,
     fuel: usize,
@@ -50,6 +53,7 @@ impl<'a> Walk<'a> {
             removes_files: false,
             in_function: false,
             hook_switches: Vec::new(),
+            trials: 0,
             functions: Vec::new(),
             depth: 0,
             fuel: FUEL,
@@ -60,7 +64,7 @@ impl<'a> Walk<'a> {
     pub(super) fn line(mut self, line: &str) -> Result<Effects, String> {
         self.part(line.into(), |walk| {
             if has_placeholders(line) {
-                return walk.current.mark_unknown("it holds control characters");
+                return walk.mark_unreadable("it holds control characters");
             }
             walk.text(line, State::new(Rc::new(vec![walk.surroundings.folder.to_owned()])), true);
             // A function that the line does not call may be called by the shell, or by a later line.
@@ -70,7 +74,7 @@ impl<'a> Walk<'a> {
                 }
             }
             if walk.fuel == 0 {
-                walk.current.mark_unknown("it is too long or too repetitive to follow");
+                walk.mark_unreadable("it is too long or too repetitive to follow");
             }
         });
         if self.too_deep {
@@ -99,6 +103,29 @@ impl<'a> Walk<'a> {
         result
     }
 
+    /// Follows what the current command may run, and keeps only what that does at the boundary.
+    pub(super) fn trial(&mut self, read: impl FnOnce(&mut Self)) {
+        if self.trials >= DEEPEST_TRIAL || !self.spend(FUEL_PER_COMMAND) {
+            return;
+        }
+        let mut trial = Self {
+            input: self.input.clone(),
+            hook_switches: self.hook_switches.clone(),
+            trials: self.trials + 1,
+            depth: self.depth,
+            fuel: self.fuel,
+            ..Self::new(self.programs, self.surroundings)
+        };
+        trial.part(self.current.source.clone(), read);
+        self.fuel = trial.fuel;
+        for command in &trial.commands {
+            self.current.answer_for(command);
+            if command.crosses.is_some() {
+                self.current.needs.add(&command.needs);
+            }
+        }
+    }
+
     /// Runs `read` one level further in, if the limits allow.
     pub(super) fn deeper<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
         if self.depth >= 2 * DEEPEST {
@@ -124,7 +151,7 @@ impl<'a> Walk<'a> {
             Some(Err(Unparsed::TooDeep)) => self.too_deep = true,
             Some(Err(Unparsed::Unreadable(why, at))) => {
                 let (line, column) = crate::base::json::position(text, at);
-                self.current.mark_unknown(format!("{why} (line {line}, column {column})"));
+                self.mark_unreadable(format!("{why} (line {line}, column {column})"));
                 self.lines_of(text, &state);
             }
             None => {}
@@ -244,7 +271,7 @@ impl<'a> Walk<'a> {
                 Flow::of(state)
             }
             ast::Command::ExtendedTest(..) => {
-                self.current.mark_unknown("it has a test that cannot be followed");
+                self.mark_unreadable("it has a test that cannot be followed");
                 Flow::of(state)
             }
         }
@@ -360,7 +387,7 @@ impl<'a> Walk<'a> {
             }
             Compound::ForClause(clause) => state = self.for_loop(script, clause, state),
             Compound::Arithmetic(_) | Compound::ArithmeticForClause(_) | Compound::Coprocess(_) => {
-                self.current.mark_unknown("it has a block that cannot be followed")
+                self.mark_unreadable("it has a block that cannot be followed")
             }
         }
         Flow::of(state)
@@ -437,7 +464,7 @@ impl<'a> Walk<'a> {
         let Some(all) =
             prefix.map(word_of).chain(name).chain(suffix.map(word_of)).collect::<Option<Vec<_>>>()
         else {
-            self.current.mark_unknown("it has a redirection that cannot be followed");
+            self.mark_unreadable("it has a redirection that cannot be followed");
             return Flow::of(state);
         };
         let (redirects, words): (Vec<&Word>, Vec<&Word>) =

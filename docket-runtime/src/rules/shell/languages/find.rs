@@ -64,7 +64,16 @@ impl Walk<'_> {
                         waiting.next();
                     }
                 }
-                "-delete" => self.current.mark_unknown("`-delete` removes files that cannot be known"),
+                "-delete" => {
+                    self.current.mark_unknown("`-delete` removes files that cannot be known");
+                    let count =
+                        |texts: &[&str]| expression.iter().filter(|one| texts.contains(&&*one.text)).count();
+                    // With an alternative that asks for no name, it may delete files of any name.
+                    let names_all = count(&["-o", "-or", ","]) < count(&["-name", "-iname"]);
+                    for path in if names_all { found.clone() } else { found_paths(roots, &[]) } {
+                        self.note_deleted_findings(&path, folders);
+                    }
+                }
                 _ if is_in(WITH_VALUE) => drop(waiting.next()),
                 _ if is_in(WITHOUT_VALUE) => {}
                 other => self.current.mark_unknown(format!("`{}` is not described", shown(other))),

@@ -58,6 +58,7 @@ impl Walk<'_> {
         let script = if script.contains(|c| is_placeholder(c) && !super::placeholders::GLOBS.contains(&c))
             || (sorted.has(OptionRole::ScriptFile) && language != Language::Jq)
         {
+            self.current.inline_code.push(script);
             return self.current.mark_unknown("its script cannot be known beforehand");
         } else {
             super::placeholders::shown(&script)
@@ -71,7 +72,10 @@ impl Walk<'_> {
             Ok(files) => files.into_iter().for_each(|(path, access)| {
                 self.touch(&Argument::new(path), folders, access, PathScope::Content)
             }),
-            Err(why) => self.current.mark_unknown(why),
+            Err(why) => {
+                self.current.mark_unknown(why);
+                self.current.inline_code.push(script.into_owned());
+            }
         }
     }
 
@@ -105,6 +109,7 @@ impl Walk<'_> {
                 self.current.needs_rule &= !self.current.described;
                 if has_placeholders(&script.text) || script.text.starts_with('+') {
                     self.current.mark_unknown("what it will run cannot be known beforehand");
+                    self.current.inline_code.push(script.text.clone());
                 }
                 let given = rest.get(1..).unwrap_or_default();
                 let arguments = rest
@@ -132,7 +137,7 @@ impl Walk<'_> {
             }
             (None, _) if has("--version") => self.current.needs_rule &= !self.current.described,
             (None, input) => {
-                self.current.mark_unknown("it runs commands from its input");
+                self.note_code_from_input("it runs commands from its input");
                 if let Stream::Text(text) = input {
                     self.input = Stream::Unknown;
                     self.subshell(|walk| walk.text(&super::placeholders::shown(&text), state, is_bash));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::Boundary;
 use crate::rules::shell::SandboxAccess;
 
 /// What an option does.
@@ -12,6 +13,8 @@ use crate::rules::shell::SandboxAccess;
 pub(in crate::rules::shell) enum OptionRole {
     /// It makes the program do something that cannot be followed.
     Unknown,
+    /// Its value is code in the program's own language, which takes the place of a script's file.
+    Code,
     Write,
     /// A folder that a tool fills, and may empty first.
     Output,
@@ -37,6 +40,8 @@ pub(in crate::rules::shell) enum OptionRole {
     NameAndValue,
     /// A path if it looks like one.
     Maybe,
+    /// Text to send, or after `@` a file to read.
+    Data,
     /// A glob for the names of the files that are read.
     Names,
     Value,
@@ -107,7 +112,7 @@ pub(in crate::rules::shell) enum Language {
 }
 
 /// Where the arguments of a network program say what it connects to. Each list has spaces between its options.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(in crate::rules::shell) struct Targets {
     pub(in crate::rules::shell) operands: TargetOperands,
@@ -118,10 +123,16 @@ pub(in crate::rules::shell) struct Targets {
     /// With one of these it connects to nothing, and waits for others.
     pub(in crate::rules::shell) listens_with: String,
     pub(in crate::rules::shell) loopback_by_default: bool,
+    /// A target that is a path is the folder of a Unix socket.
+    pub(in crate::rules::shell) socket_folders: bool,
+    /// For each HTTP method, the options that choose it. Without one it is `GET`, if this is not empty.
+    pub(in crate::rules::shell) methods: BTreeMap<String, String>,
+    /// The options whose value is the HTTP method.
+    pub(in crate::rules::shell) method_options: String,
 }
 
 /// Which operands are targets.
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(in crate::rules::shell) enum TargetOperands {
     #[default]
@@ -132,10 +143,12 @@ pub(in crate::rules::shell) enum TargetOperands {
 }
 
 /// One table, as it is written.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(in crate::rules::shell) struct Description {
     pub(super) like: Option<String>,
+    /// It is taken out when the table is read.
+    pub(super) boundary: Boundary,
     pub(in crate::rules::shell) operands: Vec<OperandRole>,
     /// Options by role, with spaces between options and commas between one option's spellings.
     pub(super) options: BTreeMap<OptionRole, String>,

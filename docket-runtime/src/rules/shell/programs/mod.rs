@@ -1,6 +1,7 @@
 //! What programs' options and operands mean, and which variables change what runs. It is all data:
 //! the TOML files beside this one, and the user's own.
 
+mod boundary;
 mod description;
 mod program;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
+pub(super) use self::boundary::{Boundary, Use, WordPattern};
 use self::description::Description;
 pub(super) use self::description::{Language, OperandRole, OptionRole, Prints, TargetOperands, Targets};
 pub(super) use self::program::Program;
@@ -23,6 +25,24 @@ const VARIABLES: &str = "$";
 /// that a hook parses only the tables of the programs in its one line.
 static TABLES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/programs.rs"));
 
+/// The same for the tables in `boundary/`, where a program may have several.
+static BOUNDARIES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/boundaries.rs"));
+
+fn shipped_boundaries(name: &str) -> impl Iterator<Item = Boundary> {
+    let start = BOUNDARIES.partition_point(|(listed, _)| *listed < name);
+    let tables = BOUNDARIES[start..].iter().take_while(move |(listed, _)| *listed == name);
+    #[expect(clippy::expect_used, reason = "a test parses every shipped table")]
+    tables.map(|(_, table)| toml::from_str::<Description>(table).expect("a shipped table").boundary)
+}
+
+/// Matches a word that is no path, so `*` also matches a slash.
+pub(super) fn matches_glob(glob: &str, word: &str) -> bool {
+    if !glob.contains(['*', '?', '[', '{']) {
+        return glob == word;
+    }
+    fast_glob::glob_match(glob.replace('/', "\t"), word.replace('/', "\t"))
+}
+
 fn shipped_table(name: &str) -> Option<&'static str> {
     TABLES.binary_search_by_key(&name, |(listed, _)| *listed).ok().map(|at| TABLES[at].1)
 }
@@ -31,6 +51,8 @@ fn shipped_table(name: &str) -> Option<&'static str> {
 #[derive(Debug, Default)]
 pub(crate) struct Programs {
     own: HashMap<String, Description>,
+    own_boundaries: HashMap<String, Vec<Boundary>>,
+    built_boundaries: RwLock<HashMap<String, Arc<[Boundary]>>>,
     built: RwLock<HashMap<String, Arc<Program>>>,
     patterns: RwLock<HashMap<String, Option<regex::Regex>>>,
 }
@@ -47,6 +69,8 @@ impl Programs {
         for (names, table) in &tables {
             let is_described = |name: &str| {
                 shipped_table(name).is_some()
+                    || shipped_boundaries(name).next().is_some()
+                    || self.own_boundaries.contains_key(name)
                     || self.own.contains_key(name)
                     || tables.keys().any(|names| names.split(", ").any(|other| other == name))
             };
@@ -61,12 +85,65 @@ impl Programs {
             {
                 return Err(problem(table.span().start, format!("invalid pattern in `harmless`: {error}")));
             }
+            let mut description = table.get_ref().clone();
+            let mut boundary = std::mem::take(&mut description.boundary);
+            let has_boundary = boundary != Boundary::default();
+            if let Some(list) = boundary.lists_used().iter().find(|list| !self.has_list(list)) {
+                let message =
+                    format!("there is no list `${list}`; add `boundary.words.{list}` to the table \"$\"");
+                return Err(problem(table.span().start, message));
+            }
             for name in names.split(", ") {
-                let earlier = self.own.remove(name).unwrap_or_default();
-                self.own.insert(name.to_owned(), table.get_ref().clone().on_top_of(earlier));
+                if let [program, subcommands @ ..] = &name.split(' ').collect::<Vec<_>>()[..]
+                    && has_boundary
+                {
+                    let tables = self.own_boundaries.entry((*program).to_owned()).or_default();
+                    tables.push(boundary.clone().under(subcommands));
+                }
+                // A table with only `boundary` keys does not say which files the program uses.
+                if !has_boundary || description != Description::default() {
+                    let earlier = self.own.remove(name).unwrap_or_default();
+                    self.own.insert(name.to_owned(), description.clone().on_top_of(earlier));
+                }
             }
         }
         Ok(())
+    }
+
+    /// Every set of `boundary` keys that applies to a program, those of what the user says it is `like` too.
+    pub(super) fn boundaries(&self, name: &str) -> Arc<[Boundary]> {
+        if let Some(tables) = self.built_boundaries.read().get(name) {
+            return tables.clone();
+        }
+        let names = std::iter::successors(Some(name), |name| self.own.get(*name)?.like.as_deref()).take(8);
+        let own = |name: &str| self.own_boundaries.get(name).into_iter().flatten().cloned();
+        let tables: Arc<[_]> = names.flat_map(|name| own(name).chain(shipped_boundaries(name))).collect();
+        if !tables.is_empty() {
+            self.built_boundaries.write().insert(name.to_owned(), tables.clone());
+        }
+        tables
+    }
+
+    fn has_list(&self, list: &str) -> bool {
+        let own = self.own_boundaries.get(VARIABLES).into_iter().flatten().cloned();
+        own.chain(shipped_boundaries(VARIABLES)).any(|table| table.words.contains_key(list))
+    }
+
+    /// Whether `is_wanted` holds for a glob in one of the lists under `boundary.words`.
+    pub(super) fn any_listed(&self, list: &str, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let tables = self.boundaries(VARIABLES);
+        tables
+            .iter()
+            .filter_map(|table| table.words.get(list))
+            .flat_map(|globs| globs.split_whitespace())
+            .any(is_wanted)
+    }
+
+    pub(super) fn is_listed(&self, list: &str, word: &str) -> bool {
+        let word = word.to_lowercase();
+        self.any_listed(list, |glob| !glob.starts_with('!') && matches_glob(glob, &word))
+            && !self
+                .any_listed(list, |glob| glob.strip_prefix('!').is_some_and(|glob| matches_glob(glob, &word)))
     }
 
     pub(super) fn get(&self, name: &str) -> Option<Arc<Program>> {
@@ -188,5 +265,14 @@ mod tests {
             TABLES.len()
         );
         assert!(programs.own.keys().all(|name| Programs::default().get(name).is_some()));
+    }
+
+    #[test]
+    fn every_shipped_boundary_is_valid_and_describes_nothing_else() {
+        for (name, table) in BOUNDARIES {
+            let mut programs = Programs::default();
+            programs.read(&Source { name: (*name).into(), text: format!("[{name:?}]{table}") }).unwrap();
+            assert!(programs.own.is_empty() && programs.own_boundaries.contains_key(*name), "{name}");
+        }
     }
 }
