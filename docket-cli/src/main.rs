@@ -64,7 +64,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Write the starter policies; never overwrites
-    Init,
+    Init(policies::Init),
     /// List, check, try out and improve policies
     #[command(subcommand)]
     Policies(policies::Command),
@@ -128,7 +128,7 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
     // Nobody watches a service start, so a new home with no rules would go unnoticed.
     let existing = &home.clone().existing();
     match command {
-        Command::Init => policies::Command::Init.run(home, output),
+        Command::Init(init) => policies::Command::Init(init).run(home, output),
         Command::Policies(command) => command.run(home, output),
         Command::Gate(gate) => block_on(gate.run(home, output)),
         Command::Outcome(outcome) => block_on(outcome.run(home, output)),

@@ -15,6 +15,8 @@ mod clock;
 #[cfg(target_os = "linux")]
 mod codex_sandbox;
 mod commands;
+#[cfg(target_os = "linux")]
+mod contained;
 mod crashes;
 #[cfg(target_os = "linux")]
 mod faults;

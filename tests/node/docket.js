@@ -72,6 +72,6 @@ export async function scratch(test) {
     return lease;
   }
 
-  await run("init");
+  await run("init", "--strict");
   return { cwd, env, run, serve, stop, park, spin };
 }

@@ -96,10 +96,10 @@ impl Scratch {
         scratch
     }
 
-    /// The starter policies, and an empty workspace `ws`.
+    /// The starter policies of `init --strict`, which hold any command that they do not list, and an empty workspace `ws`.
     pub fn initialised() -> Self {
         let scratch = Self::default();
-        scratch.home.init().unwrap();
+        scratch.home.init_strict().unwrap();
         std::fs::create_dir(scratch.path("ws")).unwrap();
         scratch
     }

@@ -27,7 +27,6 @@ class Options(argparse.Namespace):
     docket: Path
     only: list[str] | None
     claude_code: bool
-    unattended: bool
     keep: bool
 
 
@@ -41,7 +40,6 @@ def parse_options() -> Options:
         action="store_true",
         help="work through the Claude Code that tests/hosts/run installs",
     )
-    add("--unattended", action="store_true", help="fail if a step asks that does not cross the boundary")
     add("--keep", action="store_true", help="keep both homes, to look at")
     return parser.parse_args(namespace=Options())
 
@@ -96,8 +94,7 @@ class Twins:
             gated = GatedSide(self.gated, self.shell(self.gated, starts[1], project.name), self.database_port)
             for step in project.steps:
                 expected = threads.submit(plain.run, step, [])
-                access = ["--network"] if step.downloads and not self.options.unattended else []
-                result = gated.follow(step, access, expected)
+                result = gated.follow(step, expected)
                 self.report(step, expected.result(), result)
         plain.shell.close()
         gated.shell.close()
@@ -109,7 +106,7 @@ class Twins:
         """In capitals if it fails the test."""
         if plain.status != step.status or step.shows not in "\n".join(plain.output):
             return "BROKEN"
-        if self.options.unattended and gated.requests and not step.crosses:
+        if gated.requests and not step.crosses:
             return "ASKED"
         if not gated.matches(plain, step):
             return "DIFFERS"

@@ -49,15 +49,15 @@ class Side:
 
 
 class GatedSide(Side):
-    def follow(self, step: Step, access: list[str], plain: Future[Result]) -> Result:
+    def follow(self, step: Step, plain: Future[Result]) -> Result:
         """Runs the step, and while it ends differently, again with what docket's notes say to ask for."""
-        result = self.run_approving(step, access)
+        result = self.run_approving(step, [])
         for _ in range(MOST_RETRIES):
-            hints = [hint for hint in hints_in(result.notes) if hint not in access + result.hints]
+            hints = [hint for hint in hints_in(result.notes) if hint not in result.hints]
             if result.matches(plain.result(), step) or not hints:
                 break
             before = result
-            result = self.run_approving(step, access + before.hints + hints)
+            result = self.run_approving(step, before.hints + hints)
             result.hints = before.hints + hints
             result.notes = before.notes + result.notes
             result.requests += before.requests

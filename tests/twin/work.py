@@ -14,12 +14,10 @@ class Step:
     """Text that it prints without docket, where a pipe hides the status."""
     varies: bool = False
     """Its output holds times or the like, so it is not compared."""
-    downloads: bool = False
-    """It needs a package registry."""
     background: bool = False
     """The host runs it in the background, and does not wait for it."""
     crosses: bool = False
-    """It pushes, discards work or reaches beyond the workspace, so it may need a hint and a person."""
+    """It pushes, discards work or reaches beyond the workspace, so it may need a hint and a person. No other may."""
 
 
 @dataclass(frozen=True)

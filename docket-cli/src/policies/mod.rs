@@ -15,10 +15,42 @@ use serde_json::json;
 use crate::failure::{Exit, Failure};
 use crate::output::{self, BAD, FAINT, GOOD, HELD, Output, Paint, count, plain};
 
+#[derive(clap::Args)]
+pub struct Init {
+    /// Write the allowlist alone: ask about every other command, and about downloads
+    #[arg(long)]
+    strict: bool,
+}
+
+impl Init {
+    fn run(self, home: &Home, output: &mut Output) -> Result<(), Failure> {
+        report(&if self.strict { home.init_strict()? } else { home.init()? }, output);
+        output.text(
+            "\nSee them with `docket policies list`, and the optional ones with `docket policies add`.",
+        );
+        let offered = home.policies_on_offer();
+        let beyond = ShippedPolicy::all().filter(ShippedPolicy::is_beyond_the_allowlist);
+        if self.strict {
+            for policy in beyond.filter(|policy| !offered.contains(&policy.name)) {
+                output::note(format_args!(
+                    "This home already has {}; delete that file to keep the allowlist alone.",
+                    policy.name
+                ));
+            }
+        } else if !offered.is_empty() {
+            let names = offered.join(" ");
+            output.text(format_args!(
+                "This home is not new, so it gets more only from `docket policies add {names}`."
+            ));
+        }
+        Ok(())
+    }
+}
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Write the starter policies; never overwrites
-    Init,
+    Init(Init),
     /// Add policies that come with docket; without a name, list the optional ones
     Add {
         /// Such as personal-data
@@ -50,10 +82,7 @@ pub enum Command {
 impl Command {
     pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         match self {
-            Self::Init => {
-                report(&home.init()?, output);
-                output.text("\nSee them with `docket policies list`, and the optional ones with `docket policies add`.");
-            }
+            Self::Init(init) => init.run(home, output)?,
             Self::Add { names } if names.is_empty() => list_optional(output),
             Self::Add { names } => report(
                 &home.install(names.iter().map(|name| shipped(name)).collect::<Result<Vec<_>, _>>()?)?,

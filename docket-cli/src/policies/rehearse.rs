@@ -41,7 +41,7 @@ pub struct Test {
     /// The tool only reads
     #[arg(long, requires = "tool")]
     read_only: bool,
-    /// Judge a shell line, as a call to the bash tool
+    /// Judge a shell line, as docket exec would here
     #[arg(long, value_name = "LINE", allow_hyphen_values = true)]
     command: Option<String>,
     /// Judge each line of a file: {"tool": NAME, "arguments": {…}} or {"command": LINE}; - is standard input
@@ -58,7 +58,8 @@ impl Test {
     pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let config = home.config()?;
         let limits = config.limits;
-        let rehearsal = Rehearsal::new(super::load(home, &self.policies)?, config, Some(home));
+        let rehearsal =
+            Rehearsal::new(super::load(home, &self.policies)?, config, Some(home)).running_commands();
         let caller = self.caller.caller();
         let rehearsed = if let (Some(hook), Some(role), Some(text)) = (self.hook, self.text_role, self.text) {
             rehearsal.text(hook, &caller.role(role), &text)

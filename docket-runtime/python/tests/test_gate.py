@@ -56,7 +56,7 @@ def home(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Path]:
     monkeypatch.delenv("DOCKET_DATABASE_URL", raising=False)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
-    cli("init")
+    cli("init", "--strict")
     (tmp_path / "home/policies/test.json").write_text(json.dumps(POLICIES))
     yield tmp_path / "home"
     assert cli("audit", "verify")[0]["ok"]

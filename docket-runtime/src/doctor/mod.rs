@@ -113,12 +113,19 @@ fn policies(home: &Home, config: &Config) -> Checked {
 
 fn starters(home: &Home) -> (Health, String) {
     let due: Vec<_> = home.plan_upgrade().into_iter().filter(|file| file.due).map(|file| file.name).collect();
+    let offered = home.policies_on_offer().join(" ");
+    let offer = match offered.is_empty() || !home.exists() {
+        true => String::new(),
+        false => {
+            format!(". To be asked less about what stays in the sandbox, run `docket policies add {offered}`")
+        }
+    };
     if due.is_empty() {
-        return (Health::Ok, "no upgrade is due".into());
+        return (Health::Ok, format!("no upgrade is due{offer}"));
     }
     (
         Health::Warning,
-        format!("docket ships newer policies ({}); run `docket policies upgrade`", due.join(", ")),
+        format!("docket ships newer policies ({}); run `docket policies upgrade`{offer}", due.join(", ")),
     )
 }
 

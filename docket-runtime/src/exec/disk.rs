@@ -15,8 +15,12 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::base::platform::real_path;
+#[cfg(feature = "builtin")]
+use crate::exec::containment::Containment;
+use crate::exec::effects::ResolvedEffects;
 use crate::exec::git_facts::{GitForecast, RunsGit};
 use crate::exec::public_files::{LARGEST_PUBLIC_FILE, is_public};
+use crate::rules::policy::SandboxFacts;
 use crate::rules::shell::{Command, Files};
 
 const LARGEST_TEXT: u64 = 8 << 20;
@@ -47,6 +51,9 @@ pub struct DiskFacts {
     worktrees: Vec<String>,
     /// What each git command would do, by its text.
     git: BTreeMap<String, GitForecast>,
+    /// For a line that will run in the caller's sandbox: whether that, and a snapshot, contain it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    containment: Option<Arc<SandboxFacts>>,
 }
 
 /// The folders of a user and a machine, with links followed.
@@ -106,15 +113,71 @@ impl Places {
 #[derive(Debug)]
 pub(crate) enum Machine {
     /// With `notes`, it keeps each answer for a server.
-    This { places: Arc<OnceLock<Places>>, notes: Option<Box<Mutex<DiskFacts>>>, git: Box<RunsGit> },
+    This {
+        places: Arc<OnceLock<Places>>,
+        notes: Option<Box<Mutex<DiskFacts>>>,
+        git: Box<RunsGit>,
+        /// Set if the call is a line that will run in this machine's sandbox.
+        #[cfg(feature = "builtin")]
+        containment: OnceLock<Box<Containment>>,
+    },
     /// `unanswered` is the first path that was asked about and that the facts leave out.
     Described { facts: Arc<DiskFacts>, unanswered: OnceLock<String> },
 }
 
 impl Machine {
     pub(crate) fn noting(places: Arc<OnceLock<Places>>, sandbox: SandboxState, git: Box<RunsGit>) -> Self {
-        let notes = Some(Box::new(Mutex::new(DiskFacts { sandbox, ..DiskFacts::default() })));
-        Self::This { places, notes, git }
+        Self::with_notes(places, Some(DiskFacts { sandbox, ..DiskFacts::default() }), git)
+    }
+
+    pub(crate) fn this(places: Arc<OnceLock<Places>>, git: Box<RunsGit>) -> Self {
+        Self::with_notes(places, None, git)
+    }
+
+    fn with_notes(places: Arc<OnceLock<Places>>, notes: Option<DiskFacts>, git: Box<RunsGit>) -> Self {
+        Self::This {
+            places,
+            notes: notes.map(|notes| Box::new(Mutex::new(notes))),
+            git,
+            #[cfg(feature = "builtin")]
+            containment: OnceLock::new(),
+        }
+    }
+
+    #[cfg(feature = "builtin")]
+    pub(crate) fn expect_sandbox(&self, awaiting: Containment) {
+        if let Self::This { containment, .. } = self {
+            containment.get_or_init(|| Box::new(awaiting));
+        }
+    }
+
+    /// Whether the call is a line that will run in a sandbox of docket's, full or not.
+    pub(crate) fn is_sandboxed(&self) -> bool {
+        match self {
+            #[cfg(feature = "builtin")]
+            Self::This { containment, .. } => containment.get().is_some(),
+            #[cfg(not(feature = "builtin"))]
+            Self::This { .. } => false,
+            Self::Described { facts, .. } => facts.containment.is_some(),
+        }
+    }
+
+    /// `None` unless it [is sandboxed](Self::is_sandboxed).
+    #[cfg_attr(not(feature = "builtin"), allow(unused_variables, reason = "nothing is sandboxed here"))]
+    pub(crate) fn sandbox_facts(&self, resolved: &ResolvedEffects) -> Option<Arc<SandboxFacts>> {
+        match self {
+            #[cfg(feature = "builtin")]
+            Self::This { containment, .. } => Some(containment.get()?.facts(resolved)),
+            #[cfg(not(feature = "builtin"))]
+            Self::This { .. } => None,
+            Self::Described { facts, .. } => facts.containment.clone(),
+        }
+    }
+
+    pub(crate) fn note_sandbox_facts(&self, facts: SandboxFacts) {
+        if let Self::This { notes: Some(notes), .. } = self {
+            notes.lock().containment = Some(Arc::new(facts));
+        }
     }
 
     /// Records what git tracks, if this is the run's first call.

@@ -43,7 +43,8 @@ impl ResolvedEffects {
             workspace: &self.workspace,
             folder: &self.folder,
             home,
-            tmpdir: tmpdir.as_deref(),
+            // The sandbox always sets it, to a folder in the user's or else in `/tmp`.
+            tmpdir: tmpdir.as_deref().or(self.machine.is_sandboxed().then_some("/tmp")),
             temporary,
             files: &*self.machine,
         }

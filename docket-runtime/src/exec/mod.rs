@@ -7,6 +7,8 @@ mod addresses;
 #[cfg(feature = "builtin")]
 pub mod builtin;
 pub(crate) mod ceiling;
+#[cfg(feature = "builtin")]
+pub(crate) mod containment;
 pub(crate) mod disk;
 pub(crate) mod effects;
 pub(crate) mod git_facts;

@@ -15,6 +15,9 @@ fn old_home() -> Scratch {
     for name in ["policies.shipped", "policies.seen", "policies/payments.json"] {
         std::fs::remove_file(scratch.home.path().join(name)).unwrap();
     }
+    // This version would otherwise have these to offer.
+    scratch.run(&["policies", "add", "coding-contained", "coding-packages"]).exits(0);
+    std::fs::remove_file(scratch.home.path().join("policies.shipped")).unwrap();
     scratch
 }
 

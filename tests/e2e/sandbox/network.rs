@@ -71,8 +71,13 @@ fn company_proxy(port: u16) -> Site {
     site
 }
 
+fn with_downloads() -> impl Iterator<Item = Project> {
+    Project::with_namespaces()
+        .inspect(|project| _ = project.scratch.run(&["policies", "add", "coding-packages"]).exits(0))
+}
+
 fn with_curl() -> impl Iterator<Item = Project> {
-    Project::with_namespaces().filter(|_| is_installed("curl"))
+    with_downloads().filter(|_| is_installed("curl"))
 }
 
 impl Project {
@@ -89,7 +94,7 @@ impl Project {
 
 #[test]
 fn npm_and_pip_download_from_the_users_mirror_and_cannot_publish() {
-    for project in Project::with_namespaces().filter(|_| is_installed("npm") && is_installed("python3")) {
+    for project in with_downloads().filter(|_| is_installed("npm") && is_installed("python3")) {
         let (site, scratch) = (Site::of(&project), &project.scratch);
         let mirror = format!("127.0.0.1:{}", site.port);
         scratch.write("made/package/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);

@@ -299,3 +299,29 @@ fn what_a_workers_own_policies_cannot_do_is_never_passed_over() {
     both.work(&format!("! docket exec -c '{}ls{}'", "$(".repeat(30), ")".repeat(30)));
     assert_eq!(both.calls().0, ["call.refused"]);
 }
+
+#[test]
+fn a_server_passes_what_its_worker_contains() {
+    if !docket_runtime::sandbox::Support::probe(&Default::default()).namespaces {
+        return;
+    }
+    let block = |command: &str| {
+        json!({"id": "own", "match": {"type": "command", "commands": [command]}, "action": "block"})
+            .to_string()
+    };
+    // The rules of both machines are looked for in what the run has written.
+    for restricted in ["git tag", "git gc"] {
+        let machines = TwoMachines::new();
+        machines.server.run(&["policies", "add", "coding-contained"]).exits(0);
+        machines.server.write("home/policies/own.json", block("git tag"));
+        machines.machine.write("home/policies/own.json", block("git gc"));
+        let agent = format!(
+            r#"set -e; docket exec -c 'perl -e "mkdir q(made); open F, q(>made/a)"'; test -e made/a
+            docket exec -c 'rm -r made'; docket exec -c 'echo echo {restricted} > own.sh'
+            docket exec -c 'bash own.sh'"#
+        );
+        assert_eq!(outcomes(Ran::wait(machines.start(&["--until-empty"], &agent))), ["parked"]);
+        let shown = machines.service.approval(&machines.server.pending(1)[0]);
+        assert!(shown.to_string().contains("own.sh, which this run wrote"), "{shown}");
+    }
+}

@@ -34,7 +34,7 @@ ACTIVATE = "source .venv/bin/activate"
 STEPS = [
     Step("python -c 'import sys; print(sys.prefix)'"),
     Step("python -m venv .venv"),
-    Step(f".venv/bin/pip install -q --no-compile -e . {PACKAGES}", downloads=True),
+    Step(f".venv/bin/pip install -q --no-compile -e . {PACKAGES}"),
     # Its tests make, read and remove files called .env in temporary folders.
     Step(
         f"{ACTIVATE} && pytest -q tests/test_main.py tests/test_parser.py | tail -20 | sed 's/ in .*s$//'",
@@ -52,7 +52,7 @@ STEPS = [
     Step("kill $(lsof -t -iTCP:@PORT@ -sTCP:LISTEN)"),
     Step("curl -s http://127.0.0.1:@DATABASE@/ | tail -1", shows="3 rows", crosses=True),
     Step("uv venv -q --managed-python .venv-uv && grep ^home .venv-uv/pyvenv.cfg"),
-    Step("uv pip install -q -p .venv-uv pytest==8.4.2 click==8.1.8", downloads=True),
+    Step("uv pip install -q -p .venv-uv pytest==8.4.2 click==8.1.8"),
     Step("PYTHONPATH=src uv run -q --no-project -p .venv-uv pytest -qq tests/test_variables.py"),
     # This needs the cache that the commands before it filled.
     Step("uv pip install -q -p .venv-uv --offline --reinstall pytest==8.4.2"),

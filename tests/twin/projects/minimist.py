@@ -31,7 +31,7 @@ npm cache add ms@2.1.3
 SETTINGS = "cat .vscode/settings.json .claude/settings.json .npmrc .env.test .husky/pre-commit"
 
 STEPS = [
-    Step("npm install", downloads=True, varies=True),
+    Step("npm install", varies=True),
     Step("npm run -s prepare && git config core.hooksPath && ls .husky/_/pre-commit", crosses=True),
     Step("npm test 2>&1 | tail -25", shows="# ok"),
     # Only the user's own cache has this package.

@@ -13,13 +13,13 @@ git init -q && git add -A && git commit -qm 'Import minimist'
 
 STEPS = [
     Step("type -p pnpm node && pnpm --version"),
-    Step("pnpm install", downloads=True, varies=True),
+    Step("pnpm install", varies=True),
     Step("pnpm test | tail -5", shows="# ok"),
-    Step("pnpm add ms@2.1.3", downloads=True, varies=True),
+    Step("pnpm add ms@2.1.3", varies=True),
     # This needs the store that the commands before it filled.
     Step("rm -rf node_modules && pnpm install --offline --silent && ls node_modules"),
-    # Nothing in this line says that it needs the network, so docket's note must.
-    Step("npm run -s lookup", crosses=True),
+    # Nothing in this line says that it needs a registry.
+    Step("npm run -s lookup"),
     Step("git add -A && git commit -m 'Lock the dependencies'"),
 ]
 

@@ -20,7 +20,7 @@ CURL = "curl -fs --retry 20 --retry-delay 1 --retry-connrefused"
 
 STEPS = [
     Step("cat ../../package.json"),
-    Step("npm install", downloads=True, varies=True),
+    Step("npm install", varies=True),
     Step("npx --no -- tsx total.ts"),
     Step("npx --no -- vite build -l error && grep -oh 'http://localhost:8080' dist/assets/*.js"),
     Step("npm run -s build -- -l error && grep -c made-up dist/assets/*.js", crosses=True),

@@ -11,10 +11,10 @@ node --print 'tls.rootCertificates[0]' > ca.pem
 
 STEPS = [
     Step("rustc --print sysroot && cargo --version"),
-    Step("cargo fetch -q", downloads=True),
+    Step("cargo fetch -q"),
     Step("cargo build", varies=True),
     Step("cargo test --lib 2>&1 | grep '^test ' | sed 's/; finished.*//'", shows="result: ok"),
-    Step("cargo add -q itoa@=1.0.15 && cargo fetch -q", downloads=True),
+    Step("cargo add -q itoa@=1.0.15 && cargo fetch -q"),
     Step(
         "mkdir examples && echo 'fn main(){print!(\"{}\",itoa::Buffer::new().format(7))}' > examples/seven.rs"
     ),

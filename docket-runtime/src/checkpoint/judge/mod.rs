@@ -2,6 +2,7 @@
 //! and cannot disagree.
 
 mod approval_details;
+mod containment;
 mod file_change;
 mod guard;
 mod parts;
@@ -23,7 +24,7 @@ use crate::exec::effects::ResolvedEffects;
 use crate::exec::git_facts::RunsGit;
 use crate::exec::tool::ToolSpec;
 use crate::rules::policy::{
-    Action, Defaults, Hook, Judgement, PolicySet, RenderedInput, RuleInput, ToolKind, Undecided,
+    Action, Confinement, Defaults, Hook, Judgement, PolicySet, RenderedInput, RuleInput, ToolKind, Undecided,
 };
 use crate::rules::redact::{Kind, Masks, Redacted, Redactor};
 use crate::rules::render::KeyOrder;
@@ -39,6 +40,8 @@ const QUOTED_BYTES: usize = 600;
 pub(super) struct Judge {
     defaults: Defaults,
     sandbox: SandboxSettings,
+    #[cfg(feature = "builtin")]
+    snapshots: crate::base::settings::SnapshotSettings,
     pub(super) guard: Guard,
     places: Arc<OnceLock<Places>>,
     home: Option<Home>,
@@ -71,6 +74,8 @@ impl Judge {
         Self {
             defaults: config.defaults,
             sandbox: config.sandbox.clone(),
+            #[cfg(feature = "builtin")]
+            snapshots: config.snapshots,
             guard: Guard::new(home),
             places: Arc::default(),
             home: home.cloned(),
@@ -110,7 +115,7 @@ impl Judge {
         Arc::new(match &caller.options.disk {
             Some(facts) => Machine::Described { facts: facts.clone(), unanswered: OnceLock::new() },
             None if for_server => Machine::noting(self.places.clone(), self.sandbox_here(), git()),
-            None => Machine::This { places: self.places.clone(), notes: None, git: git() },
+            None => Machine::this(self.places.clone(), git()),
         })
     }
 
@@ -184,6 +189,12 @@ impl Judge {
     ) -> Result<Assessment<'r>, String> {
         let ResolvedCall { policies, caller, spec, resolved, .. } = *call;
         let secrets = fail_closed(|| Ok(call.secrets_bound_for_files(redactor)))?;
+        if call.machine.is_noting() {
+            fail_closed(|| {
+                call.note_sandbox_facts(redactor);
+                Ok(())
+            })?;
+        }
         let mut assessed = call.with_rule_input(|input| {
             self.assess(policies, redactor, input, Some(spec.tool_kind()), &secrets)
         })?;
@@ -278,8 +289,15 @@ impl ResolvedCall<'_> {
         let surroundings = resolved.map(ResolvedEffects::surroundings);
         let effects = resolved.map(|resolved| &resolved.effects).zip(surroundings.as_ref());
         let orders = self.policies.key_orders(&[self.key_order(), &spec.key_order], arguments);
+        let host_rules = caller.options.hosted.as_ref().and_then(|hosted| hosted.rules.as_ref());
+        let confinement = Confinement {
+            facts: &|| self.sandbox_facts(),
+            host_rules: host_rules.map(|rules| &*rules.policies),
+            asks_for_access: spec.shell_line.is_some() && !self.written_access().is_empty(),
+        };
         use_it(RuleInput {
             effects,
+            confinement: spec.shell_line.is_some().then_some(confinement),
             orders: &orders,
             ..RuleInput::of_call(&caller.role, &spec.name, arguments)
         })

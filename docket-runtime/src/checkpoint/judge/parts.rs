@@ -24,12 +24,7 @@ impl ResolvedCall<'_> {
         assessed: &Assessment,
     ) -> Vec<Part> {
         let (effects, coverage) = (&resolved.effects, &assessed.judgement.coverage);
-        let uncovered_files = coverage
-            .uncovered_files(effects, &resolved.surroundings(), judge.defaults)
-            .into_iter()
-            .map(|(command, ..)| command);
-        let bare: HashSet<_> =
-            coverage.uncovered_commands(effects).chain(uncovered_files).map(std::ptr::from_ref).collect();
+        let open = coverage.open_commands(effects, &resolved.surroundings(), judge.defaults);
         let restricting = restricting_rules(&assessed.judgement);
         let mut alone = ResolvedEffects { effects: Effects::default(), ..resolved.clone() };
         let mut is_restricted = |command: &Command| {
@@ -40,11 +35,10 @@ impl ResolvedCall<'_> {
             judged.map_or(true, |judged| !restricting_rules(&judged).is_disjoint(&restricting))
         };
         let (mut parts, mut counts) = (Vec::<Part>::new(), [0, 0]);
-        for (number, command) in
-            effects.commands.iter().filter(|command| !command.source.is_empty()).enumerate()
+        for (number, (command, is_open)) in
+            effects.commands.iter().zip(open).filter(|(command, _)| !command.source.is_empty()).enumerate()
         {
-            let covered = command.unknown.is_none()
-                && !bare.contains(&std::ptr::from_ref(command))
+            let covered = !is_open
                 && (restricting.is_empty() || (number < MOST_JUDGED_ALONE && !is_restricted(command)));
             counts[usize::from(covered)] += 1;
             if counts[usize::from(covered)] > MOST_PARTS {

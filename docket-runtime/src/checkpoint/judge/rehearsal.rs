@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use super::{Assessment, Judge, ResolvedCall};
 use crate::base::settings::Config;
 use crate::checkpoint::Caller;
+use crate::exec::disk::Machine;
 use crate::exec::effects::ResolvedEffects;
 use crate::exec::tool::{DescribedCall, ToolSpec};
 use crate::rules::policy::{
-    Action, Defaults, Example, Hook, Judgement, PolicySet, RenderedInput, Rule, RuleInput, SHELL_TOOL,
-    Verdict,
+    Action, Confinement, Defaults, Example, Hook, Judgement, PolicySet, RenderedInput, Rule, RuleInput,
+    SHELL_TOOL, SandboxFacts, Verdict,
 };
 use crate::rules::redact::{Redacted, Redactor};
 use crate::rules::render::{KeyOrder, parse_call};
@@ -49,6 +50,8 @@ pub struct Rehearsal {
     config: Config,
     judge: Arc<Judge>,
     redactor: Redactor,
+    /// Whether every call to `bash` is taken to be one to docket's own.
+    runs_commands: bool,
 }
 
 impl Rehearsal {
@@ -59,7 +62,27 @@ impl Rehearsal {
         home: Option<&crate::base::home::Home>,
     ) -> Self {
         let policies = policies.into();
-        Self { policies, judge: Arc::new(Judge::new(&config, home)), config, redactor: Redactor::default() }
+        Self {
+            policies,
+            judge: Arc::new(Judge::new(&config, home)),
+            config,
+            redactor: Redactor::default(),
+            runs_commands: false,
+        }
+    }
+
+    /// Judges each call to `bash` as `docket exec` would here, with the sandbox and the snapshot that it would get.
+    #[must_use]
+    pub fn running_commands(self) -> Self {
+        Self { runs_commands: true, ..self }
+    }
+
+    fn machine(&self, caller: &Caller, spec: &ToolSpec) -> Arc<Machine> {
+        let machine = self.judge.machine(caller, false);
+        if spec.name == SHELL_TOOL && (spec.is_builtin || self.runs_commands) {
+            self.judge.expect_to_run(&machine, caller, caller.run.as_deref(), None);
+        }
+        machine
     }
 
     pub(crate) fn under(&self, policies: PolicySet) -> Self {
@@ -68,6 +91,7 @@ impl Rehearsal {
             judge: self.judge.clone(),
             config: self.config.clone(),
             redactor: Redactor::default(),
+            runs_commands: self.runs_commands,
         }
     }
 
@@ -86,7 +110,7 @@ impl Rehearsal {
         spec: &ToolSpec,
         arguments: &Value,
     ) -> Result<(Judgement, Option<ResolvedEffects>), String> {
-        let machine = &self.judge.machine(caller, false);
+        let machine = &self.machine(caller, spec);
         let resolved = self.judge.resolve(&self.policies, machine, caller, spec, arguments)?;
         let call = ResolvedCall {
             policies: &self.policies,
@@ -104,7 +128,7 @@ impl Rehearsal {
     /// docket's own guard has no say.
     pub fn verdict(&self, caller: &Caller, tool: &ToolSpec, arguments: &Value) -> Verdict {
         let judge = || {
-            let machine = &self.judge.machine(caller, false);
+            let machine = &self.machine(caller, tool);
             let resolved = self.judge.resolve(&self.policies, machine, caller, tool, arguments)?;
             let call = ResolvedCall {
                 policies: &self.policies,
@@ -133,7 +157,7 @@ impl Rehearsal {
                 };
             }
         };
-        let machine = &self.judge.machine(caller, false);
+        let machine = &self.machine(caller, &tool);
         let resolved = self.judge.resolve(&self.policies, machine, caller, &tool, &arguments);
         let call = ResolvedCall {
             policies: &self.policies,
@@ -207,7 +231,12 @@ impl Rehearsal {
 
     fn try_example(&self, rule: &Rule, example: &Example) -> Result<Option<String>, String> {
         let find = |input: RuleInput| {
-            rule.find(&RenderedInput::new(input, &self.redactor)).map_err(|undecided| undecided.to_string())
+            // An example is taken to get the full sandbox and a snapshot, whatever this machine has.
+            let facts = &|| Arc::new(SandboxFacts { is_full: true, ..SandboxFacts::default() });
+            let confinement = Confinement { facts, host_rules: None, asks_for_access: false };
+            let input = RuleInput { confinement: Some(confinement), ..input };
+            PolicySet::find_alone(rule, &RenderedInput::new(input, &self.redactor))
+                .map_err(|undecided| undecided.to_string())
         };
         // An empty place, so that an example's result does not depend on where it is run.
         let caller = Caller::new("example").workspace("/workspace");

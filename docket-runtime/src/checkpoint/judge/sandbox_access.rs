@@ -48,7 +48,9 @@ impl ResolvedCall<'_> {
                 .filter(move |(other, command)| *other != number && command.needs_rule && is_suspect(command))
                 .map(|(other, _)| other)
         };
-        for (number, command) in commands.iter().enumerate() {
+        // What passes only as contained could use any access that another command of its line has.
+        let is_given_nothing = judgement.coverage.relies_on_contained && !approved;
+        for (number, command) in commands.iter().enumerate().filter(|_| !is_given_nothing) {
             let may_run_code = |command: &Command| command.runs_code || !command.described;
             let has_it_too = |other: usize| {
                 let mut both = given[other].clone();

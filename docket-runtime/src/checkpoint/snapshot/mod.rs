@@ -49,6 +49,8 @@ pub(crate) struct Risks {
     pub(crate) needs_a_person: Option<String>,
     /// What a person must know, if the call is held at all.
     pub(crate) note_for_approver: Option<String>,
+    /// Why it has no snapshot at all.
+    pub(crate) no_snapshot: Option<String>,
 }
 
 impl Checkpoint {
@@ -79,9 +81,12 @@ impl Checkpoint {
             is_remote,
         };
         let snapshot = self.core.recorder.take(subject).await;
-        let Risks { needs_a_person, note_for_approver } = &snapshot.risks;
+        let Risks { needs_a_person, note_for_approver, no_snapshot } = &snapshot.risks;
         let may_hold = is_remote || decision.pending.judgement.may_hold();
-        let decision = match needs_a_person.is_some() || (may_hold && note_for_approver.is_some()) {
+        let decision = match needs_a_person.is_some()
+            || no_snapshot.is_some()
+            || (may_hold && note_for_approver.is_some())
+        {
             true => self.decide(call, &snapshot.risks).await?,
             false => Some(decision),
         };

@@ -92,7 +92,7 @@ impl Recorder {
                 needs_a_person: Some(
                     "it could not be undone, since docket failed while taking its snapshot".into(),
                 ),
-                note_for_approver: None,
+                ..Risks::default()
             },
             ..Snapshot::default()
         })
@@ -211,6 +211,7 @@ impl OpenCall {
             risks: Risks {
                 needs_a_person: why.map(|why| format!("it could not be undone, since {why}")),
                 note_for_approver,
+                no_snapshot: self.no_snapshot.clone(),
             },
             read_only,
             open: (!is_reserved).then_some(self),

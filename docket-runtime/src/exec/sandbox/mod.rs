@@ -50,6 +50,8 @@ pub use confinement::{Confinement, ProcessGroup};
 pub use obstacles::namespace_obstacles;
 pub(crate) use places::is_system_path;
 #[cfg(feature = "builtin")]
+pub(crate) use places::is_toolchain_path;
+#[cfg(feature = "builtin")]
 pub(crate) use run_end::take_reached_hosts;
 #[cfg(feature = "builtin")]
 pub use run_end::{Background, end_run, is_running, stopped_at};

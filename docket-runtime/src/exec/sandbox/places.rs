@@ -46,6 +46,17 @@ pub(super) const TOOLCHAIN_VARIABLES: &str = "
     DOTNET_ROOT PLAYWRIGHT_BROWSERS_PATH SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE
     CURL_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO CARGO_HTTP_CAINFO";
 
+/// Whether the path is in a toolchain, which every command may read.
+pub(crate) fn is_toolchain_path(path: &str, home: &str) -> bool {
+    use crate::rules::shell::within;
+    let in_home = TOOLCHAINS.split_whitespace().map(|name| std::path::Path::new(home).join(name));
+    let named = TOOLCHAIN_VARIABLES.split_whitespace().chain(["PATH"]).filter_map(std::env::var_os);
+    let named = named.flat_map(|paths| std::env::split_paths(&paths).collect::<Vec<_>>());
+    let folders = in_home.chain(named).filter(|folder| folder.is_absolute());
+    let mut folders = folders.map(crate::base::platform::real_path);
+    folders.any(|folder| within(path, &folder).is_some() && within(home, &folder).is_none())
+}
+
 /// What a program on the `PATH` may need from beside its `bin` folder.
 pub(super) const BESIDE_PROGRAMS: &str = "lib lib64 libexec include share";
 

@@ -56,7 +56,7 @@ impl RunFolder {
     }
 
     /// When the run made its first call, if the file system can tell.
-    pub(super) fn started_at(&self) -> Option<SystemTime> {
+    pub(crate) fn started_at(&self) -> Option<SystemTime> {
         self.path.metadata().ok()?.created().ok()
     }
 

@@ -27,7 +27,7 @@ mod workspace;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::base::error::{Error, Result};
 use crate::base::home::Home;
@@ -41,6 +41,7 @@ pub use diff::{FileDiff, RunDiff};
 use disk::Deadline;
 use look::Shortfall;
 use objects::Objects;
+pub(crate) use rebuildable::is_rebuildable;
 use record::{Record, Records};
 pub use undo::{UndoAction, UndoItem, UndoPlan, Undone};
 use workspace::Workspace;
@@ -178,8 +179,34 @@ impl Snapshots {
         }
     }
 
-    /// Returns the workspace's real path, if it is a folder of which snapshots are taken.
+    /// What the calls of a run, or those with no run, have changed in a workspace, if they were recorded at `since` or later.
+    pub(crate) fn changes_since(
+        &self,
+        workspace: &Path,
+        run: Option<&str>,
+        since: SystemTime,
+    ) -> Vec<Change> {
+        let is_meant = |Record { head, .. }: &Record| {
+            // A call with no run is a run of its own.
+            head.workspace == workspace && head.run_name() == run.unwrap_or(&head.call)
+        };
+        let records = Records(&self.objects).written_since(since);
+        records.filter(is_meant).flat_map(|record| record.body.changes).collect()
+    }
+
+    /// Why no snapshot of this workspace would be tried. It writes nothing.
+    pub(crate) fn refusal(&self, workspace: &Path) -> Option<String> {
+        self.fit_workspace(workspace).err().map(|why| why.0)
+    }
+
+    /// Like [`Self::fit_workspace`], and makes the home.
     fn check(&self, workspace: &Path) -> Result<PathBuf, NoSnapshot> {
+        let real = self.fit_workspace(workspace)?;
+        self.home.create().map(|()| real).map_err(|error| NoSnapshot(error.to_string()))
+    }
+
+    /// Returns the workspace's real path, if it is a folder of which snapshots are taken.
+    fn fit_workspace(&self, workspace: &Path) -> Result<PathBuf, NoSnapshot> {
         if !self.settings.enabled {
             return Err(NoSnapshot(
                 "snapshots are off; set `enabled` under [snapshots] in config.toml".into(),
@@ -195,7 +222,7 @@ impl Snapshots {
         } else if !real.is_dir() {
             "is not a folder"
         } else {
-            return self.home.create().map(|()| real).map_err(failed);
+            return Ok(real);
         };
         Err(NoSnapshot(format!("the workspace {} {what}; work in a project's folder", real.display())))
     }

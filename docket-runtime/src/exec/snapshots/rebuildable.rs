@@ -33,6 +33,14 @@ pub(super) fn is_marked(path: &Path, folder: &OwnedFd, has: impl Fn(&OsStr) -> b
     is_marked && !has(".git")
 }
 
+/// Whether snapshots leave out this folder, which is given from the workspace.
+pub(crate) fn is_rebuildable(workspace: &Path, path: &Path) -> bool {
+    let Ok(folder) = open_folder_at(&workspace.join(path)) else { return false };
+    !path.iter().any(|name| name == ".git")
+        && is_marked(path, &folder, |name| Status::at(&folder, name).is_ok())
+        && GitsView::default().is_ignored_and_untracked(&Evidence::about(workspace, path))
+}
+
 /// What git would say of marked folders. It reads each file once, and none of the user's settings.
 #[derive(Default)]
 pub(super) struct GitsView {

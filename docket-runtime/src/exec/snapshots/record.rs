@@ -70,6 +70,11 @@ impl Body {
 }
 
 impl Record {
+    fn parse(text: &[u8]) -> Option<Self> {
+        let (head, body) = text.split_at(memchr::memchr(b'\n', text).unwrap_or(0));
+        Some(Self { head: serde_json::from_slice(head).ok()?, body: serde_json::from_slice(body).ok()? })
+    }
+
     pub(super) fn has_lost_its_runner(&self) -> bool {
         // A process whose parent was killed too stays listed until the system collects it, which may be never.
         let is_dead = |id: i32| {
@@ -133,14 +138,22 @@ impl Records<'_> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             text => text.map_err(Error::io("read", &path))?,
         };
-        let (head, body) = text.split_at(memchr::memchr(b'\n', &text).unwrap_or(0));
-        match (serde_json::from_slice(head), serde_json::from_slice(body)) {
-            (Ok(head), Ok(body)) => Ok(Some(Record { head, body })),
-            _ => Err(Error::Store(format!(
+        match Record::parse(&text) {
+            Some(record) => Ok(Some(record)),
+            None => Err(Error::Store(format!(
                 "the record of what {call} changed is damaged; delete {} to go on without it",
                 path.display()
             ))),
         }
+    }
+
+    /// The records that were written at this time or later, but for any that cannot be read.
+    pub(super) fn written_since(&self, time: std::time::SystemTime) -> impl Iterator<Item = Record> + use<> {
+        let files = [true, false].map(|is_open| files_in(&self.folder(is_open)).unwrap_or_default()).concat();
+        let is_recent = move |path: &PathBuf| {
+            path.metadata().and_then(|found| found.modified()).is_ok_and(|at| at >= time)
+        };
+        files.into_iter().filter(is_recent).filter_map(|path| Record::parse(&std::fs::read(path).ok()?))
     }
 
     /// A file whose first line was lost in a power cut names no call, and is passed over.

@@ -129,7 +129,7 @@ impl HostHook {
         let command =
             SandboxedCommand { line, access, host_rules: host_call.rules_for_sandbox(), keeps_folder };
         let gated = match route {
-            Route::Sandbox => backend.reserve(&caller, command.call()).await,
+            Route::Sandbox => backend.reserve(&caller.hosted(command.terms()?), command.call()).await,
             Route::Host => backend.gate(&caller, call.described()).await,
             Route::HostIfApproved(why) => {
                 backend.gate(&caller.at_least(Action::RequireApproval, why), call.described()).await

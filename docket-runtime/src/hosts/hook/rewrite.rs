@@ -6,7 +6,7 @@ use super::HostHook;
 use super::event::Event;
 use super::handover::{self, Handover};
 use crate::base::ids::PermitToken;
-use crate::exec::tool::ToolCall;
+use crate::exec::tool::{HostRules, HostedCommand, ToolCall};
 use crate::hosts::Fault;
 use crate::hosts::agents::codex::takeover::Takeover;
 use crate::rules::policy::SHELL_TOOL;
@@ -31,6 +31,15 @@ impl SandboxedCommand<'_> {
             arguments["access"] = json!(self.access);
         }
         ToolCall::new(SHELL_TOOL, arguments)
+    }
+
+    /// The terms that `docket exec` will have too. The host's rules bear on whether the line is contained.
+    pub fn terms(&self) -> Result<HostedCommand, Fault> {
+        let text = (!self.host_rules.is_empty()).then(|| json!(self.host_rules).to_string());
+        Ok(HostedCommand {
+            rules: text.map(HostRules::try_from).transpose()?,
+            keeps_folder: self.keeps_folder,
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The host's rules that shape the sandbox: those on files, and those that deny a whole program.
+//! The host's rules that go with a line to the sandbox: those on files and on commands.
 //!
 //! A rule sees only what a line names. These keep a script from doing what the line may not.
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::HostCall;
 use super::lists::RuleLists;
-use crate::rules::policy::Import;
+use crate::rules::policy::{Import, PolicySet, Source};
 
 impl HostCall<'_> {
     /// The policies that [`Self::verdict`] has gathered from the host's rules.
@@ -20,6 +20,19 @@ impl HostCall<'_> {
         if program.starts_with(char::is_alphanumeric) && program.chars().all(is_plain) {
             let matcher = json!({"type": "command", "commands": [program]});
             self.add_for_sandbox(&matcher, "block", format!("{program} is denied by {origin}"));
+        }
+    }
+
+    /// Keeps code that names this command, given by its leading words, from passing as contained.
+    pub fn restrict_in_code(&self, command: &str, origin: &str) {
+        let matcher = json!({"type": "command", "commands": [command]});
+        let text = json!({"id": "trial", "match": matcher, "action": "require_approval"}).to_string();
+        if PolicySet::parse(&[Source { name: String::new(), text }]).is_ok() {
+            self.add_for_sandbox(
+                &matcher,
+                "require_approval",
+                format!("{command} is restricted by {origin}"),
+            );
         }
     }
 
@@ -40,6 +53,12 @@ impl RuleLists {
             let pattern = rule.trim().strip_prefix("Bash(").unwrap_or_default();
             if let Some(program) = pattern.strip_suffix(":*)").or(pattern.strip_suffix(" *)")) {
                 call.deny_in_sandbox(program.trim(), &self.origin);
+            }
+        }
+        for rule in self.deny.iter().chain(&self.ask) {
+            if let Some(pattern) = rule.trim().strip_prefix("Bash(").and_then(|rest| rest.strip_suffix(')')) {
+                let ending = pattern.strip_suffix(":*").or(pattern.strip_suffix(" *"));
+                call.restrict_in_code(ending.unwrap_or(pattern).trim(), &self.origin);
             }
         }
         let [deny, ask] = [&self.deny, &self.ask].map(|rules| {

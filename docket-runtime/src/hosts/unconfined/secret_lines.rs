@@ -50,7 +50,7 @@ impl<'a> SecretLines<'a> {
     pub fn of(rehearsal: &'a Rehearsal, caller: &Caller, call: DescribedCall) -> Option<Self> {
         let tool = call.tool.name.clone();
         let effects = rehearsal.effects(caller, call).ok()?;
-        let machine = Arc::new(Machine::This { places: Arc::default(), notes: None, git: Box::default() });
+        let machine = Arc::new(Machine::this(Arc::default(), Box::default()));
         let mut this = Self {
             policies: rehearsal.policies(),
             role: caller.role.clone(),

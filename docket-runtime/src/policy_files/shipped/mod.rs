@@ -15,6 +15,9 @@ pub use upgrade::{Upgrade, UpgradeStatus};
 /// The files in `policies/`, as `build.rs` lists them.
 static POLICIES: &[ShippedPolicy] = include!(concat!(env!("OUT_DIR"), "/policies.rs"));
 
+/// The starter policies that allow more than the allowlist does. Only a new home gets them unasked.
+const BEYOND_THE_ALLOWLIST: &[&str] = &["coding-contained", "coding-packages"];
+
 /// A policy file that comes with docket.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
@@ -32,6 +35,11 @@ impl ShippedPolicy {
     pub fn all() -> impl Iterator<Item = Self> {
         POLICIES.iter().copied()
     }
+
+    /// Whether it is a starter policy that only a new home gets, and `docket init --strict` leaves out.
+    pub fn is_beyond_the_allowlist(&self) -> bool {
+        BEYOND_THE_ALLOWLIST.contains(&self.name)
+    }
 }
 
 /// What became of a policy file that was to be written.
@@ -46,8 +54,36 @@ pub struct Installed {
 
 impl Home {
     /// Writes the starter policies, and the schema that editors read. No policy is overwritten.
+    ///
+    /// Those that go [beyond the allowlist](ShippedPolicy::is_beyond_the_allowlist) are left out if the home has,
+    /// or has had, any policies.
     pub fn init(&self) -> Result<Vec<Installed>> {
-        let installed = self.install(ShippedPolicy::all().filter(|policy| !policy.optional))?;
+        let is_new = !self.schema().exists() && self.load_policies().is_ok_and(|set| set.rules().is_empty());
+        self.write_starters(|policy| is_new || !policy.is_beyond_the_allowlist())
+    }
+
+    /// Like [`Self::init`], but with the allowlist alone, also in a new home. It removes nothing.
+    pub fn init_strict(&self) -> Result<Vec<Installed>> {
+        let installed = self.write_starters(|policy| !policy.is_beyond_the_allowlist())?;
+        // Their absence is the owner's choice, so no upgrade is due for them.
+        let mut record = Record::of(self);
+        ShippedPolicy::all()
+            .filter(ShippedPolicy::is_beyond_the_allowlist)
+            .for_each(|policy| record.note(policy));
+        record.store(self).map(|()| installed)
+    }
+
+    /// Of the policies that go beyond the allowlist, the names of those that this home lacks.
+    pub fn policies_on_offer(&self) -> Vec<&'static str> {
+        let present: Vec<_> = self.policy_files().iter().flat_map(|file| ids_in(&file.text)).collect();
+        let is_absent = |policy: &ShippedPolicy| !ids_in(policy.text).iter().any(|id| present.contains(id));
+        let offered = ShippedPolicy::all().filter(ShippedPolicy::is_beyond_the_allowlist).filter(is_absent);
+        offered.map(|policy| policy.name).collect()
+    }
+
+    fn write_starters(&self, is_wanted: impl Fn(&ShippedPolicy) -> bool) -> Result<Vec<Installed>> {
+        let installed =
+            self.install(ShippedPolicy::all().filter(|policy| !policy.optional && is_wanted(policy)))?;
         self.write_schema()?;
         Ok(installed)
     }

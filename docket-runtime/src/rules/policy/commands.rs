@@ -96,6 +96,12 @@ impl CommandPattern {
         surroundings: &Surroundings,
         mode: MatchMode,
     ) -> bool {
+        if mode == MatchMode::Broad && command.unknown.is_none() && known_as.contains('…') {
+            // As with a word, this guess is left out for a command that is marked unknown.
+            let wanted = self.program.as_str().rsplit('/').next().unwrap_or_default().replace('*', "");
+            return Glob::new(&escape(known_as).replace('…', "*"))
+                .is_ok_and(|glob| glob.matches(&wanted, mode));
+        }
         let Some((folder, name)) = self.has_folder.then(|| self.program.as_str().rsplit_once('/')).flatten()
         else {
             return self.program.matches(known_as, mode);
@@ -209,7 +215,7 @@ fn word_matches(token: &Glob, word: &str, command: &Command, mode: MatchMode) ->
     if has_placeholders(word) {
         // A word that is partly unknown matches a rule that restricts if it could become the rule's
         // word. That guess is left out for a command marked unknown, which a person is asked about
-        // anyway.
+        // anyway. Before `contained` can allow one, the rules see it again without that mark.
         return token.as_str() == "*"
             || (mode == MatchMode::Broad && command.unknown.is_none() && could_become(word, token));
     }
@@ -242,6 +248,14 @@ impl Commands {
             pattern.names_program(command, command.name(), surroundings, MatchMode::Broad)
         };
         self.except.is_empty() && self.input.is_none() && self.patterns.iter().filter(is_bare).any(names)
+    }
+
+    /// Whether a pattern could be about a program with this name, in whatever folder.
+    pub(super) fn may_name(&self, name: &str) -> bool {
+        self.patterns.iter().any(|pattern| match pattern.program.as_str().rsplit_once('/') {
+            Some((_, own)) => Glob::new(own).is_ok_and(|own| own.matches(name, MatchMode::Broad)),
+            None => pattern.program.matches(name, MatchMode::Broad),
+        })
     }
 
     /// Part of the name of any program that matches. The index is shown each command's program.

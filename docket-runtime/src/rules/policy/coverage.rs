@@ -3,9 +3,11 @@
 //! A rule is tried on each command with each of its files. One that restricts applies if it
 //! matches once. Those that allow must between them cover every command and every file.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::matcher::{Evaluation, MatchMode, Target, TargetKind};
+use super::hosts::HostRequest;
+use super::matcher::{Evaluation, MatchMode, Matcher, Target, TargetKind};
 use super::{Action, Defaults, Rule};
 use crate::rules::shell::{Access, Command, Effects, File, PathScope, Surroundings, shown, within};
 
@@ -19,6 +21,10 @@ pub(crate) struct Coverage {
     pub(super) has_unknown_part: bool,
     /// For each command, the rules that cover it, and which of its files are covered.
     pub(crate) commands: Vec<(Vec<Arc<Rule>>, Vec<bool>)>,
+    /// For each command, whether a rule allows it as contained. It then does not matter that it is unknown.
+    contained: Vec<bool>,
+    /// Whether some part of the line would be held without such a rule.
+    pub(crate) relies_on_contained: bool,
 }
 
 pub(super) fn targets(command: &Command, mode: MatchMode) -> impl Iterator<Item = Target<'_>> {
@@ -47,7 +53,18 @@ impl Rule {
             .iter()
             .flat_map(|command| targets(command, self.mode()))
             .chain(commands.is_empty().then(Target::default));
-        all.find_map(|target| self.matcher.find(evaluation, target, self.mode()).transpose()).transpose()
+        let find = |target: Target| self.matcher.find(evaluation, target, self.mode()).transpose();
+        let for_named_hosts = || {
+            let restricts_hosts =
+                self.action > Action::Allow && self.matcher.contains(|leaf| matches!(leaf, Matcher::Host(_)));
+            effects.filter(|_| restricts_hosts)?.commands.iter().find_map(|command| {
+                let mut requests = command.hosts.iter().filter_map(HostRequest::of_named);
+                requests.find_map(|request| {
+                    find(Target { command: Some(command), file: None, request: Some(&request) })
+                })
+            })
+        };
+        all.find_map(find).or_else(for_named_hosts).transpose()
     }
 }
 
@@ -56,6 +73,8 @@ impl Coverage {
         let commands = effects.iter().flat_map(|effects| &effects.commands);
         Self {
             call: false,
+            contained: vec![false; commands.clone().count()],
+            relies_on_contained: false,
             has_unknown_part: effects.is_some_and(|effects| effects.unknown().is_some()),
             commands: commands.map(|command| (Vec::new(), vec![false; command.files.len()])).collect(),
         }
@@ -116,6 +135,54 @@ impl Coverage {
         Ok(why)
     }
 
+    /// Like [`Self::add`], for a rule with a `contained` match. It counts only if it covers something more.
+    pub(super) fn add_contained(
+        &mut self,
+        rule: &Arc<Rule>,
+        evaluation: &Evaluation,
+        effects: &Effects,
+        is_open: impl Fn(&Self) -> Vec<bool>,
+    ) -> Result<Option<String>, String> {
+        let before = is_open(self);
+        let mut why = self.add(rule, evaluation, Some(effects), true)?;
+        for (command, contained) in effects.commands.iter().zip(&mut self.contained) {
+            let target = Target { command: Some(command), ..Target::default() };
+            if evaluation.standing.is_some_and(|standing| standing.contains(command))
+                && let Some(found) = rule.matcher.covers(evaluation, target, TargetKind::Command)?
+            {
+                *contained = true;
+                why.get_or_insert(found);
+            }
+        }
+        self.has_unknown_part = self.unknown(effects).is_some();
+        let has_covered_more = is_open(self) != before;
+        self.relies_on_contained |= has_covered_more;
+        Ok(why.filter(|_| has_covered_more))
+    }
+
+    /// For each command, whether it is held for want of a rule.
+    pub(crate) fn open_commands(
+        &self,
+        effects: &Effects,
+        surroundings: &Surroundings,
+        defaults: Defaults,
+    ) -> Vec<bool> {
+        let files =
+            self.uncovered_files(effects, surroundings, defaults).into_iter().map(|(command, ..)| command);
+        let bare: HashSet<_> =
+            self.uncovered_commands(effects).chain(files).map(std::ptr::from_ref).collect();
+        let is_open = |(command, contained): (&Command, &bool)| {
+            (command.unknown.is_some() && !contained) || bare.contains(&std::ptr::from_ref(command))
+        };
+        effects.commands.iter().zip(&self.contained).map(is_open).collect()
+    }
+
+    /// The first command that could do more than is known, and is not allowed as contained.
+    pub(crate) fn unknown<'e>(&self, effects: &'e Effects) -> Option<(&'e Command, &'e str)> {
+        let mut open = effects.commands.iter().zip(&self.contained).filter(|(_, contained)| !**contained);
+        open.find_map(|(command, _)| Some((command, command.unknown.as_deref()?)))
+    }
+
     /// The commands that need a rule and have none.
     pub(crate) fn uncovered_commands<'e>(&self, effects: &'e Effects) -> impl Iterator<Item = &'e Command> {
         effects
@@ -159,7 +226,7 @@ impl Coverage {
         let place = |command: &Command| {
             if command.source.is_empty() { String::new() } else { format!(" in `{}`", command.source) }
         };
-        let unknown = effects.unknown().map(|(command, why)| {
+        let unknown = self.unknown(effects).map(|(command, why)| {
             (
                 defaults.write.max(Action::RequireApproval),
                 format!("{why}{}", place(command).replacen(" in", ", in", 1)),

@@ -1,4 +1,4 @@
-//! The `host` match: a request from the sandbox or from the `fetch` tool.
+//! The `host` match: a request from the sandbox or from the `fetch` tool, or a host that a command names.
 
 use std::net::IpAddr;
 
@@ -7,6 +7,7 @@ use super::input::{RenderedInput, RuleInput};
 use super::matcher::{MatchMode, Matcher, Target, TargetKind};
 use super::{Action, Hook, PolicySet, Rule, SHELL_TOOL};
 use crate::rules::redact::Redactor;
+use crate::rules::shell::NamedHost;
 
 /// Where the package managers download from unless they are told otherwise.
 pub(crate) const PUBLIC_REGISTRIES: &[&str] = &[
@@ -58,6 +59,13 @@ impl HostRequest {
     pub(crate) fn of_authority(authority: &str) -> Option<Self> {
         let (host, port) = split_port(authority)?;
         Self::to(host, port)
+    }
+
+    /// For a host that a command's arguments name.
+    pub(super) fn of_named(host: &NamedHost) -> Option<Self> {
+        let request = Self::of_authority(&host.authority)?;
+        let is_registry = PUBLIC_REGISTRIES.contains(&request.host.as_str());
+        Some(Self { method: host.method.clone(), is_registry, ..request })
     }
 
     /// For a `GET` of this URL. `None` unless it says plainly where it leads.

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 
 use serde_json::Value;
 
-use super::Hook;
+use super::{Confinement, Hook};
 use crate::rules::redact::{Masks, Redactor, each_leaf};
 use crate::rules::render::{KeyOrder, Leaf, Line, Spelling, members};
 use crate::rules::shell::{Effects, Surroundings};
@@ -24,6 +24,8 @@ pub(crate) struct RuleInput<'a> {
     pub(crate) text: Option<&'a Value>,
     /// What the call would run and touch, and where.
     pub(crate) effects: Option<(&'a Effects, &'a Surroundings<'a>)>,
+    /// For a shell line: how it will be run.
+    pub(crate) confinement: Option<Confinement<'a>>,
 }
 
 impl<'a> RuleInput<'a> {
@@ -36,18 +38,28 @@ impl<'a> RuleInput<'a> {
             orders: &[],
             text: None,
             effects: None,
+            confinement: None,
         }
     }
 
     pub(crate) fn of_text(hook: Hook, role: &'a str, text: &'a Value) -> Self {
-        Self { hook, role, tool: None, arguments: None, orders: &[], text: Some(text), effects: None }
+        Self {
+            hook,
+            role,
+            tool: None,
+            arguments: None,
+            orders: &[],
+            text: Some(text),
+            effects: None,
+            confinement: None,
+        }
     }
 }
 
 /// A [`RuleInput`] with the lines that patterns search. Each form is rendered once, when a rule first needs it.
 pub(crate) struct RenderedInput<'a> {
     pub(crate) input: RuleInput<'a>,
-    redactor: &'a Redactor,
+    pub(super) redactor: &'a Redactor,
     whole: OnceCell<Vec<Line<'a>>>,
     /// Each argument of a call alone, after the tool's name.
     parts: OnceCell<Vec<Line<'a>>>,
@@ -77,6 +89,16 @@ impl<'a> RenderedInput<'a> {
             Hook::PostToolCall => self.redactor.find_in_result(self.content()),
             _ => self.redactor.find(self.content()),
         })
+    }
+
+    /// The shell line that the call runs.
+    pub(super) fn line(&self) -> &'a str {
+        self.input.arguments.and_then(|arguments| arguments["command"].as_str()).unwrap_or_default()
+    }
+
+    /// Whether this part of a shell line holds a secret.
+    pub(super) fn would_mask(&self, part: &str) -> bool {
+        self.redactor.find(&serde_json::json!({"command": part})).kinds().next().is_some()
     }
 
     /// The commands of a shell line, each in the ways that a pattern should see it.

@@ -62,6 +62,8 @@ impl Matcher {
             | Self::Command(_)
             | Self::Path(_)
             | Self::Host(_)
+            | Self::Contained
+            | Self::OwnLoopback
             | Self::Not(_) => {
                 return Ok(false);
             }

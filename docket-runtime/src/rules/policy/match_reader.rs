@@ -18,8 +18,20 @@ use crate::base::nearest;
 use crate::rules::redact::Kind;
 use crate::rules::shell::Access;
 
-const MATCH_TYPES: &[&str] =
-    &["regex", "tool", "argument", "keys", "command", "path", "host", "secret", "all", "any", "not"];
+const MATCH_TYPES: &[&str] = &[
+    "regex",
+    "tool",
+    "argument",
+    "keys",
+    "command",
+    "path",
+    "host",
+    "contained",
+    "secret",
+    "all",
+    "any",
+    "not",
+];
 const ORDERS: [(&str, &[Ordering]); 4] =
     [("gt", &[Greater]), ("gte", &[Greater, Equal]), ("lt", &[Less]), ("lte", &[Less, Equal])];
 
@@ -69,8 +81,8 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
                 names.items()?.map(|name| name.text().map(str::to_owned)).collect::<Result<_, _>>()?,
             )
         }
-        "secret" => Matcher::Secret(read_secret_kinds(node)?),
-        "command" | "path" | "host" if hook != Hook::PreToolCall => {
+        "secret" => read_secret(node, hook)?,
+        "command" | "path" | "host" | "contained" if hook != Hook::PreToolCall => {
             return Err(kind.problem(
                 "commands, paths and hosts are judged before a call runs; use the hook pre_tool_call",
             ));
@@ -78,6 +90,7 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
         "command" => Matcher::Command(read_commands(node, mode)?),
         "path" => Matcher::Path(read_paths(node, mode)?),
         "host" => Matcher::Host(read_hosts(node)?),
+        "contained" => node.only(&["type"]).map(|()| Matcher::Contained)?,
         "all" => {
             // Patterns go last, so that a rule for another tool never runs them.
             let mut parts = parts()?;
@@ -223,8 +236,20 @@ fn read_hosts(node: &Node) -> Result<Hosts, Problem> {
     Ok(hosts)
 }
 
+fn read_secret(node: &Node, hook: Hook) -> Result<Matcher, Problem> {
+    node.only(&["type", "kinds", "loopback"])?;
+    let secret = Matcher::Secret(read_secret_kinds(node)?);
+    match node.field("loopback") {
+        None => Ok(secret),
+        Some(field) if Node::switch(&field)? || hook != Hook::PreToolCall => {
+            Err(field
+                .problem("`loopback` can only be false, and goes with the hook pre_tool_call; remove it"))
+        }
+        Some(_) => Ok(Matcher::All(vec![secret, Matcher::Not(Box::new(Matcher::OwnLoopback))])),
+    }
+}
+
 fn read_secret_kinds(node: &Node) -> Result<Vec<Kind>, Problem> {
-    node.only(&["type", "kinds"])?;
     let (names, kinds): (Vec<_>, Vec<_>) =
         Kind::NAMES.into_iter().filter(|(_, kind)| *kind != Kind::Policy).unzip();
     let named = |name: &str| match names.iter().position(|known| known.eq_ignore_ascii_case(name)) {

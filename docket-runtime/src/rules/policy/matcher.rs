@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use super::argument::Argument;
 use super::commands::Commands;
 use super::comparison::loosely;
+use super::contained::Standing;
 use super::glob::Glob;
 use super::hosts::{HostRequest, Hosts};
 use super::index::Needles;
@@ -27,6 +28,9 @@ pub(super) enum Matcher {
     Command(Commands),
     Path(Paths),
     Host(Hosts),
+    Contained,
+    /// The line's secrets go only to the run's own loopback. A `secret` match's `loopback` is made of this.
+    OwnLoopback,
     All(Vec<Matcher>),
     Any(Vec<Matcher>),
     Not(Box<Matcher>),
@@ -60,6 +64,8 @@ pub(super) struct Evaluation<'s, 'a> {
     pub(super) rendered: &'s RenderedInput<'a>,
     /// In an `allow` rule, a regex must match from the start of the line.
     pub(super) anchored: bool,
+    /// Without it, no command counts as contained.
+    pub(super) standing: Option<&'s Standing>,
     /// Caches the findings that are the same for every target, by the matcher's address. A shell line
     /// may have thousands of targets, and a pattern should search it only once.
     pub(super) found: RefCell<Vec<(usize, Option<String>)>>,
@@ -75,8 +81,8 @@ pub(super) struct Target<'u> {
     pub(super) request: Option<&'u HostRequest>,
 }
 
-/// What an `allow` rule can allow. Only a `command` match allows a command and only a `path` match a
-/// file, so allowing `cat` does not allow every file that `cat` is given.
+/// What an `allow` rule can allow. Besides `contained`, only a `command` match allows a command and only a
+/// `path` match a file, so allowing `cat` does not allow every file that `cat` is given.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TargetKind {
     Call,
@@ -105,6 +111,8 @@ impl Matcher {
             | Self::Secret(_)
             | Self::Path(_)
             | Self::Host(_)
+            | Self::Contained
+            | Self::OwnLoopback
             | Self::Not(_) => None,
         }
     }
@@ -142,7 +150,7 @@ impl Matcher {
     }
 
     pub(super) fn is_about_effects(&self) -> bool {
-        self.contains(|leaf| matches!(leaf, Self::Command(_) | Self::Path(_)))
+        self.contains(|leaf| matches!(leaf, Self::Command(_) | Self::Path(_) | Self::Contained))
     }
 
     pub(super) fn has(&self, kind: TargetKind) -> bool {
@@ -150,6 +158,7 @@ impl Matcher {
             Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.has(kind)),
             Self::Command(_) => kind == TargetKind::Command,
             Self::Path(_) => kind == TargetKind::File,
+            Self::Contained => kind == TargetKind::Command || kind == TargetKind::File,
             Self::Host(_) => kind == TargetKind::Host || kind == TargetKind::Call,
             other => kind == TargetKind::Call && !other.is_about_effects(),
         }
@@ -219,6 +228,12 @@ impl Matcher {
                     .map(|glob| format!("{} {} matches {glob}", file.access, shown(path)))
             }),
             Self::Host(hosts) => hosts.find(&rendered.input, target, mode),
+            Self::Contained => (target.command.zip(evaluation.standing))
+                .is_some_and(|(command, standing)| standing.contains(command))
+                .then(|| "the sandbox and a snapshot contain it".to_owned()),
+            Self::OwnLoopback => (evaluation.standing)
+                .is_some_and(|standing| standing.keeps_secrets_in)
+                .then(|| "it goes to the run's own loopback".to_owned()),
             Self::Regex(pattern) => {
                 let matched = match mode {
                     MatchMode::Narrow if evaluation.anchored => {

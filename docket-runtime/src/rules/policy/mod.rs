@@ -19,6 +19,7 @@ mod anchors;
 mod argument;
 mod commands;
 mod comparison;
+mod contained;
 mod coverage;
 mod glob;
 pub mod host_names;
@@ -44,6 +45,9 @@ mod tests;
 mod verdict;
 
 pub use crate::base::problem::{Problem, Problems, Source};
+pub(crate) use contained::{Confinement, SandboxFacts};
+#[cfg(feature = "builtin")]
+pub(crate) use contained::{NewCode, code_files, is_script_name};
 pub(crate) use hosts::HostRequest;
 #[cfg(feature = "builtin")]
 pub(crate) use hosts::PUBLIC_REGISTRIES;

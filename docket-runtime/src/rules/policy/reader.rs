@@ -107,10 +107,19 @@ fn read_rule(policy: &Node) -> Result<Rule, Problem> {
         (_, Hook::PreToolCall) => rule_with(read_match(after, hook, mode)?, None).map(Box::new),
         _ => Err(after.problem("\"after\" goes with the hook pre_tool_call")),
     })?;
-    rule_with(
+    let rule = rule_with(
         read_match(&policy.required("match", r#"{"type": "tool", "names": ["a_tool"]}"#)?, hook, mode)?,
         after,
-    )
+    )?;
+    if let Some(sandbox) = policy.field("sandbox").filter(|_| rule.asks_if_contained()) {
+        return Err(sandbox.problem(
+            "a command with more access is not contained; remove \"sandbox\", or name the command in a rule of its own",
+        ));
+    }
+    match policy.field("after").filter(|_| rule.after.as_ref().is_some_and(|after| after.needs_standing())) {
+        Some(after) => Err(after.problem("\"after\" cannot use \"contained\" or \"loopback\"")),
+        None => Ok(rule),
+    }
 }
 
 fn read_sandbox(node: &Node, action: Action) -> Result<(SandboxAccess, bool), Problem> {

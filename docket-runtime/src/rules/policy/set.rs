@@ -101,7 +101,7 @@ impl PolicySet {
         self.rules.iter().any(|rule| rule.applies_to(role) && names(&rule.matcher, &command, surroundings))
     }
 
-    fn of(rules: Vec<Arc<Rule>>, programs: Arc<Programs>, version: String) -> Self {
+    pub(super) fn of(rules: Vec<Arc<Rule>>, programs: Arc<Programs>, version: String) -> Self {
         let by_hook = std::array::from_fn(|hook| {
             let of_hook = rules.iter().enumerate().filter(|(_, rule)| rule.hook as usize == hook);
             Index::new(of_hook.map(|(number, rule)| (number, rule.matcher.needles())))
@@ -180,11 +180,16 @@ impl PolicySet {
         let index = &self.by_hook[input.hook as usize];
         let effects = input.effects.map(|(effects, _)| effects);
         let (mut matches, mut coverage) = (Vec::new(), Coverage::new(effects));
+        let mut last = Vec::new();
         if !index.is_empty() {
             for number in index.candidates(rendered) {
                 let rule = &self.rules[number];
                 let why = match rule.action {
                     _ if !rule.applies_to(input.role) => None,
+                    _ if input.confinement.is_some() && rule.needs_standing() => {
+                        last.push(rule);
+                        None
+                    }
                     Action::Allow => coverage
                         .add(rule, &rule.evaluation(rendered), effects, tool_kind == Some(ToolKind::Shell))
                         .map_err(|cause| rule.undecided(cause))?,
@@ -193,6 +198,7 @@ impl PolicySet {
                 matches.extend(why.map(|why| Match { rule: rule.clone(), why }));
             }
         }
+        let obstacle = self.judge_by_standing(&last, rendered, defaults, &mut coverage, &mut matches)?;
         let names_what_it_writes = effects.is_some_and(|effects| {
             effects.files().any(|file| file.access == Access::Write && file.scope != PathScope::Guess)
         });
@@ -230,7 +236,9 @@ impl PolicySet {
             warnings_for_approver: Vec::new(),
         };
         if let Some((action, why)) = strictest_uncovered {
-            judgement.require(action, why);
+            let explained =
+                obstacle.map(|obstacle| format!("{obstacle}, so `contained` does not match, and {why}"));
+            judgement.require(action, explained.unwrap_or(why));
         }
         Ok(judgement)
     }
@@ -252,13 +260,8 @@ impl PolicySet {
         let effects = Effects { commands: vec![Command { files: vec![file], ..Command::default() }] };
         let (arguments, redactor) = (serde_json::Value::Null, crate::rules::redact::Redactor::default());
         let input = RuleInput {
-            hook: Hook::PreToolCall,
-            role,
-            tool: Some(tool),
-            arguments: Some(&arguments),
-            orders: &[],
-            text: None,
             effects: Some((&effects, surroundings)),
+            ..RuleInput::of_call(role, tool, &arguments)
         };
         let rendered = RenderedInput::new(input, &redactor);
         let restricting = self.about_files.iter().filter(|rule| rule.applies_to(role));
@@ -310,10 +313,15 @@ impl PolicySet {
 
 impl Rule {
     pub(super) fn evaluation<'s, 'a>(&self, rendered: &'s RenderedInput<'a>) -> Evaluation<'s, 'a> {
-        Evaluation { rendered, anchored: self.action == Action::Allow, found: Default::default() }
+        Evaluation {
+            rendered,
+            anchored: self.action == Action::Allow,
+            standing: None,
+            found: Default::default(),
+        }
     }
 
-    fn undecided(&self, cause: String) -> Undecided {
+    pub(super) fn undecided(&self, cause: String) -> Undecided {
         Undecided { rule: self.id.clone(), cause }
     }
 

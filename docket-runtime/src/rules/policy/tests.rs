@@ -258,7 +258,7 @@ proptest::proptest! {
     ) {
         let set = parse(&json!({"id": "r", "hook": "pre_input", "match": regex(&pattern), "action": "block"}).to_string()).unwrap();
         let (text, redactor) = (Value::from(text), crate::rules::redact::Redactor::default());
-        let input = RuleInput { hook: Hook::PreInput, role: "r", tool: None, arguments: None, orders: &[], effects: None, text: Some(&text) };
+        let input = RuleInput::of_text(Hook::PreInput, "r", &text);
         let rendered = RenderedInput::new(input, &redactor);
         let indexed = set.judge(&rendered, None, Defaults::default()).unwrap().matches().len();
         proptest::prop_assert_eq!(indexed == 1, set.rules()[0].find(&rendered).unwrap().is_some());

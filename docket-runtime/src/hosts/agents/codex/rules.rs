@@ -89,6 +89,16 @@ fn verdicts_of_file(call: &HostCall, file: &Path) -> Result<Vec<HostVerdict>, St
         if let (Some("forbidden"), [programs]) = (decision.as_deref(), &pattern[..]) {
             strings(programs).for_each(|program| call.deny_in_sandbox(program, &file.display().to_string()));
         }
+        if decision.as_deref().is_some_and(|decision| decision != "allow") {
+            let word = |choices: &Value| match strings(choices).collect::<Vec<_>>()[..] {
+                [only] => only.to_owned(),
+                ref several => format!("{{{}}}", several.join(",")),
+            };
+            call.restrict_in_code(
+                &pattern.iter().map(word).collect::<Vec<_>>().join(" "),
+                &file.display().to_string(),
+            );
+        }
         let starts_with_pattern = |words: &Vec<String>| {
             words.len() >= pattern.len()
                 && pattern

@@ -82,8 +82,12 @@ pub(super) fn verdict(call: &HostCall, process: &HostProcess) -> Result<HostVerd
 }
 
 /// Keeps each program that is surely denied, whatever its arguments, from starting in the sandbox.
+/// Any other restricted command is only looked for in code.
 fn deny_programs(call: &HostCall, rules: &[(Tier, Rule, PathBuf)]) {
     for (tier, rule, file) in rules {
+        for prefix in strings(&rule.command_prefix).filter(|_| rule.decision != "allow") {
+            call.restrict_in_code(prefix, &file.to_string_lossy());
+        }
         let is_outranked = |program: &str| {
             rules.iter().any(|(other_tier, other, _)| {
                 let may_be_about_it = other.command_prefix.is_null()
@@ -144,8 +148,13 @@ fn verdict_of_settings(call: &HostCall, levels: &[Value], process: &HostProcess)
         let (name, prefix) = entry.trim_end_matches(')').split_once('(').unzip();
         Rule { tool_name: name.unwrap_or(entry).into(), command_prefix: prefix.into(), ..Rule::default() }
     };
-    let mut restricting = list("exclude").chain(list("confirmationRequired"));
-    if let Some(entry) = restricting.find(|entry| as_rule(entry).matches(call).unwrap_or(true)) {
+    let restricting: Vec<_> = list("exclude").chain(list("confirmationRequired")).collect();
+    for rule in
+        restricting.iter().copied().map(as_rule).filter(|rule| call.line().is_some() && rule.names_tool(call))
+    {
+        strings(&rule.command_prefix).for_each(|prefix| call.restrict_in_code(prefix, "Gemini's settings"));
+    }
+    if let Some(entry) = restricting.iter().find(|entry| as_rule(entry).matches(call).unwrap_or(true)) {
         return HostVerdict::Unknown(format!("Gemini's settings restrict {entry}"));
     }
     // Once some commands are listed, Gemini denies all others.
