@@ -21,6 +21,7 @@ const LINES: &[&str] = &[
     "echo KEY=mine > .env; echo k > test.key; cat .env test.key; mv .env .env.old; rm .env.old test.key",
     "mkdir -p node_modules/p/.vscode; echo {} > node_modules/p/.vscode/settings.json; mv node_modules/p node_modules/q; rm -r node_modules",
     "echo x > ~/.node-spawn-wrap-1; cat ~/.node-spawn-wrap-1; rm ~/.node-spawn-wrap-1; mkdir -p ~/.cache/pre-commit ~/.cargo/registry/a",
+    "touch a b; sh -c 'for n in $(seq 200); do /bin/true & echo *; done' | uniq -c",
     "git config user.name; (kill -TERM $BASHPID); echo $?; timeout 0.1 sleep 5; echo $?",
     "python3 -c 'import multiprocessing as m; print(m.Manager().list([1]), m.Pool(2).map(abs, [-1]))'",
     "python3 -c 'import pty; pty.spawn([\"sh\", \"-c\", \"echo hi > /dev/tty\"])' < /dev/null",

@@ -15,8 +15,16 @@ use crate::exec::tool::{Context, ReachedHosts};
 use crate::rules::shell::tidy;
 
 /// How programs say that a file is not there.
-const SIGNS_OF_ABSENCE: &[&str] =
-    &["No such file", "ENOENT", "not found", "not exist", "annot find", "ould not find", "does not appear"];
+const SIGNS_OF_ABSENCE: &[&str] = &[
+    "No such file",
+    "ENOENT",
+    "not found",
+    "not exist",
+    "annot find",
+    "ould not find",
+    "does not appear",
+    "can't cd",
+];
 /// How they fail where no supervisor can tell what was kept from them. The network's signs are common words.
 const SIGNS_OF_REFUSAL: &[&str] = &["denied", "not permitted", "Read-only", "cross-device"];
 const SIGNS_OF_NO_NETWORK: &[&str] = &["resolve", "resolution", "nreachable", "onnect"];

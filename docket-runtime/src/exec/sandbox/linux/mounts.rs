@@ -107,8 +107,9 @@ impl Mounts {
         let root = open_folder(CWD, &self.root)?;
         for step in &self.steps {
             match step.take(&root) {
-                // A file that has gone since the view was made is simply not shown.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                // It has gone since the view was made, or a command has left a file where its folder belongs.
+                Err(error)
+                    if [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory].contains(&error.kind()) => {}
                 taken => taken?,
             }
         }

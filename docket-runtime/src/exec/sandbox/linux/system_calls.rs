@@ -59,7 +59,7 @@ const SUPERVISED: &[i64] = &[
     libc::SYS_lsetxattr,
     libc::SYS_fsetxattr,
     libc::SYS_execve,
-    libc::SYS_chdir,
+    libc::SYS_execveat,
     libc::SYS_connect,
     libc::SYS_bind,
     libc::SYS_listen,
@@ -99,6 +99,7 @@ pub(super) fn for_supervisor() -> io::Result<BpfProgram> {
         let attaches =
             [libc::PTRACE_ATTACH, libc::PTRACE_SEIZE].map(|request| rule(&[(0, Eq, request as _)]));
         rules.insert(libc::SYS_ptrace, attaches.into_iter().collect::<Result<_, _>>()?);
+        rules.insert(libc::SYS_rt_sigaction, vec![rule(&[(0, Eq, libc::SIGCHLD), (1, Ne, 0)])?]);
         // These connect without `connect`.
         for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
             rules.insert(

@@ -1,6 +1,6 @@
 //! What a command may do with processes: start programs, look at others in its run, and use up the machine.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
@@ -8,6 +8,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::Signal;
 
 use super::Supervisor;
+use super::entries::Place;
 use super::request::{Reply, Request, errno_of};
 use super::root::{LastLink, Target};
 use crate::exec::sandbox::kept::{Kept, Why};
@@ -25,17 +26,18 @@ const USUAL_FREE_BYTES: u64 = 512 << 20;
 impl Supervisor {
     /// The kernel reads the path again, so this stops a script and not a determined program. Such a one could as
     /// well bring its own copy of a blocked tool, which the sandbox contains like any other code.
-    pub(super) fn execute(&self, request: &Request) -> Result<Reply> {
-        let Ok(text) = request.text(0) else { return Ok(Reply::Proceed) };
-        let Ok(target) = self.root.resolve(request, libc::AT_FDCWD, &text, LastLink::Follow) else {
+    pub(super) fn execute(&self, request: &Request, (start, argument): Place) -> Result<Reply> {
+        let named =
+            |text: OsString| if text.is_empty() { request.path_of(start).map(Into::into) } else { Ok(text) };
+        let Ok(text) = request.text(argument).and_then(named) else { return Ok(Reply::Proceed) };
+        let Ok(target) = self.root.resolve(request, start, &text, LastLink::Follow) else {
             return Ok(Reply::Proceed);
         };
         let shields = &self.plan.shields;
-        if target.descriptor.is_some() {
-            return Ok(Reply::Proceed);
-        }
         if !target.exists() {
-            return Err(self.missing(&target.path, Access::Read));
+            // It may still be a file that is only in memory.
+            self.missing(&target.path, Access::Read);
+            return Ok(Reply::Proceed);
         }
         if shields.blocks_program(Path::new(&text)) || shields.blocks_program(&target.path) {
             return Err(self.refuse(Kept::path(Why::Program, Path::new(&text))));
@@ -46,15 +48,19 @@ impl Supervisor {
         }
     }
 
-    /// This is only watched, so that the result can name a folder that is absent.
-    pub(super) fn change_folder(&self, request: &Request) -> Result<Reply> {
-        let target = request
-            .text(0)
-            .and_then(|text| self.root.resolve(request, libc::AT_FDCWD, &text, LastLink::Follow));
-        if let Some(target) = target.ok().filter(|target| !target.exists()) {
-            self.missing(&target.path, Access::Read);
+    /// A signal can interrupt a call that waits for the supervisor. These shells do not expect that of a call on a
+    /// file, so a background job's end could leave a `*` unexpanded. Their handler is made to restart the call.
+    pub(super) fn restart_calls_of_shells(&self, request: &Request) -> Reply {
+        // In the kernel's `struct sigaction`, the flags follow the handler.
+        let flags_at = request.arguments[1].wrapping_add(8);
+        if request
+            .program()
+            .is_some_and(|program| ["dash", "ash", "busybox"].iter().any(|shell| program.ends_with(shell)))
+            && let Some(flags) = request.bytes(flags_at, 8).ok().and_then(|bytes| bytes.try_into().ok())
+        {
+            request.write(flags_at, &(u64::from_ne_bytes(flags) | libc::SA_RESTART as u64).to_ne_bytes());
         }
-        Ok(Reply::Proceed)
+        Reply::Proceed
     }
 
     /// For a call that reads or changes the memory of the process with this number.
@@ -145,11 +151,25 @@ impl Supervisor {
             .find(|&disk| free[disk].0 < free[disk].1 && free[disk].0 < free_before[disk]);
         *free_before = free.iter().map(|(bytes, _)| *bytes).collect();
         let most_memory = settings.memory_bytes.unwrap_or_else(three_quarters_of_memory);
+        // The quick count has the memory that forked processes share once for each of them.
+        let exact_memory = || {
+            let summaries = self.own_processes().filter_map(|process| read(process.join("smaps_rollup")));
+            let own_kibibytes = |summary: Vec<u8>| {
+                String::from_utf8_lossy(&summary)
+                    .split("Pss_Anon:")
+                    .nth(1)?
+                    .split_whitespace()
+                    .next()?
+                    .parse::<u64>()
+                    .ok()
+            };
+            summaries.filter_map(own_kibibytes).sum::<u64>() << 10
+        };
         let cause = match filling {
             _ if threads > settings.processes => {
                 format!("it had over {} processes and threads (`processes`", settings.processes)
             }
-            _ if memory > most_memory => {
+            _ if memory > most_memory && exact_memory() > most_memory => {
                 format!("it took over {} MiB of memory (`memory_bytes`", most_memory >> 20)
             }
             Some(disk) => format!(

@@ -130,6 +130,16 @@ impl Request {
         }
     }
 
+    pub(super) fn write(&self, address: u64, bytes: &[u8]) {
+        let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        let remote = libc::iovec {
+            iov_base: std::ptr::without_provenance_mut(address as usize),
+            iov_len: bytes.len(),
+        };
+        // SAFETY: the local buffer has that length and is only read, and the kernel checks the other process's.
+        unsafe { libc::process_vm_writev(self.thread, &raw const local, 1, &raw const remote, 1, 0) };
+    }
+
     /// The text that an argument points at. It is read once, so the command cannot change it after it was judged.
     pub(super) fn text(&self, argument: usize) -> Result<OsString> {
         let mut text = Vec::new();
