@@ -262,5 +262,5 @@ fn output_comes_as_it_is_written_and_the_command_ends_when_codex_ends_its_side()
     killpg(Pid::from_raw(launched.id().cast_signed()), Signal::SIGKILL).unwrap();
     launched.wait().unwrap();
     let outcome = eventually("the call ends", || session.outcomes().pop());
-    assert_eq!(outcome["status"], "cancelled");
+    assert_eq!(outcome["exit_code"], 143, "{outcome}");
 }

@@ -341,7 +341,10 @@ fn code_in_the_sandbox_cannot_change_a_large_file_unasked() {
     );
     site.scratch.write("ws/big.bin", [7; 2000]);
     site.scratch.write("ws/clean.sh", "exec 2>/dev/null; echo > big.bin; rm -f big.bin notes.txt; true");
-    exec(&site, "bash clean.sh").exits(0).says("big.bin is too large for a snapshot, so it was read-only");
+    exec(&site, "bash clean.sh")
+        .exits(0)
+        .says("too large for a snapshot, so they were read-only")
+        .says("/big.bin");
     assert_eq!(changed(&site), ["deleted notes.txt"]);
     assert_eq!(site.scratch.read("ws/big.bin").len(), 2000);
 

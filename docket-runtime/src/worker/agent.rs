@@ -2,12 +2,13 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::board::usage::Meter;
 use crate::board::{Preset, StageKind};
-use crate::exec::sandbox::ProcessGroup;
+use crate::exec::sandbox::{ProcessGroup, is_system_path};
 use crate::rules::shell::SandboxAccess;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
@@ -30,6 +31,20 @@ fn watchdog(leader: u32) -> std::io::Result<tokio::process::Child> {
         .process_group(0)
         .kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+}
+
+/// What the sandbox must show for an agent to start: the files that its command names, the folders from which those
+/// may import others, and docket itself.
+fn files_of_agent(program: &Path, arguments: &[String]) -> Vec<String> {
+    let named =
+        arguments.iter().map(Path::new).chain([program]).filter(|path| path.is_absolute() && path.is_file());
+    let holds_other_files = |folder: &Path| {
+        std::env::home_dir().into_iter().chain([std::env::temp_dir()]).any(|other| other.starts_with(folder))
+    };
+    let with_folder =
+        |file: &Path| file.parent().filter(|folder| !holds_other_files(folder)).unwrap_or(file).to_owned();
+    let all = named.map(with_folder).chain(std::env::current_exe());
+    all.map(|path| path.to_string_lossy().into_owned()).filter(|path| !is_system_path(path)).collect()
 }
 
 /// An agent that is ready to start.
@@ -58,18 +73,20 @@ impl Attempt {
                     .into(),
             ));
         };
-        let mut confinement = self.confinement(SandboxAccess {
-            network: family.network,
-            env: family.env.clone(),
-            ports: Vec::from_iter(std::num::NonZeroU16::new(port)),
-            ..SandboxAccess::default()
-        })?;
         // A relative path starts where the worker was started, so that a review never runs the task's own copy.
-        let mut command = Command::new(if program.contains('/') {
+        let program = if program.contains('/') {
             std::path::absolute(program).unwrap_or(program.into())
         } else {
             program.into()
-        });
+        };
+        let mut confinement = self.confinement(SandboxAccess {
+            network: family.network,
+            env: family.env.clone(),
+            read: files_of_agent(&program, arguments),
+            ports: Vec::from_iter(std::num::NonZeroU16::new(port)),
+            ..SandboxAccess::default()
+        })?;
+        let mut command = Command::new(program);
         confinement.apply(command.args(arguments)).map_err(misconfigured("the sandbox"))?;
         command.env("DOCKET_PROMPT", prompt[..prompt.floor_char_boundary(100_000)].replace('\0', ""));
         Ok(Launch { command, listener, port, files: TemporaryFiles::of(confinement) })
