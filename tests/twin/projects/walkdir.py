@@ -20,6 +20,8 @@ STEPS = [
     ),
     Step("cargo fmt && cargo run -q --example seven 2> /dev/null"),
     Step("git add -A && git commit -m 'Add an example'"),
+    # Many test suites make repositories in temporary folders.
+    Step("copy=$(mktemp -d) && git clone -q . $copy && git -C $copy log --oneline && rm -rf $copy"),
 ]
 
 PROJECT = Project("walkdir", SETUP, STEPS)
