@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use docket_runtime::{
-    Answer, Answered, ApprovalDetails, ChangedCall, Home, Part, Request, State, format_duration, until,
+    Answer, Answered, ApprovalDetails, ChangedCall, Home, Lasts, Part, Request, State, format_duration, until,
 };
 use jiff::Timestamp;
 use serde_json::json;
@@ -18,23 +18,34 @@ const WAIT_FOR_VERDICT: Duration = Duration::from_secs(5);
 
 /// Approve a request; without a token, work through a live queue
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("lasting").args(["span", "always"])))]
 pub struct Approve {
     /// The request's token, or a unique start of it
     token: Option<String>,
     /// A note for the log
     #[arg(long, value_name = "TEXT", requires = "token")]
     reason: Option<String>,
+    /// For a run or a project: show the rule that would allow such calls there; with --yes, save it and approve
+    #[arg(long = "for", value_name = "SPAN", requires = "token")]
+    span: Option<Span>,
     /// Show the narrowest rule that would always allow this call; with --yes, save it and approve
     #[arg(long, requires = "token", conflicts_with = "reason")]
     always: bool,
-    /// Save the rule that --always shows
-    #[arg(long, requires = "always")]
+    /// Save the rule that --for or --always shows
+    #[arg(long, requires = "lasting")]
     yes: bool,
     /// Approve it with this argument changed, such as amount=50; may be repeated
     #[arg(long = "set", value_name = "NAME=VALUE", requires = "token", conflicts_with = "always", value_parser = Answer::parse_change)]
     changes: Vec<(String, serde_json::Value)>,
     #[command(flatten)]
     server: ServerOption,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Span {
+    Once,
+    Run,
+    Project,
 }
 
 /// Deny a request
@@ -52,15 +63,16 @@ pub struct Deny {
 impl Approve {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let backend = self.server.open(home)?;
-        match self.token {
-            Some(token) if self.always => always(&backend, &token, self.yes, output).await,
-            Some(token) => {
-                let grant =
-                    Answer::grant(backend.person().await?).changing(self.changes.into_iter().collect());
-                answer(&backend, &token, grant.because(self.reason.unwrap_or_default()), output).await
-            }
-            None => crate::queue::run(backend, output).await,
-        }
+        let Some(token) = self.token else { return crate::queue::run(backend, output).await };
+        let grant = Answer::grant(backend.person().await?).changing(self.changes.into_iter().collect());
+        let grant = grant.because(self.reason.unwrap_or_default());
+        let lasts = match self.span {
+            Some(Span::Run) => Lasts::Run,
+            Some(Span::Project) => Lasts::Project,
+            None if self.always => Lasts::Always,
+            Some(Span::Once) | None => return answer(&backend, &token, grant, output).await,
+        };
+        lasting(&backend, &token, (lasts, self.yes), grant, output).await
     }
 }
 
@@ -109,20 +121,33 @@ async fn wait_for_verdict(backend: &Backend, request: &mut Request) {
     }
 }
 
-async fn always(backend: &Backend, token: &str, save: bool, output: &mut Output) -> Result<Exit, Failure> {
+/// Shows the rule, and with `save` also saves it and approves.
+async fn lasting(
+    backend: &Backend,
+    token: &str,
+    (lasts, save): (Lasts, bool),
+    grant: Answer,
+    output: &mut Output,
+) -> Result<Exit, Failure> {
     let request = backend.request(token).await?;
-    let policy = request.details.always.as_ref().ok_or_else(|| Failure::no(request.why_no_rule()))?;
-    policy.lines().for_each(|line| output.text(plain(line)));
+    request.describe_rule(lasts).map_err(Failure::no)?.iter().for_each(|line| output.text(plain(line)));
+    let ApprovalDetails { always, offer, .. } = &request.details;
+    let offer = offer.as_ref().filter(|_| lasts != Lasts::Always);
+    let policy = offer.map(|offer| &offer.rules).or(always.as_ref());
     if !save {
-        output.result(
-            &json!({"saved": false, "policy": policy}),
-            || "Nothing is saved or approved yet. To do both, add --yes.",
-        );
+        output.result(&json!({"saved": false, "policy": policy, "offer": offer}), || match request.state {
+            State::Pending => "Nothing is saved or approved yet. To do both, add --yes.".to_owned(),
+            _ => format!("{} was already {}.", request.token, plain(request.ending())),
+        });
         return Ok(Exit::No);
     }
-    let (answered, file) = backend.allow_always(&request.token).await?;
-    let fields = json!({"saved": true, "policy": policy, "file": file, "token": request.token, "state": answered.request.state});
-    output.result(&fields, || format!("Saved as {}.\n{}", plain(file.display()), describe_answer(&answered)));
+    let answered = backend.answer(&request.token, grant.lasting(lasts, &request)).await?;
+    let Answered { saved, released, file, repeated, .. } = &answered;
+    let fields = json!({
+        "saved": true, "policy": policy, "file": file, "answer": saved, "released": released,
+        "token": request.token, "state": answered.request.state, "repeated": repeated,
+    });
+    output.result(&fields, || describe_answer(&answered));
     Ok(Exit::Done)
 }
 
@@ -152,7 +177,7 @@ pub fn describe(request: &Request) -> Vec<String> {
         lines.push(format!("  This text is held at {hook} {}", plain(tool)));
     }
     lines.push(format!("  {}", Paint(STRONG, rendered)));
-    let ApprovalDetails { parts, diff, replaces, access, .. } = &request.details;
+    let ApprovalDetails { parts, diff, replaces, access, only_once, .. } = &request.details;
     lines.extend(replaces.iter().map(|replaces| format!("  It {}.", Paint(HELD, replaces))));
     for Part { command, covered, .. } in parts.iter().filter(|_| parts.len() > 1) {
         lines.push(format!(
@@ -171,12 +196,25 @@ pub fn describe(request: &Request) -> Vec<String> {
     }
     lines.push(format!("  {}", plain(reason)));
     lines.extend(access.iter().map(|access| format!("  If approved, it gets: {}", Paint(HELD, access))));
+    lines.extend(
+        only_once.iter().map(|why| format!("  {}", Paint(FAINT, format_args!("Only once, because {why}.")))),
+    );
     lines.extend(request.requirements.iter().map(|needed| format!("  Needs {}.", plain(needed))));
     lines.extend(request.approved_by.iter().map(|person| format!("  Approved so far by {}.", plain(person))));
     lines
 }
 
-pub fn describe_answer(Answered { request, repeated, .. }: &Answered) -> String {
+pub fn describe_answer(answered: &Answered) -> String {
+    let Answered { saved, released, file, .. } = answered;
+    let in_file = file.iter().map(|file| format!("Saved as {}.", plain(file.display())));
+    let in_store = saved.iter().map(|saved| {
+        format!("Saved {} as {1}; `docket answers revoke {1}` takes it back.", saved.lasts, saved.id)
+    });
+    let others = released.iter().map(|token| format!("It also covers {token}."));
+    in_file.chain(in_store).chain([describe_ending(answered)]).chain(others).collect::<Vec<_>>().join("\n")
+}
+
+fn describe_ending(Answered { request, repeated, .. }: &Answered) -> String {
     let Request { token, state, parked, .. } = request;
     match (state, repeated) {
         (State::Pending, _) => {

@@ -1,5 +1,6 @@
 //! The `docket` command: arguments in, text out. Every rule lives in `docket-runtime`.
 
+mod answers;
 mod approvals;
 mod audit;
 mod diff;
@@ -77,6 +78,7 @@ enum Command {
     Approvals(options::ServerOption),
     Approve(approvals::Approve),
     Deny(approvals::Deny),
+    Answers(answers::Answers),
     Runs(runs::ListRuns),
     Report(report::ShowReport),
     Diff(diff::Diff),
@@ -143,6 +145,7 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Approvals(server) => block_on(approvals::list(&server, home, output)),
         Command::Approve(approve) => block_on(approve.run(home, output)),
         Command::Deny(deny) => block_on(deny.run(home, output)),
+        Command::Answers(answers) => block_on(answers.run(home, output)),
         Command::Runs(runs) => runs.run(home, output),
         Command::Report(report) => report.run(home, output),
         Command::Diff(diff) => diff.run(home, output),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyModifiers};
 use crossterm::terminal::{self, Clear, ClearType};
-use docket_runtime::{Answer, Request};
+use docket_runtime::{Answer, Lasts, Request};
 
 use crate::approvals::{describe, describe_answer, time_left};
 use crate::failure::{Exit, Failure};
@@ -74,8 +74,17 @@ struct Shown {
     takes_keys_from: Instant,
     /// A reason for denying it, while that is being typed.
     reason: Option<String>,
-    /// Whether the rule for "always" is on screen, waiting for a yes.
-    offers_rule: bool,
+    /// Which rule is on screen, waiting for a yes.
+    offers_rule: Option<Lasts>,
+}
+
+impl Shown {
+    /// The lines that show the rule, or say why there is none.
+    fn offer(&mut self, lasts: Lasts) -> Vec<String> {
+        let rule = self.request.describe_rule(lasts);
+        (self.offers_rule, self.takes_keys_from) = (rule.is_ok().then_some(lasts), Instant::now() + SETTLE);
+        rule.unwrap_or_else(|why| vec![why]).iter().map(|line| format!("  {}", plain(line))).collect()
+    }
 }
 
 impl Queue {
@@ -121,7 +130,7 @@ impl Queue {
                 request,
                 takes_keys_from: Instant::now() + SETTLE,
                 reason: None,
-                offers_rule: false,
+                offers_rule: None,
             });
         }
         Ok(())
@@ -140,10 +149,15 @@ impl Queue {
         };
         let left = format!("{} left", time_left(request));
         let more = if self.others > 0 { format!(", {} more", self.others) } else { String::new() };
-        let keys = if *offers_rule {
-            "[y] save this rule and approve  [n] go back"
-        } else {
-            "[y] approve [n] deny [a] always [r] reason [s] skip [q] quit"
+        let offered =
+            [(Lasts::Run, "[t] this run "), (Lasts::Project, "[p] project "), (Lasts::Always, "[a] always ")];
+        let lasting = offered.iter().filter(|(lasts, _)| request.describe_rule(*lasts).is_ok());
+        let keys = match offers_rule {
+            Some(lasts) => format!("[y] save this rule and approve {lasts}  [n] go back"),
+            None => format!(
+                "[y] approve [n] deny {}[r] reason [s] skip [q] quit",
+                lasting.map(|(_, key)| *key).collect::<String>()
+            ),
         };
         match reason {
             Some(reason) => format!(
@@ -174,26 +188,17 @@ impl Queue {
             return Ok(true);
         }
         let token = shown.request.token.clone();
-        if std::mem::take(&mut shown.offers_rule) {
+        if let Some(lasts) = shown.offers_rule.take() {
             if matches!(key, KeyCode::Char('y' | 'Y')) {
-                let saved = self.backend.allow_always(&token).await;
-                let told = |(answered, file): (_, std::path::PathBuf)| {
-                    format!("Saved as {}. {}", plain(file.display()), describe_answer(&answered))
-                };
-                self.screen
-                    .print(&[saved.map_or_else(|failure| plain(failure.to_string()).to_string(), told)])?;
-                self.shown = None;
+                let grant = Answer::grant(&self.person).lasting(lasts, &shown.request);
+                self.answer(&token, grant).await?;
             }
             return Ok(true);
         }
         match (&mut shown.reason, key) {
-            (None, KeyCode::Char('a' | 'A')) => {
-                let policy = shown.request.details.always.as_ref();
-                let text = policy.map_or_else(|| shown.request.why_no_rule(), ToString::to_string);
-                (shown.offers_rule, shown.takes_keys_from) = (policy.is_some(), Instant::now() + SETTLE);
-                self.screen
-                    .print(&text.lines().map(|line| format!("  {}", plain(line))).collect::<Vec<_>>())?;
-            }
+            (None, KeyCode::Char('t' | 'T')) => self.screen.print(&shown.offer(Lasts::Run))?,
+            (None, KeyCode::Char('p' | 'P')) => self.screen.print(&shown.offer(Lasts::Project))?,
+            (None, KeyCode::Char('a' | 'A')) => self.screen.print(&shown.offer(Lasts::Always))?,
             (Some(reason), KeyCode::Enter) => {
                 let denial = Answer::deny(&self.person).because(&*reason);
                 self.answer(&token, denial).await?;
@@ -219,10 +224,11 @@ impl Queue {
     async fn answer(&mut self, token: &str, answer: Answer) -> Result<(), Failure> {
         let answered = self.backend.answer(token, answer).await;
         self.shown = None;
-        Ok(self.screen.print(&[answered.map_or_else(
+        let told = answered.map_or_else(
             |failure| plain(failure.to_string()).to_string(),
             |answered| describe_answer(&answered),
-        )])?)
+        );
+        Ok(self.screen.print(&told.lines().map(str::to_owned).collect::<Vec<_>>())?)
     }
 }
 

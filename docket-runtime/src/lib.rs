@@ -74,8 +74,8 @@ mod runtime;
 mod simulation;
 
 pub use approval::{
-    Answer, Answered, ApprovalDetails, Approvals, ChangedCall, Changes, Follower, Part, Rejected, Request,
-    Requirement, State,
+    Answer, Answered, ApprovalDetails, Approvals, ChangedCall, Changes, Follower, LastingAnswer, Lasts,
+    Offer, Part, Rejected, Request, Requirement, State,
 };
 pub use base::clock::{Clock, format_duration, parse_duration, until};
 pub use base::error::{Error, Result};

@@ -124,8 +124,12 @@ impl BotApi {
 
     /// Presses a message's button, and returns what the bot answers.
     pub fn press_button(&self, from: i64, message: &Value, label: &str) -> String {
-        let buttons = message["reply_markup"]["inline_keyboard"][0].as_array().unwrap();
-        let button = buttons.iter().find(|button| button["text"] == label).unwrap();
+        let rows = message["reply_markup"]["inline_keyboard"].as_array().unwrap();
+        let button = rows
+            .iter()
+            .flat_map(|row| row.as_array().unwrap())
+            .find(|button| button["text"] == label)
+            .unwrap();
         let before = self.world().toasts.len();
         self.press(from, button["callback_data"].as_str().unwrap());
         eventually("the press is answered", || self.world().toasts.get(before).cloned())
@@ -249,7 +253,7 @@ impl World {
             list(&given["entities"]).iter().all(|entity| end(entity) <= units),
             "can't parse entities",
         )?;
-        let buttons = list(&given["reply_markup"]["inline_keyboard"][0]);
+        let buttons: Vec<_> = list(&given["reply_markup"]["inline_keyboard"]).iter().flat_map(list).collect();
         self.require(
             buttons.iter().all(|button| button["callback_data"].as_str().unwrap().len() <= 64),
             "BUTTON_DATA_INVALID",

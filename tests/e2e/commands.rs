@@ -423,7 +423,7 @@ fn always_allow_shows_a_narrow_rule_before_it_saves_it() {
     scratch.run(&["audit", "--action", "policies.added", "--json"]).says("terraform plan");
 
     gate("cat .env").exits(1);
-    terminal.expect("[a] always").press("a").expect("the policy 'approve-secret-files' holds this");
+    terminal.expect("[n] deny [r]").press("a").expect("because the policy 'approve-secret-files' holds this");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod against_bash;
 mod agent;
+mod answers;
 mod approvals;
 mod assistant;
 mod board;

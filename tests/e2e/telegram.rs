@@ -59,6 +59,37 @@ fn from_a_new_token_to_a_first_approval() {
 }
 
 #[test]
+fn an_answer_lasts_only_after_its_rule_was_shown_and_confirmed() {
+    let (scratch, api) = (Scratch::default(), BotApi::start());
+    let _service = serve_group(&scratch, &api);
+    let token = scratch.park(&json!({"amount": 1}));
+    let (_, request) = api.message_with(&["Approval needed", &token]);
+    assert!(!request.to_string().contains("For this run"), "the call belongs to no run");
+    assert!(api.press_button(STRANGER, &request, "For this project…").contains("may not"));
+    assert!(api.press_button(APPROVER, &request, "For this project…").contains("Nothing is saved"));
+    let (_, offer) =
+        api.message_with(&["for this project?", "every call of the tool pay", r#""names":["pay"]"#]);
+
+    assert!(api.press_button(STRANGER, &offer, "Save the rule and approve").contains("may not"));
+    let mut forged = offer.clone();
+    forged["reply_markup"]["inline_keyboard"][0][0]["callback_data"] =
+        format!("save-project:{token}:0").into();
+    assert!(api.press_button(APPROVER, &forged, "Save the rule and approve").contains("nothing was saved"));
+    assert_eq!(scratch.run(&["answers", "--json"]).stdout, "");
+
+    assert!(api.press_button(APPROVER, &offer, "Save the rule and approve").contains("for this project"));
+    api.message_with(&["Approved", "for this project"]);
+    scratch.run(&["gate", "--unattended", "--tool", "pay", "--args", r#"{"amount": 2}"#]).exits(0);
+    let saved = scratch.run(&["answers", "--json"]).json();
+    assert!(offer["text"].as_str().unwrap().contains(&saved["rules"][0].to_string()));
+
+    scratch.run(&["gate", "--park", "--tool", "bash", "--args", r#"{"command": "$UNKNOWN"}"#]).exits(1);
+    let (_, held) = api.message_with(&["UNKNOWN", "Only once, because"]);
+    assert_eq!(held["reply_markup"]["inline_keyboard"].as_array().unwrap().len(), 1);
+    assert_eq!(api.world().violations, [""; 0]);
+}
+
+#[test]
 fn being_in_the_chat_gives_no_say_and_commands_and_replies_answer() {
     let (scratch, api) = (Scratch::default(), BotApi::start());
     let service = serve_group(&scratch, &api);

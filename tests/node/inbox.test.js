@@ -58,6 +58,36 @@ test("markup in every field stays text, and nothing loads from elsewhere", async
   assert.deepEqual(loaded.filter((address) => !["audit", "events", "signals"].some((path) => address.startsWith(`${url}/${path}`))), []);
 });
 
+test("an answer lasts only once its rule has been shown and confirmed", async (t) => {
+  const { page, park, run, cwd } = await signedIn(t);
+  execFileSync("sh", ["-c", "git init -q && git remote add origin https://example.com/shop.git"], { cwd });
+  const card = async (/** @type {string} */ command) => page.locator(`#${(await park("bash", { command }, "--run", "fix-cart")).token}`);
+  const [push, other, forced] = [await card("git push origin main"), await card("git push origin next"), await card("git push --force origin main")];
+  await forced.getByText("Only once, because it is more than a plain push").waitFor();
+  assert.equal(await forced.locator(".lasting").count(), 0);
+
+  await push.getByRole("button", { name: "For this run…" }).click();
+  await push.getByText("in the run fix-cart in").waitFor();
+  await page.keyboard.press("Escape");
+  await page.keyboard.press("p");
+  await push.getByText("until it is revoked").waitFor();
+  const shown = await push.locator(".offer pre").innerText();
+  const save = push.getByRole("button", { name: "Save the rule and approve" });
+  for (const width of [390, 900]) {
+    await page.setViewportSize({ width, height: 860 });
+    await push.locator(".confirm .approve[aria-disabled=false]").waitFor();
+    assert.equal(await page.evaluate("document.documentElement.scrollWidth"), width);
+    if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `offer-${width}.png`), fullPage: true });
+  }
+  assert.deepEqual(await run("answers"), []);
+
+  await save.click();
+  await push.getByText("Approved by reviewer for this project").waitFor();
+  await other.getByText("covers it").waitFor();
+  assert.deepEqual((await run("answers")).map(({ rules, by }) => [rules, by]), [[JSON.parse(shown), "reviewer"]]);
+  assert.equal((await run("approvals")).length, 1);
+});
+
 test("the keyboard alone approves, denies with a reason, and changes", async (t) => {
   const { page, park } = await signedIn(t);
   const cards = [];

@@ -9,7 +9,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use docket_runtime::policy::{self, PolicySet, Problems};
-use docket_runtime::{Home, Installed, ShippedPolicy};
+use docket_runtime::{Home, Installed, Rehearsal, ShippedPolicy};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
@@ -121,6 +121,14 @@ pub fn note_if_none(home: &Home) {
 /// The given files, or else the home's.
 fn load(home: &Home, files: &[PathBuf]) -> Result<PolicySet, Problems> {
     if files.is_empty() { home.load_policies() } else { PolicySet::load(files) }
+}
+
+/// Also with the answers that people have given for projects. A store that cannot be read only costs those.
+fn with_answers(mut rehearsal: Rehearsal, home: &Home) -> Rehearsal {
+    if let Err(error) = rehearsal.add_lasting_answers(home) {
+        output::note(format_args!("docket: the answers for projects are left out: {error}"));
+    }
+    rehearsal
 }
 
 /// All at once, since the folder may be a running checkpoint's.

@@ -60,6 +60,8 @@ impl Test {
         let limits = config.limits;
         let rehearsal =
             Rehearsal::new(super::load(home, &self.policies)?, config, Some(home)).running_commands();
+        let rehearsal =
+            if self.policies.is_empty() { super::with_answers(rehearsal, home) } else { rehearsal };
         let caller = self.caller.caller();
         let rehearsed = if let (Some(hook), Some(role), Some(text)) = (self.hook, self.text_role, self.text) {
             rehearsal.text(hook, &caller.role(role), &text)

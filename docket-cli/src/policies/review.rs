@@ -50,6 +50,7 @@ pub struct Replay {
 impl Replay {
     pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let rehearsal = Rehearsal::new(super::load(home, &self.policies)?, home.config()?, Some(home));
+        let rehearsal = super::with_answers(rehearsal, home);
         let mut changes = BTreeMap::<Change, (usize, Vec<Replayed>)>::new();
         let summary = rehearsal.replay(&self.record.history(home), |call| {
             output.data(&call);
@@ -137,7 +138,8 @@ pub struct Suggest {
 impl Suggest {
     pub fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let rehearsal = Rehearsal::new(home.load_policies()?, home.config()?, Some(home));
-        let found = rehearsal.suggest(&self.record.history(home), self.min.into())?;
+        let found =
+            super::with_answers(rehearsal, home).suggest(&self.record.history(home), self.min.into())?;
         let policies: Vec<_> = found.rules.iter().map(|rule| &rule.policy).collect();
         let out = self.out.filter(|_| !policies.is_empty());
         if let Some(file) = &out {

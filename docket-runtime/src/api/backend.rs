@@ -1,11 +1,10 @@
 //! Where a front end's calls and answers go, so that it is written once for a local store and a remote one.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::wire::{CallRequest, ToolDescription};
 use super::{Client, Failed};
-use crate::approval::{Answer, Answered, Request};
+use crate::approval::{Answer, Answered, LastingAnswer, Request};
 use crate::base::error::{Error, Result};
 use crate::base::home::Home;
 use crate::base::settings::Limits;
@@ -156,15 +155,19 @@ impl Backend {
         }
     }
 
-    /// Saves the rule that would always allow a request's call, and grants the request. Returns the rule's file too.
-    pub async fn allow_always(&self, token: &str) -> Result<(Answered, PathBuf), Failed> {
+    /// The answers for runs and projects that are in force.
+    pub async fn lasting_answers(&self) -> Result<Vec<LastingAnswer>, Failed> {
         match self {
-            Self::Local(checkpoint) => {
-                Ok(checkpoint.approvals().allow_always(token, &self.person().await?).await??)
-            }
-            _ => Err(Failed::Rejected(
-                "a token cannot change the server's policies; save the rule on the server itself".into(),
-            )),
+            Self::Local(checkpoint) => Ok(checkpoint.approvals().lasting().await?),
+            Self::Server(client) | Self::Worker(client) => client.lasting_answers().await,
+        }
+    }
+
+    /// Takes one of them back.
+    pub async fn revoke_answer(&self, id: &str) -> Result<LastingAnswer, Failed> {
+        match self {
+            Self::Local(checkpoint) => Ok(checkpoint.approvals().revoke(id, &self.person().await?).await??),
+            Self::Server(client) | Self::Worker(client) => client.revoke_answer(id).await,
         }
     }
 

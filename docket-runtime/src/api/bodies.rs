@@ -3,13 +3,19 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::approval::{Changes, Request};
+use crate::approval::{Changes, LastingAnswer, Request};
 use crate::board::{Signal, Task};
 
 /// The requests that wait for a person, oldest first.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(crate) struct PendingRequests {
     pub(crate) pending: Vec<Request>,
+}
+
+/// The answers for runs and projects that are in force, oldest first.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct LastingAnswers {
+    pub(crate) answers: Vec<LastingAnswer>,
 }
 
 /// One page of tasks, oldest first.
@@ -32,6 +38,12 @@ pub(crate) struct AnswerBody {
     pub(crate) reason: Option<String>,
     /// With a grant: new values for some arguments, by name.
     pub(crate) changes: Option<Changes>,
+    /// With a grant: how long it lasts. For `run` and `project`, the request's `offer` is saved.
+    #[serde(rename = "for", skip_serializing_if = "Option::is_none")]
+    pub(crate) lasts: Option<AnswerSpan>,
+    /// For `run` and `project`: the `id` of the offer that the person was shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) offer: Option<String>,
     #[serde(flatten)]
     #[schemars(skip)]
     pub(crate) unknown_fields: serde_json::Map<String, serde_json::Value>,
@@ -42,4 +54,12 @@ pub(crate) struct AnswerBody {
 pub(crate) enum AnswerAction {
     Grant,
     Deny,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AnswerSpan {
+    Once,
+    Run,
+    Project,
 }

@@ -8,9 +8,11 @@ use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::bodies::{AnswerAction, AnswerBody, OpenSignals, PendingRequests, TaskPage};
+use super::bodies::{
+    AnswerAction, AnswerBody, AnswerSpan, LastingAnswers, OpenSignals, PendingRequests, TaskPage,
+};
 use super::wire::{CallRequest, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
-use crate::approval::{Answer, Answered, Rejected, Request};
+use crate::approval::{Answer, Answered, LastingAnswer, Lasts, Rejected, Request};
 use crate::base::error::Error;
 use crate::base::home::Home;
 use crate::base::ids::CallId;
@@ -55,7 +57,7 @@ impl From<Error> for Failed {
 impl From<Rejected> for Failed {
     fn from(rejected: Rejected) -> Self {
         match rejected {
-            Rejected::NotFound => Self::NotFound(rejected.to_string()),
+            Rejected::NotFound | Rejected::NoSuchAnswer => Self::NotFound(rejected.to_string()),
             _ => Self::Rejected(rejected.to_string()),
         }
     }
@@ -225,13 +227,34 @@ impl Client {
 
     /// Answers as the token's holder, whoever `answer` names.
     pub async fn answer(&self, token: &str, answer: &Answer) -> Result<Answered, Failed> {
+        let (lasts, offer) = match answer.lasting.clone() {
+            None => (None, None),
+            Some((Lasts::Run, offer)) => (Some(AnswerSpan::Run), Some(offer)),
+            Some((Lasts::Project, offer)) => (Some(AnswerSpan::Project), Some(offer)),
+            Some((Lasts::Always, _)) => {
+                let why = "a token cannot change the server's policies; answer for the project, or save the rule on the server itself";
+                return Err(Failed::Rejected(why.into()));
+            }
+        };
         let body = AnswerBody {
+            lasts,
+            offer,
             action: if answer.grant { AnswerAction::Grant } else { AnswerAction::Deny },
             reason: answer.reason.clone(),
             changes: Some(answer.changes.clone()),
             unknown_fields: Default::default(),
         };
         self.send(self.request(Method::POST, &["approvals", token]).timeout(TIMEOUT).json(&body)).await
+    }
+
+    /// The answers for runs and projects that are in force.
+    pub async fn lasting_answers(&self) -> Result<Vec<LastingAnswer>, Failed> {
+        Ok(self.get::<LastingAnswers>(&["answers"]).await?.answers)
+    }
+
+    /// Takes one of them back.
+    pub async fn revoke_answer(&self, id: &str) -> Result<LastingAnswer, Failed> {
+        self.send(self.request(Method::DELETE, &["answers", id]).timeout(TIMEOUT)).await
     }
 
     /// The name of the token's holder.

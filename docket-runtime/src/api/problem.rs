@@ -55,9 +55,9 @@ impl From<Error> for Problem {
 impl From<Rejected> for Problem {
     fn from(rejected: Rejected) -> Self {
         let status = match rejected {
-            Rejected::NotFound => StatusCode::NOT_FOUND,
+            Rejected::NotFound | Rejected::NoSuchAnswer => StatusCode::NOT_FOUND,
             Rejected::NotAnApprover { .. } => StatusCode::FORBIDDEN,
-            Rejected::BadChange(_) => StatusCode::BAD_REQUEST,
+            Rejected::BadChange(_) | Rejected::NoRule(_) => StatusCode::BAD_REQUEST,
             _ => StatusCode::CONFLICT,
         };
         Self(status, rejected.to_string())

@@ -58,7 +58,11 @@ impl Identity {
         match self.clone() {
             Self::Fixed(caller) => *caller,
             Self::Token { name, role, workspace } => {
-                let mut caller = Caller::new(&name).run_owner(name).role(role);
+                let mut caller = Caller::new(&name).run_owner(&name).role(role);
+                if workspace.is_none() {
+                    (caller.project, caller.project_owner) =
+                        (request.project.take().map(Into::into), Some(name));
+                }
                 // A token that is fixed to a folder on this machine is not believed about what is in it.
                 let is_here = workspace.as_ref().is_some_and(|folder| std::path::Path::new(folder).is_dir());
                 caller.options.is_elsewhere = true;

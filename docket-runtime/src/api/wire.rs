@@ -43,6 +43,9 @@ pub struct CallRequest {
     pub park_after: Option<String>,
     /// The agent's workspace, unless its token fixes one.
     pub workspace: Option<String>,
+    /// The repository that the workspace is a worker's worktree of. Answers for a project go by this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     /// The folder that relative paths start from, if that is not the workspace.
     pub folder: Option<String>,
     /// The caller's own name for the call, which may stand for its id when the outcome is reported.
@@ -133,6 +136,7 @@ impl CallRequest {
             timeout: timeout.map(written),
             park_after,
             workspace: Some(caller.workspace.to_string_lossy().into()),
+            project: caller.project.as_ref().map(|folder| folder.to_string_lossy().into()),
             folder: folder.map(|folder| folder.to_string_lossy().into()),
             reference,
             run: caller.run.clone(),

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Changes, Presence, Request, State, StoredRequest};
+use super::take::{take_answer, take_lasting};
+use super::{Changes, LastingAnswer, Lasts, Presence, Request, State, StoredRequest};
 use crate::audit::{Journal, Transaction};
 use crate::base::clock::Clock;
 use crate::base::error::Result;
@@ -33,12 +34,14 @@ pub struct Answer {
     by: String,
     pub(crate) reason: Option<String>,
     pub(crate) changes: Changes,
+    /// With the id of the offer that the person was shown.
+    pub(crate) lasting: Option<(Lasts, String)>,
 }
 
 impl Answer {
     /// Yes, from this person.
     pub fn grant(by: impl Into<String>) -> Self {
-        Self { grant: true, by: by.into(), reason: None, changes: Changes::new() }
+        Self { grant: true, by: by.into(), reason: None, changes: Changes::new(), lasting: None }
     }
 
     /// No, from this person.
@@ -50,6 +53,16 @@ impl Answer {
     #[must_use]
     pub fn changing(self, changes: Changes) -> Self {
         Self { changes, ..self }
+    }
+
+    /// Makes a grant last, by saving the rules that [`Request::describe_rule`] gives for `shown`. Show them first.
+    #[must_use]
+    pub fn lasting(self, lasts: Lasts, shown: &Request) -> Self {
+        self.for_offer(lasts, shown.details.offer.as_ref().map_or("", |offer| &offer.id))
+    }
+
+    pub(crate) fn for_offer(self, lasts: Lasts, id: &str) -> Self {
+        Self { lasting: Some((lasts, id.into())), ..self }
     }
 
     /// Reads `amount=50` as a change. A value that is not JSON is text.
@@ -77,6 +90,21 @@ pub struct Answered {
     pub request: Request,
     /// Whether the same answer had been given already.
     pub repeated: bool,
+    /// What an answer for a run or a project has saved.
+    #[serde(default)]
+    pub saved: Option<LastingAnswer>,
+    /// The other requests that it covers, which no longer wait.
+    #[serde(default)]
+    pub released: Vec<RequestToken>,
+    /// The policy file that an answer for always has saved.
+    #[serde(skip)]
+    pub file: Option<std::path::PathBuf>,
+}
+
+impl Answered {
+    pub(super) fn of(request: Request, repeated: bool) -> Self {
+        Self { request, repeated, saved: None, released: Vec::new(), file: None }
+    }
 }
 
 /// Why an answer was not taken.
@@ -86,6 +114,9 @@ pub enum Rejected {
     /// No request has this token or prefix.
     #[error("no request has that token; `docket approvals` lists the pending ones")]
     NotFound,
+    /// No lasting answer has this id.
+    #[error("no answer has that id; `docket answers` lists those in force")]
+    NoSuchAnswer,
     /// Several have this prefix.
     #[error("several requests start with that ({}); give more of the token", .0.join(", "))]
     Ambiguous(Vec<String>),
@@ -95,9 +126,12 @@ pub enum Rejected {
     /// The change cannot be made; the request stays open.
     #[error("{0}")]
     BadChange(String),
-    /// No rule can be made from it.
-    #[error("{}", .0.why_no_rule())]
-    NoRule(Box<Request>),
+    /// The answer cannot last; the request stays open.
+    #[error("{0}")]
+    NoRule(String),
+    /// An answer that was to last came after the request had ended.
+    #[error("{} was already {}, so no rule was saved", .0.token, .0.ending())]
+    TooLate(Box<Request>),
     /// The person is not among its approvers.
     #[error("{person} may not answer {}; it needs {}", request.token, request.requirements.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and "))]
     NotAnApprover {
@@ -238,90 +272,38 @@ impl Approvals {
             let fault = "a change is stored and logged, so it cannot hold a secret or be over 64 KiB; deny the request with a reason instead";
             return Ok(Err(Rejected::BadChange(fault.into())));
         }
-        let work = move |transaction: &mut Transaction| match find(transaction.store, &token)? {
-            Ok(mut stored) => {
-                stored.settle(transaction, &presence)?;
-                take_answer(transaction, stored, (answer.grant, answer.changes), person, reason)
+        let has_home = self.journal.home().is_some();
+        let work = move |transaction: &mut Transaction| {
+            let mut stored = match find(transaction.store, &token)? {
+                Ok(stored) => stored,
+                Err(rejected) => return Ok(Err(rejected)),
+            };
+            stored.settle(transaction, &presence)?;
+            if !stored.request.may_be_answered_by(&person) {
+                stored.record(transaction, &person, "approval.unauthorised", None)?;
+                return Ok(Err(Rejected::NotAnApprover { person, request: Box::new(stored.request) }));
             }
-            Err(rejected) => Ok(Err(rejected)),
+            match answer.lasting {
+                None => take_answer(transaction, stored, (answer.grant, answer.changes), person, reason),
+                Some(_) if !answer.grant || !answer.changes.is_empty() => Ok(Err(Rejected::BadChange(
+                    "only a grant of the call as it is can last; answer once to deny or to change it".into(),
+                ))),
+                Some((Lasts::Always, _)) if !has_home => Ok(Err(Rejected::NoRule(
+                    "a runtime in memory has no policy folder to save a rule in".into(),
+                ))),
+                Some(lasting) => take_lasting(transaction, stored, lasting, (person, reason), &presence),
+            }
         };
-        self.journal.write(Durability::Synced, work).await
-    }
-
-    /// Grants a pending request, then records and saves its [`always`](super::ApprovalDetails::always) policy.
-    /// Returns the new file too.
-    pub async fn allow_always(
-        &self,
-        token: &str,
-        by: &str,
-    ) -> Result<Result<(Answered, std::path::PathBuf), Rejected>> {
-        let request = match self.get_async(token).await? {
-            Ok(request) => request,
-            Err(rejected) => return Ok(Err(rejected)),
-        };
-        let (Some(policy), Some(home)) = (request.details.always.clone(), self.journal.home()) else {
-            return Ok(Err(Rejected::NoRule(Box::new(request))));
-        };
-        // The grant comes first, since it checks that the request is open and who may answer it.
-        let answered = match self.answer(&request.token, Answer::grant(by)).await? {
-            Ok(answered) => answered,
-            Err(rejected) => return Ok(Err(rejected)),
-        };
-        let (person, recorded) = (self.redactor.text(by).excerpt(200), policy.clone());
-        let record = move |transaction: &mut Transaction| {
-            let rules: serde_json::Value = serde_json::from_str(&recorded)?;
-            transaction.append(
-                &person,
-                "policies.added",
-                serde_json::json!({"approval": request.token, "tool": request.tool, "rules": rules}),
-            )
-        };
-        self.journal.write(Durability::Synced, record).await?;
-        Ok(Ok((answered, home.add_always_allowed(&policy)?)))
-    }
-}
-
-fn take_answer(
-    transaction: &mut Transaction,
-    mut stored: StoredRequest,
-    (grant, mut changes): (bool, Changes),
-    person: Redacted,
-    reason: Option<Redacted>,
-) -> Result<Result<Answered, Rejected>> {
-    if !stored.request.may_be_answered_by(&person) {
-        stored.record(transaction, &person, "approval.unauthorised", None)?;
-        return Ok(Err(Rejected::NotAnApprover { person, request: Box::new(stored.request) }));
-    }
-    let Request { state, hook, arguments, .. } = &stored.request;
-    if *state == State::Pending && grant {
-        changes.retain(|name, value| arguments.get(name) != Some(value));
-        if let Some(name) = changes
-            .keys()
-            .find(|name| *hook != crate::rules::policy::Hook::PreToolCall || arguments.get(name).is_none())
+        let mut answered = self.journal.write(Durability::Synced, work).await?;
+        // The file comes last, since only the transaction knows whether this answer is the first.
+        if let (Ok(Answered { request, repeated: false, file, .. }), Some(home)) =
+            (&mut answered, self.journal.home())
+            && let (Some(Lasts::Always), Some(text)) = (request.lasts, &request.details.always)
         {
-            return Ok(Err(Rejected::BadChange(format!("the call has no argument {name:?} to change"))));
+            *file = Some(home.add_always_allowed(text)?);
         }
-        if let Some((name, _)) =
-            changes.iter().find(|(name, new)| arguments[name.as_str()].is_number() && !new.is_number())
-        {
-            return Ok(Err(Rejected::BadChange(format!("{name:?} is a number; give only its new digits"))));
-        }
+        Ok(answered)
     }
-    let repeated = match (stored.request.state, grant) {
-        (State::Changed, true) if changes == stored.request.changes => true,
-        (State::Granted, true) if !changes.is_empty() => {
-            return Ok(Err(Rejected::Ended(Box::new(stored.request))));
-        }
-        (State::Pending, true) if !changes.is_empty() => {
-            stored.change(transaction, &person, changes, reason).map(|()| false)?
-        }
-        (State::Pending, true) if stored.request.is_approved_by(&person) => true,
-        (State::Pending, true) => stored.approve(transaction, &person, reason).map(|()| false)?,
-        (State::Pending, false) => stored.deny(transaction, &person, reason).map(|()| false)?,
-        (State::Granted, true) | (State::Denied, false) => true,
-        _ => return Ok(Err(Rejected::Ended(Box::new(stored.request)))),
-    };
-    Ok(Ok(Answered { request: stored.request, repeated }))
 }
 
 /// Ended requests count too, so a prefix meant for one that has just expired never reaches a newer one.

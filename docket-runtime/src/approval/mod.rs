@@ -4,14 +4,20 @@
 
 mod answers;
 mod follow;
+mod lasting;
+mod offer;
 mod presence;
 mod request;
 mod stored;
+mod take;
 mod watch;
 
 pub use answers::{Answer, Answered, Approvals, Rejected};
 pub use follow::Follower;
+pub use lasting::LastingAnswer;
+pub(crate) use lasting::{LASTING_ANSWERS, ORIGIN, RULES_FILE, Scope, Scopes, end_answers};
+pub use offer::{Lasts, Offer};
 pub(crate) use presence::Presence;
 pub use request::{ApprovalDetails, ChangedCall, Changes, Part, Request, Requirement, State};
-pub(crate) use stored::StoredRequest;
+pub(crate) use stored::{OfferTerms, StoredRequest};
 pub(crate) use watch::Watch;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{Lasts, Offer};
 use crate::base::clock::serialize_time;
 use crate::base::ids::{CallId, RequestToken};
 use crate::base::settings::is_same_person;
@@ -67,6 +68,9 @@ pub struct Request {
     pub answered_by: Option<Redacted>,
     /// The reason that they gave, or why docket ended it.
     pub answer_reason: Option<Redacted>,
+    /// How long their answer lasts, if it is for more than this call.
+    #[serde(default, rename = "for", skip_serializing_if = "Option::is_none")]
+    pub lasts: Option<Lasts>,
     /// The arguments that they changed.
     #[serde(default, skip_serializing_if = "Changes::is_empty")]
     pub changes: Changes,
@@ -106,6 +110,12 @@ pub struct ApprovalDetails {
     pub access: Option<Redacted>,
     /// The text of the narrowest policy file that would allow this call, if one can.
     pub always: Option<Redacted>,
+    /// What an answer for the run or the project would save.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Offer>,
+    /// Why there is no such offer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_once: Option<Redacted>,
 }
 
 /// One command of a shell line.
@@ -196,17 +206,6 @@ impl Request {
         !self.approved_by.is_empty() && self.requirements.iter().all(is_met)
     }
 
-    /// Why "always allow" is not on offer.
-    pub fn why_no_rule(&self) -> String {
-        match self.rules.as_slice() {
-            [] => "no rule can allow this, because a part of it is unknown, secret or very long".into(),
-            rules => format!(
-                "a new rule would change nothing, because the policy '{}' holds this; edit that policy",
-                rules.join("' and '")
-            ),
-        }
-    }
-
     /// For a request that ended with a change: whether the changed call ran, in a sentence for its approver.
     pub fn result_of_change(&self) -> Option<String> {
         (self.state == State::Changed).then(|| match &self.changed_call {
@@ -228,6 +227,7 @@ impl Request {
         } else {
             crate::rules::render::render_call(" to", &self.changes.clone().into())
         };
-        format!("{}{by}{changes}{reason}", self.state)
+        let lasts = self.lasts.filter(|_| self.state == State::Granted).map(|lasts| format!(" {lasts}"));
+        format!("{}{by}{}{changes}{reason}", self.state, lasts.unwrap_or_default())
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Presence, Request, State};
+use super::{Lasts, Presence, Request, Scopes, State};
 use crate::audit::{DOCKET, Transaction};
 use crate::base::clock::{after, is_in_the_future, is_within};
 use crate::base::error::Result;
@@ -26,6 +26,16 @@ pub(crate) struct StoredRequest {
     grant_lifetime: Duration,
     /// Whether the caller has had the answer. A grant is used up by this.
     collected: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    for_offer: Option<OfferTerms>,
+}
+
+/// What it takes to save a request's offer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct OfferTerms {
+    pub(crate) scopes: Scopes,
+    /// The call's digest once a rule allows it, which is no longer bound to its scripts and its access.
+    pub(crate) digest_if_allowed: String,
 }
 
 impl StoredRequest {
@@ -35,8 +45,9 @@ impl StoredRequest {
         (digest, policies): (String, Option<&str>),
         waiter: Option<String>,
         grant_lifetime: Duration,
+        for_offer: Option<OfferTerms>,
     ) -> Result<Self> {
-        let stored = Self { request, digest, waiter, grant_lifetime, collected: false };
+        let stored = Self { request, digest, waiter, grant_lifetime, collected: false, for_offer };
         let Request {
             token, call, tool, agent, role, rules, reason, parked, expires_at, requirements, ..
         } = &stored.request;
@@ -82,6 +93,16 @@ impl StoredRequest {
 
     pub(crate) fn is_for(&self, digest: &str) -> bool {
         self.digest == digest
+    }
+
+    pub(super) fn scopes(&self) -> Option<&Scopes> {
+        self.for_offer.as_ref().map(|terms| &terms.scopes)
+    }
+
+    /// Whether it was granted for a run or a project. The call then passes by the saved rule, or not at all.
+    pub(crate) fn is_left_to_a_rule(&self) -> bool {
+        self.request.state == State::Granted
+            && matches!(self.request.lasts, Some(Lasts::Run | Lasts::Project))
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -155,6 +176,20 @@ impl StoredRequest {
         self.close(transaction, person, State::Granted, reason)
     }
 
+    pub(super) fn approve_lasting(
+        &mut self,
+        transaction: &mut Transaction,
+        person: &Redacted,
+        lasts: Lasts,
+        reason: Option<Redacted>,
+    ) -> Result<()> {
+        self.request.lasts = Some(lasts);
+        if let Some(terms) = self.for_offer.as_ref().filter(|_| lasts != Lasts::Always) {
+            self.digest.clone_from(&terms.digest_if_allowed);
+        }
+        self.approve(transaction, person, reason)
+    }
+
     pub(super) fn deny(
         &mut self,
         transaction: &mut Transaction,
@@ -225,6 +260,9 @@ impl StoredRequest {
         let Request { token, call, tool, agent, changes, .. } = &self.request;
         let mut detail =
             json!({"approval": token, "call": call, "tool": tool, "agent": agent, "reason": reason});
+        if let Some(lasts) = self.request.lasts {
+            detail["for"] = json!(lasts);
+        }
         if !changes.is_empty() {
             detail["changes"] = changes.clone().into();
         }

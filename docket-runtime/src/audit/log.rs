@@ -210,7 +210,7 @@ impl AuditLog {
     }
 
     /// `None` if nothing has been stored yet. It needs no key, so a log in doubt can still be read.
-    fn read<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Result<Option<T>> {
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Result<Option<T>> {
         match &self.place {
             Place::Memory(journal) => journal.read(read).map(Some),
             Place::Disk(home, max_wait) => {

@@ -75,6 +75,12 @@ impl Journal {
         result.await.map_err(|_| cut_short())?
     }
 
+    /// A read that opens nothing and waits for nobody. `None` if the store is a server's, is busy, or fails.
+    pub(crate) fn peek<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Option<T> {
+        let writer = (!self.is_shared()).then(|| self.writer.try_lock())??;
+        read(&writer.0.store).ok()
+    }
+
     /// The record of this kind with this key.
     pub(crate) async fn record<T: DeserializeOwned + Send + 'static>(
         self: &Arc<Self>,

@@ -6,7 +6,7 @@ use super::change::{Change, load, parse_all};
 use super::recent_calls::RecentCalls;
 use super::record::FamilyRecord;
 use super::{BoardCore, Outcome, Status, Task, TaskId, TaskRun, Workflow};
-use crate::approval::{State, StoredRequest};
+use crate::approval::{Scope, State, StoredRequest, end_answers};
 use crate::audit::DOCKET;
 use crate::base::error::Result;
 use crate::rules::redact::Redacted;
@@ -66,7 +66,7 @@ impl BoardCore {
         self.count_run(change, task, &run).map(|()| Some(run))
     }
 
-    /// Cancels the attempt's open requests. Returns the calls that may have acted on the world, and have no outcome.
+    /// Cancels the attempt's open requests, and ends its lasting answers. Returns the calls that may have acted on the world, and have no outcome.
     pub(super) fn end_attempt(
         &self,
         change: &mut Change,
@@ -77,6 +77,7 @@ impl BoardCore {
         if ended != *recent {
             change.store().set_recent_calls(id.0, None)?;
         }
+        end_answers(change.transaction, &Scope::key_of_attempt(id))?;
         for token in &ended.requests {
             let Some(mut stored) = StoredRequest::load(change.store(), token)? else { continue };
             stored.end(change.transaction, State::Cancelled, "its task's lease has ended")?;

@@ -35,6 +35,10 @@ pub struct Caller {
     pub(crate) agent: String,
     pub(crate) role: String,
     pub(crate) workspace: PathBuf,
+    /// The repository that the workspace is a worker's worktree of. Answers for a project go by this.
+    pub(crate) project: Option<PathBuf>,
+    /// A token that names its own workspace. It could name anyone's, so it shares no answers for a project.
+    pub(crate) project_owner: Option<String>,
     pub(crate) run: Option<String>,
     pub(crate) run_owner: Option<String>,
     pub(crate) lease: Option<LeaseToken>,
@@ -119,6 +123,8 @@ impl Caller {
             agent: agent.into(),
             role: "default".into(),
             workspace,
+            project: None,
+            project_owner: None,
             run: None,
             run_owner: None,
             lease: None,

@@ -15,7 +15,6 @@ use crate::approval::{Request, State, StoredRequest};
 use crate::audit::{Abandon, Transaction};
 use crate::base::clock::after;
 use crate::base::error::Result;
-use crate::base::ids::RequestToken;
 use crate::rules::policy::{Action, Hook, Match, Verdict};
 use crate::store::Durability;
 
@@ -105,7 +104,7 @@ pub(super) struct Commit {
 
 impl Commit {
     fn run(&self, transaction: &mut Transaction) -> Result<Committed> {
-        if !self.confirm_policies(transaction)? {
+        if !self.confirm_policies(transaction)? || !self.confirm_answers(transaction)? {
             return Ok(Committed::PoliciesChanged);
         }
         let lease_end = match self.check_lease(transaction)? {
@@ -208,7 +207,7 @@ impl Commit {
         mut stored: StoredRequest,
     ) -> Result<Committed> {
         stored.collect(transaction)?;
-        self.allow(transaction, verdict, Some(stored.request.token))
+        self.allow(transaction, verdict, Some(&stored))
     }
 
     /// Counts the call towards its limits, and writes the entry that allows it.
@@ -216,7 +215,7 @@ impl Commit {
         &self,
         transaction: &mut Transaction,
         verdict: Verdict,
-        grant: Option<RequestToken>,
+        grant: Option<&StoredRequest>,
     ) -> Result<Committed> {
         let PendingDecision { entry, judgement, runner, call, .. } = &*self.pending;
         for (rule, limit) in judgement.limits() {
@@ -229,11 +228,14 @@ impl Commit {
         }
         judgement.arms.iter().try_for_each(|rule| call.run.arm(transaction, rule))?;
         let is_held = verdict.action == Action::RequireApproval;
+        // A grant gives what its approver was shown. Once a rule allows the call, the rule's access takes that place.
+        let is_approved =
+            is_held || grant.is_some_and(|grant| judgement.may_hold() && !grant.is_left_to_a_rule());
         let mut clearance = Clearance {
             call: entry.label.call.clone(),
             run_name: entry.label.run_name.as_deref().cloned(),
-            access: if is_held || grant.is_some() { &call.access_if_approved } else { &call.access_by_rule }
-                .clone(),
+            access: if is_approved { &call.access_if_approved } else { &call.access_by_rule }.clone(),
+            lasting_hosts: call.lasting_hosts.clone(),
             private_network: call.private_network,
             changes: call.amendments.changes.clone(),
             vouched: grant.is_some() || (call.delegation.is_vouched_for && !is_held),
@@ -242,7 +244,7 @@ impl Commit {
             rules: verdict.rules(),
             action: verdict.action,
             reason: verdict.reason,
-            token: grant,
+            token: grant.map(|grant| grant.request.token.clone()),
             permit: None,
         };
         entry.allowed(transaction, &clearance, &self.shared.redactor)?;

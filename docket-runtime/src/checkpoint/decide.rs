@@ -15,7 +15,7 @@ use super::record::KeptArguments;
 use super::run_memory::RunKey;
 use super::snapshot::Risks;
 use super::{ApprovalMode, Caller, Checkpoint, MinimumVerdict, Refusal, RefusalKind};
-use crate::approval::ApprovalDetails;
+use crate::approval::{ApprovalDetails, OfferTerms, Scopes};
 use crate::exec::effects::ResolvedEffects;
 use crate::exec::tool::sandbox_name;
 use crate::rules::policy::{Action, Hook, Judgement, PolicySet, ToolKind};
@@ -50,6 +50,10 @@ pub(super) struct CallTerms {
     pub(super) access_by_rule: SandboxAccess,
     pub(super) access_if_approved: SandboxAccess,
     pub(super) private_network: bool,
+    pub(super) lasting_hosts: Vec<String>,
+    /// Its scopes, and the ids of the lasting answers that it was judged with. `None` if no answer could matter.
+    pub(super) answers: Option<(Scopes, Vec<String>)>,
+    pub(super) for_offer: Option<OfferTerms>,
     pub(super) kept: KeptArguments,
     pub(super) amendments: Amendments,
     pub(super) idempotency: Option<Idempotency>,
@@ -127,8 +131,9 @@ impl Checkpoint {
         let resolved = judge.resolve(&policies, &machine, caller, spec, arguments).map_err(|fault| {
             self.invalid_call(label.clone(), Some(policies.clone()), caller, &fault, Some(arguments))
         })?;
+        let (with_answers, answers) = self.with_answers(admitted, &policies);
         let call = ResolvedCall {
-            policies: &policies,
+            policies: &with_answers,
             machine: &machine,
             caller,
             spec,
@@ -155,13 +160,22 @@ impl Checkpoint {
             );
         }
         let redactor = Redactor::clone(&assessed.redactor);
-        let pending = Arc::new(self.pending_decision(admitted, &call, entry, assessed, secrecy));
+        let is_risky = risks.needs_a_person.is_some();
+        let pending =
+            Arc::new(self.pending_decision(admitted, &call, entry, assessed, secrecy, (answers, is_risky)));
         let resolved = resolved.or_else(|| {
             self.core.server.as_ref().map(|_| ResolvedEffects::empty(&caller.workspace, None, machine))
         });
         Ok(Decision {
             pending,
-            findings: Findings { policies, redactor, secrecy, resolved, objection, note_for_approver },
+            findings: Findings {
+                policies: with_answers,
+                redactor,
+                secrecy,
+                resolved,
+                objection,
+                note_for_approver,
+            },
         })
     }
 
@@ -195,12 +209,13 @@ impl Checkpoint {
         mut entry: DecisionEntry,
         assessed: Assessment,
         secrecy: Secrecy,
+        (answers, is_risky): (Vec<String>, bool),
     ) -> PendingDecision {
-        let AdmittedCall { caller, spec, arguments, runner, .. } = admitted;
+        let AdmittedCall { label, caller, spec, arguments, runner, .. } = admitted;
         let (judge, judgement) = (&self.core.judge, &assessed.judgement);
         // A server may hold any call, and will then need to know what these look up on the disk.
         let may_hold = judgement.may_hold() || self.core.server.is_some();
-        let (details, access_if_approved, fingerprint) = match may_hold {
+        let (mut details, access_if_approved, fingerprint) = match may_hold {
             true => (
                 call.approval_details(judge, &assessed),
                 call.access(judgement, true),
@@ -208,7 +223,13 @@ impl Checkpoint {
             ),
             false => Default::default(),
         };
-        let access_by_rule = call.access(judgement, false);
+        self.add_offers(&mut details, label, call, &assessed, is_risky);
+        let for_offer = details.offer.as_ref().map(|_| OfferTerms {
+            scopes: caller.scopes(label),
+            digest_if_allowed: self.digest(Hook::PreToolCall, &spec.name, caller, arguments, &[]),
+        });
+        let may_need_answers = judgement.fallback() > Action::Allow || spec.tool_kind() == ToolKind::Shell;
+        let access_by_rule = call.access_by_rule(judgement);
         entry.arguments = Some(assessed.shown.excerpt(ARGUMENT_BYTES));
         entry.digest = self.digest(Hook::PreToolCall, &spec.name, caller, arguments, &fingerprint);
         if caller.lease.is_some() {
@@ -233,6 +254,13 @@ impl Checkpoint {
                 .matches()
                 .iter()
                 .any(|found| found.rule.action == Action::Allow && found.rule.private_network),
+            lasting_hosts: if caller.options.is_elsewhere && spec.is_builtin {
+                call.lasting_hosts()
+            } else {
+                Vec::new()
+            },
+            answers: (may_need_answers || !answers.is_empty()).then(|| (caller.scopes(label), answers)),
+            for_offer,
             kept,
             amendments: admitted.amendments.clone(),
             idempotency: admitted.idempotency.clone(),

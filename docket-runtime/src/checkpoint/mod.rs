@@ -26,6 +26,7 @@ mod delegation;
 mod entry;
 mod idempotency;
 mod judge;
+mod lasting;
 mod leases;
 mod parts;
 mod permit;

@@ -94,6 +94,7 @@ impl Checkpoint {
         let watch = Watch::new(journal.clone(), presence.clone());
         let shared = Arc::new(Shared {
             policies,
+            answers: Default::default(),
             board,
             journal: journal.clone(),
             presence,
@@ -197,6 +198,7 @@ impl Checkpoint {
 /// The parts that transactions use. They run on the journal's thread, which must never drop the [`Core`].
 pub(crate) struct Shared {
     pub(crate) policies: LivePolicies,
+    pub(crate) answers: super::lasting::KnownAnswers,
     pub(crate) journal: Arc<Journal>,
     pub(crate) presence: Arc<Presence>,
     pub(crate) board: Arc<BoardCore>,

@@ -7,7 +7,7 @@ use super::commit::{Commit, Committed};
 use super::decide::PendingDecision;
 use super::entry::Label;
 use super::{ApprovalMode, Refusal, RefusalKind};
-use crate::approval::{Request, Requirement, State, StoredRequest};
+use crate::approval::{ApprovalDetails, Request, Requirement, State, StoredRequest};
 use crate::audit::Transaction;
 use crate::base::clock::{after, format_duration, until};
 use crate::base::error::Result;
@@ -22,6 +22,9 @@ impl Commit {
         verdict: &Verdict,
     ) -> Result<Option<Committed>> {
         let Some(mut stored) = self.earlier_request(transaction)? else { return Ok(None) };
+        if stored.is_left_to_a_rule() && verdict.action >= Action::RequireApproval {
+            return stored.collect(transaction).map(|()| None);
+        }
         let (request, is_held) = (&stored.request, verdict.action == Action::RequireApproval);
         let has_same_terms =
             is_held && self.requirements(verdict).iter().all(|needed| request.requirements.contains(needed));
@@ -61,7 +64,10 @@ impl Commit {
         let Some(mut stored) = found else { return Ok(None) };
         let was_granted = matches!(stored.request.state, State::Granted | State::Changed);
         stored.settle(transaction, &self.shared.presence)?;
-        if !stored.is_for(&self.pending.entry.digest) && self.pending.judgement.may_hold() {
+        if !stored.is_for(&self.pending.entry.digest)
+            && self.pending.judgement.may_hold()
+            && !stored.is_left_to_a_rule()
+        {
             stored.end(
                 transaction,
                 State::Cancelled,
@@ -131,7 +137,7 @@ impl Commit {
                 shown.as_line()
             },
             arguments: shown.clone(),
-            details: self.pending.call.details.clone(),
+            details: self.details(verdict),
             call,
             tool,
             agent,
@@ -148,6 +154,7 @@ impl Commit {
             approved_by: Vec::new(),
             answered_by: None,
             answer_reason: None,
+            lasts: None,
             changes: Default::default(),
             changed_call: None,
         };
@@ -160,7 +167,26 @@ impl Commit {
             (entry.digest.clone(), policies),
             waiter,
             self.shared.times.grant_lifetime,
+            self.pending.call.for_offer.clone(),
         )
+    }
+
+    /// No rule is offered for a call that a restricting rule holds, since the stricter of the two would win.
+    fn details(&self, verdict: &Verdict) -> ApprovalDetails {
+        let details = self.pending.call.details.clone();
+        let holding: Vec<_> =
+            verdict.matches_with(Action::RequireApproval).map(|found| &*found.rule.id).collect();
+        if holding.is_empty() {
+            return details;
+        }
+        let people = if self.requirements(verdict).is_empty() { "" } else { " for its approvers" };
+        let why = format!("the policy '{}' holds this{people}", holding.join("' and '"));
+        ApprovalDetails {
+            always: None,
+            offer: None,
+            only_once: Some(self.shared.redactor.text(&why)),
+            ..details
+        }
     }
 
     pub(super) fn hold(

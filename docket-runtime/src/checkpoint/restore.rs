@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::approval::{State, StoredRequest};
+use crate::approval::{LASTING_ANSWERS, State, StoredRequest};
 use crate::audit::{self, DOCKET, Transaction, Verification};
 use crate::base::error::Result;
 use crate::base::home::Home;
@@ -13,11 +13,11 @@ use crate::rules::redact::Redactor;
 
 /// The kinds of stored records that let their holder do something.
 const ACCESS: &[&str] =
-    &["token", "sign-in link", "telegram user", "telegram code", super::delegation::PERMITS];
+    &["token", "sign-in link", "telegram user", "telegram code", super::delegation::PERMITS, LASTING_ANSWERS];
 
 impl Home {
     /// Copies this home, as it is at one moment, to a new folder, and verifies the copy. The copy is a home of
-    /// its own, on SQLite. It holds the keys, but no token, Telegram pairing or unused grant. The notes name
+    /// its own, on SQLite. It holds the keys, but no token, Telegram pairing, lasting answer or unused grant. The notes name
     /// the archives that this home lacks.
     pub fn back_up(&self, to: &Path) -> Result<Verification> {
         audit::back_up(self, to, |copy| {
@@ -29,7 +29,7 @@ impl Home {
     }
 
     /// After a restore from backup, records the break in the log and signs the log as it now stands.
-    /// It cancels open requests, and revokes every token and Telegram pairing.
+    /// It cancels open requests, and revokes every token, Telegram pairing and lasting answer.
     ///
     /// Returns what was wrong. If the log's end is sound it does nothing, unless `even_if_sound`.
     pub fn recover(&self, by: &str, note: &str, even_if_sound: bool) -> Result<Option<String>> {

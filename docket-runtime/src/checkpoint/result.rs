@@ -116,6 +116,9 @@ pub struct Clearance {
     /// For docket's own `bash`: what the command gets beyond the sandbox.
     #[serde(default, skip_serializing_if = "SandboxAccess::is_empty")]
     pub access: SandboxAccess,
+    /// For docket's own `bash` on another machine: the hosts that answers for its run or project let it reach.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lasting_hosts: Vec<String>,
     /// For docket's own `fetch`: whether it may reach a private address.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub private_network: bool,

@@ -25,7 +25,7 @@ impl Checkpoint {
                 private_network: receipt.clearance.private_network,
                 ..self.context(
                     caller,
-                    receipt.findings.policies.clone(),
+                    receipt.clearance.add_hosts_to(&receipt.findings.policies, &caller.role),
                     resolved,
                     receipt.clearance.access.clone(),
                 )

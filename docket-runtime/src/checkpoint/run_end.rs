@@ -1,4 +1,4 @@
-//! Ends a run: all that its commands have left running stops, and the log says so.
+//! Ends a run: all that its commands have left running stops, its lasting answers end, and the log says so.
 
 use std::path::Path;
 
@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::entry::Label;
 use super::{Caller, Checkpoint, WorkspaceChanges};
+use crate::approval::{LASTING_ANSWERS, Scope, end_answers};
 use crate::audit::{RUN_ENDED, Run, Transaction};
 use crate::base::error::{Error, Result};
 use crate::exec::sandbox;
@@ -41,6 +42,15 @@ impl Checkpoint {
     /// Most runs leave nothing behind, so their end is logged only if `is_asked_for` by a person.
     pub(super) fn end(&self, run: &Run, workspace: &Path, actor: &str, is_asked_for: bool) -> Result<bool> {
         let (home, name) = (self.core.journal.home(), sandbox_name(&run.name, run.owner.as_deref()));
+        let key = Scope::key_of_run(&run.name, &run.workspace, run.owner.as_deref());
+        if self.core.journal.read(|store| store.record::<serde_json::Value>(LASTING_ANSWERS, &key))?.is_some()
+        {
+            block_on(
+                self.core
+                    .journal
+                    .write(Durability::Synced, move |transaction| end_answers(transaction, &key)),
+            )?;
+        }
         let was_running = sandbox::is_running(home, workspace, &name);
         sandbox::end_run(home, workspace, &name)
             .map_err(Error::io("end the run's processes in", workspace))?;

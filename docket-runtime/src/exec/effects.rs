@@ -147,7 +147,7 @@ impl ResolvedEffects {
                 let path = path.to_string_lossy().replace(|c: char| c.is_ascii_control(), "_");
                 is_protected(&written(path), &self.surroundings())
             };
-            let GitForecast { installs, must_read, must_write } =
+            let GitForecast { installs, must_read, must_write, .. } =
                 self.machine.git_forecast(command, &is_protected);
             command.files.extend(installs.into_iter().map(written));
             command.needs.read.extend(must_read);

@@ -21,6 +21,8 @@ pub(crate) struct GitForecast {
     /// What the sandbox keeps from it unless it is approved, such as git's settings or a remote's folder.
     pub(crate) must_read: Vec<String>,
     pub(crate) must_write: Vec<String>,
+    /// Whether it names a remote that code in the sandbox could point anywhere, since the user has not set it up.
+    pub(crate) has_open_remote: bool,
 }
 
 /// One run's view of git on this machine.

@@ -63,7 +63,7 @@ pub(super) struct Decision {
     #[serde(default)]
     pub(super) arguments: Value,
     pub(super) verdict: Action,
-    rules: Vec<String>,
+    pub(super) rules: Vec<String>,
     approval: Option<String>,
     kind: Option<RefusalKind>,
 }

@@ -10,7 +10,6 @@ mod report;
 mod runs;
 #[cfg(feature = "builtin")]
 mod selection;
-mod shapes;
 mod suggest;
 mod undos;
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::history::{Decision, History, Recorded, Said};
+use crate::approval::ORIGIN;
 use crate::base::clock::{after, is_within};
 use crate::base::error::Result;
 use crate::checkpoint::{Rehearsal, UNNAMED_RUN};
@@ -113,7 +114,11 @@ impl Rehearsal {
     pub fn replay(&self, history: &History, mut changed: impl FnMut(Replayed)) -> Result<Summary> {
         let (mut summary, mut past) = (Summary::default(), RuleStateBounds::default());
         history.each_call(history.since, |call| {
-            let (was, now) = (Standing::from(call.decision.verdict), self.judge_again(&call, &mut past));
+            let (mut was, now) = (Standing::from(call.decision.verdict), self.judge_again(&call, &mut past));
+            // A person let it through with an answer that has ended since, which is no change of the policies.
+            if was == Standing::Allowed && now.as_ref().is_ok_and(|now| call.decision.lacks_an_answer(now)) {
+                was = Standing::Held;
+            }
             let Some(change) = summary.count(was, now.as_ref().ok().map(|now| now.action.into()), call.said)
             else {
                 return;
@@ -217,6 +222,14 @@ impl Rehearsal {
 }
 
 impl Decision {
+    /// Whether only a default holds it now, and the rule of a lasting answer that matched it then is gone.
+    fn lacks_an_answer(&self, now: &Verdict) -> bool {
+        let is_gone = |id: &String| id.starts_with(&format!("{ORIGIN}-")) && !now.rules().contains(id);
+        now.action == Action::RequireApproval
+            && now.matches_with(Action::RequireApproval).next().is_none()
+            && self.rules.iter().any(is_gone)
+    }
+
     /// Whether it is not even known what the call would run and touch.
     pub(super) fn hides_effects(&self, spec: &ToolSpec) -> bool {
         let Some(members) = self.arguments.as_object() else { return true };

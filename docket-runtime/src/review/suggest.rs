@@ -6,10 +6,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::history::{History, Recorded, Said};
-use super::shapes::{Need, Shape};
 use crate::base::error::Result;
 use crate::checkpoint::Rehearsal;
 use crate::rules::policy::{Action, LONGEST_RULE, Source, ToolKind, is_plain_role};
+use crate::rules::proposal::{HeldCall, Need, Shape, Width};
 use crate::rules::redact::is_hidden;
 
 /// The latest so many approvals are learnt from. Every denial counts.
@@ -65,7 +65,9 @@ impl Rehearsal {
     pub fn suggest(&self, history: &History, least: usize) -> Result<Suggestions> {
         let (mut approved, mut denied) = (VecDeque::new(), Vec::new());
         history.each_call(None, |call| match call.said {
-            Some(Said::Granted) if Some(call.ts) >= history.since && self.needs(&call, false).is_some() => {
+            Some(Said::Granted)
+                if Some(call.ts) >= history.since && self.needs(&call, Width::Listed).is_some() =>
+            {
                 approved.push_back(call);
                 approved.drain(..approved.len().saturating_sub(MOST_APPROVALS));
             }
@@ -74,12 +76,12 @@ impl Rehearsal {
         })?;
         let (mut kept, mut dropped) = (Vec::<Candidate>::new(), HashSet::new());
         // Where a rule that lets values vary covers a denial, one for the very same call may not.
-        for may_vary in [true, false] {
+        for width in [Width::Varying, Width::Listed] {
             let taken: HashSet<_> = kept
                 .iter()
                 .flat_map(|kept| kept.approvals.iter().map(|seq| (*seq, kept.program.clone())))
                 .collect();
-            let mut found = self.candidates(&approved, least.max(1), may_vary);
+            let mut found = self.candidates(&approved, least.max(1), width);
             found.retain(|new| {
                 kept.iter().all(|kept| kept.id() != new.id())
                     && new.approvals.iter().any(|seq| !taken.contains(&(*seq, new.program.clone())))
@@ -95,7 +97,7 @@ impl Rehearsal {
     }
 
     /// What rules would have to cover. `None` unless only a default holds the call, and all of it is known.
-    fn needs(&self, call: &Recorded, may_vary: bool) -> Option<Vec<Need>> {
+    fn needs(&self, call: &Recorded, width: Width) -> Option<Vec<Need>> {
         let (decision, arguments) = (&call.decision, &call.decision.arguments);
         let spec = decision.specs(self.defaults()).pop()?;
         let (judgement, resolved) = self.judgement(&decision.caller(), &spec, arguments).ok()?;
@@ -103,38 +105,27 @@ impl Rehearsal {
             && judgement
                 .matches()
                 .iter()
-                .all(|found| found.rule.action < Action::RequireApproval || found.rule.depends_on_history())
-            && resolved.as_ref().is_none_or(|resolved| resolved.effects.unknown().is_none());
+                .all(|found| found.rule.action < Action::RequireApproval || found.rule.depends_on_history());
         if !is_open_to_rules || is_hidden(arguments) || decision.hides_effects(&spec) {
             return None;
         }
-        let mut needs = Vec::new();
-        if let Some(resolved) = &resolved {
-            let (coverage, workspace) = (&judgement.coverage, &resolved.workspace);
-
-            needs.extend(
-                coverage
-                    .uncovered_commands(&resolved.effects)
-                    .map(|command| Need::of_command(command, workspace, may_vary)),
-            );
-            let files =
-                coverage.uncovered_files(&resolved.effects, &resolved.surroundings(), self.defaults());
-            needs.extend(
-                files.into_iter().map(|(command, file, _)| {
-                    Need::of_file(&spec.name, (command, file), workspace, may_vary)
-                }),
-            );
-        }
-        if needs.is_empty() && spec.tool_kind() != ToolKind::Shell {
-            needs.push(Need::of_call(&spec.name, arguments, may_vary));
-        }
-        needs.into_iter().collect()
+        let surroundings = resolved.as_ref().map(|resolved| resolved.surroundings());
+        let held = HeldCall {
+            tool: &spec.name,
+            kind: spec.tool_kind(),
+            declares_paths: !spec.paths.is_empty(),
+            arguments,
+            judgement: &judgement,
+            effects: resolved.as_ref().map(|resolved| &resolved.effects).zip(surroundings.as_ref()),
+            defaults: self.defaults(),
+        };
+        held.needs(&held.uncovered_commands(), width).ok()
     }
 
-    fn candidates(&self, approved: &VecDeque<Recorded>, least: usize, may_vary: bool) -> Vec<Candidate> {
+    fn candidates(&self, approved: &VecDeque<Recorded>, least: usize, width: Width) -> Vec<Candidate> {
         let mut groups = BTreeMap::<(&str, Shape), Vec<(u64, Need)>>::new();
         for call in approved.iter().filter(|call| is_plain_role(&call.decision.role)) {
-            for need in self.needs(call, may_vary).unwrap_or_default() {
+            for need in self.needs(call, width).unwrap_or_default() {
                 let group = groups.entry((&call.decision.role, need.shape.clone())).or_default();
                 group
                     .extend(group.last().is_none_or(|(seq, _)| *seq != call.seq).then_some((call.seq, need)));
@@ -142,14 +133,8 @@ impl Rehearsal {
         }
         let candidate = |((role, shape), group): ((&str, Shape), Vec<(u64, Need)>)| {
             let learnt = group.get(..(group.len() * 3 / 4).max(least))?;
-            let rule = shape.rule(&learnt.iter().map(|(_, need)| &need.values[..]).collect::<Vec<_>>());
-            let id = format!(
-                "allow-{}-{}",
-                shape.name(),
-                &crate::base::keys::hashed(&json!([role, rule]).to_string())[..8]
-            );
-            let mut policy = json!({"id": id, "applies_to": [role], "action": "allow"});
-            policy.as_object_mut()?.extend(rule.as_object()?.clone());
+            let rows: Vec<_> = learnt.iter().map(|(_, need)| &need.values[..]).collect();
+            let mut policy = shape.policy("allow", role, &rows);
             learnt[0].1.example.iter().for_each(|example| policy["examples"] = json!({"match": [example]}));
             let is_usable = policy.to_string().len() <= LONGEST_RULE && self.with_policies([&policy]).is_ok();
             is_usable.then(|| Candidate {

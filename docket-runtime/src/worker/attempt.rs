@@ -85,7 +85,9 @@ impl Attempt {
 
     /// Who the agent is to the checkpoint, whatever it says of itself.
     pub(super) fn caller(&self) -> Caller {
-        Caller::new(&self.run.worker).role(&self.run.role).workspace(&self.folder).sparing_branches()
+        let project = self.worker.repository.as_ref().map(|repository| repository.top.clone());
+        let caller = Caller::new(&self.run.worker).role(&self.run.role).workspace(&self.folder);
+        Caller { project, ..caller.sparing_branches() }
     }
 
     pub(super) async fn run(&self) -> (AttemptEnd, Report) {

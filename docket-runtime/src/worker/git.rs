@@ -23,7 +23,7 @@ const SETTINGS: &[&str] = &[
 ];
 
 pub(super) struct Repository {
-    top: PathBuf,
+    pub(super) top: PathBuf,
     /// The branch that was checked out when the worker started.
     branch: Option<String>,
     worktrees: PathBuf,

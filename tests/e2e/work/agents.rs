@@ -92,6 +92,31 @@ fn a_call_for_a_sleeping_person_parks_its_task() {
 }
 
 #[test]
+fn an_answer_lasts_through_an_attempts_parks_or_in_every_worktree_of_its_project() {
+    let scratch = project(&with_merging("true"));
+    scratch.write("home/config.toml", "[swarm]\npark_after = '100ms'");
+    let agent = r#"use() { call=$(docket gate --tool $1) && docket outcome $call --result done; }
+        use mail && use print && use mail || sleep 60"#;
+    let answer = |span| scratch.run(&["approve", &scratch.pending(1)[0], "--for", span, "--yes"]).exits(0);
+    add(&scratch, "First");
+    assert_eq!(work(&scratch, "implementer", agent), ["parked"]);
+    answer("run");
+    assert_eq!(work(&scratch, "implementer", agent), ["parked"]);
+    answer("project").says("the tool print");
+    assert_eq!(work(&scratch, "implementer", agent), ["advanced"]);
+    assert_eq!(scratch.run(&["answers", "--json"]).json()["for"], "project");
+
+    add(&scratch, "Second");
+    assert_eq!(
+        work(&scratch, "implementer", "docket gate --tool print && ! docket gate --unattended --tool mail"),
+        ["advanced"]
+    );
+    scratch
+        .run(&["gate", "--unattended", "--tool", "print", "--workspace", "ws", "--role", "implementer"])
+        .exits(0);
+}
+
+#[test]
 fn a_cancel_or_a_crash_ends_all_that_the_agent_started() {
     let scratch = project(&with_merging("true"));
     let marker = format!("600.{}", std::process::id());

@@ -325,3 +325,22 @@ fn a_server_passes_what_its_worker_contains() {
         assert!(shown.to_string().contains("own.sh, which this run wrote"), "{shown}");
     }
 }
+
+#[test]
+fn a_port_that_the_server_gives_for_the_run_reaches_the_workers_proxy() {
+    if !is_installed("curl") || !docket_runtime::sandbox::Support::probe(&Default::default()).namespaces {
+        return;
+    }
+    let two = TwoMachines::new();
+    let site = docket_tests::host(axum::Router::new().fallback(|| async { "the page" }));
+    let port = site.rsplit(':').next().unwrap();
+    two.server.write("home/policies/own.json", allow("curl", &json!({})));
+    let fetch = format!("-c 'curl -sf {site}'");
+    let agent = format!(
+        "docket exec --port {port} {fetch} && docket exec --port {port} {fetch} && docket exec {fetch}"
+    );
+    let running = two.start(&["--until-empty"], &agent);
+    two.server.run(&["approve", &two.server.pending(1)[0], "--for", "run", "--yes"]).exits(0);
+    assert_eq!(outcomes(Ran::wait(running)), ["advanced"]);
+    assert_eq!(two.server.run(&["answers", "--json"]).stdout, "");
+}

@@ -22,6 +22,7 @@ pub(super) async fn page(bearer: Option<Extension<Bearer>>) -> Result<impl IntoR
     let modules = [
         include_str!("inbox/fleet.js"),
         include_str!("inbox/changes.js"),
+        include_str!("inbox/offer.js"),
         include_str!("inbox/card.js"),
         include_str!("inbox/inbox.js"),
     ];

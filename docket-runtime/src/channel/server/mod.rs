@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::DefaultBodyLimit;
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -115,6 +115,8 @@ impl Server {
             .route("/session", post(inbox::sign_in).get(inbox::who).delete(inbox::sign_out))
             .route("/approvals", get(feed::list))
             .route("/approvals/{token}", get(requests::show).post(requests::answer))
+            .route("/answers", get(requests::lasting))
+            .route("/answers/{id}", delete(requests::revoke))
             .route("/events", get(feed::events))
             .route("/board/{verb}", post(board::act).layer(DefaultBodyLimit::max(4 * SMALL_BODY)))
             .route("/tasks", get(board::tasks))

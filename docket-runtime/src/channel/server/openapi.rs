@@ -10,9 +10,9 @@ use super::inbox::{SignIn, SignedIn};
 use super::problem::ProblemBody;
 use super::requests::AnswerReceipt;
 use super::status::{Done, FoundEntries, LogCheck, Search};
-use crate::api::bodies::{AnswerBody, OpenSignals, PendingRequests, TaskPage};
+use crate::api::bodies::{AnswerBody, LastingAnswers, OpenSignals, PendingRequests, TaskPage};
 use crate::api::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, Outcome, ScreenedOutcome};
-use crate::approval::Request;
+use crate::approval::{LastingAnswer, Request};
 use crate::base::json::schema_of;
 use crate::board::{Fleet, Listing, Reply, Verb};
 use crate::channel::Token;
@@ -39,6 +39,8 @@ fn describe_routes(api: &mut Document) {
     api.route("get", "/approvals", "listRequests", "The pending requests, oldest first.").gives::<PendingRequests>();
     api.route("get", "/approvals/{token}", "getRequest", "One request, in any state, by its token or a unique start of it.").gives::<Request>();
     api.route("post", "/approvals/{token}", "answer", "Answer a request as the bearer.").body(schema_of::<AnswerBody>()).gives::<AnswerReceipt>();
+    api.route("get", "/answers", "listAnswers", "The answers for runs and projects that are in force, oldest first.").gives::<LastingAnswers>();
+    api.route("delete", "/answers/{id}", "revokeAnswer", "Take a lasting answer back, from the next call on.").gives::<LastingAnswer>();
     api.route("get", "/events", "followRequests", "A `request` event for each pending request, a `ready` event, then a `request` event for each change.")
         .gives_text("text/event-stream");
 

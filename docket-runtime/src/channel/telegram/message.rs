@@ -5,7 +5,7 @@
 
 use teloxide::types::{InlineKeyboardButton, InlineKeyboardMarkup, LinkPreviewOptions, MessageEntity};
 
-use crate::approval::{ChangedCall, Request, State};
+use crate::approval::{ChangedCall, Lasts, Request, State};
 use crate::base::clock::{format_duration, until};
 use crate::channel::outbox::describe;
 use crate::rules::render::visible;
@@ -101,6 +101,9 @@ pub(super) fn of_request(request: &Request) -> Text {
         "\nDenied if nobody answers by {} UTC ({within} after it was made). A reply denies it, with your text as the reason.",
         request.expires_at.strftime("%Y-%m-%d %H:%M:%S")
     );
+    let only_once =
+        request.details.only_once.iter().map(|why| format!("Only once, because {}.\n", visible(why)));
+    let approvers: String = only_once.chain([approvers]).collect();
     text.quoted(&approvers, ROOM_FOR_OUTCOME)
         .own(deadline.strip_prefix(if approvers.is_empty() { "\n" } else { "" }).unwrap_or(&deadline))
 }
@@ -108,7 +111,25 @@ pub(super) fn of_request(request: &Request) -> Text {
 pub(super) fn buttons(request: &Request) -> InlineKeyboardMarkup {
     let button =
         |(label, action)| InlineKeyboardButton::callback(label, format!("{action}:{}", request.token));
-    InlineKeyboardMarkup::new(
-        (request.state == State::Pending).then(|| [("Approve", "grant"), ("Deny", "deny")].map(button)),
-    )
+    let mut rows = vec![[("Approve", "grant"), ("Deny", "deny")].map(button).to_vec()];
+    if let Some(offer) = &request.details.offer {
+        let for_run = offer.run.as_ref().map(|_| ("For this run…", "show-run"));
+        rows.push(for_run.into_iter().chain([("For this project…", "show-project")]).map(button).collect());
+    }
+    InlineKeyboardMarkup::new(rows.into_iter().filter(|_| request.state == State::Pending))
+}
+
+/// The rule that a lasting answer would save, with the button that saves it. The error says why there is none.
+pub(super) fn of_offer(request: &Request, lasts: Lasts) -> Result<(Text, InlineKeyboardMarkup), String> {
+    let lines: Vec<_> = request.describe_rule(lasts)?.iter().map(|line| visible(line).into_owned()).collect();
+    let text = Text::default()
+        .own(&format!("Approve {} {lasts}?\n", request.token))
+        .quoted(&lines.join("\n"), usize::MAX);
+    let action = if lasts == Lasts::Run { "save-run" } else { "save-project" };
+    let id = request.details.offer.as_ref().map_or("", |offer| &offer.id);
+    let save = InlineKeyboardButton::callback(
+        "Save the rule and approve",
+        format!("{action}:{}:{id}", request.token),
+    );
+    Ok((text, InlineKeyboardMarkup::new([[save]])))
 }

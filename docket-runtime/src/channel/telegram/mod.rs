@@ -1,5 +1,6 @@
 //! Requests in a Telegram chat. A person is known by their user id, never by the chat.
 
+mod lasting;
 mod message;
 mod pace;
 mod people;

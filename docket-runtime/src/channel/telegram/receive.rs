@@ -9,7 +9,7 @@ use teloxide::{ApiError, RequestError};
 use super::message::{Text, no_preview};
 use super::send::Sent;
 use super::{CHANNEL, Telegram};
-use crate::approval::{Answer, State};
+use crate::approval::{Answer, Lasts, State};
 use crate::base::error::Result;
 use crate::channel::outbox::{Trouble, describe_ending, save};
 use crate::rules::render::visible;
@@ -68,6 +68,10 @@ impl Telegram {
         let told = match press.data.as_deref().and_then(|data| data.split_once(':')) {
             Some(("grant", token)) => self.answer(press.from.id, token, Answer::grant).await?,
             Some(("deny", token)) => self.answer(press.from.id, token, Answer::deny).await?,
+            Some(("show-run", token)) => self.show_offer(&press, token, Lasts::Run).await?,
+            Some(("show-project", token)) => self.show_offer(&press, token, Lasts::Project).await?,
+            Some(("save-run", offer)) => self.save_offer(&press, offer, Lasts::Run).await?,
+            Some(("save-project", offer)) => self.save_offer(&press, offer, Lasts::Project).await?,
             Some((action, signal)) if signal.starts_with("sig-") => {
                 self.answer_signal(press.from.id, signal, action).await?
             }
@@ -80,7 +84,7 @@ impl Telegram {
     }
 
     /// Says what came of it.
-    async fn answer(
+    pub(super) async fn answer(
         &self,
         user: UserId,
         token: &str,

@@ -4,7 +4,9 @@
 mod approval_details;
 mod containment;
 mod file_change;
+mod given_access;
 mod guard;
+mod offer;
 mod parts;
 mod rehearsal;
 mod sandbox_access;
@@ -209,7 +211,7 @@ impl Judge {
             }
         }
         if let Some(resolved) = resolved {
-            if !call.asked_access().is_empty() {
+            if call.asks_beyond_the_rules(judgement) {
                 judgement.require(Action::RequireApproval, "it asks for more than the sandbox gives");
             }
             let code = resolved.effects.commands.iter().find(|command| command.runs_code);

@@ -1,11 +1,13 @@
 //! Verdicts on calls and texts that run nothing and store nothing: `docket policies test`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Assessment, Judge, ResolvedCall};
+use crate::approval::{LastingAnswer, Lasts};
 use crate::base::settings::Config;
 use crate::checkpoint::Caller;
 use crate::exec::disk::Machine;
@@ -47,6 +49,8 @@ pub struct ExampleResult {
 /// A policy set and settings to try things against.
 pub struct Rehearsal {
     policies: Arc<PolicySet>,
+    /// The same with each project's lasting answers, by its scope's digest.
+    by_project: HashMap<String, PolicySet>,
     config: Config,
     judge: Arc<Judge>,
     redactor: Redactor,
@@ -64,6 +68,7 @@ impl Rehearsal {
         let policies = policies.into();
         Self {
             policies,
+            by_project: HashMap::new(),
             judge: Arc::new(Judge::new(&config, home)),
             config,
             redactor: Redactor::default(),
@@ -85,9 +90,30 @@ impl Rehearsal {
         machine
     }
 
+    /// Also judges each call by the answers that people have given for its project. It only reads the home's store.
+    pub fn add_lasting_answers(&mut self, home: &crate::base::home::Home) -> crate::base::error::Result<()> {
+        let all = crate::audit::AuditLog::of(home)
+            .read(|store| LastingAnswer::all(store, jiff::Timestamp::now()))?;
+        let mut projects = HashMap::<_, Vec<_>>::new();
+        for (digest, answer) in all.into_iter().flatten().filter(|(_, answer)| answer.lasts == Lasts::Project)
+        {
+            projects.entry(digest).or_default().push(answer);
+        }
+        let joined =
+            |(digest, answers): (_, Vec<_>)| Some((digest, LastingAnswer::add_to(&self.policies, &answers)?));
+        self.by_project = projects.into_iter().filter_map(joined).collect();
+        Ok(())
+    }
+
+    fn policies_for(&self, caller: &Caller) -> &PolicySet {
+        let of_project = || self.by_project.get(&caller.project_scope().digest);
+        (!self.by_project.is_empty()).then(of_project).flatten().unwrap_or(&self.policies)
+    }
+
     pub(crate) fn under(&self, policies: PolicySet) -> Self {
         Self {
             policies: policies.into(),
+            by_project: HashMap::new(),
             judge: self.judge.clone(),
             config: self.config.clone(),
             redactor: Redactor::default(),
@@ -113,7 +139,7 @@ impl Rehearsal {
         let machine = &self.machine(caller, spec);
         let resolved = self.judge.resolve(&self.policies, machine, caller, spec, arguments)?;
         let call = ResolvedCall {
-            policies: &self.policies,
+            policies: self.policies_for(caller),
             machine,
             caller,
             spec,
@@ -160,7 +186,7 @@ impl Rehearsal {
         let machine = &self.machine(caller, &tool);
         let resolved = self.judge.resolve(&self.policies, machine, caller, &tool, &arguments);
         let call = ResolvedCall {
-            policies: &self.policies,
+            policies: self.policies_for(caller),
             machine,
             caller,
             spec: &tool,

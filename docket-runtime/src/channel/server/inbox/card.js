@@ -2,6 +2,7 @@
 
 import { ChangeFields } from "./changes.js";
 import { element, exactJson, messageOf, move, receive, send, session, visible } from "./inbox.js";
+import { describeOffer } from "./offer.js";
 
 /**
  * @typedef {object} ApprovalRequest
@@ -20,6 +21,9 @@ import { element, exactJson, messageOf, move, receive, send, session, visible } 
  * @property {string | null} diff
  * @property {string} [replaces]
  * @property {string | null} access
+ * @property {import("./offer.js").Offer} [offer]
+ * @property {string} [only_once]
+ * @property {string} [for]
  * @property {string} reason
  * @property {boolean} parked
  * @property {string} expires_at
@@ -58,9 +62,16 @@ export class Card {
       this.button("", "Change…", () => this.offerChanges()),
     ];
     this.buttons[2].hidden = request.hook !== "pre_tool_call";
-    const actions = element("div", "actions", ...this.buttons, this.reason);
-    actions.hidden = !session.mayAnswer;
-    this.root = element("article", "", ...this.describe(), this.needs, actions, this.changes, this.outcome);
+    this.actions = element("div", "", element("div", "actions", ...this.buttons, this.reason), this.lastingChoices());
+    this.actions.hidden = !session.mayAnswer;
+    /** @type {import("./offer.js").Lasts | undefined} which rule is on screen, waiting for a yes */
+    this.lasts = undefined;
+    this.rule = element("div", "");
+    const save = this.button("approve", "Save the rule and approve", () => this.answer("grant"));
+    this.buttons.push(save);
+    this.offer = element("section", "offer", this.rule, element("div", "confirm", save, this.button("", "Back", () => this.showOffer(undefined))));
+    this.offer.hidden = true;
+    this.root = element("article", "", ...this.describe(), this.needs, this.actions, this.offer, this.changes, this.outcome);
     Object.assign(this.root, { id: request.token, tabIndex: 0, ariaLabel: `Request from ${request.agent}` });
     this.update(request);
     this.settle();
@@ -95,6 +106,31 @@ export class Card {
    */
   button(className, label, onclick) {
     return Object.assign(element("button", className, label), { onclick });
+  }
+
+  lastingChoices() {
+    const { offer, only_once } = this.request;
+    if (!offer) return only_once ? element("p", "faint", `Only once, because ${only_once}.`) : "";
+    const spans = /** @type {const} */ (["run", "project"]).filter((lasts) => offer[lasts]);
+    const buttons = spans.map((lasts) => this.button("", `For this ${lasts}…`, () => this.showOffer(lasts)));
+    this.buttons.push(...buttons);
+    return element("div", "lasting", ...buttons);
+  }
+
+  /**
+   * Puts the rule in the place of the buttons, or with `undefined` takes it away.
+   * @param {import("./offer.js").Lasts | undefined} lasts
+   */
+  showOffer(lasts) {
+    const { offer, state } = this.request;
+    if (!offer || state !== "pending" || !session.mayAnswer || lasts === this.lasts || (lasts && !offer[lasts])) return;
+    if (lasts && this.fields?.edited().length) return this.tell("A changed call can be approved only once.", "bad");
+    this.lasts = lasts;
+    this.rule.replaceChildren(...(lasts ? describeOffer(offer, lasts) : []));
+    this.offer.hidden = !lasts;
+    this.actions.hidden = this.changes.hidden = Boolean(lasts);
+    this.root.focus({ preventScroll: true });
+    this.settle();
   }
 
   settle() {
@@ -151,7 +187,8 @@ export class Card {
     const { state, parked, answered_by, answer_reason, changes, changed_call } = this.request;
     const word = state === "granted" ? "Approved" : state[0].toUpperCase() + state.slice(1);
     const values = Object.entries(changes ?? {}).map(([name, value]) => `${name}=${JSON.stringify(value)}`).join(" ");
-    const ending = `${word}${answered_by ? ` by ${answered_by}` : ""}${values && ` to ${values}`}${answer_reason ? `: ${answer_reason}` : ""}`;
+    const lasts = state === "granted" && this.request.for ? ` ${this.request.for === "always" ? "" : "for this "}${this.request.for}` : "";
+    const ending = `${word}${answered_by ? ` by ${answered_by}` : ""}${lasts}${values && ` to ${values}`}${answer_reason ? `: ${answer_reason}` : ""}`;
     if (state !== "changed") return this.tell(ending, state === "granted" ? "good" : "bad");
     if (changed_call?.verdict === "allowed") return this.tell(`${ending}. The changed call was allowed.`, "good");
     if (changed_call) return this.tell(`${ending}. Nothing ran: ${changed_call.reason}`, "bad");
@@ -179,7 +216,8 @@ export class Card {
     const fault = fields?.fault();
     if (fault) return this.tell(fault, "bad");
     const changes = (fields?.edits() ?? []).map(([name, json]) => `${JSON.stringify(name)}: ${json}`).join(", ");
-    const body = `{"action": "${action}", "reason": ${JSON.stringify(this.reason.value)}, "changes": {${changes}}}`;
+    const lasting = action === "grant" && this.lasts ? `, "for": "${this.lasts}", "offer": ${JSON.stringify(this.request.offer?.id)}` : "";
+    const body = `{"action": "${action}", "reason": ${JSON.stringify(this.reason.value)}, "changes": {${changes}}${lasting}}`;
     try {
       const { request } = exactJson(await (await send(`approvals/${this.request.token}`, { method: "POST", body })).text());
       // The event stream may have brought later news already.
@@ -194,6 +232,7 @@ export class Card {
   /** Opens the fields, or returns to them with their edits kept. */
   offerChanges() {
     if (this.request.hook !== "pre_tool_call" || !session.mayAnswer) return;
+    this.showOffer(undefined);
     if (!this.fields) {
       const fields = (this.fields = new ChangeFields(this.request.arguments));
       const approve = () => (fields.edited().length > 0 ? this.answer("grant") : this.isReady() && this.tell("Nothing is changed yet.", "bad"));

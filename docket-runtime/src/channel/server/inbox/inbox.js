@@ -125,6 +125,7 @@ export function move(step, from) {
 /** @param {KeyboardEvent} event */
 function onKey(event) {
   const card = focusedCard();
+  if (event.key === "Escape") card?.showOffer(undefined);
   if (event.key === "Escape") return (card?.root ?? byId("show-log")).focus();
   if (event.target instanceof HTMLInputElement || event.ctrlKey || event.metaKey || event.altKey || !byId("signed-out").hidden) return;
   if (event.repeat && "yn".includes(event.key)) return;
@@ -134,7 +135,9 @@ function onKey(event) {
     k: () => move(-1, card),
     y: () => card?.answer("grant"),
     n: () => card?.answer("deny"),
-    r: () => card?.reason.focus(),
+    r: () => (card?.showOffer(undefined), card?.reason.focus()),
+    t: () => card?.showOffer("run"),
+    p: () => card?.showOffer("project"),
     c: () => card?.offerChanges(),
     i: () => show("inbox"),
     f: () => show("fleet"),

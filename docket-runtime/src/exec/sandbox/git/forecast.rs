@@ -32,7 +32,9 @@ impl Baseline {
         let reader =
             Reader { repository: &repository, run: &self.run, git: OnceCell::new(), tips: OnceCell::new() };
         let [must_read, must_write] = self.needs(&invocation, &repository).map(texts);
-        GitForecast { installs: texts(reader.installs(&invocation, is_protected)), must_read, must_write }
+        let has_open_remote = self.has_open_remote(&invocation, &repository);
+        let installs = texts(reader.installs(&invocation, is_protected));
+        GitForecast { installs, must_read, must_write, has_open_remote }
     }
 }
 

@@ -26,6 +26,26 @@ impl Baseline {
         [read, write]
     }
 
+    /// Whether the remote that the command names has no address of the user's, so that the sandbox may set one.
+    pub(super) fn has_open_remote(&self, invocation: &Invocation, repository: &Repository) -> bool {
+        let ("push" | "pull" | "fetch", [remote, ..]) = (invocation.subcommand, &invocation.operands[..])
+        else {
+            return false;
+        };
+        let is_the_users = || {
+            let git = Git::alone(&ledger::place(&self.run)).ok()?;
+            let settings = config::read(&git, text_of(&repository.common.join("config")).as_bytes())?;
+            let ledger = ledger::Ledger::of(&repository.common, &self.run).ok()?;
+            Some(
+                settings
+                    .get(&format!("remote.{remote}.url"))?
+                    .iter()
+                    .any(|address| !ledger.has_address(address)),
+            )
+        };
+        is_the_users() != Some(true)
+    }
+
     /// The git folders on this machine that the command fetches from or pushes to.
     fn local_remotes(&self, invocation: &Invocation, repository: &Repository) -> Option<Vec<PathBuf>> {
         let named = match (invocation.subcommand, &invocation.operands[..]) {

@@ -8,8 +8,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::rules::render::shell_word;
-use crate::rules::shell::{Access, Command, File, has_placeholders, within};
+use super::Single;
+use crate::rules::render::{render_call, shell_word};
+use crate::rules::shell::{Access, Command, File, SandboxAccess, has_placeholders, within};
 
 /// With fewer different values than this in one place, a rule lists them.
 const VARIES: usize = 3;
@@ -30,15 +31,15 @@ const INTERPRETERS: &str = "sh ash bash dash zsh fish ksh csh tcsh nu xonsh pwsh
 const SCRIPT_ENDINGS: &[&str] = &["sh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "r", "jl"];
 
 /// One thing that a call needs a rule for, as its kind and its values.
-pub(super) struct Need {
-    pub(super) shape: Shape,
-    pub(super) values: Vec<Value>,
+pub(crate) struct Need {
+    pub(crate) shape: Shape,
+    pub(crate) values: Vec<Value>,
     /// An input for the rule's `examples`.
-    pub(super) example: Option<Value>,
+    pub(crate) example: Option<Value>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Shape {
+pub(crate) enum Shape {
     /// With the JSON of the sandbox access that it needs.
     Command {
         program: String,
@@ -57,10 +58,11 @@ pub(super) enum Shape {
         tool: String,
         arguments: Vec<(String, ValuePattern)>,
     },
+    Single(Single),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum ValuePattern {
+pub(crate) enum ValuePattern {
     /// This value, as JSON.
     Fixed(String),
     /// A glob in a command or a path, and a pattern in an argument.
@@ -79,7 +81,12 @@ fn is_plain(word: &str) -> bool {
 
 impl Need {
     /// `None` if a rule for it could let code through that nobody saw. With `may_vary`, numbers and names in one folder can.
-    pub(super) fn of_command(command: &Command, workspace: &str, may_vary: bool) -> Option<Self> {
+    pub(super) fn of_command(
+        command: &Command,
+        access: &SandboxAccess,
+        workspace: &str,
+        may_vary: bool,
+    ) -> Option<Self> {
         let program = command.program_from(workspace);
         let words = std::iter::once(&program).chain(&command.arguments);
         // A program that nobody has described may run what it is fed.
@@ -100,7 +107,7 @@ impl Need {
             }
             _ => fixed(&json!(word)),
         };
-        let access = command.needs.as_policy_field().to_string();
+        let access = access.as_policy_field().to_string();
         let example = json!({"command": words.map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")});
         Some(Self {
             shape: Shape::Command {
@@ -147,9 +154,8 @@ impl Need {
             Value::String(text) => pattern_for(text).map_or_else(|| fixed(value), ValuePattern::Like),
             _ => fixed(value),
         };
-        let is_plain_key = |name: &String| {
-            !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
-        };
+        let is_plain_key =
+            |name: &String| !name.is_empty() && !name.contains(['/', '~', '*', '{', '}', '[', ']']);
         members.keys().all(is_plain_key).then(|| Self {
             shape: Shape::Call {
                 tool: tool.into(),
@@ -159,10 +165,26 @@ impl Need {
             example: Some(json!({"tool": tool, "arguments": arguments})),
         })
     }
+
+    /// What a rule made from this need alone allows, for a person.
+    pub(crate) fn in_words(&self) -> String {
+        match &self.shape {
+            Shape::Single(single) => single.in_words(),
+            Shape::File { tool, access, writer, .. } => {
+                let path = self.values[0].as_str().unwrap_or_default();
+                format!("{access} {path} with {}", writer.as_ref().unwrap_or(tool))
+            }
+            Shape::Call { tool, arguments } => {
+                let names = arguments.iter().map(|(name, _)| name.clone());
+                format!("exactly `{}`", render_call(tool, &names.zip(self.values.iter().cloned()).collect()))
+            }
+            Shape::Command { program, .. } => format!("`{program}`"),
+        }
+    }
 }
 
 /// Whether a tool's own name, in snake or camel case, has one of these words or its plural.
-fn has_word(tool: &str, words: &str) -> bool {
+pub(super) fn has_word(tool: &str, words: &str) -> bool {
     let name = tool.rsplit("__").next().unwrap_or(tool).as_bytes();
     let is_one_word = |a: &u8, b: &u8| {
         a.is_ascii_alphabetic()
@@ -228,6 +250,11 @@ fn pattern_for(text: &str) -> Option<String> {
 }
 
 impl Shape {
+    /// Whether its rule repeats words or values of the call, which may be secret.
+    pub(crate) fn quotes_the_call(&self) -> bool {
+        !matches!(self, Self::Single(single) if !matches!(single, Single::Command { .. }))
+    }
+
     /// A few words for the rule's id.
     pub(super) fn name(&self) -> String {
         let word = |slot: &ValuePattern| match slot {
@@ -240,6 +267,7 @@ impl Shape {
             }
             Self::File { tool, access, .. } => vec![tool.clone(), access.to_string()],
             Self::Call { tool, .. } => vec![tool.clone()],
+            Self::Single(single) => vec![single.name()],
         };
         let text = words.join(" ").to_lowercase();
         text.split(|c: char| !c.is_ascii_alphanumeric())
@@ -263,6 +291,7 @@ impl Shape {
         };
         let tool_is = |tool: &str| json!({"type": "tool", "names": [tool]});
         match self {
+            Self::Single(single) => single.rule(),
             Self::Command { program, arguments, may_be_fed, access } => {
                 let open: Vec<_> =
                     arguments.iter().enumerate().map(|(place, slot)| is_open(place, slot)).collect();
