@@ -1,5 +1,7 @@
 //! `command` and `path` rules. Nothing here runs a command.
 
+mod boundary;
+
 use std::os::unix::fs::symlink;
 
 use docket_runtime::{Access, ApprovalMode, Caller, Effect, RefusalKind, ToolCall};

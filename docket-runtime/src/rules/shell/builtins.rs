@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::paths::{join, tidy};
 use super::placeholders::{self, ANY, Argument, CLASS, GLOBS, has_placeholders};
-use super::state::{Flow, State, Stream};
+use super::state::{Flow, MOST_FOLDERS, State, Stream};
 use super::walk::Walk;
 
 pub(super) const DECLARERS: &[&str] = &["export", "local", "declare", "typeset", "readonly"];
@@ -47,7 +47,10 @@ impl Walk<'_> {
         let mut needs_rule = false;
         let flow = match &*name {
             "cd" => self.change_folder(rest, state),
-            "pushd" if rest.len() == 1 && !first.starts_with(['+', '-']) => self.change_folder(rest, state),
+            "pushd" if rest.len() == 1 && !first.starts_with(['+', '-']) => {
+                self.pushed_folders.extend(state.folders.iter().cloned());
+                self.change_folder(rest, state)
+            }
             ":" | "true" | "false" => Flow::of(state),
             "wait" | "jobs" | "disown" if rest.iter().all(only_picks_jobs) => Flow::of(state),
             "exit" if rest.is_empty() || (rest.len() == 1 && super::state::is_number(first)) => {
@@ -111,11 +114,21 @@ impl Walk<'_> {
                     self.current.mark_unknown("it changes the shell in a way that is not followed");
                 }
                 let output = self.program(arguments, &state.folders, true);
+                if name == "popd" {
+                    state = self.after_popd(state);
+                }
                 return Flow::of(state).printing(output);
             }
         };
         self.name_command(&name, rest, needs_rule);
         flow
+    }
+
+    /// The stack is not followed, so the shell may be in any folder that a `pushd` has left.
+    fn after_popd(&self, state: State) -> State {
+        let pushed: Vec<_> = self.pushed_folders.iter().take(MOST_FOLDERS + 1).cloned().collect();
+        let folders = if (1..=MOST_FOLDERS).contains(&pushed.len()) { pushed } else { vec![ANY.into()] };
+        State { folders: Rc::new(folders), ..state }
     }
 
     fn name_command(&mut self, name: &str, arguments: &[Argument], needs_rule: bool) {

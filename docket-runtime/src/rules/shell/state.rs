@@ -8,7 +8,7 @@ use brush_parser::ast;
 use super::placeholders::{ANY, Argument, NUMBER};
 use super::syntax::Script;
 
-const MOST_FOLDERS: usize = 8;
+pub(super) const MOST_FOLDERS: usize = 8;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct State {

@@ -1,5 +1,6 @@
 //! Follows a script through its lists, pipes, branches, loops and functions, taking every path.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ pub(super) struct Walk<'a> {
     pub(super) in_function: bool,
     /// What has been set that may turn git hooks off, in words for a person.
     pub(super) hook_switches: Vec<String>,
+    pub(super) pushed_folders: BTreeSet<String>,
     /// How many trials this walk is inside of.
     pub(super) trials: usize,
     functions: Vec<(Function, State)>,
@@ -53,6 +55,7 @@ impl<'a> Walk<'a> {
             removes_files: false,
             in_function: false,
             hook_switches: Vec::new(),
+            pushed_folders: BTreeSet::new(),
             trials: 0,
             functions: Vec::new(),
             depth: 0,

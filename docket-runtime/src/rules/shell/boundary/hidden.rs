@@ -45,10 +45,14 @@ impl Walk<'_> {
     /// For a wrapper with an option that is not described, after which any word may begin the command.
     pub(in crate::rules::shell) fn try_later_starts(&mut self, folders: &[String]) {
         let invocation = super::uses::Invocation::new(self, &self.current, folders);
-        let subcommands = self.current.words.len();
-        let starts = possible_starts(invocation.words.get(subcommands..).unwrap_or_default());
+        let (own, rest) = invocation.words.split_at(self.current.words.len().min(invocation.words.len()));
+        // If one of its own words is really an option's value, the command begins one word later.
+        let shift = own.iter().filter(|word| word.may_be_a_value).count();
+        let count = possible_starts(rest).len() + shift;
         // The first of them is followed anyway.
-        for position in starts.into_iter().skip(1) {
+        let starts: Vec<_> =
+            rest.iter().take(count.min(MOST_TRIED)).skip(1).map(|word| word.position).collect();
+        for position in starts {
             self.try_as_command(position, folders);
         }
     }

@@ -45,6 +45,12 @@ impl Command {
     }
 }
 
+/// A URL or `user@host`, but not a field such as `email=user@host`.
+fn is_address(word: &str) -> bool {
+    let start = word.split('=').next().unwrap_or_default();
+    start.contains("://") || start.contains('@')
+}
+
 impl Walk<'_> {
     /// Applies the `boundary` keys of the program that was written as `name` to the current command.
     pub(super) fn note_crossings(&mut self, name: &str, folders: &[String]) {
@@ -100,7 +106,7 @@ impl Walk<'_> {
         for tree in trees {
             self.note_deleted_tree(&tree, folders);
         }
-        let addresses = addresses.iter().filter(|text| text.contains("://") || text.contains('@'));
+        let addresses = addresses.iter().filter(|text| is_address(text));
         self.current.hosts.extend(addresses.filter_map(|address| named_host(address, None)));
         for position in starts.unwrap_or_default() {
             self.try_as_command(position, folders);
