@@ -74,10 +74,8 @@ fn the_policies_and_settings_in_the_manual_load() {
     }
     for settings in blocks("toml").into_iter().filter(|block| !block.contains("[dependencies]")) {
         let scratch = Scratch::default();
-        scratch.write(
-            if settings.contains("operands") { "home/policies/programs.toml" } else { "home/config.toml" },
-            settings,
-        );
+        let is_program = settings.contains("operands") || settings.contains("boundary.");
+        scratch.write(if is_program { "home/policies/programs.toml" } else { "home/config.toml" }, settings);
         scratch.home.load_policies().unwrap();
         scratch.home.config().unwrap();
     }
