@@ -123,6 +123,22 @@ fn a_command_runs_once_and_only_when_codex_launches_it() {
 }
 
 #[test]
+fn unlisted_code_is_contained_unless_it_names_what_codex_forbids() {
+    let Some(session) = Session::start() else { return };
+    session.scratch.run(&["policies", "add", "coding-contained"]).exits(0);
+    let rule = r#"prefix_rule(pattern = ["git", ["tag", "gc"]], decision = "forbidden")"#;
+    session.scratch.write("user/.codex/rules/own.rules", rule);
+    run(&mut session.launch(&session.rewritten("perl -e 'mkdir q(made)'"))).exits(0);
+    assert!(session.has("ws/made"));
+
+    let event = event(&session.scratch, "codex", "Bash", json!({"command": "perl -e 'system q(git gc)'"}));
+    let input = std::fs::File::open(session.scratch.write("event", event.to_string())).unwrap();
+    let mut hook = session.command(docket_tests::program("docket"));
+    let options = ["hook", "codex", "--ask", "nobody", "--sandbox", "on"];
+    run(hook.args(options).stdin(input)).says("deny").says("git {tag,gc} is restricted");
+}
+
+#[test]
 fn what_codex_keeps_read_only_stays_so_until_the_person_lets_a_command_out() {
     let Some(session) = Session::start() else { return };
     run(&mut session.launch_unconfined("git init -q")).exits(0);

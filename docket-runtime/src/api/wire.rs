@@ -185,7 +185,7 @@ impl CallRequest {
             (Mode::Wait, Some(wait)) => ApprovalMode::WaitThenPark(wait),
             (mode, _) => mode.into(),
         };
-        (caller.run, caller.lease) = (self.run, caller.lease.or(self.lease));
+        (caller.run, caller.lease) = (caller.run.take().or(self.run), caller.lease.or(self.lease));
         caller.options = CallOptions {
             mode,
             timeout: duration(self.timeout)?,

@@ -126,7 +126,8 @@ impl Checkpoint {
         // A caller that runs the tool itself has no sandbox of this machine's, whatever it calls the tool.
         let runs_here = admitted.runner != Runner::Caller && !caller.options.is_elsewhere;
         if runs_here && spec.is_builtin && spec.shell_line.is_some() {
-            judge.expect_to_run(&machine, caller, run.as_deref(), risks.no_snapshot.clone());
+            let run = run.as_deref().map(|run| (run, self.core.journal.home()));
+            judge.expect_to_run(&machine, caller, run, risks.no_snapshot.clone());
         }
         let resolved = judge.resolve(&policies, &machine, caller, spec, arguments).map_err(|fault| {
             self.invalid_call(label.clone(), Some(policies.clone()), caller, &fault, Some(arguments))

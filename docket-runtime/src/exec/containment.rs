@@ -37,19 +37,19 @@ pub(crate) struct Containment {
 }
 
 impl Containment {
-    /// Nothing is read yet. `run` is the name that the run's sandbox has.
+    /// Nothing is read yet. `run` is the name that the run's sandbox has, and the home that it keeps its state in.
     pub(crate) fn new(
         (sandbox, snapshots): (&SandboxSettings, &SnapshotSettings),
         home: Option<&Home>,
         workspace: &Path,
-        run: Option<&str>,
+        run: Option<(&str, Option<&Home>)>,
         no_snapshot: Option<String>,
     ) -> Self {
         let without_owner = |run: &str| run.split('\0').next().unwrap_or_default().to_owned();
         Self {
             sandbox: sandbox.clone(),
             snapshots: home.map(|home| Snapshots::of(home, snapshots)),
-            run: run.map(|run| (without_owner(run), RunFolder::of(home, workspace, run))),
+            run: run.map(|(run, home)| (without_owner(run), RunFolder::of(home, workspace, run))),
             no_snapshot,
             facts: OnceLock::new(),
         }
@@ -82,6 +82,16 @@ impl Containment {
                 && !is_connection
                 && (is_system_path(path) || is_toolchain_path(path, surroundings.home))
         };
+        let is_absent = |path: &&String| {
+            let opened = self.sandbox.read.iter().chain(&self.sandbox.write);
+            let mut opened = opened.map(|folder| real_path(surroundings.absolute(folder)));
+            // A word such as `/` or `..` is more often text than a folder to work on.
+            within(path, surroundings.workspace).or(within(surroundings.workspace, path)).is_none()
+                && Path::new(path).exists()
+                && !is_shown(path)
+                && !opened.any(|folder| within(path, &folder).is_some())
+        };
+        let guessed = effects.files().filter(|file| file.scope == PathScope::Guess).map(|file| &file.path);
         let read = effects.files().filter(|file| file.access == Access::Read).map(|file| &file.path);
         let trees: BTreeSet<_> = effects.commands.iter().flat_map(|command| &command.deletes_trees).collect();
         let scripts: BTreeSet<_> =
@@ -90,6 +100,7 @@ impl Containment {
             is_full: true,
             shortfall: None,
             shown: read.filter(is_shown).cloned().collect(),
+            absent: guessed.filter(is_absent).cloned().collect(),
             disposable: trees.into_iter().filter(|tree| disk.is_disposable(tree)).cloned().collect(),
             new_code: scripts.into_iter().map(|script| (script.clone(), disk.new_code(script))).collect(),
         }
@@ -214,13 +225,18 @@ impl Disk<'_> {
                 found.ctime().try_into().unwrap_or(0),
                 found.ctime_nsec().try_into().unwrap_or(0),
             );
-        if let Some((_, run)) = self.run {
-            return run.path().exists() && run.started_at().is_none_or(|started| changed_at >= started);
+        let is_since_start = |run: &RunFolder| {
+            run.path().exists() && run.started_at().is_none_or(|started| changed_at >= started)
+        };
+        if self.run.is_some_and(|(_, run)| is_since_start(run)) {
+            return true;
         }
+        // Calls with no run have no start. Under a server, a run's file tools may write before its folder is made.
+        let run = self.run.map(|(name, _)| name.as_str());
         let is_recent = !changed_at.elapsed().is_ok_and(|age| age > UNNAMED_RUN);
         is_recent
             && within(path, self.surroundings.workspace).is_none_or(|inside| {
-                let changes = self.snapshots.changes_since(self.workspace(), None, changed_at);
+                let changes = self.snapshots.changes_since(self.workspace(), run, changed_at);
                 changes.iter().any(|change| change.path == Path::new(inside))
             })
     }

@@ -28,13 +28,15 @@ pub(crate) struct ResolvedEffects {
     pub(crate) workspace: String,
     pub(crate) folder: String,
     pub(crate) machine: Arc<Machine>,
+    /// On a server: a path that the effects depend on, and that the caller did not describe.
+    pub(crate) unanswered: Option<String>,
 }
 
 impl ResolvedEffects {
     pub(crate) fn empty(workspace: &Path, folder: Option<&Path>, machine: Arc<Machine>) -> Self {
         let [workspace, folder] =
             [workspace, folder.unwrap_or(workspace)].map(|path| path.to_string_lossy().into_owned());
-        Self { effects: Effects::default(), workspace, folder, machine }
+        Self { effects: Effects::default(), workspace, folder, machine, unanswered: None }
     }
 
     pub(crate) fn surroundings(&self) -> Surroundings<'_> {
@@ -184,7 +186,8 @@ impl ResolvedEffects {
                 self.machine.digest(script);
             }
         }
-        if let Some((path, command)) = self.machine.unanswered().zip(self.effects.commands.first_mut()) {
+        self.unanswered = self.machine.unanswered().cloned();
+        if let Some((path, command)) = self.unanswered.as_ref().zip(self.effects.commands.first_mut()) {
             command.mark_unknown(format!("its caller did not say what {path} is on its machine"));
         }
     }

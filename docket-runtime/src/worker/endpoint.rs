@@ -54,6 +54,8 @@ impl AgentEndpoint {
         let caller = attempt
             .caller()
             .lease(&attempt.lease)
+            // Where a server keeps the lease, this machine would not otherwise know the run's name.
+            .run(format!("{}.{}", attempt.task.id, attempt.run.began_with))
             .prompt(attempt.task.title.as_str())
             .snapshot_time_limit(LONGEST_SNAPSHOT);
         let routes = agent_routes(&attempt.worker.checkpoint)

@@ -9,7 +9,10 @@ const CONTAINED: &str = "allow";
 #[test]
 fn what_stays_inside_passes_and_what_crosses_is_held_with_its_reason() {
     let Some(project) = Project::new() else { return };
+    project.0.write("user/data.db", "");
     project.assert_verdicts(&[
+        ("frobnicate ~/data.db", "hold: data.db, outside the workspace"),
+        ("frobnicate /api/users / ~/missing /etc/passwd /tmp", CONTAINED),
         ("frobnicate --all", "allow: allow-contained-commands"),
         ("./scripts/new.sh | tail", CONTAINED),
         ("python3 -c 'print(1)'", CONTAINED),

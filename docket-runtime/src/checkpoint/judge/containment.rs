@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Judge, ResolvedCall};
+use crate::base::home::Home;
 use crate::checkpoint::Caller;
 use crate::exec::disk::Machine;
 use crate::rules::policy::{RenderedInput, SandboxFacts};
@@ -11,13 +12,13 @@ use crate::rules::shell::SandboxAccess;
 
 impl Judge {
     /// Says that docket's own `bash` will run the line on this machine. Call it before the line is resolved.
-    /// `run` is the name that the run's sandbox has.
+    /// `run` is the name that the run's sandbox has, and the home that it keeps its state in.
     #[cfg_attr(not(feature = "builtin"), allow(unused_variables, reason = "there is no such tool"))]
     pub(in crate::checkpoint) fn expect_to_run(
         &self,
         machine: &Machine,
         caller: &Caller,
-        run: Option<&str>,
+        run: Option<(&str, Option<&Home>)>,
         no_snapshot: Option<String>,
     ) {
         #[cfg(feature = "builtin")]
@@ -48,7 +49,7 @@ impl ResolvedCall<'_> {
         };
         // `host` rules decide on hosts and ports, whichever command uses them.
         let beyond_hosts = SandboxAccess { hosts: Vec::new(), ports: Vec::new(), ..self.written_access() };
-        let shortfall = match self.machine.unanswered() {
+        let shortfall = match self.resolved.and_then(|resolved| resolved.unanswered.as_ref()) {
             Some(path) => format!("its caller did not say what {path} is on its machine"),
             None if !beyond_hosts.is_empty() => "it asks for access".to_owned(),
             None => return facts,

@@ -85,7 +85,8 @@ impl Rehearsal {
     fn machine(&self, caller: &Caller, spec: &ToolSpec) -> Arc<Machine> {
         let machine = self.judge.machine(caller, false);
         if spec.name == SHELL_TOOL && (spec.is_builtin || self.runs_commands) {
-            self.judge.expect_to_run(&machine, caller, caller.run.as_deref(), None);
+            let run = caller.run.as_deref().map(|run| (run, self.judge.home.as_ref()));
+            self.judge.expect_to_run(&machine, caller, run, None);
         }
         machine
     }

@@ -34,6 +34,8 @@ pub(crate) struct SandboxFacts {
     pub(crate) shortfall: Option<String>,
     /// Of the files that it reads, those in the system's folders and in toolchains.
     pub(crate) shown: BTreeSet<String>,
+    /// Of its arguments that may be paths, those that name a file which the sandbox would keep from it.
+    pub(crate) absent: BTreeSet<String>,
     /// Of the folders that it deletes, those that hold nobody's work.
     pub(crate) disposable: BTreeSet<String>,
     /// For each script that it runs, the run's own code there: the script itself, and scripts that it names.
@@ -225,10 +227,10 @@ fn crossing(command: &Command, facts: &SandboxFacts) -> Option<String> {
 
 fn outside_file(file: &File, surroundings: &Surroundings, facts: &SandboxFacts) -> Option<String> {
     let path = file.path.as_str();
-    let is_inside = file.scope == PathScope::Guess
+    let is_inside = (file.scope == PathScope::Guess && !facts.absent.contains(path))
         || within(path, surroundings.workspace_of(path)).is_some()
         || surroundings.scratch_path(path).is_some()
         || OWN_DEVICES.iter().any(|device| within(path, device).is_some())
         || (file.access == Access::Read && facts.shown.contains(path));
-    (!is_inside).then(|| "it names a file outside the workspace".into())
+    (!is_inside).then(|| format!("it names {}, outside the workspace", shown(path)))
 }
