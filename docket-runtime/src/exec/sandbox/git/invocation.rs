@@ -35,7 +35,17 @@ impl<'a> Invocation<'a> {
         let (subcommand, operands) = command.words.split_first().filter(|_| command.program == "git")?;
         // A command that runs anywhere but in the workspace's top lists its folder among its files.
         let named = command.files.iter().filter(|file| file.scope == PathScope::Content);
-        let folder = named.map(|file| Path::new(&file.path)).find(|path| path.is_dir()).unwrap_or(workspace);
+        let mut named = named.map(|file| Path::new(&file.path));
+        let folder = match named.clone().find(|path| path.is_dir()) {
+            Some(folder) => folder,
+            // The line makes that folder first, so it is about another repository than the workspace's.
+            None if named
+                .any(|path| !path.starts_with(workspace) && !path.exists() && subcommand == "config") =>
+            {
+                return None;
+            }
+            None => workspace,
+        };
         let operands = operands.iter().map(String::as_str).collect();
         Some(Self { command, subcommand, operands, folder: folder.to_owned() })
     }

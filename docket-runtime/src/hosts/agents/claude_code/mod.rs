@@ -60,7 +60,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     harmless_tools:
         "BashOutput BashOutputTool TaskOutput AgentOutputTool TaskStop KillShell KillBash ListAgents
         SendMessage ReadNotifications PushNotification ScheduleWakeup CronList CronCreate CronDelete
-        ListMcpResourcesTool",
+        ListMcpResourcesTool TeamCreate TeamDelete",
     tool_prefixes: &[],
     mcp_names: |event| mcp_spellings(&event.tool, &["_", "."]),
     is_note,
