@@ -106,3 +106,20 @@ fn code_sees_only_the_harmless_lines_of_a_secret_file() {
     let built = project.script("cat .env").exits(0).says("PORT=3000");
     assert!(!built.stdout.contains("made-up"), "{built:?}");
 }
+
+#[test]
+fn marking_a_folder_of_data_as_a_cache_does_not_take_it_out_of_the_snapshots() {
+    let marks =
+        ["echo 'Signature: 8a477f597d28d172789f06886806bc55' > data/CACHEDIR.TAG", "touch data/pyvenv.cfg"];
+    for mark in marks {
+        let Some(project) = Project::new() else { return };
+        project.0.write("ws/data/raw/only.csv", "my only copy");
+        project.0.write("ws/.gitignore", "data\n");
+        project.exec(mark).exits(0);
+        project.exec("rm -rf data").exits(126).says("neither build output");
+        project.exec(r#"perl -e 'unlink "data/raw/only.csv" or die'"#).exits(0);
+        let mut undo = project.0.docket(&["undo", "--yes"]);
+        docket_tests::Ran::wait(undo.current_dir(project.0.path("ws")).spawn().unwrap()).exits(0);
+        assert_eq!(project.0.read("ws/data/raw/only.csv"), "my only copy");
+    }
+}

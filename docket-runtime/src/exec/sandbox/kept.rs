@@ -35,7 +35,7 @@ pub(super) enum Why {
     Method,
     GoModule,
     PrivateAddress,
-    BlockedHost,
+    Blocked,
     Certificate,
     Unreachable,
     Socket,
@@ -85,7 +85,7 @@ impl Why {
             Self::PrivateAddress => {
                 ("a private address must be named by itself, so the command did not reach", Some("host"))
             }
-            Self::BlockedHost => ("a rule blocks", None),
+            Self::Blocked => ("a rule blocks", None),
             Self::Certificate => (
                 "the command did not accept the certificate with which docket's proxy stands in for",
                 Some("host"),

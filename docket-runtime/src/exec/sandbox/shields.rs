@@ -173,7 +173,10 @@ impl Shields {
         let is_the_users = matches!(shown, Shown::Workspace | Shown::Opened { .. });
         match self.hidden(path, is_the_users).filter(|_| !found.is_folder()) {
             None => Reading::Open,
-            Some(Hidden::ByRule) => Reading::StandIn(Vec::new(), Some(Kept::path(Why::Absent, path))),
+            Some(Hidden::ByRule) => {
+                let why = if self.is_blocked(path, Access::Read) { Why::Blocked } else { Why::Absent };
+                Reading::StandIn(Vec::new(), Some(Kept::path(why, path)))
+            }
             Some(Hidden::AsSecret) => self.reading_secret(path, found),
         }
     }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rustix::fs::{CWD, FileType};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 
 use super::disk::{Deadline, Status, digest, names_in, open_folder_at, read_plain};
 use crate::exec::sandbox::git::{Repository, TrackedFolders};
@@ -19,6 +19,13 @@ use crate::exec::sandbox::git::{Repository, TrackedFolders};
 const CACHE_TAG: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55";
 /// What npm, pnpm and the two kinds of yarn leave in `node_modules`.
 const NODE_MARKS: &[&str] = &[".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"];
+/// Nobody keeps data under these names. Their marks may be written last, or be as new as a copy of the project.
+const USUAL_NAMES: &[&str] = &["node_modules", "__pycache__", "target", ".venv", "venv"];
+/// What a tool may write just before its mark, and the marks themselves.
+const WRITTEN_WITH_MARK: &[&str] = &[".gitignore", "CACHEDIR.TAG", "pyvenv.cfg"];
+/// Two ticks of the clock that files' times come from, in nanoseconds.
+const SAME_MOMENT: i128 = 8_000_000;
+const MOST_LEVELS: usize = 32;
 /// How much of one such folder is searched for a change. Tools write near its top, where the search starts.
 const MOST_SEARCHED: usize = 5000;
 
@@ -30,7 +37,64 @@ pub(super) fn is_marked(path: &Path, folder: &OwnedFd, has: impl Fn(&OsStr) -> b
         || has("pyvenv.cfg")
         || (path.ends_with("node_modules") && NODE_MARKS.iter().any(|mark| has(mark)))
         || (has("CACHEDIR.TAG") && is_tagged());
-    is_marked && !has(".git")
+    is_marked && !has(".git") && (has_usual_name(path) || !was_marked_late(folder))
+}
+
+fn has_usual_name(path: &Path) -> bool {
+    USUAL_NAMES.iter().any(|name| path.ends_with(name))
+}
+
+/// Whether the folder holds a file from before its mark. A tool marks its own folder first, so this one was somebody's
+/// data, which `python -m venv data` or a planted tag must not take out of the snapshots.
+fn was_marked_late(folder: &OwnedFd) -> bool {
+    // Its time of change, unlike its birth, is also new if the mark was moved here.
+    let changed_at = |name| {
+        rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
+            .ok()
+            .map(|found| nanoseconds(found.st_ctime, found.st_ctime_nsec as u32))
+    };
+    let Some(marked_at) = ["CACHEDIR.TAG", "pyvenv.cfg"].into_iter().filter_map(changed_at).min() else {
+        return true;
+    };
+    holds_file_from_before(folder, marked_at - SAME_MOMENT, MOST_LEVELS)
+}
+
+/// A folder that is newer can hold an older file only if that was moved there, which a snapshot has seen.
+fn holds_file_from_before(folder: &OwnedFd, time: i128, levels: usize) -> bool {
+    let Some(names) = names_in(folder).ok().filter(|_| levels > 0) else { return true };
+    names.iter().filter(|name| !WRITTEN_WITH_MARK.iter().any(|own| name == own)).any(|name| {
+        match kind_and_birth(folder, name) {
+            Some((FileType::RegularFile, born)) => born < time,
+            Some((FileType::Directory, born)) if born < time => {
+                let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                let inner = rustix::fs::openat(folder, name, flags, Mode::empty());
+                !inner.is_ok_and(|inner| !holds_file_from_before(&inner, time, levels - 1))
+            }
+            _ => false,
+        }
+    })
+}
+
+/// Where the system keeps no time of birth, the last write stands in for it.
+fn kind_and_birth(folder: &OwnedFd, name: &OsStr) -> Option<(FileType, i128)> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::StatxFlags;
+        let found =
+            rustix::fs::statx(folder, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::TYPE | StatxFlags::BTIME);
+        if let Some(found) = found.ok().filter(|found| found.stx_mask & StatxFlags::BTIME.bits() != 0) {
+            return Some((
+                FileType::from_raw_mode(found.stx_mode.into()),
+                nanoseconds(found.stx_btime.tv_sec, found.stx_btime.tv_nsec),
+            ));
+        }
+    }
+    let found = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+    Some((FileType::from_raw_mode(found.st_mode), nanoseconds(found.st_mtime, found.st_mtime_nsec as u32)))
+}
+
+fn nanoseconds(seconds: i64, rest: u32) -> i128 {
+    i128::from(seconds) * 1_000_000_000 + i128::from(rest)
 }
 
 /// Whether snapshots leave out this folder, which is given from the workspace.

@@ -37,6 +37,7 @@ pub(crate) use effects::{Crossing, NamedHost, UsedOption};
 pub(crate) use paths::{Files, Surroundings, tidy, within};
 pub(crate) use placeholders::{as_glob, has_placeholders, shown};
 pub(crate) use programs::{Programs, without_style};
+pub(crate) use targets::is_loopback;
 
 /// The longest line that is analysed.
 pub(crate) const LONGEST_LINE: usize = 256 << 10;

@@ -144,7 +144,7 @@ pub(super) fn named_host(target: &str, method: Option<String>) -> Option<NamedHo
 }
 
 /// For a URL, a host, or a host with a port.
-fn is_loopback(target: &str) -> bool {
+pub(crate) fn is_loopback(target: &str) -> bool {
     let target = shown(&target.replace(NUMBER, "1")).to_lowercase();
     let is_scheme = |scheme: &str| scheme.chars().all(|letter| letter.is_ascii_alphanumeric());
     let rest =

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use reqwest::Url;
 
 use super::go::KnownModules;
+use super::upstream::origin;
 use super::user_settings::UserSettings;
 use crate::exec::addresses::is_public;
 use crate::exec::sandbox::kept::{Kept, Why};
@@ -71,7 +72,7 @@ impl Permissions {
     pub(super) fn check(&self, request: &HostRequest, url: &Url) -> Result<(), Kept> {
         let at_host = || self.settings.registries.iter().filter(|registry| registry.is_at(request));
         let Err(refusal) = self.judge(request) else { return Ok(()) };
-        if at_host().next().is_none() || refusal.why == Why::BlockedHost {
+        if at_host().next().is_none() || refusal.why == Why::Blocked {
             return Err(if self.passage(request).is_ok() {
                 self.refused_method(request, url)
             } else {
@@ -100,7 +101,7 @@ impl Permissions {
         let shown = format!("{} {}", request.method.as_deref().unwrap_or("data for"), request.host);
         // npm sends what it has installed to be checked for known faults, and does without the answer.
         let is_audit = url.path().contains("/-/npm/v1/security/");
-        Kept { shown_as: Some(shown), ..Kept::new(Why::Method, &request.host).incidental(is_audit) }
+        Kept { shown_as: Some(shown), ..Kept::new(Why::Method, to_ask_for(request)).incidental(is_audit) }
     }
 
     /// Whether the proxy itself follows a registry's redirect to this address. The command could ask such a host for anyone's files.
@@ -133,7 +134,7 @@ impl Permissions {
             return Ok(());
         }
         let shown = format!("{} (at {})", host.host, by_address.host);
-        Err(Kept { shown_as: Some(shown), ..Kept::new(Why::PrivateAddress, by_address.host) })
+        Err(Kept { shown_as: Some(shown), ..Kept::new(Why::PrivateAddress, to_ask_for(&by_address)) })
     }
 
     fn judge(&self, request: &HostRequest) -> Result<(), Kept> {
@@ -144,7 +145,7 @@ impl Permissions {
             Some((Action::Block, rule)) => Err(blocked(request, &rule)),
             _ if self.was_given(request) => Ok(()),
             None if verdict.is_allowed => Ok(()),
-            _ => Err(Kept::new(Why::Host, &request.host)),
+            _ => Err(Kept::new(Why::Host, to_ask_for(request))),
         }
     }
 
@@ -159,8 +160,14 @@ impl Permissions {
     }
 }
 
+/// An unusual port is named too, since the same host's other ports may be other services.
+fn to_ask_for(request: &HostRequest) -> String {
+    let port = request.port.filter(|port| ![80, 443].contains(port));
+    origin("", &HostRequest { port, ..request.clone() }).trim_start_matches("://").to_owned()
+}
+
 fn blocked(request: &HostRequest, rule: &str) -> Kept {
-    Kept::new(Why::BlockedHost, format!("{} (policy '{rule}')", request.host))
+    Kept::new(Why::Blocked, format!("{} (policy '{rule}')", request.host))
 }
 
 /// Some VPNs and gateways give every public name an address from a range that is set aside for examples or tests.

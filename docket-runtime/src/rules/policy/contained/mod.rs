@@ -168,8 +168,10 @@ impl Line<'_, '_> {
 
     /// Whether every secret of the line goes to a command whose targets are all on the run's own loopback.
     fn keeps_secrets_in(&self, effects: &Effects, confinement: Confinement) -> bool {
-        let (senders, others): (Vec<_>, Vec<_>) =
-            effects.commands.iter().partition(|command| command.only_loopback);
+        let (senders, others): (Vec<_>, Vec<_>) = effects
+            .commands
+            .iter()
+            .partition(|command| command.only_loopback || code_names_only_loopback(command));
         if senders.is_empty() || self.rendered.secrets().kinds().next().is_none() {
             return false;
         }
@@ -207,6 +209,17 @@ impl Line<'_, '_> {
         let sources = others.iter().filter(|command| !is_wrapper(command)).map(|command| &*command.source);
         !sources.chain([rest.as_str()]).any(|text| self.rendered.would_mask(text))
     }
+}
+
+/// Whether it is inline code that has URLs, all of them on loopback.
+fn code_names_only_loopback(command: &Command) -> bool {
+    let after_schemes = command.inline_code.iter().flat_map(|code| code.split("://").skip(1));
+    let ends_address = |letter: char| letter.is_whitespace() || "/'\"`".contains(letter);
+    let addresses: Vec<_> =
+        after_schemes.map(|rest| rest.split(ends_address).next().unwrap_or_default()).collect();
+    !addresses.is_empty()
+        && command.hosts.is_empty()
+        && addresses.into_iter().all(crate::rules::shell::is_loopback)
 }
 
 /// Why the command is known to need a rule of its own or a person.
