@@ -75,6 +75,7 @@ test("an answer lasts only once its rule has been shown and confirmed", async (t
   const save = push.getByRole("button", { name: "Save the rule and approve" });
   for (const width of [390, 900]) {
     await page.setViewportSize({ width, height: 860 });
+    await page.evaluate("new Promise(requestAnimationFrame)");
     await push.locator(".confirm .approve[aria-disabled=false]").waitFor();
     assert.equal(await page.evaluate("document.documentElement.scrollWidth"), width);
     if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `offer-${width}.png`), fullPage: true });

@@ -230,6 +230,8 @@ async function start() {
   byId("sign-out").textContent = `Sign out ${name}${session.mayAnswer ? "" : ` (${scope})`}`;
   show("inbox");
   setInterval(refresh, 250);
+  // A card that has moved takes no answer for a moment, and its buttons must show that at once.
+  window.addEventListener("resize", refresh);
   void (async () => {
     for (; byId("signed-out").hidden; await new Promise((resolve) => setTimeout(resolve, 2000))) await refreshFleet();
   })();
