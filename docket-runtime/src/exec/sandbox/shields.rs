@@ -396,6 +396,9 @@ impl Shields {
     fn hidden(&self, path: &Path, is_the_users: bool) -> Option<Hidden> {
         let file = file_at(path, Access::Read);
         let is_named = self.is_restricted(&file, false);
+        if !is_named && !is_the_users {
+            return None;
+        }
         let hidden = match is_secret_file(&file, &self.surroundings()) {
             true if is_named && self.is_blocked(path, Access::Read) => Hidden::ByRule,
             true if is_the_users && !self.is_in_package(path) => Hidden::AsSecret,

@@ -54,6 +54,8 @@ pub(super) struct PathGlob {
     written: String,
     start: Start,
     components: Vec<Glob>,
+    /// For a glob such as `**/.env`: text, in lower case, that every plain path which it matches contains.
+    required_text: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -91,7 +93,10 @@ impl PathGlob {
             {
                 return Err("`..` cannot follow a wildcard; write the path out".to_owned());
             }
-            Ok(Self { start, components, written })
+            let is_anywhere = start == Start::Workspace && written.starts_with("**/");
+            let texts = components.iter().filter(|_| is_anywhere).map(Glob::required_text);
+            let required_text = texts.max_by_key(|text| text.len()).unwrap_or_default().to_ascii_lowercase();
+            Ok(Self { start, components, written, required_text })
         };
         alternatives(text.trim())?.into_iter().map(read_one).collect()
     }
@@ -225,8 +230,11 @@ impl Paths {
         mode: MatchMode,
     ) -> Option<&str> {
         let globs = self.globs.iter().filter(|_| self.access.is_none_or(|access| access == file.access));
+        // The sandbox asks this for each file that a command opens, and most globs can be ruled out at a glance.
+        let is_plain = mode == MatchMode::Broad && path.is_ascii() && !has_placeholders(path);
+        let plain = is_plain.then(|| path.to_ascii_lowercase());
         globs
-            .into_iter()
+            .filter(|glob| plain.as_ref().is_none_or(|plain| plain.contains(&glob.required_text)))
             .find(|glob| glob.matches(path, file.scope, surroundings, mode))
             .filter(|_| !self.skips(file, surroundings, mode))
             .map(|glob| glob.written.as_str())
