@@ -113,7 +113,9 @@ for (const [name, { read, write, search, changes }] of Object.entries(fileTools)
     const seen = await drive(name, [read(at("notes.txt")), read(at("server.key")), write(at("new.txt")), write(at(".bashrc")), search], changes);
     assert.deepEqual([readFileSync(at("new.txt"), "utf8"), has(".bashrc"), (await logged("call.refused")).length], ["new\n", false, 2]);
     assert.match(seen, /the token is \[REDACTED/);
-    assert.match(seen, /a line of a secret file/);
+    // Codex searches with a command, from which the sandbox keeps the file itself.
+    assert.match(seen, name === "codex" ? /bare addresses of: [^"]*server\.key/ : /a line of a secret file/);
+    assert.doesNotMatch(seen, /under-the-mat/);
   });
 }
 
