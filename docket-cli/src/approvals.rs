@@ -177,6 +177,7 @@ pub fn describe(request: &Request) -> Vec<String> {
         lines.push(format!("  This text is held at {hook} {}", plain(tool)));
     }
     lines.push(format!("  {}", Paint(STRONG, rendered)));
+    lines.extend(request.context_line().map(|line| format!("  {}", plain(line))));
     let ApprovalDetails { parts, diff, replaces, access, only_once, .. } = &request.details;
     lines.extend(replaces.iter().map(|replaces| format!("  It {}.", Paint(HELD, replaces))));
     for Part { command, covered, .. } in parts.iter().filter(|_| parts.len() > 1) {

@@ -88,6 +88,9 @@ pub struct Outcome {
     /// The tool failed, with this message
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["result", "result_file"], allow_hyphen_values = true)]
     error: Option<String>,
+    /// The tool may or may not have done its work, as when a connection broke
+    #[arg(long, conflicts_with_all = ["result", "result_file"])]
+    unknown: bool,
     /// The tool's result
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     result: Option<String>,
@@ -107,7 +110,8 @@ impl Outcome {
             .map(|path| read_result(path, backend.limits().argument_bytes))
             .transpose()?
             .or(self.result);
-        let outcome = self.error.map_or(Ok(result.into()), Err).into();
+        let mut outcome = docket_runtime::Outcome::from(self.error.map_or(Ok(result.into()), Err));
+        outcome.unknown = self.unknown;
         let screened = unless_interrupted(backend.report(None, &self.call, outcome)).await??;
         screened.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
         match screened.output {

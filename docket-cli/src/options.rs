@@ -24,6 +24,9 @@ pub struct CallerOptions {
     /// The run that the call belongs to, for rules with an "after" [default: the agent's last day]
     #[arg(long, value_name = "ID")]
     pub run: Option<String>,
+    /// Facts from the app that rules read as `context`, such as '{"customer": "c-17"}'
+    #[arg(long, value_name = "JSON")]
+    context: Option<String>,
     /// The lease that the call belongs to; it names the agent and the role
     #[arg(long, env = "DOCKET_LEASE", hide_env_values = true)]
     pub lease: Option<String>,
@@ -32,6 +35,7 @@ pub struct CallerOptions {
 impl CallerOptions {
     pub fn caller(self) -> Caller {
         let caller = self.run.into_iter().fold(Caller::new(self.agent).role(self.role), Caller::run);
+        let caller = self.context.into_iter().fold(caller, Caller::context);
         let caller = self.lease.into_iter().filter(|lease| !lease.is_empty()).fold(caller, Caller::lease);
         match (self.workspace, std::env::current_dir()) {
             (Some(workspace), _) => caller.workspace(workspace),

@@ -89,8 +89,8 @@ pub use base::settings::{
 pub use base::telemetry;
 pub use board::usage;
 pub use checkpoint::{
-    ApprovalMode, CallError, Caller, Checkpoint, Clearance, ExampleResult, MinimumVerdict, Outcome, Refusal,
-    RefusalKind, Rehearsal, Rehearsed, Screened, ToolResult, Unreported, WorkspaceChanges,
+    ApprovalMode, CallError, Caller, Checkpoint, Clearance, ExampleResult, MinimumVerdict, Outcome, Played,
+    Refusal, RefusalKind, Rehearsal, Rehearsed, Scenario, Screened, ToolResult, Unreported, WorkspaceChanges,
 };
 #[cfg(feature = "builtin")]
 pub use checkpoint::{Selection, UndoError};
@@ -103,7 +103,8 @@ pub use exec::sandbox::git::workspace_for;
 #[cfg(feature = "builtin")]
 pub use exec::snapshots;
 pub use exec::tool::{
-    Arguments, DescribedCall, Effect, HostRules, HostedCommand, Status, Tool, ToolCall, ToolError, ToolSpec,
+    Arguments, DescribedCall, Effect, HostRules, HostedCommand, OutcomeUnknown, RunningCall, Status, Tool,
+    ToolCall, ToolError, ToolSpec,
 };
 pub use policy_files::shipped::{Installed, ShippedPolicy, Upgrade, UpgradeStatus};
 pub use rules::policy;

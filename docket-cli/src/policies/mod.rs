@@ -3,6 +3,7 @@
 mod import;
 mod rehearse;
 mod review;
+mod shadow;
 mod upgrade;
 
 use std::io::Write;
@@ -73,6 +74,7 @@ pub enum Command {
     },
     Test(Box<rehearse::Test>),
     Replay(review::Replay),
+    Shadow(shadow::Shadow),
     Suggest(review::Suggest),
     Import(import::Import),
     /// Print the JSON Schema of a policy file, for editors
@@ -98,6 +100,7 @@ impl Command {
             Self::Validate { files } => return Ok(validate(load(home, &files), output)),
             Self::Test(test) => return test.run(home, output),
             Self::Replay(replay) => return replay.run(home, output),
+            Self::Shadow(shadow) => return shadow.run(home, output),
             Self::Suggest(suggest) => return suggest.run(home, output),
             Self::Import(import) => return import.run(output),
             Self::Schema => {
@@ -173,9 +176,10 @@ fn list(policies: &PolicySet, output: &mut Output) {
     let width = policies.rules().iter().map(|rule| rule.id.chars().count()).max().unwrap_or(0);
     for rule in policies.rules() {
         let roles: Vec<_> = rule.roles().collect();
-        let fields = json!({"id": rule.id, "hook": rule.hook, "action": rule.action, "applies_to": roles, "message": rule.message, "file": rule.file});
+        let fields = json!({"id": rule.id, "hook": rule.hook, "action": rule.action, "applies_to": roles, "message": rule.message, "file": rule.file, "shadow": rule.is_shadow});
         let file = std::path::Path::new(&rule.file).file_name().unwrap_or_default().display();
         let only_for = if roles == ["*"] { String::new() } else { format!("  for {}", roles.join(", ")) };
+        let only_for = if rule.is_shadow { only_for + "  in shadow" } else { only_for };
         output.result(&fields, || {
             format!(
                 "{:width$}  {:16}  {:14}  {}{}",

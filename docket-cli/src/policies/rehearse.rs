@@ -3,8 +3,8 @@
 use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
-use docket_runtime::policy::Hook;
-use docket_runtime::{Caller, DescribedCall, Home, Rehearsal, Rehearsed, ToolSpec};
+use docket_runtime::policy::{Hook, Verdict};
+use docket_runtime::{DescribedCall, Home, Played, Rehearsal, Rehearsed, Scenario, ToolSpec};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
@@ -14,7 +14,7 @@ use crate::output::{self, BAD, FAINT, Output, Paint, count, plain, shorten};
 
 /// Give the verdict on a call or a text; with neither, run every policy's examples
 ///
-/// Nothing runs and nothing is stored. Any verdict is status 0; a failed example is 1.
+/// Nothing runs and nothing is stored. Any verdict is status 0; a failed example, or a line of --calls whose "expect" is not met, is 1.
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("input").args(["hook", "tool", "command", "calls"])), after_help = "\
 Examples:
@@ -44,7 +44,7 @@ pub struct Test {
     /// Judge a shell line, as docket exec would here
     #[arg(long, value_name = "LINE", allow_hyphen_values = true)]
     command: Option<String>,
-    /// Judge each line of a file: {"tool": NAME, "arguments": {…}} or {"command": LINE}; - is standard input
+    /// Judge each line of a file: {"tool": NAME, "arguments": {…}} or {"command": LINE}; lines with a "run" are played in order; - is standard input
     #[arg(long, value_name = "FILE")]
     calls: Option<PathBuf>,
     /// Use this file or folder in place of the home's policies; may be repeated
@@ -73,8 +73,7 @@ impl Test {
         } else if let Some(file) = self.calls {
             // Arguments inside a JSON string can take several times their size.
             return each_call(
-                &rehearsal,
-                &caller,
+                rehearsal.scenario(caller)?,
                 &file,
                 limits.argument_bytes.saturating_mul(4).max(1 << 20),
                 output,
@@ -101,6 +100,7 @@ fn explain(Rehearsed { verdict, limited, rendered, .. }: &Rehearsed) -> String {
             plain(&found.why)
         ));
     }
+    lines.extend(shadows(verdict));
     lines.extend(limited.iter().map(|id| {
         format!(
             "  {} {}: it applies once its `limit` is reached or its `after` has happened",
@@ -112,12 +112,12 @@ fn explain(Rehearsed { verdict, limited, rendered, .. }: &Rehearsed) -> String {
 }
 
 fn each_call(
-    rehearsal: &Rehearsal,
-    caller: &Caller,
+    mut scenario: Scenario,
     file: &Path,
     longest: usize,
     output: &mut Output,
 ) -> Result<Exit, Failure> {
+    let (mut met, mut unmet) = (0u64, 0u64);
     let mut calls = input::open(file)?;
     let mut line = Vec::new();
     for number in 1.. {
@@ -127,37 +127,49 @@ fn each_call(
             .take(longest as u64)
             .read_until(b'\n', &mut line)
             .map_err(input::unreadable(file))?;
-        if length == 0 || !output.is_open() {
+        // Once a line expects something, the status must cover the whole file, whoever reads the output.
+        if length == 0 || (!output.is_open() && met + unmet == 0) {
             break;
         }
-        let sample = match str::from_utf8(&line) {
+        let played = match str::from_utf8(&line) {
             _ if length == longest && !line.ends_with(b"\n") => {
                 calls.skip_until(b'\n').map_err(input::unreadable(file))?;
-                Err(format!("over the limit of {longest} bytes"))
+                scenario.unreadable(number, &format!("over the limit of {longest} bytes"), met + unmet > 0)
             }
             Ok(text) if text.trim_start_matches('\u{feff}').trim().is_empty() => continue,
-            Ok(text) => DescribedCall::parse(text),
-            Err(_) => Err("not UTF-8 text; save the file as UTF-8".into()),
+            Ok(text) => scenario.play(number, text)?,
+            // A whole file in another encoding must not pass as one that expects nothing.
+            Err(_) => scenario.unreadable(number, "not UTF-8 text; save the file as UTF-8", true),
         };
-        let rehearsed = sample.map_or_else(
-            |fault| rehearsal.invalid(&format!("line {number}: {fault}")),
-            |sample| rehearsal.call(caller, sample),
-        );
-        let Rehearsed { verdict, rendered, .. } = &rehearsed;
-        output.result(&rehearsed, || {
-            format!(
-                "{:16}  {}  {}",
-                output::action(verdict.action),
-                plain(shorten(rendered, 120)),
-                Paint(FAINT, &verdict.reason)
-            )
-        });
+        met += u64::from(played.met == Some(true));
+        unmet += u64::from(played.met == Some(false));
+        output.result(&played, || describe(&played));
         // A program on the other end of a pipe may wait for each verdict.
         if file == Path::new("-") {
             output.flush();
         }
     }
-    Ok(Exit::Done)
+    if met + unmet > 0 {
+        output.text(format_args!("{} as expected, {unmet} not.", count(met, "line", "lines")));
+    }
+    Ok(Exit::done_if(unmet == 0))
+}
+
+fn describe(Played { line, rehearsed, expected, met, .. }: &Played) -> String {
+    let Rehearsed { verdict, rendered, .. } = rehearsed;
+    let (action, call) = (output::action(verdict.action), plain(shorten(rendered, 120)));
+    let mut lines = vec![format!("{action:16}  {call}  {}", Paint(FAINT, &verdict.reason))];
+    lines.extend(shadows(verdict));
+    if *met == Some(false) {
+        let why = expected.as_ref().map_or("cannot be read".into(), |expected| format!("expects {expected}"));
+        lines.push(format!("  {} line {line} {why}", Paint(BAD, "FAILED")));
+    }
+    lines.join("\n")
+}
+
+fn shadows(verdict: &Verdict) -> impl Iterator<Item = String> {
+    let rules = verdict.shadow.iter().flat_map(|shadow| &shadow.rules);
+    rules.map(|rule| format!("  {} ({}) {}", Paint(FAINT, "in shadow"), rule.action, plain(&rule.reason)))
 }
 
 fn examples(rehearsal: &Rehearsal, output: &mut Output) -> Exit {

@@ -16,7 +16,7 @@ use crate::output::{BAD, FAINT, GOOD, HELD, Output, Paint, STRONG, count, plain,
 const MOST_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
-struct Record {
+pub(super) struct Record {
     /// Read this file from `docket audit export` in place of the home's log
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
@@ -26,7 +26,7 @@ struct Record {
 }
 
 impl Record {
-    fn history(self, home: &Home) -> History {
+    pub(super) fn history(self, home: &Home) -> History {
         let history = self.log.map_or_else(|| History::of_log(AuditLog::of(home)), History::of_export);
         match self.since {
             Some(since) => history.since(since),

@@ -30,7 +30,12 @@ impl Running<'_> {
         }
         let (agent, most) = (self.agent_name().to_string(), limits.per_minute.get());
         let count = move |transaction: &mut Transaction| {
-            if transaction.is_over_limit(TURNS, &agent, most, Duration::from_secs(60))? {
+            if crate::checkpoint::Memory::of(transaction).has_counted(
+                TURNS,
+                &agent,
+                most,
+                Duration::from_secs(60),
+            )? {
                 return Ok(false);
             }
             transaction.store.add_pass(TURNS, &agent, transaction.now.as_millisecond(), most).map(|()| true)

@@ -78,6 +78,12 @@ impl Identity {
         mut request: CallRequest,
         headers: &HeaderMap,
     ) -> Result<(Caller, DescribedCall), Problem> {
+        if matches!(self, Self::Fixed(_)) && request.context.is_some() {
+            return Err(Problem(
+                StatusCode::FORBIDDEN,
+                "only the app gives a context, and an agent cannot; leave it out".into(),
+            ));
+        }
         let mut caller = self.caller(&mut request);
         caller.options.idempotency_key =
             headers.get(IDEMPOTENCY_HEADER).map(|key| key.as_bytes().escape_ascii().to_string());

@@ -52,6 +52,10 @@ pub struct CallRequest {
     pub reference: Option<String>,
     /// The run that the call belongs to, such as a conversation.
     pub run: Option<String>,
+    /// Facts from the app, never from the model, such as whose conversation it is. Rules read them as `context`.
+    #[schemars(with = "Option<serde_json::Map<String, Value>>")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<Box<RawValue>>,
     /// What the user last asked for in that run. The log has it once, masked.
     pub prompt: Option<String>,
     /// The lease that the call belongs to.
@@ -140,6 +144,7 @@ impl CallRequest {
             folder: folder.map(|folder| folder.to_string_lossy().into()),
             reference,
             run: caller.run.clone(),
+            context: caller.context.given().and_then(|facts| serde_json::value::to_raw_value(facts).ok()),
             prompt,
             lease: caller.lease.clone(),
             accept_changes: accepts_changes,
@@ -149,7 +154,7 @@ impl CallRequest {
             hosted,
             at_least: minimum,
             note_for_approver,
-            invalid,
+            invalid: invalid.or(caller.context.fault().map(str::to_owned)),
             disk,
         }
     }
@@ -200,6 +205,9 @@ impl CallRequest {
             prompt: caller.options.prompt.take().or(self.prompt),
             ..caller.options
         };
+        if let Some(facts) = self.context {
+            caller = caller.context(facts.get());
+        }
         if let Some(folder) = self.folder {
             caller = caller.folder(folder);
         }

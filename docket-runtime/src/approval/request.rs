@@ -37,6 +37,9 @@ pub struct Request {
     /// In which named run. A grant holds only there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Redacted>,
+    /// The facts that the app gave with it. A grant holds only for these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Redacted<Value>>,
     /// In which folder.
     pub workspace: Redacted,
     /// All of the call or text on one line, with control characters escaped. Cut short once the request has ended.
@@ -189,6 +192,11 @@ impl fmt::Display for Requirement {
 }
 
 impl Request {
+    /// Its context on one line, with control characters escaped.
+    pub fn context_line(&self) -> Option<String> {
+        self.context.as_ref().map(|facts| crate::rules::render::render_call("Context from the app:", facts))
+    }
+
     /// Whether this person's answer counts.
     pub fn may_be_answered_by(&self, person: &str) -> bool {
         self.requirements.is_empty() || self.requirements.iter().any(|requirement| requirement.counts(person))

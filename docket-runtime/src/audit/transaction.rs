@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::entry::{Entry, hash_of};
 use super::head::Link;
-use crate::base::clock::{after, is_within};
 use crate::base::error::Result;
 use crate::base::ids::TaskId;
 use crate::store::Store;
@@ -56,13 +54,6 @@ impl<'a> Transaction<'a> {
     ) -> Result<()> {
         let seq = self.append(actor, action, detail)?;
         task.map_or(Ok(()), |task| self.store.add_to_timeline(task.0, seq))
-    }
-
-    /// Whether the caller has passed `count` calls under the rule within the last `per`.
-    pub(crate) fn is_over_limit(&self, rule: &str, caller: &str, count: u32, per: Duration) -> Result<bool> {
-        let oldest = self.store.time_of_pass(rule, caller, count)?;
-        let oldest = oldest.and_then(|millis| Timestamp::from_millisecond(millis).ok());
-        Ok(oldest.is_some_and(|at| is_within(self.now, after(at, per), per)))
     }
 
     pub(crate) fn last_seq(&self) -> u64 {

@@ -200,6 +200,7 @@ pub(super) fn describe(request: &Request) -> String {
     let mut lines =
         vec![format!("{agent} as {role}{task}, in {workspace}{run}"), String::new(), rendered.to_string()];
     // Above the call, since a long call may be cut short.
+    lines.splice(1..1, request.context_line());
     lines.splice(1..1, details.replaces.iter().map(|replaces| format!("It {replaces}.")));
     lines.extend(
         details

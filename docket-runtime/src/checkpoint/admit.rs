@@ -125,6 +125,9 @@ fn take_access_request(spec: &ToolSpec, caller: &Caller, arguments: &mut Value) 
 fn check(caller: &Caller, spec: &ToolSpec, arguments: &Value, runner: Runner) -> Result<(), String> {
     // A worker that runs a built-in tool is the `Caller` to its server.
     let spends_permits = runner == Runner::Docket || (runner == Runner::Caller && spec.is_builtin);
+    if let Some(fault) = caller.context.fault() {
+        return Err(fault.into());
+    }
     match &caller.options {
         options if options.permit.is_some() && !spends_permits => {
             Err("only `dispatch_tool` takes a permit; leave it out".into())

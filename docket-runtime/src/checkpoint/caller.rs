@@ -7,11 +7,12 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::AppContext;
 use crate::base::ids::{LeaseToken, PermitToken};
 use crate::exec::ceiling::Ceiling;
 use crate::exec::disk::DiskFacts;
-use crate::exec::tool::HostedCommand;
-use crate::rules::policy::Action;
+use crate::exec::tool::{Arguments, HostedCommand};
+use crate::rules::policy::{Action, Facts, RunPast};
 
 /// What a call does when it needs a person.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -41,6 +42,7 @@ pub struct Caller {
     pub(crate) project_owner: Option<String>,
     pub(crate) run: Option<String>,
     pub(crate) run_owner: Option<String>,
+    pub(crate) context: AppContext,
     pub(crate) lease: Option<LeaseToken>,
     /// What the store says of that lease.
     pub(crate) holding: Option<crate::board::Leaseholder>,
@@ -127,6 +129,7 @@ impl Caller {
             project_owner: None,
             run: None,
             run_owner: None,
+            context: AppContext::Absent,
             lease: None,
             holding: None,
             spares_branches: false,
@@ -145,6 +148,19 @@ impl Caller {
     pub fn role(mut self, role: impl Into<String>) -> Self {
         self.role = role.into();
         self
+    }
+
+    /// Gives facts about its calls that a model must not choose, such as `{"customer": "c-17"}`: a JSON
+    /// object of up to 8 KiB, or the text of one. Rules read them as `context`, approvers and the log get
+    /// them masked, and a grant holds only for the same facts. With anything else, every call is refused.
+    #[must_use]
+    pub fn context(mut self, facts: impl Into<Arguments>) -> Self {
+        self.context = AppContext::read(facts.into());
+        self
+    }
+
+    pub(crate) fn facts<'a>(&'a self, now: jiff::Timestamp, past: Option<&'a RunPast>) -> Facts<'a> {
+        Facts { agent: &self.agent, context: self.context.facts(), now: Some(now), past }
     }
 
     /// Sets the working folder. A grant holds only in the folder that it was asked for.

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::admit::{AdmittedCall, Runner};
 use super::approve::{Held, Wait, Waited};
 use super::decide::{Decision, PendingDecision};
 use super::entry::{EarlyRefusal, Label};
+use super::memory::{Memory, Unsettled};
 use super::parts::Shared;
 use super::record::{GatedCall, OutcomeEntry};
 use super::{ApprovalMode, Checkpoint, Clearance, Refusal, RefusalKind};
@@ -35,9 +34,15 @@ pub(super) struct Recorded {
     label: Arc<Label>,
     /// Records a cancellation if it is dropped before the call has an outcome.
     cancellation: Option<Abandon>,
+    pub(super) unsettled: Unsettled,
 }
 
 impl Recorded {
+    /// For a decision that a server made, or that was made for an earlier try of the same call.
+    fn elsewhere(clearance: Clearance, label: &Arc<Label>) -> Self {
+        Self { clearance, label: label.clone(), cancellation: None, unsettled: Unsettled::default() }
+    }
+
     pub(super) fn clearance(&self) -> &Clearance {
         &self.clearance
     }
@@ -56,7 +61,7 @@ impl Checkpoint {
     ) -> Result<Committed, Refusal> {
         let Some(server) = &self.core.server else { return self.commit(&decision.pending, wait).await };
         let clearance = super::remote::ask(&**server, call, &decision.findings).await?;
-        Ok(Committed::Allowed(Recorded { clearance, label: call.label.clone(), cancellation: None }))
+        Ok(Committed::Allowed(Recorded::elsewhere(clearance, &call.label)))
     }
 
     pub(super) async fn commit(
@@ -89,7 +94,7 @@ impl Checkpoint {
         let shared = self.core.shared.clone();
         let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
             shared.note_policies(transaction, &early.entry)?;
-            early.entry.refused(transaction, Action::Block, early.refusal)
+            early.entry.refused(transaction, early.refusal)
         });
         recorded.await.unwrap_or_else(Refusal::from)
     }
@@ -112,16 +117,15 @@ impl Commit {
             Err(refusal) => return Ok(Committed::Refused(refusal)),
         };
         let lifetime = self.shared.times.grant_lifetime;
-        if let Some((label, clearance)) = self.pending.redeem_permit(transaction, lifetime)? {
-            return self.start(transaction, label, clearance);
+        if let Some((label, clearance, unsettled)) = self.pending.redeem_permit(transaction, lifetime)? {
+            return self.start(transaction, label, clearance, unsettled);
         }
         if let Some(answer) = self.pending.earlier_answer(transaction, lifetime)? {
-            let (label, cancellation) = (self.pending.entry.label.clone(), None);
             return Ok(answer.map_or_else(Committed::Refused, |clearance| {
-                Committed::Allowed(Recorded { clearance, label, cancellation })
+                Committed::Allowed(Recorded::elsewhere(clearance, &self.pending.entry.label))
             }));
         }
-        let verdict = self.verdict(transaction)?;
+        let verdict = Memory::of(transaction).verdict(&self.pending.judgement, &self.pending.account)?;
         let mut committed = match self.resume_request(transaction, &verdict)? {
             Some(committed) => committed,
             None => self.apply(transaction, verdict)?,
@@ -147,27 +151,6 @@ impl Commit {
             transaction.policies = version.filter(|_| entry.hook == Hook::PreToolCall).map(str::to_owned);
         }
         Ok(true)
-    }
-
-    /// Completes the judgement with the rules that depend on earlier calls.
-    fn verdict(&self, transaction: &Transaction) -> Result<Verdict> {
-        let (judgement, mut reached) = (&self.pending.judgement, Vec::new());
-        for rule in
-            judgement.matches().iter().map(|found| &found.rule).filter(|rule| rule.depends_on_history())
-        {
-            let is_armed = !rule.remembers() || self.pending.call.run.has_armed(transaction, &rule.id)?;
-            let is_over = |limit: crate::rules::policy::Limit| {
-                transaction.is_over_limit(&rule.id, &self.caller_key(), limit.count, limit.per)
-            };
-            if is_armed && rule.limit.map_or(Ok(true), is_over)? {
-                reached.push(&rule.id);
-            }
-        }
-        Ok(judgement.verdict(|rule| reached.contains(&&rule.id)))
-    }
-
-    fn caller_key(&self) -> String {
-        json!([self.pending.entry.label.agent, self.pending.entry.label.role]).to_string()
     }
 
     /// Acts on the verdict of a call that has no earlier request.
@@ -217,16 +200,8 @@ impl Commit {
         verdict: Verdict,
         grant: Option<&StoredRequest>,
     ) -> Result<Committed> {
-        let PendingDecision { entry, judgement, runner, call, .. } = &*self.pending;
-        for (rule, limit) in judgement.limits() {
-            transaction.store.add_pass(
-                &rule.id,
-                &self.caller_key(),
-                transaction.now.as_millisecond(),
-                limit.count,
-            )?;
-        }
-        judgement.arms.iter().try_for_each(|rule| call.run.arm(transaction, rule))?;
+        let PendingDecision { entry, judgement, runner, account, call, .. } = &*self.pending;
+        let unsettled = Memory::of(transaction).pass(judgement, account, &entry.label.call)?;
         let is_held = verdict.action == Action::RequireApproval;
         // A grant gives what its approver was shown. Once a rule allows the call, the rule's access takes that place.
         let is_approved =
@@ -247,13 +222,18 @@ impl Commit {
             token: grant.map(|grant| grant.request.token.clone()),
             permit: None,
         };
-        entry.allowed(transaction, &clearance, &self.shared.redactor)?;
+        entry.allowed(transaction, &clearance, verdict.shadow.as_ref(), &self.shared.redactor)?;
         self.pending.keep_reference(transaction)?;
         if *runner == Runner::PermitHolder {
             let lapses_at = after(transaction.now, self.shared.times.grant_lifetime);
-            clearance.permit = Some(self.pending.issue_permit(transaction, clearance.clone(), lapses_at)?);
+            clearance.permit = Some(self.pending.issue_permit(
+                transaction,
+                clearance.clone(),
+                unsettled.clone(),
+                lapses_at,
+            )?);
         }
-        self.start(transaction, entry.label.clone(), clearance)
+        self.start(transaction, entry.label.clone(), clearance, unsettled)
     }
 
     /// Arranges for an allowed call to get an outcome: from its caller, or as a cancellation if it is dropped.
@@ -262,10 +242,11 @@ impl Commit {
         transaction: &mut Transaction,
         label: Arc<Label>,
         clearance: Clearance,
+        unsettled: Unsettled,
     ) -> Result<Committed> {
         let PendingDecision { runner, call, .. } = &*self.pending;
         if *runner == Runner::Caller {
-            GatedCall::new(&label, call.kept.clone()).save(transaction)?;
+            GatedCall::new(&label, call.kept.clone(), unsettled.clone()).save(transaction)?;
         }
         // A caller with an idempotency key that loses this answer comes back for it.
         let may_be_dropped =
@@ -276,7 +257,7 @@ impl Commit {
                 OutcomeEntry::cancelled().append(transaction, &label)
             })
         });
-        Ok(Committed::Allowed(Recorded { clearance, label, cancellation }))
+        Ok(Committed::Allowed(Recorded { clearance, label, cancellation, unsettled }))
     }
 
     /// If this answer is the call's last, keeps it for a repeat, and closes the requests that led to it.

@@ -11,14 +11,14 @@ use super::delegation::Delegation;
 use super::entry::{ARGUMENT_BYTES, DecisionEntry, EarlyRefusal, Label, ReplayDetails, TEXT_BYTES};
 use super::idempotency::Idempotency;
 use super::judge::{Assessment, ResolvedCall, Secrecy};
+use super::memory::{Account, Memory, RunKey};
 use super::record::KeptArguments;
-use super::run_memory::RunKey;
 use super::snapshot::Risks;
 use super::{ApprovalMode, Caller, Checkpoint, MinimumVerdict, Refusal, RefusalKind};
 use crate::approval::{ApprovalDetails, OfferTerms, Scopes};
 use crate::exec::effects::ResolvedEffects;
 use crate::exec::tool::sandbox_name;
-use crate::rules::policy::{Action, Hook, Judgement, PolicySet, ToolKind};
+use crate::rules::policy::{Action, Hook, Judgement, PolicySet, RuleInput, RunPast, ToolKind};
 use crate::rules::redact::{Redacted, Redactor};
 use crate::rules::shell::SandboxAccess;
 use crate::store::Durability;
@@ -38,6 +38,7 @@ pub(super) struct PendingDecision {
     pub(super) runner: Runner,
     pub(super) mode: ApprovalMode,
     pub(super) timeout: Option<Duration>,
+    pub(super) account: Account,
     /// What only a call has. For a text, it is empty.
     pub(super) call: CallTerms,
 }
@@ -58,7 +59,6 @@ pub(super) struct CallTerms {
     pub(super) amendments: Amendments,
     pub(super) idempotency: Option<Idempotency>,
     pub(super) delegation: Delegation,
-    pub(super) run: RunKey,
     pub(super) is_leased: bool,
 }
 
@@ -85,7 +85,11 @@ impl Checkpoint {
         risks: &Risks,
     ) -> Result<Option<Decision>, Refusal> {
         let policies = self.policies_for(&call.label, Hook::PreToolCall).await;
-        match policies.and_then(|policies| self.judge_call(call, policies, risks)) {
+        let past = match &policies {
+            Ok(policies) => self.recall(call, policies).await?,
+            Err(_) => None,
+        };
+        match policies.and_then(|policies| self.judge_call(call, policies, past.as_ref(), risks)) {
             Ok(decision) => Ok(Some(decision)),
             Err(early) if self.core.shared.is_outdated(&early.entry) => Ok(None),
             Err(early) => Err(match &self.core.server {
@@ -107,10 +111,27 @@ impl Checkpoint {
         }
     }
 
+    /// What the rules need of the run's earlier calls. Under a server, only the server knows those.
+    async fn recall(
+        &self,
+        call: &AdmittedCall<'_>,
+        policies: &Arc<PolicySet>,
+    ) -> Result<Option<RunPast>, Refusal> {
+        if self.core.server.is_some() || !Memory::is_needed_by(policies) {
+            return Ok(None);
+        }
+        let account = Account::new(&call.label.agent, &call.label.role, call.caller);
+        let (policies, now) = (policies.clone(), self.core.clock.now());
+        let past =
+            self.core.journal.read_async(move |store| Memory { store, now }.recall(&policies, &account));
+        Ok(Some(past.await?))
+    }
+
     fn judge_call(
         &self,
         admitted: &AdmittedCall,
         policies: Arc<PolicySet>,
+        past: Option<&RunPast>,
         risks: &Risks,
     ) -> Result<Decision, Box<EarlyRefusal>> {
         let AdmittedCall { label, caller, spec, arguments, arrival, .. } = admitted;
@@ -141,10 +162,13 @@ impl Checkpoint {
             arguments,
             arrival,
             resolved: resolved.as_ref(),
+            facts: caller.facts(self.core.clock.now(), past),
         };
-        let entry = self.entry_for(admitted, &call, &policies);
-        let mut assessed =
-            judge.call(&call, &self.core.redactor).map_err(|why| self.undecided(&entry, &why))?;
+        let input =
+            RuleInput { facts: call.facts, ..RuleInput::of_call(&caller.role, &spec.name, arguments) };
+        let (context, redactor) = judge.shown_context(&policies, &self.core.redactor, caller, input);
+        let entry = DecisionEntry { context, ..self.entry_for(admitted, &call, &policies) };
+        let mut assessed = judge.call(&call, &redactor).map_err(|why| self.undecided(&entry, &why))?;
         let secrecy = call.secrecy_of_result();
         let mut objection = self.core.server.as_ref().and_then(|_| call.objection(judge, &assessed));
         let note = risks.note_for_approver.as_ref().or(caller.options.note_for_approver.as_ref());
@@ -240,7 +264,9 @@ impl Checkpoint {
         let kept = match runner {
             Runner::Caller => KeptArguments {
                 arguments: entry.arguments.clone().filter(|kept| **kept == *arguments),
-                had_secrets: *assessed.shown != *arguments,
+                context: entry.context.clone(),
+                had_secrets: *assessed.shown != *arguments
+                    || entry.context.as_deref() != caller.context.given().map(|facts| &**facts),
                 secrecy,
                 is_unattended: caller.options.mode == ApprovalMode::Refuse,
             },
@@ -266,7 +292,6 @@ impl Checkpoint {
             amendments: admitted.amendments.clone(),
             idempotency: admitted.idempotency.clone(),
             delegation: self.delegation(caller, *runner, is_vouched_for),
-            run: RunKey::of(caller),
             is_leased: caller.lease.is_some(),
         };
         // A grant that is spent must stay spent, so a held call is synced even if it only reads.
@@ -279,6 +304,7 @@ impl Checkpoint {
             runner: *runner,
             mode: caller.options.mode,
             timeout: caller.options.timeout,
+            account: Account::new(&label.agent, &label.role, caller),
             call: terms,
         }
     }
@@ -342,6 +368,10 @@ impl Checkpoint {
         );
         if let Some(run) = RunKey::of(caller).given_name() {
             bytes.extend(b"\0run\0".iter().chain(run.as_bytes()));
+        }
+        if let Some(facts) = caller.context.given() {
+            bytes.extend(b"\0context\0");
+            bytes.extend(serde_json::to_vec(&crate::base::json::Sorted(facts)).unwrap_or_default());
         }
         self.core.journal.keys.digest(&bytes)
     }

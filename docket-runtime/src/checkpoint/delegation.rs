@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::admit::Runner;
 use super::decide::PendingDecision;
 use super::entry::Label;
+use super::memory::Unsettled;
 use super::record::OutcomeEntry;
 use super::{Caller, Checkpoint, Clearance};
 use crate::audit::Transaction;
@@ -38,6 +39,8 @@ pub(super) struct Delegation {
 struct Reserved {
     label: Arc<Label>,
     clearance: Clearance,
+    #[serde(default, skip_serializing_if = "Unsettled::is_empty")]
+    unsettled: Unsettled,
     terms: Terms,
     lapses_at: Timestamp,
 }
@@ -75,7 +78,7 @@ impl Checkpoint {
 impl PendingDecision {
     fn terms(&self) -> Terms {
         let version = self.entry.policies.as_ref().map(|policies| policies.version().to_owned());
-        (self.entry.digest.clone(), version, self.judgement.verdict(|_| false).action)
+        (self.entry.digest.clone(), version, self.judgement.verdict().action)
     }
 
     pub(super) fn keep_reference(&self, transaction: &Transaction) -> Result<()> {
@@ -89,11 +92,17 @@ impl PendingDecision {
         &self,
         transaction: &Transaction,
         clearance: Clearance,
+        unsettled: Unsettled,
         lapses_at: Timestamp,
     ) -> Result<PermitToken> {
         let permit = PermitToken::from(random_secret()?);
-        let reserved =
-            Reserved { label: self.entry.label.clone(), clearance, terms: self.terms(), lapses_at };
+        let reserved = Reserved {
+            label: self.entry.label.clone(),
+            clearance,
+            unsettled,
+            terms: self.terms(),
+            lapses_at,
+        };
         transaction.store.put_record(PERMITS, &hashed(&permit), &reserved).map(|()| permit)
     }
 
@@ -102,13 +111,15 @@ impl PendingDecision {
         &self,
         transaction: &mut Transaction,
         lifetime: Duration,
-    ) -> Result<Option<(Arc<Label>, Clearance)>> {
+    ) -> Result<Option<(Arc<Label>, Clearance, Unsettled)>> {
         let Some(key) = &self.call.delegation.permit else { return Ok(None) };
         let Some(reserved) = transaction.store.record::<Reserved>(PERMITS, key)? else { return Ok(None) };
         transaction.store.delete_record(PERMITS, key)?;
         if reserved.terms == self.terms() && is_within(transaction.now, reserved.lapses_at, lifetime) {
-            return Ok(Some((reserved.label, reserved.clearance)));
+            return Ok(Some((reserved.label, reserved.clearance, reserved.unsettled)));
         }
+        // The tool never ran on this permit.
+        super::Memory::of(transaction).settle(&reserved.unsettled.failed())?;
         OutcomeEntry::cancelled().append(transaction, &reserved.label).map(|()| None)
     }
 }

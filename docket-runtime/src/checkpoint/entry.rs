@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::run_memory::RunKey;
+use super::memory::RunKey;
 use super::{Caller, Clearance, Refusal};
 use crate::audit::{CALL_ALLOWED, CALL_DELEGATED, CALL_REFUSED, Transaction};
 use crate::base::error::Result;
 use crate::base::ids::{CallId, TaskId};
-use crate::rules::policy::{Action, Hook, PolicySet};
+use crate::rules::policy::{Action, Hook, PolicySet, Shadow, Verdict};
 use crate::rules::redact::{Redacted, Redactor};
 use crate::rules::render::{InOrder, KeyOrder};
 
@@ -71,6 +71,8 @@ pub(super) struct DecisionEntry {
     pub(super) key_order: Arc<KeyOrder>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) text: Option<Redacted<Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) context: Option<Redacted<Value>>,
     #[serde(skip)]
     pub(super) prompt: Option<Redacted<Value>>,
     #[serde(flatten)]
@@ -113,6 +115,8 @@ struct Detail<'a> {
     verdict: Action,
     rules: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
+    shadow: Option<Redacted<Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     approval: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     access: Option<Redacted<Value>>,
@@ -130,6 +134,7 @@ impl DecisionEntry {
             arguments: None,
             key_order: Arc::default(),
             text: None,
+            context: None,
             prompt: None,
             replay: None,
             digest: String::new(),
@@ -148,6 +153,7 @@ impl DecisionEntry {
         &self,
         transaction: &mut Transaction,
         clearance: &Clearance,
+        shadow: Option<&Shadow>,
         redactor: &Redactor,
     ) -> Result<()> {
         let action = match self.hook {
@@ -162,6 +168,7 @@ impl DecisionEntry {
             prompt: self.new_prompt(transaction)?,
             verdict: clearance.action,
             rules: &clearance.rules,
+            shadow: shadow.map(|shadow| redactor.value(&serde_json::json!(shadow))),
             approval,
             access: (!access.is_empty()).then(|| redactor.value(&access.as_policy_field())),
             kind: None,
@@ -171,10 +178,27 @@ impl DecisionEntry {
         self.tell_of_permit(transaction, clearance.token.as_ref(), access.network)
     }
 
-    pub(super) fn refused(
+    /// For a refusal that does not come from the rules.
+    pub(super) fn refused(&self, transaction: &mut Transaction, refusal: Refusal) -> Result<Refusal> {
+        self.append_refusal(transaction, Action::Block, None, refusal)
+    }
+
+    pub(super) fn refused_by(
+        &self,
+        transaction: &mut Transaction,
+        verdict: &Verdict,
+        refusal: Refusal,
+        redactor: &Redactor,
+    ) -> Result<Refusal> {
+        let shadow = verdict.shadow.as_ref().map(|shadow| redactor.value(&serde_json::json!(shadow)));
+        self.append_refusal(transaction, verdict.action, shadow, refusal)
+    }
+
+    fn append_refusal(
         &self,
         transaction: &mut Transaction,
         verdict: Action,
+        shadow: Option<Redacted<Value>>,
         mut refusal: Refusal,
     ) -> Result<Refusal> {
         refusal.call.clone_from(&self.label.call);
@@ -187,6 +211,7 @@ impl DecisionEntry {
             prompt: self.new_prompt(transaction)?,
             verdict,
             rules,
+            shadow,
             approval: token.as_deref(),
             kind: Some(*kind),
             reason: Some(reason),

@@ -92,13 +92,13 @@ impl PendingDecision {
             // A yes holds no longer than a grant does, and not against a rule that has come since.
             Ok(clearance)
                 if !is_within(transaction.now, kept.lapses_at, grant_lifetime)
-                    || self.judgement.verdict(|_| false).action > clearance.action.max(Action::Redact) =>
+                    || self.judgement.verdict().action > clearance.action.max(Action::Redact) =>
             {
                 return Ok(None);
             }
             answer => return Ok(Some(answer)),
         };
         let refusal = Refusal::new(RefusalKind::InvalidCall, Redactor::default().text(why));
-        Ok(Some(Err(self.entry.refused(transaction, Action::Block, refusal)?)))
+        Ok(Some(Err(self.entry.refused(transaction, refusal)?)))
     }
 }

@@ -56,18 +56,23 @@ impl KnownAnswers {
 }
 
 impl Caller {
+    /// An answer holds only for the context that its approver saw.
+    fn with_context(&self, scope: serde_json::Value) -> String {
+        let context = self.context.given().map(|facts| json!(crate::base::json::Sorted(facts)).to_string());
+        hashed(&(scope.to_string() + &context.unwrap_or_default()))
+    }
+
     /// Tells one role in one project from all others.
     pub(super) fn project_scope(&self) -> Scope {
         let folder = self.project.as_ref().unwrap_or(&self.workspace);
-        let digest = hashed(
-            &json!([folder.as_os_str().as_encoded_bytes(), self.role, self.project_owner]).to_string(),
-        );
+        let digest =
+            self.with_context(json!([folder.as_os_str().as_encoded_bytes(), self.role, self.project_owner]));
         Scope { key: format!("project {digest}"), digest }
     }
 
     pub(super) fn scopes(&self, label: &Label) -> Scopes {
         let workspace = self.workspace.as_os_str().as_encoded_bytes();
-        let scope = |key, run| Scope { key, digest: hashed(&json!([run, workspace, self.role]).to_string()) };
+        let scope = |key, run| Scope { key, digest: self.with_context(json!([run, workspace, self.role])) };
         let run = match (&self.holding, self.run.as_ref().filter(|name| !name.is_empty()), &label.run_name) {
             (Some(holding), ..) => Some(scope(Scope::key_of_attempt(holding.task), self.identity())),
             (None, Some(name), Some(shown)) => {

@@ -11,7 +11,7 @@ use crate::audit::Transaction;
 use crate::base::error::Result;
 use crate::base::keys::hashed;
 use crate::board::{CallEvent, Leaseholder, follow_call};
-use crate::rules::policy::{Action, Hook};
+use crate::rules::policy::Hook;
 use crate::rules::redact::Redacted;
 
 const SHOWN_BYTES: usize = 300;
@@ -60,7 +60,7 @@ impl Commit {
         }
         let why =
             self.shared.redactor.text("the lease on this task is no longer held, so stop working on it");
-        entry.refused(transaction, Action::Block, Refusal::new(RefusalKind::LeaseLost, why)).map(Err)
+        entry.refused(transaction, Refusal::new(RefusalKind::LeaseLost, why)).map(Err)
     }
 }
 

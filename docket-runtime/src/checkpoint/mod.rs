@@ -21,6 +21,7 @@ mod screen;
 
 mod accepted_tools;
 mod amendments;
+mod app_context;
 mod caller;
 mod delegation;
 mod entry;
@@ -28,6 +29,7 @@ mod idempotency;
 mod judge;
 mod lasting;
 mod leases;
+mod memory;
 mod parts;
 mod permit;
 mod prompt;
@@ -38,7 +40,6 @@ mod restore;
 mod result;
 #[cfg(feature = "builtin")]
 mod run_end;
-mod run_memory;
 mod snapshot;
 #[cfg(feature = "builtin")]
 mod undo;
@@ -53,6 +54,7 @@ use crate::base::telemetry::Span;
 use crate::exec::tool::{Arguments, Registry, ToolCall, ToolSpec};
 use crate::rules::policy::Hook;
 use admit::{AdmittedCall, Runner};
+pub(crate) use app_context::AppContext;
 #[cfg(feature = "agent")]
 pub(crate) use approve::WAITERS;
 use approve::Wait;
@@ -60,7 +62,8 @@ use approve::Wait;
 pub(crate) use caller::CallOptions;
 pub use caller::{ApprovalMode, Caller, MinimumVerdict};
 use commit::Committed;
-pub use judge::{ExampleResult, Rehearsal, Rehearsed};
+pub use judge::{ExampleResult, Played, Rehearsal, Rehearsed, Scenario};
+pub(crate) use memory::{Account, Memory, Unsettled};
 pub(crate) use parts::{Approver, Core, OnRequest, Setup};
 use permit::Permit;
 pub use record::{Outcome, Unreported};
@@ -68,7 +71,6 @@ pub use refusal::{Refusal, RefusalKind};
 #[cfg(feature = "client")]
 pub(crate) use remote::{DecisionServer, describe_disk};
 pub use result::{CallError, Clearance, Screened, ToolResult};
-pub(crate) use run_memory::UNNAMED_RUN;
 #[cfg(feature = "client")]
 pub(crate) use snapshot::{Recorder, Subject};
 #[cfg(feature = "builtin")]

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::commit::Recorded;
 use super::decide::Findings;
 use super::entry::Label;
+use super::memory::Unsettled;
 use super::screen::ResultOrigin;
 use super::snapshot::Snapshot;
 use super::{Caller, Clearance, WorkspaceChanges};
@@ -35,6 +36,7 @@ pub(super) struct Receipt {
     /// The `redact` rules that a built-in tool applied to its output as that came.
     pub(super) early_masks: Vec<Match>,
     pub(super) cancellation: Option<Abandon>,
+    unsettled: Unsettled,
 }
 
 impl Permit {
@@ -43,7 +45,8 @@ impl Permit {
     }
 
     /// For docket to run the tool.
-    pub(super) fn spend(self) -> (Receipt, Snapshot) {
+    pub(super) fn spend(mut self) -> (Receipt, Snapshot) {
+        let unsettled = std::mem::take(&mut self.recorded.unsettled);
         let (clearance, label, cancellation) = self.recorded.into_parts();
         let receipt = Receipt {
             workspace_changes: None,
@@ -54,6 +57,7 @@ impl Permit {
             started: Instant::now(),
             early_masks: Vec::new(),
             cancellation,
+            unsettled,
         };
         (receipt, self.snapshot)
     }
@@ -79,6 +83,7 @@ impl Receipt {
             redactor: &self.findings.redactor,
             secrecy: self.findings.secrecy,
             early_masks: &self.early_masks,
+            unsettled: Some(&self.unsettled),
         }
     }
 }

@@ -7,9 +7,10 @@ use serde_json::Value;
 
 use super::entry::{Label, TEXT_BYTES};
 use super::judge::Secrecy;
+use super::memory::{Memory, Unsettled};
 use super::permit::Receipt;
 use super::screen::{ResultOrigin, ScreenedResult};
-use super::{ApprovalMode, Caller, Checkpoint, ToolResult, WorkspaceChanges};
+use super::{AppContext, ApprovalMode, Caller, Checkpoint, ToolResult, WorkspaceChanges};
 use crate::audit::{CALL_FINISHED, Transaction};
 use crate::base::error::{Error, Result};
 use crate::base::keys::Keys;
@@ -34,6 +35,10 @@ pub struct Outcome {
     /// Whether its time limit ended it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
+    /// Whether it may or may not have done its work, as when a connection broke. It then keeps its share of
+    /// a limit's `sum`, which a call that has only an `error` gives back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unknown: bool,
     /// What it changed in the workspace. docket's own client fills this in, if it keeps snapshots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<WorkspaceChanges>,
@@ -49,9 +54,16 @@ impl From<Result<Value, String>> for Outcome {
 }
 
 impl From<Outcome> for ToolOutput {
-    fn from(Outcome { result, error, exit_code, timed_out, .. }: Outcome) -> Self {
+    fn from(Outcome { result, error, exit_code, timed_out, unknown, .. }: Outcome) -> Self {
+        let error = error.or_else(|| unknown.then(|| "it is not known whether the work was done".to_owned()));
         let output = Self::of(error.map_or(Ok(result), Err));
-        Self { exit_code: exit_code.or(output.exit_code), timed_out: timed_out || output.timed_out, ..output }
+        let did_nothing = output.did_nothing && !unknown && exit_code.is_none();
+        Self {
+            exit_code: exit_code.or(output.exit_code),
+            timed_out: timed_out || output.timed_out,
+            did_nothing,
+            ..output
+        }
     }
 }
 
@@ -78,6 +90,9 @@ pub(super) struct OutcomeEntry {
     status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     exit_code: Option<i64>,
+    /// Whether it failed in a way that leaves open if its work was done.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    unknown: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     result: Option<Redacted<Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -97,6 +112,7 @@ impl OutcomeEntry {
         Self {
             status: Status::Cancelled,
             exit_code: None,
+            unknown: false,
             result: None,
             ms: None,
             result_is_secret: false,
@@ -137,6 +153,8 @@ impl OutcomeEntry {
 pub(super) struct GatedCall {
     label: Arc<Label>,
     kept: KeptArguments,
+    #[serde(default, skip_serializing_if = "Unsettled::is_empty")]
+    unsettled: Unsettled,
     status: Option<Status>,
 }
 
@@ -145,6 +163,9 @@ pub(super) struct GatedCall {
 pub(super) struct KeptArguments {
     /// Only if they are whole and hold no secret.
     pub(super) arguments: Option<Redacted<Value>>,
+    /// The context, masked. Rules for the result get it only if nothing in it was masked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) context: Option<Redacted<Value>>,
     /// Nothing knows these secrets by then, so a result that may repeat them stays out of the log.
     pub(super) had_secrets: bool,
     #[serde(default, skip_serializing_if = "Secrecy::is_none")]
@@ -155,8 +176,8 @@ pub(super) struct KeptArguments {
 }
 
 impl GatedCall {
-    pub(super) fn new(label: &Arc<Label>, kept: KeptArguments) -> Self {
-        Self { label: label.clone(), kept, status: None }
+    pub(super) fn new(label: &Arc<Label>, kept: KeptArguments, unsettled: Unsettled) -> Self {
+        Self { label: label.clone(), kept, unsettled, status: None }
     }
 
     pub(super) fn id(&self) -> &str {
@@ -178,13 +199,15 @@ impl GatedCall {
     pub(super) fn origin<'a>(&'a self, redactor: &'a Redactor) -> ResultOrigin<'a> {
         let Label { agent, role, workspace, .. } = &*self.label;
         let mode = if self.kept.is_unattended { ApprovalMode::Refuse } else { ApprovalMode::Wait };
-        let caller = Caller::new(agent.as_str()).role(role.as_str()).workspace(workspace.as_str());
+        let mut caller = Caller::new(agent.as_str()).role(role.as_str()).workspace(workspace.as_str());
+        caller.context = AppContext::as_logged(self.kept.context.as_deref());
         ResultOrigin {
             label: self.label.clone(),
             caller: caller.approval(mode),
             arguments: self.kept.arguments.as_deref(),
             policies: None,
             early_masks: &[],
+            unsettled: Some(&self.unsettled),
             secrecy: self.kept.secrecy.max(if self.kept.had_secrets {
                 Secrecy::Suspected
             } else {
@@ -199,7 +222,7 @@ impl ScreenedResult {
     fn entry(&self, ms: Option<u64>, changes: Option<WorkspaceChanges>, keys: &Keys) -> OutcomeEntry {
         let pending = self.judged.as_ref().ok().map(|judged| &judged.pending);
         // What a rule keeps from the model stays out of the log too.
-        let pending = pending.filter(|pending| pending.judgement.verdict(|_| false).action != Action::Block);
+        let pending = pending.filter(|pending| pending.judgement.verdict().action != Action::Block);
         let result =
             pending.map(|pending| pending.shown.excerpt(TEXT_BYTES)).filter(|result| !result.is_null());
         let is_secret = result.is_some() && !self.secrecy.is_none();
@@ -208,6 +231,7 @@ impl ScreenedResult {
         OutcomeEntry {
             status: self.logged_status,
             exit_code: self.exit_code,
+            unknown: self.is_error_of_unknown_effect(),
             result_digest: result.as_ref().filter(|_| is_leased).map(digest),
             result: result.filter(|_| !is_secret),
             result_is_secret: is_secret,
@@ -231,10 +255,12 @@ impl Checkpoint {
             ),
             label.clone(),
         );
+        let settlement = screened.settlement.clone();
         let recorded = self.core.journal.write(Durability::Unsynced, move |transaction| {
             if let Some(cancellation) = cancellation {
                 cancellation.disarm();
             }
+            Memory::of(transaction).settle(&settlement)?;
             entry.append(transaction, &of_call)
         });
         let mut warnings = clearance.warnings;
@@ -272,16 +298,21 @@ impl Checkpoint {
         changes: Option<WorkspaceChanges>,
     ) -> Result<ToolResult, Unreported> {
         let (label, entry) = (gated.label.clone(), screened.entry(None, changes, &self.core.journal.keys));
+        let settlement = screened.settlement.clone();
         let agrees_with_the_log = self.core.journal.write(Durability::Unsynced, move |transaction| {
             if let Some(earlier) =
                 GatedCall::load(transaction.store, &label.call)?.and_then(|gated| gated.status)
             {
                 return Ok(earlier == entry.status);
             }
+            Memory::of(transaction).settle(&settlement)?;
             entry.append(transaction, &label)?;
-            GatedCall { label, kept: KeptArguments::default(), status: Some(entry.status) }
-                .save(transaction)
-                .map(|()| true)
+            GatedCall {
+                status: Some(entry.status),
+                ..GatedCall::new(&label, Default::default(), Default::default())
+            }
+            .save(transaction)
+            .map(|()| true)
         });
         if !agrees_with_the_log.await? {
             return Err(Unreported::Conflict);

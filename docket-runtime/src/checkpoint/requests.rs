@@ -12,7 +12,7 @@ use crate::audit::Transaction;
 use crate::base::clock::{after, format_duration, until};
 use crate::base::error::Result;
 use crate::base::ids::RequestToken;
-use crate::rules::policy::{Action, Hook, Verdict};
+use crate::rules::policy::{Action, Hook, Match, Verdict};
 
 impl Commit {
     /// Goes on from the call's earlier request, if it has one that still applies.
@@ -26,8 +26,12 @@ impl Commit {
             return stored.collect(transaction).map(|()| None);
         }
         let (request, is_held) = (&stored.request, verdict.action == Action::RequireApproval);
-        let has_same_terms =
-            is_held && self.requirements(verdict).iter().all(|needed| request.requirements.contains(needed));
+        // An approver who was not told that a budget is spent has not agreed to go past it.
+        let is_news =
+            |found: &Match| found.charge.excess.is_some() && !request.rules.contains(&found.rule.id);
+        let has_same_terms = is_held
+            && !verdict.matches_with(Action::RequireApproval).any(is_news)
+            && self.requirements(verdict).iter().all(|needed| request.requirements.contains(needed));
         let refused_as = match request.state {
             State::Denied => Some(RefusalKind::ApprovalDenied),
             State::Changed if stored.is_open() => Some(RefusalKind::ApprovalDenied),
@@ -143,7 +147,8 @@ impl Commit {
             agent,
             role,
             task,
-            run: self.pending.call.run.shown(&self.shared.redactor),
+            context: entry.context.clone(),
+            run: self.pending.account.run.shown(&self.shared.redactor),
             workspace,
             parked,
             rules: verdict.matches_with(Action::RequireApproval).map(|found| found.rule.id.clone()).collect(),
@@ -279,6 +284,6 @@ impl Commit {
             request: request.filter(|request| request.state == State::Changed).cloned().map(Box::new),
             ..Refusal::new(kind, self.shared.redactor.text(&reason))
         };
-        self.pending.entry.refused(transaction, verdict.action, refusal)
+        self.pending.entry.refused_by(transaction, verdict, refusal, &self.shared.redactor)
     }
 }

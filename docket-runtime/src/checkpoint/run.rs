@@ -8,7 +8,9 @@ use super::permit::{Permit, Receipt};
 use super::{Caller, Checkpoint, Clearance, WorkspaceChanges};
 use crate::base::telemetry::Span;
 use crate::exec::effects::ResolvedEffects;
-use crate::exec::tool::{Context, FurtherCall, Status, Tool, ToolOutput, ToolSpec, sandbox_name};
+use crate::exec::tool::{
+    Context, FurtherCall, RunningCall, Status, Tool, ToolOutput, ToolSpec, sandbox_name,
+};
 use crate::rules::policy::PolicySet;
 use crate::rules::shell::SandboxAccess;
 
@@ -37,8 +39,17 @@ impl Checkpoint {
             ("gen_ai.tool.name", receipt.label.tool.as_str().into()),
             ("docket.call", receipt.clearance.call.as_str().into()),
         ]);
-        let output =
-            span.around(tool.run(&receipt.arguments, context, self.core.config.limits.tool_timeout)).await;
+        let call = RunningCall {
+            id: receipt.clearance.call.clone(),
+            agent: caller.agent.clone(),
+            role: caller.role.clone(),
+            run: caller.run.clone(),
+            workspace: caller.workspace.clone(),
+            context: caller.context.given().cloned().unwrap_or_default(),
+        };
+        let output = span
+            .around(tool.run(&receipt.arguments, call, context, self.core.config.limits.tool_timeout))
+            .await;
         span.end((output.status != Status::Ok).then(|| serde_json::json!(output.status)));
         if let Some(early_masks) = early_masks {
             receipt.early_masks = early_masks.lock().values().cloned().collect();

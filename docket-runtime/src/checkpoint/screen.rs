@@ -10,12 +10,13 @@ use super::commit::Committed;
 use super::decide::{CallTerms, PendingDecision};
 use super::entry::{DecisionEntry, EarlyRefusal, Label, TEXT_BYTES};
 use super::judge::{Assessment, Secrecy, without_values};
+use super::memory::{Account, Settlement, Unsettled};
 use super::{
     ApprovalMode, CallError, Caller, Checkpoint, Outcome, Refusal, RefusalKind, Screened, ToolResult,
 };
 use crate::base::telemetry::Span;
-use crate::exec::tool::{Status, ToolOutput};
-use crate::rules::policy::{Action, Hook, Match, PolicySet, RuleInput};
+use crate::exec::tool::{Ending, Status, ToolOutput};
+use crate::rules::policy::{Action, Hook, Match, PolicySet, RenderedInput, RuleInput};
 use crate::rules::redact::{Redactor, find_mask};
 use crate::store::Durability;
 
@@ -29,6 +30,19 @@ pub(super) struct ResultOrigin<'a> {
     pub(super) redactor: &'a Redactor,
     pub(super) secrecy: Secrecy,
     pub(super) early_masks: &'a [Match],
+    /// `None` for a text that is no call's result.
+    pub(super) unsettled: Option<&'a Unsettled>,
+}
+
+impl ResultOrigin<'_> {
+    fn input<'a>(&'a self, hook: Hook, text: &'a Value, now: jiff::Timestamp) -> RuleInput<'a> {
+        RuleInput {
+            tool: (hook == Hook::PostToolCall).then_some(self.label.tool.as_str()),
+            arguments: self.arguments,
+            facts: self.caller.facts(now, None),
+            ..RuleInput::of_text(hook, &self.caller.role, text)
+        }
+    }
 }
 
 pub(super) struct JudgedText {
@@ -45,6 +59,8 @@ pub(super) struct ScreenedResult {
     pub(super) logged_status: Status,
     pub(super) exit_code: Option<i64>,
     pub(super) secrecy: Secrecy,
+    ending: Ending,
+    pub(super) settlement: Settlement,
     pub(super) judged: Result<JudgedText, Box<EarlyRefusal>>,
 }
 
@@ -53,18 +69,25 @@ fn into_text(value: Value) -> String {
 }
 
 impl ScreenedResult {
+    /// A time limit, a panic and an exit status already say that the work may have been done.
+    pub(super) fn is_error_of_unknown_effect(&self) -> bool {
+        self.ending == Ending::Unknown && self.logged_status == Status::Error && self.exit_code.is_none()
+    }
+
     /// What may go to a server. Nobody on this machine can be asked, so a result that its rules hold is withheld.
     pub(super) fn into_outcome(self) -> Outcome {
         let withheld = |why: &str| Err(format!("a rule on the worker's machine withholds the result: {why}"));
         let result = match self.judged {
             Err(early) => withheld(&early.refusal.reason),
-            Ok(JudgedText { pending, plain, redacted }) => match pending.judgement.verdict(|_| false) {
+            Ok(JudgedText { pending, plain, redacted }) => match pending.judgement.verdict() {
                 verdict if verdict.action >= Action::RequireApproval => withheld(&verdict.reason),
                 _ if self.is_result => Ok(redacted.unwrap_or(plain)),
                 _ => Err(into_text(redacted.unwrap_or(plain))),
             },
         };
         Outcome {
+            // A result that is withheld here arrives as an error, but its tool has not failed.
+            unknown: result.is_err() && self.ending != Ending::Failed,
             exit_code: self.exit_code,
             timed_out: self.logged_status == Status::Timeout,
             ..result.into()
@@ -79,15 +102,32 @@ impl Checkpoint {
         output: ToolOutput,
     ) -> ScreenedResult {
         let (is_result, logged_status) = (output.status == Status::Ok, output.logged_status());
+        let ending = output.ending();
         // An error is masked whatever the rules say, since it so often quotes a URL or a header.
         let content =
             if is_result { output.content } else { Value::clone(&origin.redactor.value(&output.content)) };
+        let to_settle = origin
+            .unsettled
+            .filter(|unsettled| !unsettled.is_empty())
+            .map(|unsettled| (unsettled, content.clone()));
+        let judged = self.judge_text(Hook::PostToolCall, origin, content).await;
+        let settlement = match (&judged, to_settle) {
+            (Ok(judged), Some((unsettled, content))) => {
+                judged.pending.entry.policies.as_ref().map(|policies| {
+                    let input = origin.input(Hook::PostToolCall, &content, self.core.clock.now());
+                    unsettled.ended(ending, policies, Some(&RenderedInput::new(input, origin.redactor)))
+                })
+            }
+            _ => None,
+        };
         ScreenedResult {
+            settlement: settlement.unwrap_or_default(),
+            ending,
             is_result,
             logged_status,
             exit_code: output.exit_code.filter(|code| *code != 0),
             secrecy: origin.secrecy,
-            judged: self.judge_text(Hook::PostToolCall, origin, content).await,
+            judged,
         }
     }
 
@@ -97,20 +137,20 @@ impl Checkpoint {
         origin: &ResultOrigin<'_>,
         content: Value,
     ) -> Result<JudgedText, Box<EarlyRefusal>> {
-        let ResultOrigin { label, caller, arguments, redactor, .. } = origin;
+        let ResultOrigin { label, caller, redactor, .. } = origin;
         let policies = match &origin.policies {
             Some(policies) => policies.clone(),
             None => self.policies_for(label, hook).await?,
         };
         let mut entry = DecisionEntry::new(label.clone(), hook, Some(policies.clone()));
-        let tool = (hook == Hook::PostToolCall).then_some(label.tool.as_str());
-        let input =
-            RuleInput { tool, arguments: *arguments, ..RuleInput::of_text(hook, &caller.role, &content) };
+        let input = origin.input(hook, &content, self.core.clock.now());
+        let is_result = hook == Hook::PostToolCall;
+        entry.context = self.core.judge.shown_context(&policies, redactor, caller, input).0;
         let Assessment { mut judgement, mut shown, passed_on: [always, by_rules], .. } =
             self.core.judge.text(&policies, redactor, input).map_err(|why| self.undecided(&entry, &why))?;
         // A search masks whole files, and may then show only lines without a mask.
         if !origin.early_masks.is_empty() && find_mask(&content.to_string()).is_some() {
-            judgement.add_matches(origin.early_masks.iter().cloned());
+            judgement.add_matches(origin.early_masks);
         }
         let may_hold = judgement.may_hold();
         if may_hold {
@@ -120,20 +160,30 @@ impl Checkpoint {
         if may_hold && origin.secrecy == Secrecy::SecretFile {
             shown = without_values(&content, redactor);
         }
-        entry.text = tool.is_none().then(|| shown.excerpt(TEXT_BYTES));
+        entry.text = (!is_result).then(|| shown.excerpt(TEXT_BYTES));
         let has_redact_rules = judgement.matches().iter().any(|found| found.rule.action == Action::Redact);
         let redacted = has_redact_rules.then(|| by_rules.apply(&content));
         let plain = if always.kinds().next().is_some() { always.apply(&content) } else { content };
         // A result cannot be parked: it is never stored, and presenting the call again would run the tool again.
-        let (mode, timeout) = match (caller.options.mode, tool) {
-            (ApprovalMode::Park, Some(_)) => (ApprovalMode::Refuse, None),
-            (ApprovalMode::WaitThenPark(wait), Some(_)) => (ApprovalMode::Wait, Some(wait)),
+        let (mode, timeout) = match (caller.options.mode, is_result) {
+            (ApprovalMode::Park, true) => (ApprovalMode::Refuse, None),
+            (ApprovalMode::WaitThenPark(wait), true) => (ApprovalMode::Wait, Some(wait)),
             (mode, _) => (mode, caller.options.timeout),
         };
         let durability = if may_hold { Durability::Synced } else { Durability::Unsynced };
         let (runner, call) = (Runner::Nobody, CallTerms::default());
-        let pending =
-            Arc::new(PendingDecision { entry, shown, judgement, durability, runner, mode, timeout, call });
+        let account = Account::new(&label.agent, &label.role, caller);
+        let pending = Arc::new(PendingDecision {
+            entry,
+            shown,
+            judgement,
+            durability,
+            runner,
+            mode,
+            timeout,
+            account,
+            call,
+        });
         Ok(JudgedText { pending, plain, redacted })
     }
 
@@ -146,7 +196,7 @@ impl Checkpoint {
     ) -> ToolResult {
         let passed = match screened.judged {
             // No rule has a say, so the outcome's entry is all there is to record.
-            Ok(judged) if judged.pending.judgement.matches().is_empty() => Ok(judged.plain),
+            Ok(judged) if !judged.pending.judgement.is_matched() => Ok(judged.plain),
             judged => self.pass_on(judged, &mut warnings).await,
         };
         let output = match passed {
@@ -201,9 +251,10 @@ impl Checkpoint {
             Caller { options: caller.options.clone(), ..self.under_lease(caller).await?.into_owned() };
         let (redactor, most) = (&self.core.redactor, self.core.config.limits.argument_bytes);
         let label = Label::new("", &caller, redactor)?;
-        if text.len() > most {
-            let reason = redactor
-                .text(&format!("the text is over the limit of {most} bytes (`argument_bytes`); send less"));
+        let too_long = || format!("the text is over the limit of {most} bytes (`argument_bytes`); send less");
+        if let Some(fault) = caller.context.fault().map(str::to_owned).or((text.len() > most).then(too_long))
+        {
+            let reason = redactor.text(&fault);
             let (entry, refusal) =
                 (DecisionEntry::new(label, hook, None), Refusal::new(RefusalKind::InvalidCall, reason));
             return Err(self.refuse_early(Box::new(EarlyRefusal { entry, refusal })).await);
@@ -216,6 +267,7 @@ impl Checkpoint {
             redactor,
             secrecy: Secrecy::None,
             early_masks: &[],
+            unsettled: None,
         };
         let mut warnings = Vec::new();
         let passed = self.pass_on(self.judge_text(hook, &origin, text.into()).await, &mut warnings).await?;

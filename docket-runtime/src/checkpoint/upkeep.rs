@@ -37,9 +37,15 @@ fn forget_calls_before(store: &Store, time: Timestamp) -> Result<()> {
         lapses_at: Timestamp,
     }
     let first_kept = crate::base::ids::CallId::first_at(time);
+    super::memory::forget_spent_budgets(store, time)?;
     store.delete_gated_calls_before(&first_kept)?;
     store.delete_records_below(super::delegation::REFERENCES, &first_kept)?;
-    for kind in [super::delegation::PERMITS, super::idempotency::ANSWERS, super::prompt::PROMPTS] {
+    for kind in [
+        super::delegation::PERMITS,
+        super::idempotency::ANSWERS,
+        super::prompt::PROMPTS,
+        super::memory::PREREQUISITES,
+    ] {
         for (key, record) in store.records::<Lapsing>(kind)? {
             if record.lapses_at < time {
                 store.delete_record(kind, &key)?;

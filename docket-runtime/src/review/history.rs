@@ -1,18 +1,20 @@
 //! The calls that a log records, each once, with what a person said to it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::audit::{self, AuditLog, CALL_ALLOWED, CALL_DELEGATED, CALL_FINISHED, CALL_REFUSED, Entry};
 use crate::base::error::{Error, Result};
-use crate::checkpoint::{Caller, RefusalKind};
-use crate::exec::tool::{LoggedSpec, ToolSpec};
-use crate::rules::policy::{Action, Defaults};
+use crate::checkpoint::{AppContext, Caller, RefusalKind, Rehearsal};
+use crate::exec::effects::ResolvedEffects;
+use crate::exec::tool::{Ending, LoggedSpec, Status, ToolSpec};
+use crate::rules::policy::{Action, Defaults, Judgement, RunPast, Shadow};
 
 /// The recorded calls of a log, or of an export of one.
 pub struct History {
@@ -48,10 +50,31 @@ pub(super) struct Recorded {
     pub(super) said: Option<Said>,
 }
 
+/// The detail of an outcome's entry.
+#[derive(Deserialize)]
+pub(super) struct Finished {
+    /// For a parked call, the id under which it was first judged.
+    pub(super) call: String,
+    status: Status,
+    exit_code: Option<i64>,
+    #[serde(default)]
+    unknown: bool,
+    #[serde(default)]
+    pub(super) result: Value,
+    #[serde(default)]
+    pub(super) result_is_secret: bool,
+}
+
+#[expect(clippy::large_enum_variant, reason = "it is made once for each entry, and matched at once")]
+pub(super) enum Event {
+    Call(Recorded),
+    Finished(Finished),
+}
+
 /// The detail of a decision's entry.
 #[derive(Deserialize)]
 pub(super) struct Decision {
-    call: String,
+    pub(super) call: String,
     pub(super) tool: String,
     pub(super) agent: String,
     pub(super) role: String,
@@ -62,6 +85,8 @@ pub(super) struct Decision {
     pub(super) spec: Option<LoggedSpec>,
     #[serde(default)]
     pub(super) arguments: Value,
+    pub(super) context: Option<Value>,
+    pub(super) shadow: Option<Shadow>,
     pub(super) verdict: Action,
     pub(super) rules: Vec<String>,
     approval: Option<String>,
@@ -95,25 +120,51 @@ impl History {
         Self { since: Some(time), ..self }
     }
 
-    /// Oldest first. The log is read twice, since a parked call's answer comes after its entry.
     pub(super) fn each_call(&self, since: Option<Timestamp>, mut visit: impl FnMut(Recorded)) -> Result<()> {
+        self.each_event(since, false, |event| {
+            if let Event::Call(call) = event {
+                visit(call);
+            }
+        })
+    }
+
+    /// Oldest first. The log is read twice, since a parked call's answer comes after its entry.
+    pub(super) fn each_event(
+        &self,
+        since: Option<Timestamp>,
+        with_outcomes: bool,
+        mut visit: impl FnMut(Event),
+    ) -> Result<()> {
         if let Source::Log(log) = &self.source {
             log.require_whole()?;
         }
         let mut answers = self.answers(since)?;
-        let mut requests = HashSet::new();
-        self.each(
-            since,
-            &[CALL_ALLOWED, CALL_REFUSED, CALL_DELEGATED],
-            |Entry::<Decision> { seq, ts, detail, .. }| {
-                let is_repeat = detail.approval.as_ref().is_some_and(|token| !requests.insert(token.clone()));
-                if !is_repeat && detail.was_judged() {
-                    let answer = answers.remove(detail.approval.as_ref().unwrap_or(&detail.call));
-                    let said = answer.or(detail.approval.as_ref().map(|_| Said::Nothing));
-                    visit(Recorded { seq, ts, decision: detail, said });
+        let (mut first_call_of, mut returned_as) = (HashMap::new(), HashMap::new());
+        let outcomes = with_outcomes.then_some(CALL_FINISHED);
+        let actions: Vec<_> =
+            [CALL_ALLOWED, CALL_REFUSED, CALL_DELEGATED].into_iter().chain(outcomes).collect();
+        self.try_each(since, &actions, |Entry::<Box<RawValue>> { seq, ts, action, detail, .. }| {
+            if action == CALL_FINISHED {
+                let finished: Finished = serde_json::from_str(detail.get())?;
+                let call = returned_as.remove(&finished.call).unwrap_or(finished.call);
+                visit(Event::Finished(Finished { call, ..finished }));
+                return Ok(());
+            }
+            let decision: Decision = serde_json::from_str(detail.get())?;
+            if let Some(token) = &decision.approval {
+                if let Some(first) = first_call_of.get(token) {
+                    returned_as.insert(decision.call, String::clone(first));
+                    return Ok(());
                 }
-            },
-        )
+                first_call_of.insert(token.clone(), decision.call.clone());
+            }
+            if decision.was_judged() {
+                let answer = answers.remove(decision.approval.as_ref().unwrap_or(&decision.call));
+                let said = answer.or(decision.approval.as_ref().map(|_| Said::Nothing));
+                visit(Event::Call(Recorded { seq, ts, decision, said }));
+            }
+            Ok(())
+        })
     }
 
     /// By the request's token, or by the call's id if a host asked.
@@ -137,11 +188,24 @@ impl History {
         Ok(answers)
     }
 
-    fn each<D: serde::de::DeserializeOwned>(
+    pub(super) fn each<D: serde::de::DeserializeOwned>(
         &self,
         since: Option<Timestamp>,
         actions: &[&str],
         mut visit: impl FnMut(Entry<D>),
+    ) -> Result<()> {
+        self.try_each(since, actions, |entry| {
+            visit(entry);
+            Ok(())
+        })
+    }
+
+    /// An error from `visit` says that the entry is not well-formed.
+    fn try_each<D: serde::de::DeserializeOwned>(
+        &self,
+        since: Option<Timestamp>,
+        actions: &[&str],
+        mut visit: impl FnMut(Entry<D>) -> serde_json::Result<()>,
     ) -> Result<()> {
         let mut fault = None;
         let mut read = |bytes: &[u8]| {
@@ -149,11 +213,15 @@ impl History {
             if audit::action_of(bytes).is_some_and(|action| !is_wanted(action)) {
                 return ControlFlow::Continue(());
             }
-            match serde_json::from_slice::<Entry<D>>(bytes) {
-                Ok(entry) if !is_wanted(entry.action.as_bytes()) || Some(entry.ts) < since => {}
-                Ok(entry) => visit(entry),
-                Err(_) => fault = Some(String::from_utf8_lossy(&bytes[..bytes.len().min(40)]).into_owned()),
-            }
+            let visited = serde_json::from_slice::<Entry<D>>(bytes).and_then(|entry| {
+                if is_wanted(entry.action.as_bytes()) && Some(entry.ts) >= since {
+                    visit(entry)
+                } else {
+                    Ok(())
+                }
+            });
+            fault =
+                visited.err().map(|_| String::from_utf8_lossy(&bytes[..bytes.len().min(40)]).into_owned());
             if fault.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         match &self.source {
@@ -169,6 +237,29 @@ impl History {
     }
 }
 
+impl Finished {
+    pub(super) fn ending(&self) -> Ending {
+        match self.status {
+            Status::Ok => Ending::Succeeded,
+            Status::Error if !self.unknown && self.exit_code.is_none() => Ending::Failed,
+            _ => Ending::Unknown,
+        }
+    }
+}
+
+impl Recorded {
+    /// Judges the call again as of its own time. The error refuses it.
+    pub(super) fn judge(
+        &self,
+        rehearsal: &Rehearsal,
+        spec: &ToolSpec,
+        past: Option<&RunPast>,
+    ) -> Result<(Judgement, Option<ResolvedEffects>), String> {
+        let caller = self.decision.caller();
+        rehearsal.judgement(&caller, spec, &self.decision.arguments, caller.facts(self.ts, past))
+    }
+}
+
 impl Decision {
     /// An invalid call, or one under a lost lease, never came before the rules.
     fn was_judged(&self) -> bool {
@@ -179,6 +270,7 @@ impl Decision {
 
     pub(super) fn caller(&self) -> Caller {
         let mut caller = Caller::new(&self.agent).role(&self.role);
+        caller.context = AppContext::as_logged(self.context.as_ref());
         (caller.workspace, caller.options.folder) =
             (self.workspace.as_str().into(), self.folder.as_ref().map(Into::into));
         caller

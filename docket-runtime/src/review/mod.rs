@@ -6,10 +6,12 @@ mod effects;
 mod find_run;
 mod history;
 mod replay;
+mod replay_memory;
 mod report;
 mod runs;
 #[cfg(feature = "builtin")]
 mod selection;
+mod shadows;
 mod suggest;
 mod undos;
 
@@ -19,6 +21,7 @@ pub use history::{History, Said};
 pub use replay::{Change, Replayed, Standing, Summary};
 pub use report::{Approved, Report, ReportedCall};
 pub use runs::{ListedRun, RunList, Runs};
+pub use shadows::{ShadowExample, ShadowSummary};
 pub use suggest::{Suggestion, Suggestions};
 pub use undos::{Undo, Undone};
 

@@ -1,15 +1,12 @@
 //! Judges recorded calls again, under other policies.
 
-use std::collections::{HashMap, VecDeque};
-
-use jiff::Timestamp;
 use serde::Serialize;
 
-use super::history::{Decision, History, Recorded, Said};
+use super::history::{Decision, Event, History, Recorded, Said};
+use super::replay_memory::{Passage, ReplayMemory};
 use crate::approval::ORIGIN;
-use crate::base::clock::{after, is_within};
 use crate::base::error::Result;
-use crate::checkpoint::{Rehearsal, UNNAMED_RUN};
+use crate::checkpoint::Rehearsal;
 use crate::exec::effects::ResolvedEffects;
 use crate::exec::tool::ToolSpec;
 use crate::rules::policy::{Action, Judgement, Rule, Verdict};
@@ -106,109 +103,124 @@ impl Summary {
     }
 }
 
+/// A verdict, or why the log cannot tell it.
+type Known = Result<Verdict, &'static str>;
+
 const HIDDEN: &str = "the verdict depends on a part that is masked or cut";
 
 impl Rehearsal {
     /// Judges each recorded call by these policies, with their limits and memories, and tells `changed` of
     /// each that does not stand as it did. Paths are resolved against the disk as it is now.
     pub fn replay(&self, history: &History, mut changed: impl FnMut(Replayed)) -> Result<Summary> {
-        let (mut summary, mut past) = (Summary::default(), RuleStateBounds::default());
-        history.each_call(history.since, |call| {
-            let (mut was, now) = (Standing::from(call.decision.verdict), self.judge_again(&call, &mut past));
+        let (mut summary, mut memory) = (Summary::default(), ReplayMemory::new(self.policies())?);
+        let mut replay = |event| {
+            let call = match event {
+                Event::Call(call) => call,
+                Event::Finished(finished) => return memory.finish(&finished),
+            };
+            let (judgement, now) = self.judge_again(&call, &mut memory)?;
+            let passage = call.passage(&now);
+            let mut was = Standing::from(call.decision.verdict);
             // A person let it through with an answer that has ended since, which is no change of the policies.
             if was == Standing::Allowed && now.as_ref().is_ok_and(|now| call.decision.lacks_an_answer(now)) {
                 was = Standing::Held;
             }
-            let Some(change) = summary.count(was, now.as_ref().ok().map(|now| now.action.into()), call.said)
-            else {
-                return;
-            };
-            let (rules, reason) =
-                now.map_or_else(|why| (Vec::new(), why.into()), |now| (now.rules(), now.reason));
-            let (rendered, role) = (call.decision.rendered(), call.decision.role);
-            changed(Replayed {
-                change,
-                seq: call.seq,
-                rendered,
-                role,
-                was,
-                answer: call.said,
-                rules,
-                reason,
-            });
+            if let Some(change) =
+                summary.count(was, now.as_ref().ok().map(|now| now.action.into()), call.said)
+            {
+                let (rules, reason) =
+                    now.map_or_else(|why| (Vec::new(), why.into()), |now| (now.rules(), now.reason));
+                let (rendered, role) = (call.decision.rendered(), call.decision.role.clone());
+                changed(Replayed {
+                    change,
+                    seq: call.seq,
+                    rendered,
+                    role,
+                    was,
+                    answer: call.said,
+                    rules,
+                    reason,
+                });
+            }
+            passage.map_or(Ok(()), |passage| memory.pass(call, judgement.as_ref(), passage))
+        };
+        let mut replayed = Ok(());
+        history.each_event(history.since, self.policies().rewards_outcomes(), |event| {
+            if replayed.is_ok() {
+                replayed = replay(event);
+            }
         })?;
-        Ok(summary)
+        replayed.map(|()| summary)
     }
 
-    fn judge_again(&self, call: &Recorded, past: &mut RuleStateBounds) -> Result<Verdict, &'static str> {
-        let (decision, specs) = (&call.decision, call.decision.specs(self.defaults()));
-        let hides_effects = specs.iter().any(|spec| decision.hides_effects(spec));
-        let judge = |spec| Ok(self.judgement(&decision.caller(), spec, &decision.arguments)?.0);
-        let judgements: Vec<_> = match specs.iter().filter(|_| !hides_effects).map(judge).collect() {
-            Ok(judgements) => judgements,
-            Err(why) => return Ok(Verdict::blocked(why)),
-        };
-        let verdict = self.verdict_again(call, &judgements, past);
-        let passes = |verdict: &Verdict| match verdict.action.into() {
-            Standing::Allowed => true,
-            Standing::Held => call.said.is_none_or(|said| said == Said::Granted),
-            Standing::Blocked => false,
-        };
-        let counting = || judgements.iter().take(1).flat_map(Judgement::limits).map(|(rule, _)| rule);
-        let arms = || judgements.iter().take(1).flat_map(|judgement| &judgement.arms);
-        if verdict.as_ref().is_ok_and(passes) {
-            past.known.pass(call, counting(), arms());
+    /// The call's verdict now, and a judgement by which the memory can count it.
+    fn judge_again(&self, call: &Recorded, memory: &mut ReplayMemory) -> Result<(Option<Judgement>, Known)> {
+        let specs = call.decision.specs(self.defaults());
+        if specs.iter().any(|spec| call.decision.hides_effects(spec)) {
+            return Ok((None, Err(HIDDEN)));
         }
-        if verdict.as_ref().map_or(true, passes) {
-            let is_unseen =
-                |rule: &&Rule| rule.may_match_unseen(&decision.tool, &decision.arguments, hides_effects);
-            let is_partly_hidden = hides_effects || is_hidden(&decision.arguments);
-            let rules =
-                || self.policies().rules().iter().take_while(|_| is_partly_hidden).map(|rule| &**rule);
-            let may_count =
-                rules().filter(|rule| rule.limit.is_some() && counting().all(|seen| seen.id != rule.id));
-            let may_arm =
-                rules().filter_map(|rule| rule.after.as_deref()).filter(is_unseen).map(|rule| &rule.id);
-            past.possible.pass(call, counting().chain(may_count.filter(is_unseen)), arms().chain(may_arm));
+        let [favourable, strict] =
+            memory.at(call.ts).map(|memory| memory.recall(self.policies(), &call.account()));
+        let pasts = [favourable?, strict?];
+        let (mut first, mut verdicts) = (None, Vec::new());
+        for spec in &specs {
+            let judge = |past| call.judge(self, spec, Some(past)).map(|(judgement, _)| judgement);
+            let (favourable, strict) =
+                match (judge(&pasts[0]), (pasts[0] != pasts[1]).then(|| judge(&pasts[1])).transpose()) {
+                    (Ok(favourable), Ok(strict)) => (favourable, strict),
+                    (Err(why), _) | (_, Err(why)) => return Ok((None, Ok(Verdict::blocked(why)))),
+                };
+            memory.note_hidden_charges(call, &favourable);
+            verdicts.push(self.verdict_again(
+                call,
+                [&favourable, strict.as_ref().unwrap_or(&favourable)],
+                memory,
+            )?);
+            first.get_or_insert(favourable);
         }
-        verdict
+        let verdict = verdicts.into_iter().collect::<Result<Vec<_>, _>>().and_then(|mut verdicts| {
+            verdicts.dedup_by_key(|verdict| Standing::from(verdict.action));
+            if verdicts.len() > 1 {
+                Err("the entry does not say whether the tool writes")
+            } else {
+                verdicts.pop().ok_or(HIDDEN)
+            }
+        });
+        Ok((first, verdict))
     }
 
     fn verdict_again(
         &self,
         call: &Recorded,
-        judgements: &[Judgement],
-        past: &RuleStateBounds,
-    ) -> Result<Verdict, &'static str> {
-        let mut verdicts = Vec::new();
-        for judgement in judgements {
-            if call.decision.spec.is_none() && judgement.matches().iter().any(|found| found.rule.remembers())
-            {
-                return Err("the entry does not say which run the call belonged to");
-            }
-            let [verdict, at_most] = [&past.known, &past.possible]
-                .map(|past| judgement.verdict(|rule| past.has_reached(rule, call)));
-            if Standing::from(verdict.action) != Standing::from(at_most.action) {
-                return Err("it depends on an earlier call, of which a part was masked or cut");
-            }
-            if !self.is_certain(&call.decision, judgement, &verdict) {
-                return Err(HIDDEN);
-            }
-            verdicts.push(verdict);
+        judgements: [&Judgement; 2],
+        memory: &ReplayMemory,
+    ) -> Result<Known> {
+        let rules = || judgements[0].matches().iter().map(|found| &found.rule);
+        if call.decision.spec.is_none() && rules().any(|rule| rule.remembers()) {
+            return Ok(Err("the entry does not say which run the call belonged to"));
         }
-        verdicts.dedup_by_key(|verdict| Standing::from(verdict.action));
-        if verdicts.len() > 1 {
-            return Err("the entry does not say whether the tool writes");
+        let ([favourable, strict], account) = (memory.at(call.ts), call.account());
+        let verdict = favourable.verdict(judgements[0], &account)?;
+        let standing = Standing::from(verdict.action);
+        let is_unmeasured = |rule: &std::sync::Arc<Rule>| {
+            rule.action >= verdict.action.max(Action::RequireApproval) && memory.is_unmeasured(rule, call.ts)
+        };
+        if standing != strict.verdict(judgements[1], &account)?.action.into() || rules().any(is_unmeasured) {
+            return Ok(Err("it depends on an earlier call, of which a part was masked or cut"));
         }
-        verdicts.pop().ok_or(HIDDEN)
+        Ok(self.is_certain(call, judgements[0], &verdict).then_some(verdict).ok_or(HIDDEN))
     }
 
     /// Whether the call stands the same whatever its hidden parts were.
-    fn is_certain(&self, decision: &Decision, judgement: &Judgement, verdict: &Verdict) -> bool {
-        if !is_hidden(&decision.arguments) {
+    fn is_certain(&self, call: &Recorded, judgement: &Judgement, verdict: &Verdict) -> bool {
+        let (decision, policies) = (&call.decision, self.policies());
+        let mut blind = policies.blind_rules(Some(&decision.role), &decision.tool, &decision.arguments);
+        if call.hides_context() {
+            blind.extend(policies.rules_on_context(&decision.role, &decision.tool));
+        }
+        if blind.is_empty() {
             return true;
         }
-        let blind = self.policies().blind_rules(Some(&decision.role), &decision.tool, &decision.arguments);
         let sees = |rule: &Rule| blind.iter().all(|other| other.id != rule.id);
         let seen = verdict.matches.iter().filter(|found| sees(&found.rule)).map(|found| found.rule.action);
         let (mut least, mut most) = (judgement.fallback(), judgement.fallback());
@@ -218,6 +230,23 @@ impl Rehearsal {
         let least = seen.fold(least, Ord::max);
         let most = blind.iter().map(|rule| rule.action).fold(most.max(least), Ord::max);
         Standing::from(least) == Standing::from(most)
+    }
+}
+
+impl Recorded {
+    pub(super) fn hides_context(&self) -> bool {
+        self.decision.context.as_ref().is_some_and(is_hidden)
+    }
+
+    fn passage(&self, verdict: &Known) -> Option<Passage> {
+        match verdict.as_ref().map(|verdict| verdict.action.into()) {
+            Err(_) => Some(Passage::Possible),
+            Ok(Standing::Allowed) => Some(Passage::Certain),
+            Ok(Standing::Held) => {
+                self.said.is_none_or(|said| said == Said::Granted).then_some(Passage::Certain)
+            }
+            Ok(Standing::Blocked) => None,
+        }
     }
 }
 
@@ -258,57 +287,5 @@ impl Summary {
         self.denied_now_allowed += u64::from(change == Some(Change::DeniedNowAllowed));
         self.denied_unjudged += u64::from(was_denied && now.is_none());
         change
-    }
-}
-
-/// A call that is partly hidden may or may not have counted.
-#[derive(Default)]
-struct RuleStateBounds {
-    known: RuleState,
-    possible: RuleState,
-}
-
-/// What the store would hold by now for rules with a `limit` or an `after`.
-#[derive(Default)]
-struct RuleState {
-    passes: HashMap<[String; 3], VecDeque<Timestamp>>,
-    armed: HashMap<[String; 2], Timestamp>,
-}
-
-impl Recorded {
-    fn caller_under(&self, rule: &str) -> [String; 3] {
-        [rule, &self.decision.agent, &self.decision.role].map(str::to_owned)
-    }
-
-    fn run_under(&self, rule: &str) -> [String; 2] {
-        [rule, self.decision.session.as_ref().unwrap_or(&self.decision.agent)].map(str::to_owned)
-    }
-}
-
-impl RuleState {
-    fn has_reached(&self, rule: &Rule, call: &Recorded) -> bool {
-        let is_armed = |at: &Timestamp| call.decision.session.is_some() || call.ts < after(*at, UNNAMED_RUN);
-        let is_over = |limit: crate::rules::policy::Limit| {
-            let full =
-                self.passes.get(&call.caller_under(&rule.id)).filter(|all| all.len() >= limit.count as usize);
-            full.and_then(VecDeque::front)
-                .is_some_and(|oldest| is_within(call.ts, after(*oldest, limit.per), limit.per))
-        };
-        (!rule.remembers() || self.armed.get(&call.run_under(&rule.id)).is_some_and(is_armed))
-            && rule.limit.is_none_or(is_over)
-    }
-
-    fn pass<'r>(
-        &mut self,
-        call: &Recorded,
-        counting: impl Iterator<Item = &'r Rule>,
-        arms: impl Iterator<Item = &'r String>,
-    ) {
-        for (rule, limit) in counting.filter_map(|rule| Some((rule, rule.limit?))) {
-            let passes = self.passes.entry(call.caller_under(&rule.id)).or_default();
-            passes.push_back(call.ts);
-            passes.drain(..passes.len().saturating_sub(limit.count as usize));
-        }
-        self.armed.extend(arms.map(|rule| (call.run_under(rule), call.ts)));
     }
 }

@@ -100,7 +100,7 @@ impl Rehearsal {
     fn needs(&self, call: &Recorded, width: Width) -> Option<Vec<Need>> {
         let (decision, arguments) = (&call.decision, &call.decision.arguments);
         let spec = decision.specs(self.defaults()).pop()?;
-        let (judgement, resolved) = self.judgement(&decision.caller(), &spec, arguments).ok()?;
+        let (judgement, resolved) = call.judge(self, &spec, None).ok()?;
         let is_open_to_rules = judgement.fallback() == Action::RequireApproval
             && judgement
                 .matches()
@@ -163,9 +163,9 @@ impl Rehearsal {
         };
         let trial = self.with_policies(&candidates.iter().map(for_all).collect::<Vec<_>>())?;
         let mut ids = HashSet::new();
-        for Recorded { decision, .. } in denied {
+        for call @ Recorded { decision, .. } in denied {
             for spec in decision.specs(self.defaults()) {
-                if let Ok((judgement, _)) = trial.judgement(&decision.caller(), &spec, &decision.arguments) {
+                if let Ok((judgement, _)) = call.judge(&trial, &spec, None) {
                     ids.extend(judgement.matches().iter().map(|found| found.rule.id.clone()));
                 }
                 if decision.hides_effects(&spec) {
@@ -200,13 +200,13 @@ impl Rehearsal {
         let trial = self.with_policies(candidates.iter().map(|candidate| &candidate.suggestion.policy))?;
         let mut by_id: HashMap<_, _> =
             candidates.iter_mut().map(|candidate| (candidate.id().to_owned(), candidate)).collect();
-        for Recorded { seq, decision, .. } in approved {
-            let judge = |spec| trial.judgement(&decision.caller(), &spec, &decision.arguments).ok();
+        for call @ Recorded { seq, decision, .. } in approved {
+            let judge = |spec| call.judge(&trial, &spec, None).ok();
             let verdict = decision
                 .specs(self.defaults())
                 .pop()
                 .and_then(judge)
-                .map(|(judgement, _)| judgement.verdict(|_| false));
+                .map(|(judgement, _)| judgement.verdict());
             for id in verdict
                 .iter()
                 .filter(|verdict| verdict.action < Action::RequireApproval)

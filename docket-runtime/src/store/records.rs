@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Store;
-use super::sql::cells;
+use super::sql::{Row, cells};
 use crate::base::error::Result;
 
 impl Store {
@@ -23,9 +23,18 @@ impl Store {
     }
 
     pub(crate) fn records<T: DeserializeOwned>(&self, kind: &str) -> Result<Vec<(String, T)>> {
-        self.all("SELECT key, body FROM records WHERE kind = ?1 ORDER BY key", cells![kind], |row| {
-            Ok((row.string(0)?, serde_json::from_str(&row.string(1)?)?))
-        })
+        self.all("SELECT key, body FROM records WHERE kind = ?1 ORDER BY key", cells![kind], keyed)
+    }
+
+    /// Those whose keys sort from `first` up to, but not including, `end`.
+    pub(crate) fn records_between<T: DeserializeOwned>(
+        &self,
+        kind: &str,
+        first: &str,
+        end: &str,
+    ) -> Result<Vec<(String, T)>> {
+        let sql = "SELECT key, body FROM records WHERE kind = ?1 AND key >= ?2 AND key < ?3 ORDER BY key";
+        self.all(sql, cells![kind, first, end], keyed)
     }
 
     pub(crate) fn put_record(&self, kind: &str, key: &str, body: &impl Serialize) -> Result<()> {
@@ -42,4 +51,8 @@ impl Store {
     pub(crate) fn delete_record(&self, kind: &str, key: &str) -> Result<()> {
         self.execute("DELETE FROM records WHERE kind = ?1 AND key = ?2", cells![kind, key])
     }
+}
+
+fn keyed<T: DeserializeOwned>(row: &dyn Row) -> Result<(String, T)> {
+    Ok((row.string(0)?, serde_json::from_str(&row.string(1)?)?))
 }

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use super::ResolvedCall;
 use crate::base::home::Home;
 use crate::base::platform::real_path;
+use crate::rules::policy::PolicySet;
 use crate::rules::redact::each_leaf;
 use crate::rules::shell::{
     Access, AccessRequest, Command, File, PathScope, as_glob, has_placeholders, shown, within,
@@ -74,7 +75,7 @@ impl Guard {
 
     pub(in crate::checkpoint) fn objection(&self, call: &ResolvedCall) -> Option<String> {
         let commands = call.resolved.map_or(&[][..], |resolved| &resolved.effects.commands);
-        if let Some(command) = commands.iter().find(|command| controls_docket(command)) {
+        if let Some(command) = commands.iter().find(|command| controls_docket(command, call.policies)) {
             return Some(format!(
                 "an agent may not control docket, whatever the policies say: `{}`",
                 command.source
@@ -136,15 +137,23 @@ impl Guard {
     }
 }
 
-fn controls_docket(command: &Command) -> bool {
+fn controls_docket(command: &Command, policies: &PolicySet) -> bool {
+    if !command.name().eq_ignore_ascii_case("docket") {
+        return false;
+    }
     let first = command.arguments.iter().find(|argument| !argument.starts_with('-'));
     // A permit that a person declined in the host's own prompt is still unspent.
     let brings_permit = command.arguments.iter().any(|argument| argument.starts_with("--permit"));
     let is_persons = |word: &String| ["--person", "cancel", "unblock"].contains(&word.as_str());
     let acts_as_a_person =
         first.is_some_and(|word| word == "task") && command.arguments.iter().any(is_persons);
-    command.name().eq_ignore_ascii_case("docket")
-        && (brings_permit || acts_as_a_person || first.is_some_and(|word| !HARMLESS.contains(&word.as_str())))
+    // With a context, or with an outcome that it has made up, it would earn what the app never gave it.
+    let acts_as_the_app = command.arguments.iter().any(|argument| argument.starts_with("--context"))
+        || (first.is_some_and(|word| word == "outcome") && policies.rewards_outcomes());
+    brings_permit
+        || acts_as_a_person
+        || acts_as_the_app
+        || first.is_some_and(|word| !HARMLESS.contains(&word.as_str()))
 }
 
 /// A token as a whole argument, or in the address at which it is answered.

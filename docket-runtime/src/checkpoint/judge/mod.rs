@@ -10,6 +10,7 @@ mod offer;
 mod parts;
 mod rehearsal;
 mod sandbox_access;
+mod scenario;
 mod secrets;
 
 use std::borrow::Cow;
@@ -26,13 +27,15 @@ use crate::exec::effects::ResolvedEffects;
 use crate::exec::git_facts::RunsGit;
 use crate::exec::tool::ToolSpec;
 use crate::rules::policy::{
-    Action, Confinement, Defaults, Hook, Judgement, PolicySet, RenderedInput, RuleInput, ToolKind, Undecided,
+    Action, Confinement, Defaults, Facts, Hook, Judgement, PolicySet, RenderedInput, RuleInput, ToolKind,
+    Undecided,
 };
 use crate::rules::redact::{Kind, Masks, Redacted, Redactor};
 use crate::rules::render::KeyOrder;
 use crate::rules::shell::{Access, File, PathScope, Surroundings};
 use guard::Guard;
 pub use rehearsal::{ExampleResult, Rehearsal, Rehearsed};
+pub use scenario::{Played, Scenario};
 pub(super) use secrets::{Secrecy, without_values};
 
 /// How much of a command a reason quotes.
@@ -59,6 +62,7 @@ pub(super) struct ResolvedCall<'a> {
     /// The order that the arguments' keys came in.
     pub(super) arrival: &'a KeyOrder,
     pub(super) resolved: Option<&'a ResolvedEffects>,
+    pub(super) facts: Facts<'a>,
 }
 
 pub(super) struct Assessment<'r> {
@@ -144,6 +148,7 @@ impl Judge {
             arguments,
             arrival: KeyOrder::none(),
             resolved: resolved.as_ref(),
+            facts: Facts::default(),
         };
         let assessed = self.call(&call, &redactor).ok()?;
         call.approval_details(self, &assessed);
@@ -218,7 +223,7 @@ impl Judge {
             if let Some(command) = code.filter(|_| self.cannot_contain(call.machine)) {
                 judgement.require(Action::RequireApproval, format!("`{}` runs the workspace's code, and this system offers no sandbox (see `docket doctor`)", command.source));
             }
-            judgement.reword(|why| assessed.redactor.text(why).excerpt(QUOTED_BYTES).to_string());
+            judgement.reword(&|why| assessed.redactor.text(why).excerpt(QUOTED_BYTES).to_string());
         }
         Ok(assessed)
     }
@@ -256,6 +261,23 @@ impl Judge {
         self.assess(policies, redactor, input, None, &Masks::default())
     }
 
+    /// The caller's context as it may be shown and stored, and a redactor that also knows the secrets in it.
+    /// `input` is the call or text that it comes with.
+    pub(super) fn shown_context<'r>(
+        &self,
+        policies: &PolicySet,
+        redactor: &'r Redactor,
+        caller: &Caller,
+        input: RuleInput,
+    ) -> (Option<Redacted<Value>>, Cow<'r, Redactor>) {
+        let Some(facts) = caller.context.given() else { return (None, Cow::Borrowed(redactor)) };
+        let tool = input.tool.unwrap_or_default();
+        let as_call = RuleInput { facts: input.facts, ..RuleInput::of_call(input.role, tool, facts) };
+        let (shown, redactor) =
+            redactor.value_with(facts, policies.masks_in(&RenderedInput::new(as_call, redactor)));
+        (Some(shown), redactor)
+    }
+
     fn assess<'r>(
         &self,
         policies: &PolicySet,
@@ -266,7 +288,7 @@ impl Judge {
     ) -> Result<Assessment<'r>, String> {
         let assess = || -> Result<_, Undecided> {
             let subject = RenderedInput::new(input, redactor);
-            let judgement = policies.judge(&subject, tool_kind, self.defaults)?;
+            let judgement = policies.judge_with_shadows(&subject, tool_kind, self.defaults)?;
             let mut passed_on = [Masks::default(), Masks::default()];
             if input.hook != Hook::PreToolCall {
                 // The app's own secrets are for no model and no reader, whatever the rules say.
@@ -301,6 +323,7 @@ impl ResolvedCall<'_> {
             effects,
             confinement: spec.shell_line.is_some().then_some(confinement),
             orders: &orders,
+            facts: self.facts,
             ..RuleInput::of_call(&caller.role, &spec.name, arguments)
         })
     }

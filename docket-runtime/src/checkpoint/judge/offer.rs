@@ -192,7 +192,7 @@ impl ResolvedCall<'_> {
 }
 
 fn passes(judgement: &Judgement) -> bool {
-    judgement.verdict(|_| false).action < Action::RequireApproval
+    judgement.verdict().action < Action::RequireApproval
 }
 
 fn is_web_client(command: &Command) -> bool {

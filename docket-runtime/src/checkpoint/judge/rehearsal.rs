@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::scenario::Line;
 use super::{Assessment, Judge, ResolvedCall};
 use crate::approval::{LastingAnswer, Lasts};
 use crate::base::settings::Config;
@@ -14,8 +16,8 @@ use crate::exec::disk::Machine;
 use crate::exec::effects::ResolvedEffects;
 use crate::exec::tool::{DescribedCall, ToolSpec};
 use crate::rules::policy::{
-    Action, Confinement, Defaults, Example, Hook, Judgement, PolicySet, RenderedInput, Rule, RuleInput,
-    SHELL_TOOL, SandboxFacts, Verdict,
+    Confinement, Defaults, Example, Facts, Hook, Judgement, PolicySet, RenderedInput, Rule, RuleInput,
+    RunPast, SHELL_TOOL, SandboxFacts, Verdict,
 };
 use crate::rules::redact::{Redacted, Redactor};
 use crate::rules::render::{KeyOrder, parse_call};
@@ -24,12 +26,19 @@ use crate::rules::render::{KeyOrder, parse_call};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Rehearsed {
-    /// The verdict, with no limit reached.
+    /// The verdict. Outside a scenario, no call has come before it.
     pub verdict: Verdict,
     /// The rules that match, but apply only once their limit is reached.
     pub limited: Vec<String>,
     /// The call or text, masked.
     pub rendered: Redacted,
+}
+
+impl Rehearsed {
+    pub(super) fn set_verdict(&mut self, verdict: Verdict) {
+        self.limited.retain(|id| verdict.matches.iter().all(|found| found.rule.id != *id));
+        self.verdict = verdict;
+    }
 }
 
 /// How one of a policy's examples fared.
@@ -130,82 +139,104 @@ impl Rehearsal {
         self.config.defaults
     }
 
+    pub(super) fn redactor(&self) -> &Redactor {
+        &self.redactor
+    }
+
     /// Step 2 for arguments that were admitted before. The error refuses the call.
     pub(crate) fn judgement(
         &self,
         caller: &Caller,
         spec: &ToolSpec,
         arguments: &Value,
+        facts: Facts,
     ) -> Result<(Judgement, Option<ResolvedEffects>), String> {
+        let (judged, resolved) =
+            self.with_call(caller, spec, arguments, facts, |call| self.judge.call(&call, &self.redactor));
+        let resolved = resolved?;
+        Ok((judged?.judgement, resolved))
+    }
+
+    /// Resolves a call for `judge`. If its effects cannot be resolved, `judge` gets it without them.
+    fn with_call<T>(
+        &self,
+        caller: &Caller,
+        spec: &ToolSpec,
+        arguments: &Value,
+        facts: Facts,
+        judge: impl FnOnce(ResolvedCall) -> T,
+    ) -> (T, Result<Option<ResolvedEffects>, String>) {
         let machine = &self.machine(caller, spec);
-        let resolved = self.judge.resolve(&self.policies, machine, caller, spec, arguments)?;
-        let call = ResolvedCall {
-            policies: self.policies_for(caller),
-            machine,
-            caller,
-            spec,
-            arguments,
-            arrival: KeyOrder::none(),
-            resolved: resolved.as_ref(),
-        };
-        Ok((self.judge.call(&call, &self.redactor)?.judgement, resolved))
+        let effects = self.judge.resolve(&self.policies, machine, caller, spec, arguments);
+        let (policies, resolved) =
+            (self.policies_for(caller), effects.as_ref().ok().and_then(Option::as_ref));
+        let arrival = KeyOrder::none();
+        (
+            judge(ResolvedCall { policies, machine, caller, spec, arguments, arrival, resolved, facts }),
+            effects,
+        )
     }
 
     /// What the rules and the defaults alone say of a call: its arguments are not checked or masked, and
     /// docket's own guard has no say.
     pub fn verdict(&self, caller: &Caller, tool: &ToolSpec, arguments: &Value) -> Verdict {
-        let judge = || {
-            let machine = &self.machine(caller, tool);
-            let resolved = self.judge.resolve(&self.policies, machine, caller, tool, arguments)?;
-            let call = ResolvedCall {
-                policies: &self.policies,
-                machine,
-                caller,
-                spec: tool,
-                arguments,
-                arrival: KeyOrder::none(),
-                resolved: resolved.as_ref(),
-            };
-            call.judgement(&self.redactor, self.config.defaults).map_err(|undecided| undecided.to_string())
-        };
-        judge().map_or_else(Verdict::blocked, |judgement| judgement.into_verdict())
+        let (judged, resolved) =
+            self.with_call(caller, tool, arguments, caller.facts(Timestamp::now(), None), |call| {
+                ResolvedCall { policies: &self.policies, ..call }
+                    .judgement(&self.redactor, self.config.defaults)
+            });
+        let judged = resolved.and(judged.map_err(|undecided| undecided.to_string()));
+        judged.map_or_else(Verdict::blocked, Judgement::into_verdict)
     }
 
-    /// The verdict on a call. An invalid one is blocked.
+    /// The verdict on a call, if it were the first. An invalid one is blocked.
     pub fn call(&self, caller: &Caller, sample: DescribedCall) -> Rehearsed {
+        self.judge_call(caller, sample, caller.facts(Timestamp::now(), Some(&RunPast::default()))).0
+    }
+
+    /// For a valid call, it also gives its judgement and its arguments.
+    pub(super) fn judge_call(
+        &self,
+        caller: &Caller,
+        sample: DescribedCall,
+        facts: Facts,
+    ) -> (Rehearsed, Option<(Judgement, Value)>) {
         let DescribedCall { tool, arguments } = sample;
         let arrival = &arguments.key_order(&self.config.limits);
         let arguments = match arguments.read(&self.config.limits) {
             Ok(arguments) => arguments,
             Err(fault) => {
-                return Rehearsed {
-                    rendered: self.redactor.text(&tool.name).excerpt(500),
-                    ..self.invalid(&fault)
-                };
+                let rendered = self.redactor.text(&tool.name).excerpt(500);
+                return (Rehearsed { rendered, ..self.invalid(&fault) }, None);
             }
         };
-        let machine = &self.machine(caller, &tool);
-        let resolved = self.judge.resolve(&self.policies, machine, caller, &tool, &arguments);
-        let call = ResolvedCall {
-            policies: self.policies_for(caller),
-            machine,
-            caller,
-            spec: &tool,
-            arguments: &arguments,
-            arrival,
-            resolved: resolved.as_ref().ok().and_then(Option::as_ref),
-        };
-        let fault = tool.check(&arguments).err().or(resolved.as_ref().err().cloned());
-        self.conclude(self.judge.call(&call, &self.redactor), Some((&tool.name, call.key_order())), fault)
+        let (assessed, resolved) = self.with_call(caller, &tool, &arguments, facts, |call| {
+            self.judge.call(&ResolvedCall { arrival, ..call }, &self.redactor)
+        });
+        let fault =
+            caller.context.fault().map(str::to_owned).or(tool.check(&arguments).err()).or(resolved.err());
+        let (rehearsed, judgement) =
+            self.conclude(assessed, Some((&tool.name, arrival.or_else(&tool.key_order))), fault);
+        (rehearsed, judgement.zip(Some(arguments)))
     }
 
     /// The rules' verdict on a text, `allow` if none matches. At `pre_tool_call` the text is a rendered call.
     pub fn text(&self, hook: Hook, caller: &Caller, text: &str) -> Rehearsed {
+        self.judge_text(hook, caller, text, caller.facts(Timestamp::now(), None)).0
+    }
+
+    pub(super) fn judge_text(
+        &self,
+        hook: Hook,
+        caller: &Caller,
+        text: &str,
+        facts: Facts,
+    ) -> (Rehearsed, Option<Judgement>) {
         self.with_text_input(hook, caller, text, |input| {
             self.conclude(
-                self.judge.text(&self.policies, &self.redactor, input),
+                self.judge.text(&self.policies, &self.redactor, RuleInput { facts, ..input }),
                 input.tool.filter(|_| input.text.is_none()).zip(Some(KeyOrder::none())),
-                None,
+                caller.context.fault().map(str::to_owned),
             )
         })
     }
@@ -257,20 +288,27 @@ impl Rehearsal {
     }
 
     fn try_example(&self, rule: &Rule, example: &Example) -> Result<Option<String>, String> {
+        let written = example.input.to_string();
+        let line = if example.input.is_string() { Line::default() } else { Line::parse(&written)? };
+        // An empty place, so that an example's result does not depend on where it is run.
+        let caller = line.caller(&Caller::new("example").workspace("/workspace"));
+        if let Some(fault) = caller.context.fault() {
+            return Err(fault.into());
+        }
+        let (now, past) = (line.time()?.unwrap_or_else(Timestamp::now), RunPast::default());
         let find = |input: RuleInput| {
             // An example is taken to get the full sandbox and a snapshot, whatever this machine has.
             let facts = &|| Arc::new(SandboxFacts { is_full: true, ..SandboxFacts::default() });
             let confinement = Confinement { facts, host_rules: None, asks_for_access: false };
-            let input = RuleInput { confinement: Some(confinement), ..input };
+            let input =
+                RuleInput { confinement: Some(confinement), facts: caller.facts(now, Some(&past)), ..input };
             PolicySet::find_alone(rule, &RenderedInput::new(input, &self.redactor))
                 .map_err(|undecided| undecided.to_string())
         };
-        // An empty place, so that an example's result does not depend on where it is run.
-        let caller = Caller::new("example").workspace("/workspace");
         if let Some(text) = example.input.as_str() {
             return self.with_text_input(rule.hook, &caller, text, find);
         }
-        let DescribedCall { tool, arguments } = DescribedCall::parse(&example.input.to_string())?;
+        let DescribedCall { tool, arguments } = DescribedCall::parse(&written)?;
         let arguments = arguments.read(&self.config.limits)?;
         let text = (rule.hook != Hook::PreToolCall).then(|| &example.input["result"]);
         let orders = self.policies.key_orders(&[KeyOrder::none(), &tool.key_order], &arguments);
@@ -278,7 +316,7 @@ impl Rehearsal {
             hook: rule.hook,
             text,
             orders: &orders,
-            ..RuleInput::of_call("", &tool.name, &arguments)
+            ..RuleInput::of_call(&caller.role, &tool.name, &arguments)
         };
         self.with_effects(input, &caller, &tool, &arguments, find)
     }
@@ -340,39 +378,38 @@ impl Rehearsal {
         assessed: Result<Assessment, String>,
         tool: Option<(&str, &KeyOrder)>,
         fault: Option<String>,
-    ) -> Rehearsed {
-        let assessed = match assessed {
+    ) -> (Rehearsed, Option<Judgement>) {
+        let Assessment { judgement, shown, redactor, .. } = match assessed {
             Ok(assessed) => assessed,
-            Err(why) => return self.invalid(&why),
+            Err(why) => return (self.invalid(&why), None),
         };
         let rendered = tool.map_or_else(
-            || assessed.shown.as_text(),
-            |(tool, order)| assessed.shown.rendered(&self.redactor.text(tool), order),
+            || shown.as_text(),
+            |(tool, order)| shown.rendered(&self.redactor.text(tool), order),
         );
         if let Some(fault) = fault {
-            return Rehearsed { rendered, ..self.invalid(&assessed.redactor.text(&fault)) };
+            return (Rehearsed { rendered, ..self.invalid(&redactor.text(&fault)) }, None);
         }
-        let limited = assessed.judgement.matches().iter().filter(|found| found.rule.depends_on_history());
-        Rehearsed {
-            verdict: assessed.judgement.verdict(|_| false),
-            limited: limited.map(|found| found.rule.id.clone()).collect(),
-            rendered,
-        }
+        let limited = judgement.matches().iter().filter(|found| found.rule.depends_on_history());
+        let limited = limited.map(|found| found.rule.id.clone()).collect();
+        let mut rehearsed = Rehearsed { verdict: Verdict::blocked(String::new()), limited, rendered };
+        rehearsed.set_verdict(judgement.verdict());
+        (rehearsed, Some(judgement))
     }
 }
 
 /// The form that `docket policies test --json` prints.
 impl Serialize for Rehearsed {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let Verdict { action, reason, matches } = &self.verdict;
-        let why = |found: &crate::rules::policy::Match| -> (String, Action, String) {
-            (found.rule.id.clone(), found.rule.action, found.why.clone())
-        };
+        let Verdict { action, reason, matches, shadow } = &self.verdict;
         let matches: Vec<_> = matches
             .iter()
-            .map(why)
-            .map(|(id, action, why)| json!({"id": id, "action": action, "why": why}))
+            .map(|found| json!({"id": found.rule.id, "action": found.rule.action, "why": found.why}))
             .collect();
-        json!({"action": action, "rules": self.verdict.rules(), "reason": reason, "rendered": self.rendered, "matches": matches, "limited": self.limited}).serialize(to)
+        let mut fields = json!({"action": action, "rules": self.verdict.rules(), "reason": reason, "rendered": self.rendered, "matches": matches, "limited": self.limited});
+        if let Some(shadow) = shadow {
+            fields["shadow"] = json!(shadow);
+        }
+        fields.serialize(to)
     }
 }

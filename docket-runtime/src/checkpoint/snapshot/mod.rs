@@ -63,7 +63,7 @@ impl Checkpoint {
         let is_remote = self.core.server.is_some();
         let is_blocked = || match is_remote {
             true => decision.findings.objection.as_ref().is_some_and(|own| own.action == Action::Block),
-            false => decision.pending.judgement.verdict(|_| false).action == Action::Block,
+            false => decision.pending.judgement.verdict().action == Action::Block,
         };
         if decision.findings.resolved.is_none() && !call.caller.options.may_write_anywhere || is_blocked() {
             return Ok(Some((decision, Snapshot::default())));

@@ -15,15 +15,20 @@ impl Arguments {
     }
 
     pub(crate) fn read(self, limits: &Limits) -> Result<Value, String> {
+        self.read_as(limits, "arguments")
+    }
+
+    /// `what` is the plural that a message calls them by.
+    pub(crate) fn read_as(self, limits: &Limits, what: &str) -> Result<Value, String> {
         let too_big = || {
             format!(
-                "the arguments are over the limit of {} bytes (`argument_bytes`); send less in one call",
+                "the {what} are over the limit of {} bytes (`argument_bytes`); send less in one call",
                 limits.argument_bytes
             )
         };
         let too_deep = || {
             format!(
-                "the arguments are nested deeper than the limit of {} levels (`argument_depth`); flatten them",
+                "the {what} are nested deeper than the limit of {} levels (`argument_depth`); flatten them",
                 limits.argument_depth
             )
         };
@@ -32,7 +37,7 @@ impl Arguments {
             Value::String(text) => match text.trim_start_matches('\u{feff}').trim() {
                 "" => Value::Null,
                 text => json::parse(text, limits.argument_depth)
-                    .map_err(|fault| explain(fault, text).unwrap_or_else(too_deep))?,
+                    .map_err(|fault| explain(fault, text, what).unwrap_or_else(too_deep))?,
             },
             value if json::is_deeper_than(&value, limits.argument_depth) => return Err(too_deep()),
             value if serde_json::to_writer(Budget(limits.argument_bytes), &value).is_err() => {
@@ -45,33 +50,33 @@ impl Arguments {
             Value::Null => Ok(Map::new().into()),
             Value::String(text) if text.is_empty() => Ok(Map::new().into()),
             other => {
-                Err(format!("the arguments must be one JSON object, but they are {}", json::kind_of(&other)))
+                Err(format!("the {what} must be one JSON object, but they are {}", json::kind_of(&other)))
             }
         }
     }
 }
 
 /// `None` for nesting, which the caller words.
-fn explain(fault: Unreadable, text: &str) -> Option<String> {
+fn explain(fault: Unreadable, text: &str, what: &str) -> Option<String> {
     Some(match fault {
         Unreadable::TooDeep => return None,
         _ if text.starts_with("```") => {
-            "the arguments are inside a Markdown fence; send the bare JSON object".into()
+            format!("the {what} are inside a Markdown fence; send the bare JSON object")
         }
         Unreadable::Syntax(error) if error.is_eof() => {
-            format!("the arguments are cut off ({error}); send the whole JSON object again")
+            format!("the {what} are cut off ({error}); send the whole JSON object again")
         }
         Unreadable::Syntax(error) if error.is_data() => {
-            format!("the arguments are ambiguous ({error}); send each key once")
+            format!("the {what} are ambiguous ({error}); send each key once")
         }
         Unreadable::Syntax(error) => format!(
-            "the arguments are not valid JSON ({error}); send one JSON object, with keys and text in double quotes"
+            "the {what} are not valid JSON ({error}); send one JSON object, with keys and text in double quotes"
         ),
-        Unreadable::Number { at } => format!(
-            "the number at byte {at} of the arguments is too long to carry exactly; send it as a string"
-        ),
+        Unreadable::Number { at } => {
+            format!("the number at byte {at} of the {what} is too long to carry exactly; send it as a string")
+        }
         Unreadable::ReservedKey => {
-            "the arguments use a reserved key that starts with $serde_json; rename it".into()
+            format!("the {what} use a reserved key that starts with $serde_json; rename it")
         }
     })
 }

@@ -12,9 +12,9 @@ mod logged_spec;
 mod older_drafts;
 mod registry;
 mod run;
+mod running_call;
 mod spec;
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,16 +35,19 @@ pub(crate) use edit::replaced;
 pub use hosted::{HostRules, HostedCommand};
 pub(crate) use logged_spec::LoggedSpec;
 pub(crate) use registry::Registry;
-pub use run::Status;
-pub(crate) use run::ToolOutput;
+use run::Failure;
 #[cfg(feature = "builtin")]
 pub(crate) use run::on_own_thread;
+pub(crate) use run::{Ending, ToolOutput};
+pub use run::{OutcomeUnknown, Status};
+pub use running_call::RunningCall;
 pub use spec::{Effect, ToolSpec};
 
 /// The error of a tool. Any error converts to it with `?`, and text with `.into()`.
 pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
 
-type Handler = dyn Fn(&Value, Option<Context>) -> BoxFuture<'static, Result<Value, String>> + Send + Sync;
+type Handler =
+    dyn Fn(&Value, RunningCall, Option<Context>) -> BoxFuture<'static, Result<Value, Failure>> + Send + Sync;
 
 /// A function that a model may call.
 #[derive(Clone)]
@@ -83,14 +86,43 @@ impl Tool {
         R: Serialize,
         F: Future<Output = Result<R, ToolError>> + Send + 'static,
     {
-        let handler = move |arguments: &Value, _| match A::deserialize(arguments) {
-            Ok(arguments) => run(arguments)
-                .map(|result| serde_json::to_value(result.map_err(with_causes)?).map_err(text))
+        Self::build(ToolSpec::new(name, effect).description(description), schema, move |arguments, _| {
+            run(arguments)
+        })
+    }
+
+    /// Like [`Self::new`], for a function that also takes the call's id, its caller and the app's context.
+    pub fn with_call<A, R, F>(
+        name: &str,
+        description: &str,
+        effect: Effect,
+        run: impl Fn(A, RunningCall) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        R: Serialize,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        Self::build(ToolSpec::new(name, effect).description(description), schema_of::<A>(), run)
+    }
+
+    fn build<A, R, F>(
+        spec: ToolSpec,
+        schema: Value,
+        run: impl Fn(A, RunningCall) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned,
+        R: Serialize,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        let handler = move |arguments: &Value, call, _| match A::deserialize(arguments) {
+            Ok(arguments) => run(arguments, call)
+                .map(|result| serde_json::to_value(result?).map_err(Failure::of_result))
                 .boxed(),
-            Err(error) => std::future::ready(Err(text(error))).boxed(),
+            Err(error) => std::future::ready(Err(ToolError::from(error).into())).boxed(),
         };
-        let spec = ToolSpec::new(name, effect).description(description).schema(schema).read_as::<A>();
-        Self { spec, time_limit: None, handler: Arc::new(handler) }
+        Self { spec: spec.schema(schema).read_as::<A>(), time_limit: None, handler: Arc::new(handler) }
     }
 
     /// A tool that blocks its thread. It runs on a thread of its own, which the time limit abandons
@@ -119,13 +151,18 @@ impl Tool {
         A: DeserializeOwned + JsonSchema,
         F: Future<Output = Result<Value, ToolError>> + Send + 'static,
     {
-        let handler =
-            move |arguments: &Value, context: Option<Context>| match (A::deserialize(arguments), context) {
-                (Ok(arguments), Some(context)) => {
-                    run(arguments, context).map(|result| result.map_err(with_causes)).boxed()
-                }
-                _ => std::future::ready(Err("the call was not judged as a built-in tool's".into())).boxed(),
-            };
+        let handler = move |arguments: &Value, _, context: Option<Context>| match (
+            A::deserialize(arguments),
+            context,
+        ) {
+            (Ok(arguments), Some(context)) => {
+                run(arguments, context).map(|result| result.map_err(Failure::from)).boxed()
+            }
+            _ => std::future::ready(Err(
+                ToolError::from("the call was not judged as a built-in tool's").into()
+            ))
+            .boxed(),
+        };
         let mut spec = spec.schema(schema_of::<A>()).read_as::<A>();
         spec.is_builtin = true;
         Self { spec, time_limit: None, handler: Arc::new(handler) }
@@ -162,15 +199,4 @@ impl AsRef<Self> for ToolSpec {
     fn as_ref(&self) -> &Self {
         self
     }
-}
-
-fn text(error: impl Display) -> String {
-    error.to_string()
-}
-
-fn with_causes(error: ToolError) -> String {
-    let causes = std::iter::successors(error.source(), |cause| cause.source());
-    causes.map(text).fold(text(&error), |so_far, cause| {
-        if so_far.contains(&cause) { so_far } else { format!("{so_far}: {cause}") }
-    })
 }

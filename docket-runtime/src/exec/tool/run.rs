@@ -29,6 +29,52 @@ pub enum Status {
     Cancelled,
 }
 
+/// What is known about whether a tool did its work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Succeeded,
+    Failed,
+    Unknown,
+}
+
+/// The error for a tool that cannot tell whether its work was done, as when a payment service does not
+/// answer. Any other error says that it was not, and gives the call's share of a limit's `sum` back.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct OutcomeUnknown(pub String);
+
+/// A tool's error, with its causes.
+pub(super) struct Failure {
+    message: String,
+    did_nothing: bool,
+}
+
+impl From<ToolError> for Failure {
+    fn from(error: ToolError) -> Self {
+        let first: &(dyn std::error::Error + 'static) = &*error;
+        let mut failure = Self { message: error.to_string(), did_nothing: true };
+        for cause in std::iter::successors(Some(first), |cause| cause.source()) {
+            let is_cut_off = cause.downcast_ref::<std::io::Error>().is_some_and(|error| {
+                use std::io::ErrorKind::*;
+                matches!(error.kind(), TimedOut | ConnectionReset | ConnectionAborted | UnexpectedEof)
+            });
+            let is_unknown = cause.is::<OutcomeUnknown>() || cause.is::<tokio::time::error::Elapsed>();
+            failure.did_nothing &= !is_cut_off && !is_unknown;
+            if !failure.message.contains(&cause.to_string()) {
+                failure.message = format!("{}: {cause}", failure.message);
+            }
+        }
+        failure
+    }
+}
+
+impl Failure {
+    /// For a tool that has run.
+    pub(super) fn of_result(error: serde_json::Error) -> Self {
+        Self { message: error.to_string(), did_nothing: false }
+    }
+}
+
 /// What a run gave: the result, or else the text of the failure. Neither is masked yet.
 pub(crate) struct ToolOutput {
     pub(crate) status: Status,
@@ -36,6 +82,8 @@ pub(crate) struct ToolOutput {
     /// A command has a result even if it failed or timed out, and says so in these.
     pub(crate) exit_code: Option<i64>,
     pub(crate) timed_out: bool,
+    /// Whether its work is known not to have been done. A command that exits with an error may have done a part.
+    pub(crate) did_nothing: bool,
 }
 
 impl ToolOutput {
@@ -51,14 +99,23 @@ impl ToolOutput {
                 status: Status::Ok,
                 exit_code: ["exit_code", "exitCode"].iter().find_map(|name| content[name].as_i64()),
                 timed_out: content["timed_out"] == true,
+                did_nothing: content["isError"] == true,
                 content,
             },
-            Err(message) => Self::failed(Status::Error, message),
+            Err(message) => Self { did_nothing: true, ..Self::failed(Status::Error, message) },
         }
     }
 
     fn failed(status: Status, message: String) -> Self {
-        Self { status, content: message.into(), exit_code: None, timed_out: false }
+        Self { status, content: message.into(), exit_code: None, timed_out: false, did_nothing: false }
+    }
+
+    pub(crate) fn ending(&self) -> Ending {
+        match self.logged_status() {
+            Status::Ok => Ending::Succeeded,
+            Status::Error if self.did_nothing => Ending::Failed,
+            _ => Ending::Unknown,
+        }
     }
 
     /// The log also counts it as a failure if the result itself tells of one, as an MCP server's `isError` does.
@@ -77,13 +134,19 @@ impl Tool {
     pub(crate) async fn run(
         &self,
         arguments: &Value,
+        call: super::RunningCall,
         context: Option<super::Context>,
         usual_limit: Duration,
     ) -> ToolOutput {
         let limit = self.time_limit.unwrap_or(usual_limit);
-        let mut running = std::pin::pin!(async { (self.handler)(arguments, context).await });
+        let mut running = std::pin::pin!(async { (self.handler)(arguments, call, context).await });
         let guarded = std::future::poll_fn(|context| match quietly(|| running.as_mut().poll(context)) {
-            Ok(poll) => poll.map(ToolOutput::of),
+            Ok(poll) => poll.map(|result| match result {
+                Ok(result) => ToolOutput::of(Ok(result)),
+                Err(Failure { message, did_nothing }) => {
+                    ToolOutput { did_nothing, ..ToolOutput::of(Err(message)) }
+                }
+            }),
             Err(panic) => Poll::Ready(ToolOutput::failed(
                 Status::Panic,
                 format!("the tool panicked: {}", message_of(&*panic)),

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::{CALL_TOOL, GatedRequest, Proxy, answer, error};
 use crate::checkpoint::{CallError, Checkpoint};
-use crate::exec::tool::{Effect, Tool, ToolCall, ToolError};
+use crate::exec::tool::{Effect, OutcomeUnknown, Tool, ToolCall, ToolError};
 use crate::mcp::accept::claims_read_only;
 
 /// How long a call that has asked the client for input stays open.
@@ -129,6 +129,10 @@ impl Proxy {
             let result = match self.upstream.request(&call.method, &params.into(), &schema).await {
                 Ok(result) if has_revision && result["resultType"] == "input_required" => result,
                 Ok(result) if result["isError"] != true => return Ok(result),
+                // A lost connection also comes as an error, and only these codes say that the tool never started.
+                Err(fault) if !matches!(fault["code"].as_i64(), Some(-32602..=-32600)) => {
+                    return Err(OutcomeUnknown(json!({"Err": fault}).to_string()).into());
+                }
                 failure => return Err(json!(failure).to_string().into()),
             };
             let (ours, (waker, retry)) =

@@ -98,6 +98,27 @@ impl Decimal {
         Some(Self { sign, power, digits: digits.trim_end_matches('0').to_owned() })
     }
 
+    pub(super) fn is_negative(&self) -> bool {
+        self.sign < 0
+    }
+
+    /// Its size in units of the last of so many decimal places. `None` if that does not fit.
+    pub(super) fn rounded_up(&self, places: u32) -> Option<u128> {
+        if self.sign == 0 {
+            return Some(0);
+        }
+        let length = usize::try_from(self.power + i64::from(places)).unwrap_or(0);
+        let kept = &self.digits[..length.min(self.digits.len())];
+        let scale = 10u128.checked_pow(u32::try_from(length - kept.len()).ok()?)?;
+        let units = if kept.is_empty() { 0 } else { kept.parse::<u128>().ok()?.checked_mul(scale)? };
+        units.checked_add(u128::from(kept.len() < self.digits.len()))
+    }
+
+    /// The same text for all ways to write one number.
+    pub(super) fn normal_form(&self) -> String {
+        format!("{} {} {}", self.sign, self.digits, if self.sign == 0 { 0 } else { self.power })
+    }
+
     pub(super) fn compare(&self, other: &Self) -> Ordering {
         let size = (self.power, &self.digits).cmp(&(other.power, &other.digits));
         match (self.sign, other.sign) {

@@ -175,17 +175,17 @@ impl PolicySet {
         let is_about_hosts = |rule: &Rule| {
             rule.hook == Hook::PreToolCall && rule.matcher.contains(|leaf| matches!(leaf, Matcher::Host(_)))
         };
-        self.rules()
+        self.in_force()
             .iter()
             .map(|rule| &**rule)
-            .filter(move |rule| is_about_hosts(rule) && rule.applies_to(role))
+            .filter(move |rule| is_about_hosts(rule) && rule.applies_to(role) && rule.prerequisite.is_none())
     }
 
     pub(crate) fn allows_any_host(&self, role: &str) -> bool {
         self.host_rules(role).any(|rule| rule.action == Action::Allow)
     }
 
-    /// Requests are not counted, so a rule with a `limit` or an `after` applies to them from the start.
+    /// Requests are not counted, so a rule with a `limit` or an `after` restricts them from the start, and allows none.
     pub(crate) fn judge_request(&self, role: &str, request: &HostRequest) -> HostVerdict {
         let (arguments, redactor) = (serde_json::json!({}), Redactor::default());
         let rendered = RenderedInput::new(RuleInput::of_call(role, SHELL_TOOL, &arguments), &redactor);

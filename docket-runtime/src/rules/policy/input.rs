@@ -3,9 +3,10 @@
 
 use std::cell::OnceCell;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Confinement, Hook};
+use super::{Confinement, Hook, RunPast};
 use crate::rules::redact::{Masks, Redactor, each_leaf};
 use crate::rules::render::{KeyOrder, Leaf, Line, Spelling, members};
 use crate::rules::shell::{Effects, Surroundings};
@@ -26,6 +27,18 @@ pub(crate) struct RuleInput<'a> {
     pub(crate) effects: Option<(&'a Effects, &'a Surroundings<'a>)>,
     /// For a shell line: how it will be run.
     pub(crate) confinement: Option<Confinement<'a>>,
+    pub(crate) facts: Facts<'a>,
+}
+
+/// What rules know besides the call itself. A model sets none of it. What is `None` is not known, so a
+/// rule that needs it cannot tell.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Facts<'a> {
+    pub(crate) agent: &'a str,
+    /// An empty object, if the app gave none.
+    pub(crate) context: Option<&'a Value>,
+    pub(crate) now: Option<Timestamp>,
+    pub(crate) past: Option<&'a RunPast>,
 }
 
 impl<'a> RuleInput<'a> {
@@ -39,6 +52,7 @@ impl<'a> RuleInput<'a> {
             text: None,
             effects: None,
             confinement: None,
+            facts: Facts::default(),
         }
     }
 
@@ -52,6 +66,7 @@ impl<'a> RuleInput<'a> {
             text: Some(text),
             effects: None,
             confinement: None,
+            facts: Facts::default(),
         }
     }
 }

@@ -32,7 +32,7 @@ impl PolicySet {
     pub fn idle_rules(&self) -> Vec<IdleRule> {
         let is_firm =
             |rule: &&Arc<Rule>| rule.action >= Action::RequireApproval && !rule.depends_on_history();
-        let firm: Vec<_> = self.rules().iter().filter(is_firm).collect();
+        let firm: Vec<_> = self.in_force().iter().filter(is_firm).collect();
         let idle = |rule: &Arc<Rule>| {
             let overruled = || {
                 let other = firm.iter().find(|other| other.overrules(rule))?;
@@ -54,7 +54,19 @@ impl PolicySet {
                 && role.is_none_or(|role| rule.applies_to(role))
                 && rule.matcher.sight(tool, arguments) == Visibility::Hidden
         };
-        if is_hidden(arguments) { self.rules().iter().filter(is_blind).collect() } else { Vec::new() }
+        if is_hidden(arguments) { self.in_force().iter().filter(is_blind).collect() } else { Vec::new() }
+    }
+}
+
+impl PolicySet {
+    /// The rules for calls to this tool that may read the context.
+    pub(crate) fn rules_on_context(&self, role: &str, tool: &str) -> impl Iterator<Item = &Arc<Rule>> {
+        self.in_force().iter().filter(move |rule| {
+            rule.hook == Hook::PreToolCall
+                && rule.applies_to(role)
+                && rule.matcher.sight(tool, &Value::Null) != Visibility::Elsewhere
+                && rule.written["match"].to_string().contains("context")
+        })
     }
 }
 

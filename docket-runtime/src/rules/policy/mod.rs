@@ -27,6 +27,7 @@ mod hosts;
 mod import;
 mod index;
 mod input;
+mod limit;
 mod lint;
 mod masking;
 mod match_reader;
@@ -34,6 +35,7 @@ mod matcher;
 mod mistakes;
 mod names;
 mod node;
+mod past;
 mod paths;
 mod pattern;
 mod pointer;
@@ -52,13 +54,16 @@ pub(crate) use hosts::HostRequest;
 #[cfg(feature = "builtin")]
 pub(crate) use hosts::PUBLIC_REGISTRIES;
 pub use import::{Fate, Import, Remark};
-pub(crate) use input::{RenderedInput, RuleInput};
+pub(crate) use input::{Facts, RenderedInput, RuleInput};
+pub use limit::Limit;
+pub(crate) use limit::{Amount, Charge, Measure};
 pub use lint::IdleRule;
-pub use rule::{Action, ApprovalTerms, Example, Hook, Limit, Rule};
+pub(crate) use past::{Prerequisite, RunPast};
+pub use rule::{Action, ApprovalTerms, Example, Hook, Rule};
 pub use set::PolicySet;
 pub(crate) use set::{PROGRAMS_ENDING, ToolKind};
-pub use verdict::{Defaults, Match, Verdict};
-pub(crate) use verdict::{Judgement, Undecided};
+pub use verdict::{Defaults, Match, Shadow, ShadowMatch, Verdict};
+pub(crate) use verdict::{Judgement, Reached, Undecided};
 
 /// The JSON Schema of a policy file, for editors.
 pub const SCHEMA: &str = include_str!("../../../policy.schema.json");

@@ -8,8 +8,9 @@ use super::match_reader::read_match;
 use super::matcher::MatchMode;
 use super::names::Roles;
 use super::node::{File, Node};
-use super::{Action, ApprovalTerms, Example, Hook, Limit, Problem, Rule, Source};
+use super::{Action, ApprovalTerms, Example, Hook, Limit, Prerequisite, Problem, Rule, Source};
 use crate::base::clock::parse_duration;
+use crate::base::json::Sorted;
 use crate::rules::shell::SandboxAccess;
 
 const FIELDS: &[&str] = &[
@@ -25,6 +26,8 @@ const FIELDS: &[&str] = &[
     "approval",
     "limit",
     "after",
+    "after_result",
+    "shadow",
     "sandbox",
     "$schema",
 ];
@@ -80,46 +83,66 @@ fn read_rule(policy: &Node) -> Result<Rule, Problem> {
     let mode = MatchMode::of(action);
     let (sandbox, private_network) =
         policy.optional("sandbox", |sandbox| read_sandbox(sandbox, action))?.unwrap_or_default();
-    let rule_with = |matcher, after| {
-        Ok(Rule {
-            id: id.clone(),
-            sandbox: sandbox.clone(),
-            private_network,
-            file: policy.file_name().to_owned(),
+    let rule = Rule {
+        id,
+        sandbox,
+        private_network,
+        file: policy.file_name().to_owned(),
+        hook,
+        action,
+        matcher: read_match(
+            &policy.required("match", r#"{"type": "tool", "names": ["a_tool"]}"#)?,
             hook,
-            action,
-            message: text("message")?.filter(|message| !message.is_empty()),
-            approval: policy.optional("approval", |terms| read_approval(terms, action))?.unwrap_or_default(),
-            limit: policy.optional("limit", |limit| read_limit(limit, action))?,
-            examples: policy.optional("examples", read_examples)?.unwrap_or_default(),
-            written: Value::Null,
-            roles: policy
-                .optional("applies_to", |roles| Roles::read(roles, mode))?
-                .unwrap_or_else(Roles::everyone),
-            matcher,
-            after,
-        })
+            mode,
+        )?,
+        message: text("message")?.filter(|message| !message.is_empty()),
+        approval: policy.optional("approval", |terms| read_approval(terms, action))?.unwrap_or_default(),
+        limit: policy.optional("limit", |limit| Limit::read(limit, action, hook))?,
+        is_shadow: policy.optional("shadow", Node::switch)?.unwrap_or(false),
+        examples: policy.optional("examples", read_examples)?.unwrap_or_default(),
+        written: Value::Null,
+        roles: policy
+            .optional("applies_to", |roles| Roles::read(roles, mode))?
+            .unwrap_or_else(Roles::everyone),
+        after: None,
+        prerequisite: None,
     };
-    let after = policy.optional("after", |after| match (action, hook) {
-        (Action::Allow | Action::Redact, _) => {
-            Err(after.problem("\"after\" goes with warn, require_approval or block"))
-        }
-        (_, Hook::PreToolCall) => rule_with(read_match(after, hook, mode)?, None).map(Box::new),
-        _ => Err(after.problem("\"after\" goes with the hook pre_tool_call")),
-    })?;
-    let rule = rule_with(
-        read_match(&policy.required("match", r#"{"type": "tool", "names": ["a_tool"]}"#)?, hook, mode)?,
-        after,
-    )?;
     if let Some(sandbox) = policy.field("sandbox").filter(|_| rule.asks_if_contained()) {
         return Err(sandbox.problem(
             "a command with more access is not contained; remove \"sandbox\", or name the command in a rule of its own",
         ));
     }
-    match policy.field("after").filter(|_| rule.after.as_ref().is_some_and(|after| after.needs_standing())) {
-        Some(after) => Err(after.problem("\"after\" cannot use \"contained\" or \"loopback\"")),
-        None => Ok(rule),
+    read_after(policy, rule)
+}
+
+fn read_after(policy: &Node, mut rule: Rule) -> Result<Rule, Problem> {
+    let read = |node: &Node, hook| Ok(rule.with_match(hook, read_match(node, hook, rule.mode())?));
+    let call = policy.optional("after", |after| match (rule.action, rule.hook) {
+        (Action::Redact, _) => {
+            Err(after.problem("\"after\" goes with allow, warn, require_approval or block"))
+        }
+        (_, Hook::PreToolCall) => match read(after, Hook::PreToolCall)? {
+            call if call.needs_standing() => {
+                Err(after.problem("\"after\" cannot use \"contained\" or \"loopback\""))
+            }
+            call => Ok(call),
+        },
+        _ => Err(after.problem("\"after\" goes with the hook pre_tool_call")),
+    })?;
+    let result =
+        policy.optional("after_result", |result| match rule.action == Action::Allow && call.is_some() {
+            true => read(result, Hook::PostToolCall),
+            false => Err(result.problem("\"after_result\" goes with \"after\", in a rule that allows")),
+        })?;
+    match call {
+        Some(call) if rule.action == Action::Allow => {
+            let written = serde_json::json!([rule.id, policy.value["after"], policy.value["after_result"]]);
+            let name = serde_json::json!(Sorted(&written)).to_string();
+            rule.prerequisite = Some(Box::new(Prerequisite { call, result, name }));
+        }
+        call => rule.after = call.map(Box::new),
     }
+    Ok(rule)
 }
 
 fn read_sandbox(node: &Node, action: Action) -> Result<(SandboxAccess, bool), Problem> {
@@ -172,32 +195,6 @@ fn read_approval(node: &Node, action: Action) -> Result<ApprovalTerms, Problem> 
         timeout: node.optional("timeout", |timeout| timeout.parsed(parse_duration))?,
         approvers: node.optional("approvers", names)?.unwrap_or_default(),
         quorum: node.optional("quorum", |quorum| quorum.count(1))?.unwrap_or(1),
-    })
-}
-
-fn read_limit(node: &Node, action: Action) -> Result<Limit, Problem> {
-    if action == Action::Allow {
-        return Err(node.problem(
-            "a rule applies only once its limit is reached, so this would allow the excess; move \"limit\" to a second rule that blocks or asks",
-        ));
-    }
-    node.only(&["count", "per"])?;
-    let window = |per: &str| {
-        let length = if per.starts_with(char::is_alphabetic) {
-            parse_duration(&format!("1{per}"))
-        } else {
-            parse_duration(per)
-        };
-        let length = length.ok().filter(|length| !length.is_zero());
-        length.ok_or_else(|| {
-            format!(
-                "unknown period {per:?}; use second, minute, hour, day, week, or a duration such as \"15m\""
-            )
-        })
-    };
-    Ok(Limit {
-        count: node.required("count", "20")?.count(1)?,
-        per: node.required("per", "\"hour\"")?.parsed(window)?,
     })
 }
 

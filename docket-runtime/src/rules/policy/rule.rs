@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::matcher::{MatchMode, Matcher};
 use super::names::Roles;
+use super::{Limit, Prerequisite};
 pub use crate::base::actions::{Action, Hook};
 
 /// One policy, checked and ready to apply.
@@ -24,31 +25,34 @@ pub struct Rule {
     pub message: Option<String>,
     /// Who must approve, and by when.
     pub approval: ApprovalTerms,
-    /// How many matching calls pass before the action applies.
+    /// How many matching calls, or how much of an amount, may pass before the action applies.
     pub limit: Option<Limit>,
     /// What the commands that it allows may use beyond the sandbox.
     pub sandbox: crate::rules::shell::SandboxAccess,
     /// Whether the `fetch` calls that it allows may reach private addresses.
     pub private_network: bool,
+    /// Whether its verdict is only logged.
+    pub is_shadow: bool,
     /// What it must and must not match.
     pub examples: Vec<Example>,
     /// The policy as it was written.
     pub written: Value,
     pub(super) roles: Roles,
     pub(super) matcher: Matcher,
-    /// Its `after`: once a call matches this, the rule applies for the rest of that run.
+    /// The `after` of a rule that restricts: once a call matches this, the rule applies for the rest of that run.
     pub(crate) after: Option<Box<Rule>>,
+    pub(crate) prerequisite: Option<Box<Prerequisite>>,
 }
 
 impl Rule {
     /// Whether it applies only once its run has made a certain call.
     pub fn remembers(&self) -> bool {
-        self.after.is_some()
+        self.after.is_some() || self.prerequisite.is_some()
     }
 
-    /// Whether it has a `limit` or an `after`, so that it depends on earlier calls.
+    /// Whether it restricts only once its `limit` or `after` is reached, which the commit finds out.
     pub(crate) fn depends_on_history(&self) -> bool {
-        self.limit.is_some() || self.remembers()
+        self.limit.is_some() || self.after.is_some()
     }
 
     /// The role globs, as written.
@@ -81,16 +85,6 @@ impl Default for ApprovalTerms {
     fn default() -> Self {
         Self { timeout: None, approvers: Vec::new(), quorum: 1 }
     }
-}
-
-/// So many matching calls by one caller, within a rolling window.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Limit {
-    /// How many pass.
-    pub count: u32,
-    /// The length of the window.
-    pub per: Duration,
 }
 
 /// An input that a rule must, or must not, match.

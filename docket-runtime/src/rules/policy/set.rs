@@ -9,8 +9,8 @@ use super::coverage::Coverage;
 use super::index::Index;
 use super::matcher::{Evaluation, TargetKind};
 use super::{
-    Action, Defaults, Hook, Judgement, Match, Problem, Problems, RenderedInput, Rule, RuleInput, Source,
-    Undecided, reader,
+    Action, Defaults, Hook, Judgement, Limit, Match, Measure, Prerequisite, Problem, Problems, RenderedInput,
+    Rule, RuleInput, Source, Undecided, reader,
 };
 use crate::rules::redact::{Kind, Masks};
 use crate::rules::render::KeyOrder;
@@ -30,7 +30,10 @@ pub(crate) enum ToolKind {
 /// Rules that are known to be valid, in the order of their files.
 #[derive(Debug)]
 pub struct PolicySet {
+    /// The rules in force, which leaves out those in shadow.
     rules: Vec<Arc<Rule>>,
+    /// If any are in shadow: a set in which those are in force too.
+    trial: Option<Box<Self>>,
     version: String,
     by_hook: [Index; Hook::NAMES.len()],
     /// The rules that hold or block files by their path.
@@ -69,7 +72,7 @@ impl PolicySet {
     /// These rules and some more, to try out. It keeps this set's version.
     pub(crate) fn with(&self, source: &Source) -> Result<Self, Problems> {
         let more = reader::read(source, &mut HashMap::new()).into_iter().map(|rule| rule.map(Arc::new));
-        let rules = self.rules.iter().cloned().map(Ok).chain(more).collect::<Result<_, _>>()?;
+        let rules = self.rules().iter().cloned().map(Ok).chain(more).collect::<Result<_, _>>()?;
         Ok(Self::of(rules, self.programs.clone(), self.version.clone()))
     }
 
@@ -102,6 +105,15 @@ impl PolicySet {
     }
 
     pub(super) fn of(rules: Vec<Arc<Rule>>, programs: Arc<Programs>, version: String) -> Self {
+        if !rules.iter().any(|rule| rule.is_shadow) {
+            return Self::indexed(rules, programs, version);
+        }
+        let in_force = rules.iter().filter(|rule| !rule.is_shadow).cloned().collect();
+        let trial = Some(Box::new(Self::indexed(rules, programs.clone(), version.clone())));
+        Self { trial, ..Self::indexed(in_force, programs, version) }
+    }
+
+    fn indexed(rules: Vec<Arc<Rule>>, programs: Arc<Programs>, version: String) -> Self {
         let by_hook = std::array::from_fn(|hook| {
             let of_hook = rules.iter().enumerate().filter(|(_, rule)| rule.hook as usize == hook);
             Index::new(of_hook.map(|(number, rule)| (number, rule.matcher.needles())))
@@ -118,7 +130,7 @@ impl PolicySet {
         {
             rule.matcher.add_key_orders(&mut key_orders);
         }
-        Self { rules, remembering, version, by_hook, about_files, key_orders, programs }
+        Self { rules, trial: None, remembering, version, by_hook, about_files, key_orders, programs }
     }
 
     /// The `given` orders, and those in which a pattern names these arguments, so that no order of keys slips past it.
@@ -130,7 +142,7 @@ impl PolicySet {
         given
             .iter()
             .copied()
-            .chain(self.key_orders.iter().filter(|order| order.lists_several_of(arguments)))
+            .chain(self.widest().key_orders.iter().filter(|order| order.lists_several_of(arguments)))
             .collect()
     }
 
@@ -149,15 +161,34 @@ impl PolicySet {
         &self.version
     }
 
-    /// Every rule.
+    fn widest(&self) -> &Self {
+        self.trial.as_deref().unwrap_or(self)
+    }
+
+    /// Every rule, those in shadow too.
     pub fn rules(&self) -> &[Arc<Rule>] {
+        &self.widest().rules
+    }
+
+    pub(crate) fn in_force(&self) -> &[Arc<Rule>] {
         &self.rules
+    }
+
+    /// The rules that allow only after an earlier call has succeeded.
+    pub(crate) fn prerequisites(&self) -> impl Iterator<Item = (&Arc<Rule>, &Prerequisite)> {
+        self.widest().remembering.iter().filter_map(|rule| Some((rule, rule.prerequisite.as_deref()?)))
+    }
+
+    /// Whether a reported outcome can let a later call through, so that an agent must not report one itself.
+    pub(crate) fn rewards_outcomes(&self) -> bool {
+        let sums = |limit: &Limit| matches!(limit.measure, Measure::Sum(_));
+        self.rules.iter().any(|rule| rule.prerequisite.is_some() || rule.limit.as_ref().is_some_and(sums))
     }
 
     /// The rule with this id, or a message that names the nearest ones.
     pub fn rule(&self, id: &str) -> Result<&Rule, String> {
-        self.rules.iter().find(|rule| rule.id == id).map(|rule| &**rule).ok_or_else(|| {
-            match crate::base::nearest::ranked(id, self.rules.iter().map(|rule| rule.id.as_str())).first() {
+        self.rules().iter().find(|rule| rule.id == id).map(|rule| &**rule).ok_or_else(|| {
+            match crate::base::nearest::ranked(id, self.rules().iter().map(|rule| rule.id.as_str())).first() {
                 Some(near) => format!("no policy has the id {id:?}; did you mean {near:?}?"),
                 None => format!("no policy has the id {id:?}"),
             }
@@ -168,7 +199,20 @@ impl PolicySet {
         &self.programs
     }
 
-    /// Runs the rules on one input. For a call, `tool_kind` picks the default for what no rule allows.
+    /// Like [`Self::judge`], and also finds what the shadow rules would say.
+    pub(crate) fn judge_with_shadows(
+        &self,
+        rendered: &RenderedInput,
+        tool_kind: Option<ToolKind>,
+        defaults: Defaults,
+    ) -> Result<Judgement, Undecided> {
+        let mut judgement = self.judge(rendered, tool_kind, defaults)?;
+        judgement.trial =
+            self.trial.as_ref().map(|trial| Box::new(trial.judge(rendered, tool_kind, defaults)));
+        Ok(judgement)
+    }
+
+    /// Runs the rules in force on one input. For a call, `tool_kind` picks the default for what no rule allows.
     /// For a text it is `None`, and what no rule matches is allowed.
     pub(crate) fn judge(
         &self,
@@ -180,12 +224,16 @@ impl PolicySet {
         let index = &self.by_hook[input.hook as usize];
         let effects = input.effects.map(|(effects, _)| effects);
         let (mut matches, mut coverage) = (Vec::new(), Coverage::new(effects));
-        let mut last = Vec::new();
+        let (mut last, mut waiting) = (Vec::new(), Vec::new());
         if !index.is_empty() {
             for number in index.candidates(rendered) {
                 let rule = &self.rules[number];
                 let why = match rule.action {
                     _ if !rule.applies_to(input.role) => None,
+                    _ if rule.awaits_prerequisite(input.facts.past) => {
+                        waiting.extend(rule.find(rendered)?.map(|_| &rule.id));
+                        None
+                    }
                     _ if input.confinement.is_some() && rule.needs_standing() => {
                         last.push(rule);
                         None
@@ -195,7 +243,7 @@ impl PolicySet {
                         .map_err(|cause| rule.undecided(cause))?,
                     _ => rule.find(rendered)?,
                 };
-                matches.extend(why.map(|why| Match { rule: rule.clone(), why }));
+                matches.extend(why.map(|why| Match::new(rule, why)));
             }
         }
         let obstacle = self.judge_by_standing(&last, rendered, defaults, &mut coverage, &mut matches)?;
@@ -222,19 +270,33 @@ impl PolicySet {
             input.effects.filter(|_| needs_defaults).and_then(|(effects, surroundings)| {
                 coverage.strictest_uncovered(effects, surroundings, defaults)
             });
-        let mut arms = Vec::new();
-        for trigger in
-            self.remembering.iter().filter(|_| tool_kind.is_some()).filter_map(|rule| rule.after.as_deref())
-        {
-            arms.extend(trigger.find(rendered)?.map(|_| trigger.id.clone()));
+        for found in &mut matches {
+            if let Some(limit) = &found.rule.limit {
+                found.charge = limit.charge(&input);
+            }
         }
         let mut judgement = Judgement {
-            arms,
+            arms: Vec::new(),
+            meets: Vec::new(),
+            trial: None,
             matches,
             fallback: (action, reason.to_owned()),
             coverage,
             warnings_for_approver: Vec::new(),
         };
+        for rule in self.remembering.iter().filter(|_| tool_kind.is_some()) {
+            if let Some(after) = &rule.after {
+                judgement.arms.extend(after.find(rendered)?.map(|_| rule.id.clone()));
+            }
+            if let Some(prerequisite) = &rule.prerequisite {
+                judgement.meets.extend(prerequisite.call.find(rendered)?.map(|_| rule.clone()));
+            }
+        }
+        for id in waiting {
+            judgement.warn_approver(format!(
+                "policy '{id}' allows it only after an earlier call, which has not succeeded in this run"
+            ));
+        }
         if let Some((action, why)) = strictest_uncovered {
             let explained =
                 obstacle.map(|obstacle| format!("{obstacle}, so `contained` does not match, and {why}"));
@@ -266,6 +328,21 @@ impl PolicySet {
         let rendered = RenderedInput::new(input, &redactor);
         let restricting = self.about_files.iter().filter(|rule| rule.applies_to(role));
         restricting.into_iter().any(|rule| !matches!(rule.find(&rendered), Ok(None)))
+    }
+
+    /// The secrets in a context, which is given as a call's arguments, and the parts of it that a `redact` rule for calls points at.
+    pub(crate) fn masks_in(&self, context: &RenderedInput) -> Masks {
+        let mut masks = context.secrets().clone();
+        let redacts = |rule: &&Arc<Rule>| {
+            (rule.action, rule.hook) == (Action::Redact, Hook::PreToolCall)
+                && rule.applies_to(context.input.role)
+        };
+        for rule in self.rules.iter().filter(redacts).filter(|rule| !matches!(rule.find(context), Ok(None))) {
+            if rule.matcher.mask(&rule.evaluation(context), &mut masks).is_err() {
+                masks.add_whole(context.content(), Kind::Policy);
+            }
+        }
+        masks
     }
 
     /// A piece of a tool's output, as the `post_tool_call` rules and the registered secrets mask it.

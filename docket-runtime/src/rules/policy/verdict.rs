@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Action, Rule};
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Charge, Limit, Rule};
 pub use crate::base::settings::Defaults;
 
 /// A rule that matched.
@@ -13,28 +15,34 @@ pub struct Match {
     pub rule: Arc<Rule>,
     /// Which of its conditions held.
     pub why: String,
+    /// What the call would add to the rule's limit.
+    pub(crate) charge: Charge,
 }
 
 impl Match {
+    pub(super) fn new(rule: &Arc<Rule>, why: String) -> Self {
+        Self { rule: rule.clone(), why, charge: Charge::default() }
+    }
+
+    fn applies_alone(&self) -> bool {
+        self.rule.after.is_none() && (self.rule.limit.is_none() || self.charge.excess.is_some())
+    }
+
     /// The rule and its message, as people and the model read them.
     pub fn reason(&self) -> String {
         let Rule { id, message, limit, .. } = &*self.rule;
-        let said = match (message, limit) {
-            (Some(message), None) if self.rule.matcher.is_about_effects() => {
+        let said = match (message, limit, &self.charge.excess) {
+            (Some(message), _, Some(excess)) => format!("{message} ({excess})"),
+            (None, _, Some(excess)) => excess.clone(),
+            (Some(message), None, _) if self.rule.matcher.is_about_effects() => {
                 format!("{message} ({})", self.why)
             }
-            (Some(message), _) => message.clone(),
-            (None, Some(limit)) => {
-                format!(
-                    "the limit of {} in {} is reached",
-                    limit.count,
-                    crate::base::clock::format_duration(limit.per)
-                )
-            }
-            (None, None) if self.rule.remembers() => {
+            (Some(message), ..) => message.clone(),
+            (None, Some(limit), _) => format!("{limit} is reached"),
+            (None, None, _) if self.rule.remembers() => {
                 format!("{}, after an earlier call of this run", self.why)
             }
-            (None, None) => self.why.clone(),
+            (None, None, _) => self.why.clone(),
         };
         ["policy '", id, "': ", &said].concat()
     }
@@ -50,6 +58,30 @@ pub struct Verdict {
     pub matches: Vec<Match>,
     /// Why, in a sentence.
     pub reason: String,
+    /// What the shadow rules would have done, if any of them applies.
+    pub shadow: Option<Shadow>,
+}
+
+/// The verdict that an input would get if the shadow rules were in force.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Shadow {
+    /// That verdict.
+    pub verdict: Action,
+    /// The shadow rules that apply.
+    pub rules: Vec<ShadowMatch>,
+}
+
+/// A shadow rule that applies.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ShadowMatch {
+    /// Its id.
+    pub id: String,
+    /// Its action.
+    pub action: Action,
+    /// What it would have said.
+    pub reason: String,
 }
 
 impl Verdict {
@@ -64,16 +96,23 @@ impl Verdict {
     }
 
     pub(crate) fn blocked(reason: String) -> Self {
-        Self { action: Action::Block, matches: Vec::new(), reason }
+        Self { action: Action::Block, matches: Vec::new(), reason, shadow: None }
     }
 }
 
 /// A rule that could not be run, which refuses the call.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 #[error("policy '{rule}' could not judge this: {cause}")]
 pub(crate) struct Undecided {
     pub(super) rule: String,
     pub(super) cause: String,
+}
+
+/// A rule whose `limit` and `after` are reached, by what the store remembers.
+pub(crate) struct Reached<'r> {
+    pub(crate) rule: &'r str,
+    /// For a sum: how this call would pass it.
+    pub(crate) excess: Option<String>,
 }
 
 /// All that the rules say before limits are counted.
@@ -82,6 +121,10 @@ pub(crate) struct Judgement {
     pub(super) matches: Vec<Match>,
     /// The rules whose `after` this call matches.
     pub(crate) arms: Vec<String>,
+    /// The rules whose prerequisite this call meets, if it succeeds.
+    pub(crate) meets: Vec<Arc<Rule>>,
+    /// The same input, judged with the shadow rules in force.
+    pub(crate) trial: Option<Box<Result<Self, Undecided>>>,
     /// What applies to whatever the `allow` rules do not cover, and why.
     pub(super) fallback: (Action, String),
     pub(crate) coverage: super::coverage::Coverage,
@@ -99,15 +142,33 @@ impl Judgement {
         self.fallback.0
     }
 
-    /// The rules that count this call, if it passes.
-    pub(crate) fn limits(&self) -> impl Iterator<Item = (&Rule, super::Limit)> {
-        self.matches.iter().filter_map(|found| Some((&*found.rule, found.rule.limit?)))
+    /// This, and its trial with the shadow rules. The store remembers for both.
+    pub(crate) fn widest(&self) -> &Self {
+        self.trial.as_deref().and_then(|trial| trial.as_ref().ok()).unwrap_or(self)
+    }
+
+    /// The rules that count this call, if it passes. Shadow rules are among them.
+    pub(crate) fn limits(&self) -> impl Iterator<Item = (&Match, &Limit)> {
+        self.widest().matches.iter().filter_map(|found| Some((found, found.rule.limit.as_ref()?)))
+    }
+
+    /// Whether any rule has a say, if only in shadow.
+    pub(crate) fn is_matched(&self) -> bool {
+        !self.widest().matches.is_empty() || self.trial.as_deref().is_some_and(Result::is_err)
+    }
+
+    fn trial_mut(&mut self) -> Option<&mut Self> {
+        self.trial.as_deref_mut()?.as_mut().ok()
     }
 
     /// Makes the verdict at least `action`, whatever the rules say.
     pub(crate) fn require(&mut self, action: Action, why: impl Into<String>) {
+        let why = why.into();
+        if let Some(trial) = self.trial_mut() {
+            trial.require(action, why.as_str());
+        }
         if action > self.fallback.0 {
-            self.fallback = (action, why.into());
+            self.fallback = (action, why);
         }
     }
 
@@ -123,16 +184,22 @@ impl Judgement {
     }
 
     /// Adds rules that matched the same text earlier, before their masks hid what they match.
-    pub(crate) fn add_matches(&mut self, earlier: impl IntoIterator<Item = Match>) {
+    pub(crate) fn add_matches(&mut self, earlier: &[Match]) {
         for found in earlier {
+            if let Some(trial) = self.trial_mut() {
+                trial.add_matches(std::slice::from_ref(found));
+            }
             if !self.matches.iter().any(|known| known.rule.id == found.rule.id) {
-                self.matches.push(found);
+                self.matches.push(found.clone());
             }
         }
     }
 
     /// Rewrites the reasons, which may quote the call.
-    pub(crate) fn reword(&mut self, rewrite: impl Fn(&str) -> String) {
+    pub(crate) fn reword(&mut self, rewrite: &dyn Fn(&str) -> String) {
+        if let Some(trial) = self.trial_mut() {
+            trial.reword(rewrite);
+        }
         let quoting = self
             .matches
             .iter_mut()
@@ -147,11 +214,22 @@ impl Judgement {
             || self.matches.iter().any(|found| found.rule.action == Action::RequireApproval)
     }
 
-    /// A rule with a `limit` or an `after` applies only if `is_reached` says so.
-    pub(crate) fn verdict(&self, is_reached: impl Fn(&Rule) -> bool) -> Verdict {
-        let applies = |found: &&Match| !found.rule.depends_on_history() || is_reached(&found.rule);
+    /// The verdict if there were no earlier calls.
+    pub(crate) fn verdict(&self) -> Verdict {
+        self.verdict_given(&[])
+    }
+
+    pub(crate) fn verdict_given(&self, reached: &[Reached]) -> Verdict {
+        let applying = |found: &Match| {
+            let Some(reached) = reached.iter().find(|reached| reached.rule == found.rule.id) else {
+                return found.applies_alone().then(|| found.clone());
+            };
+            let mut found = found.clone();
+            found.charge.excess = found.charge.excess.or_else(|| reached.excess.clone());
+            Some(found)
+        };
         let mut verdict = Verdict::of(
-            self.matches.iter().filter(applies).cloned().collect(),
+            self.matches.iter().filter_map(applying).collect(),
             self.fallback.clone(),
             self.coverage.has_unknown_part,
         );
@@ -160,12 +238,13 @@ impl Judgement {
                 verdict.reason = format!("{}. And {warning}", verdict.reason.trim_end_matches('.'));
             }
         }
+        verdict.shadow = self.trial.as_deref().and_then(|trial| Shadow::of(trial, reached));
         verdict
     }
 
-    /// The verdict if no rule's `limit` or `after` has been reached.
+    /// Like [`Self::verdict`], without the shadow rules and the warnings for an approver.
     pub(crate) fn into_verdict(mut self) -> Verdict {
-        self.matches.retain(|found| !found.rule.depends_on_history());
+        self.matches.retain(Match::applies_alone);
         Verdict::of(self.matches, self.fallback, self.coverage.has_unknown_part)
     }
 }
@@ -190,9 +269,30 @@ impl Verdict {
                 let unknown = has_unknown_part.then_some(fallback_reason).filter(|_| action == fallback);
                 let reason =
                     reasons.chain(unknown).reduce(|first, next| first + " And " + &next).unwrap_or_default();
-                Verdict { action, reason, matches }
+                Verdict { action, reason, matches, shadow: None }
             }
-            _ => Verdict { action: fallback, reason: fallback_reason, matches },
+            _ => Verdict { action: fallback, reason: fallback_reason, matches, shadow: None },
         }
+    }
+}
+
+impl Shadow {
+    fn of(trial: &Result<Judgement, Undecided>, reached: &[Reached]) -> Option<Self> {
+        let (verdict, rules) = match trial {
+            Ok(trial) => {
+                let Verdict { action, matches, .. } = trial.verdict_given(reached);
+                let describe = |found: &Match| ShadowMatch {
+                    id: found.rule.id.clone(),
+                    action: found.rule.action,
+                    reason: found.reason(),
+                };
+                (action, matches.iter().filter(|found| found.rule.is_shadow).map(describe).collect())
+            }
+            Err(undecided) => {
+                let (id, action) = (undecided.rule.clone(), Action::Block);
+                (action, vec![ShadowMatch { id, action, reason: undecided.to_string() }])
+            }
+        };
+        (!rules.is_empty()).then_some(Self { verdict, rules })
     }
 }

@@ -14,6 +14,7 @@ import { describeOffer } from "./offer.js";
  * @property {string} role
  * @property {string} [task]
  * @property {string} [run]
+ * @property {Record<string, unknown>} [context]
  * @property {string} workspace
  * @property {string} rendered
  * @property {Record<string, unknown>} arguments
@@ -84,6 +85,8 @@ export class Card {
       element("p", "faint", `${agent} as ${role}${task ? ` on ${task}` : ""}, in ${workspace}${run ? `, in the run ${run}` : ""} · ${token}`),
       element("pre", "call", rendered),
     ];
+    const facts = Object.entries(this.request.context ?? {}).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+    if (facts.length > 0) shown.push(element("p", "context", `Context from the app: ${facts.join(" ")}`));
     if (replaces) shown.push(element("p", "held", `It ${replaces}.`));
     if (parts.length > 1) {
       const lines = parts.map(({ command, covered }) => element("span", covered ? "faint" : "held", `${covered ? "allowed" : "held   "}  ${command}`));

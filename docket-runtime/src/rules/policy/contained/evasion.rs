@@ -59,7 +59,7 @@ impl PolicySet {
         let (rendered, mut matches) = (RenderedInput::new(input, rendered.redactor), Vec::new());
         for rule in self.restricting(input.role, Action::Warn).filter(|rule| rule.lists_commands()) {
             let why = rule.find(&rendered)?.map(|why| format!("{why}, or may, since a word is not known"));
-            matches.extend(why.map(|why| Match { rule: rule.clone(), why }));
+            matches.extend(why.map(|why| Match::new(rule, why)));
         }
         Ok(matches)
     }
@@ -71,7 +71,7 @@ impl PolicySet {
     }
 
     fn restricting<'p>(&'p self, role: &'p str, at_least: Action) -> impl Iterator<Item = &'p Arc<Rule>> {
-        self.rules().iter().filter(move |rule| {
+        self.in_force().iter().filter(move |rule| {
             rule.hook == Hook::PreToolCall
                 && rule.action >= at_least
                 && rule.applies_to(role)

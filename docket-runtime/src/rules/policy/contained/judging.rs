@@ -36,7 +36,7 @@ impl PolicySet {
             };
             let why = found.map_err(|cause| rule.undecided(cause))?;
             // The verdict's reason names the first rule, and the line would not pass without this one.
-            matches.splice(..0, why.map(|why| Match { rule: rule.clone(), why }));
+            matches.splice(..0, why.map(|why| Match::new(rule, why)));
         }
         if !may_allow {
             return Ok(None);

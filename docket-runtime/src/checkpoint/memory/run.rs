@@ -4,20 +4,20 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Caller;
-use crate::audit::Transaction;
+use super::Memory;
 use crate::base::clock::{after, is_in_the_future};
 use crate::base::error::Result;
 use crate::base::keys::hashed;
+use crate::checkpoint::Caller;
 use crate::rules::redact::{Redacted, Redactor};
 
 const ARMED: &str = "armed";
 /// A run without a name has no known end.
-pub(crate) const UNNAMED_RUN: Duration = Duration::from_secs(24 * 3600);
+const UNNAMED_RUN: Duration = Duration::from_secs(24 * 3600);
 const SHOWN_BYTES: usize = 200;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct RunKey {
+pub(crate) struct RunKey {
     /// The agent, or the owner that the app named.
     owner: String,
     id: Option<String>,
@@ -27,7 +27,7 @@ pub(super) struct RunKey {
 }
 
 impl RunKey {
-    pub(super) fn of(caller: &Caller) -> Self {
+    pub(crate) fn of(caller: &Caller) -> Self {
         if caller.holding.is_some() {
             return Self { id: Some(caller.identity().to_string()), is_attempt: true, ..Self::default() };
         }
@@ -41,11 +41,11 @@ impl RunKey {
     }
 
     /// The name that its caller gave it. An attempt at a task has none, since it may span several of a host's sessions.
-    pub(super) fn given_name(&self) -> Option<&str> {
+    pub(crate) fn given_name(&self) -> Option<&str> {
         self.id.as_deref().filter(|_| !self.is_attempt)
     }
 
-    pub(super) fn shown(&self, redactor: &Redactor) -> Option<Redacted> {
+    pub(crate) fn shown(&self, redactor: &Redactor) -> Option<Redacted> {
         self.given_name().map(|name| redactor.text(name).excerpt(SHOWN_BYTES))
     }
 
@@ -55,23 +55,29 @@ impl RunKey {
     }
 
     /// Tells a named run from others in the log.
-    pub(super) fn name(&self) -> Option<String> {
+    pub(crate) fn name(&self) -> Option<String> {
         self.id.is_some().then(|| self.key(self.is_shared, "")[..16].to_owned())
     }
 
-    pub(super) fn arm(&self, transaction: &Transaction, rule: &str) -> Result<()> {
-        transaction.store.put_record(ARMED, &self.key(self.is_shared, rule), &transaction.now)
+    /// Where a named run keeps something that lets its calls through. Only those who share the run can earn it
+    /// or use it. A run without a name earns nothing, since it mixes many conversations.
+    pub(crate) fn own_key(&self, name: &str) -> Option<String> {
+        self.id.is_some().then(|| self.key(self.is_shared, name))
     }
 
-    pub(super) fn has_armed(&self, transaction: &Transaction, rule: &str) -> Result<bool> {
-        let armed_at = |is_shared| transaction.store.record::<Timestamp>(ARMED, &self.key(is_shared, rule));
+    pub(super) fn arm(&self, memory: Memory, rule: &str) -> Result<()> {
+        memory.store.put_record(ARMED, &self.key(self.is_shared, rule), &memory.now)
+    }
+
+    pub(super) fn has_armed(&self, memory: Memory, rule: &str) -> Result<bool> {
+        let armed_at = |is_shared| memory.store.record::<Timestamp>(ARMED, &self.key(is_shared, rule));
         if self.id.is_some() {
             return Ok(armed_at(true)?.is_some() || armed_at(false)?.is_some());
         }
         match armed_at(false)? {
             // The clock was ahead then. The day starts now, so that the rule neither lapses nor stays for years.
-            Some(at) if is_in_the_future(transaction.now, at) => self.arm(transaction, rule).map(|()| true),
-            at => Ok(at.is_some_and(|at| transaction.now < after(at, UNNAMED_RUN))),
+            Some(at) if is_in_the_future(memory.now, at) => self.arm(memory, rule).map(|()| true),
+            at => Ok(at.is_some_and(|at| memory.now < after(at, UNNAMED_RUN))),
         }
     }
 }

@@ -1,0 +1,137 @@
+//! Plays a file of calls in order, with a memory of its own: `docket policies test --calls`.
+
+mod line;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Rehearsal, Rehearsed};
+use crate::base::error::Result;
+use crate::checkpoint::{Account, Caller, Memory};
+use crate::exec::tool::{DescribedCall, ToolOutput};
+use crate::rules::policy::{Action, Hook, Judgement, RenderedInput, RuleInput};
+use crate::store::Store;
+pub(super) use line::Line;
+use line::{Expected, Subject};
+
+/// Calls that are judged one after the other, as if each one that passes had run. Nothing runs, and the
+/// home's store is not used.
+pub struct Scenario<'r> {
+    rehearsal: &'r Rehearsal,
+    caller: Caller,
+    store: Store,
+    /// The latest `at`, or else the time at which the scenario began.
+    now: Timestamp,
+}
+
+/// The verdict on one line of a [`Scenario`].
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Played {
+    /// Its number in the file.
+    pub line: usize,
+    /// The verdict.
+    #[serde(flatten)]
+    pub rehearsed: Rehearsed,
+    /// The line's `expect`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected: Option<String>,
+    /// Whether the verdict meets that. It is false for a line that has an `expect` and cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub met: Option<bool>,
+}
+
+impl Rehearsal {
+    /// Starts a scenario. `caller` makes each call, unless its line names another role, agent, run or context.
+    pub fn scenario(&self, caller: Caller) -> Result<Scenario<'_>> {
+        Ok(Scenario { rehearsal: self, caller, store: Store::in_memory()?, now: Timestamp::now() })
+    }
+}
+
+impl Scenario<'_> {
+    /// Judges the next line. One that cannot be read is blocked.
+    pub fn play(&mut self, number: usize, text: &str) -> Result<Played> {
+        let read = Line::parse(text).and_then(|line| Ok((line.time()?, line.expected()?, line)));
+        let (time, expected, line) = match read {
+            Ok(read) => read,
+            Err(fault) => return Ok(self.unreadable(number, &fault, text.contains("expect"))),
+        };
+        self.now = time.unwrap_or(self.now);
+        let caller = line.caller(&self.caller);
+        let rehearsed = match line.subject(text) {
+            Ok(Subject::Call(call)) => self.call(number, &line, &caller, call)?,
+            Ok(Subject::Text(hook, text)) => self.text(number, &line, &caller, hook, text)?,
+            // A file may well expect that something which is no call is blocked.
+            Err(fault) => self.unreadable(number, &fault, false).rehearsed,
+        };
+        let met = expected.map(|expected| expected.is_met_by(rehearsed.verdict.action));
+        Ok(Played { line: number, rehearsed, expected: expected.map(Expected::name), met })
+    }
+
+    /// The verdict on a line that cannot be read. If it `may_expect` something, that is not met.
+    pub fn unreadable(&self, number: usize, fault: &str, may_expect: bool) -> Played {
+        let rehearsed = self.rehearsal.invalid(&format!("line {number}: {fault}"));
+        Played { line: number, rehearsed, expected: None, met: may_expect.then_some(false) }
+    }
+
+    fn memory(&self) -> Memory<'_> {
+        Memory { store: &self.store, now: self.now }
+    }
+
+    fn call(&self, number: usize, line: &Line, caller: &Caller, call: DescribedCall) -> Result<Rehearsed> {
+        let (policies, account) = (self.rehearsal.policies(), account_of(caller));
+        let past = match line.has_run() {
+            true => self.memory().recall(policies, &account)?,
+            false => Default::default(),
+        };
+        let (tool, facts) = (call.tool.name.clone(), caller.facts(self.now, Some(&past)));
+        let (mut rehearsed, judged) = self.rehearsal.judge_call(caller, call, facts);
+        let Some((judgement, arguments)) = judged else { return Ok(rehearsed) };
+        if !self.lets_through(line, &judgement, &account, &mut rehearsed)? {
+            return Ok(rehearsed);
+        }
+        let unsettled = self.memory().pass(&judgement, &account, &number.to_string())?;
+        let output = ToolOutput::from(line.outcome());
+        let input = RuleInput {
+            tool: Some(&tool),
+            arguments: Some(&arguments),
+            facts,
+            ..RuleInput::of_text(Hook::PostToolCall, &caller.role, &output.content)
+        };
+        let result = RenderedInput::new(input, self.rehearsal.redactor());
+        self.memory().settle(&unsettled.ended(output.ending(), policies, Some(&result)))?;
+        Ok(rehearsed)
+    }
+
+    fn text(&self, number: usize, line: &Line, caller: &Caller, hook: Hook, text: &str) -> Result<Rehearsed> {
+        let (mut rehearsed, judgement) =
+            self.rehearsal.judge_text(hook, caller, text, caller.facts(self.now, None));
+        let account = account_of(caller);
+        if let Some(judgement) = judgement
+            && self.lets_through(line, &judgement, &account, &mut rehearsed)?
+        {
+            self.memory().pass(&judgement, &account, &number.to_string())?;
+        }
+        Ok(rehearsed)
+    }
+
+    /// Gives a line of a run the verdict that its history calls for, and says whether it becomes a part of that history.
+    fn lets_through(
+        &self,
+        line: &Line,
+        judgement: &Judgement,
+        account: &Account,
+        rehearsed: &mut Rehearsed,
+    ) -> Result<bool> {
+        if !line.has_run() {
+            return Ok(false);
+        }
+        rehearsed.set_verdict(self.memory().verdict(judgement, account)?);
+        let action = rehearsed.verdict.action;
+        Ok(action < Action::RequireApproval || (action == Action::RequireApproval && line.approved))
+    }
+}
+
+fn account_of(caller: &Caller) -> Account {
+    Account::new(&caller.agent, &caller.role, caller)
+}
