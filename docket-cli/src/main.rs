@@ -21,6 +21,7 @@ mod queue;
 mod report;
 mod run;
 mod runs;
+mod screen;
 mod serve;
 mod store;
 mod task;
@@ -71,6 +72,7 @@ enum Command {
     Policies(policies::Command),
     Gate(gate::Gate),
     Outcome(gate::Outcome),
+    Screen(screen::Screen),
     Exec(exec::Exec),
     Hook(hook::Hook),
     Run(run::Run),
@@ -134,6 +136,7 @@ fn run(command: Command, output: &mut Output) -> Result<Exit, Failure> {
         Command::Policies(command) => command.run(home, output),
         Command::Gate(gate) => block_on(gate.run(home, output)),
         Command::Outcome(outcome) => block_on(outcome.run(home, output)),
+        Command::Screen(screen) => block_on(screen.run(home, output)),
         Command::Exec(exec) => block_on(exec.run(home, output)),
         Command::Hook(hook) => hook.run(home, output),
         Command::Run(turn) => block_on(turn.run(home, output)),

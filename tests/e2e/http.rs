@@ -1,6 +1,8 @@
 mod client;
 mod description;
+mod follow;
 mod load;
+mod texts;
 
 use std::io::{BufRead, BufReader};
 

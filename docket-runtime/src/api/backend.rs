@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::texts::{TextHook, not_for_agents};
 use super::wire::{CallRequest, ToolDescription};
 use super::{Client, Failed};
 use crate::approval::{Answer, Answered, LastingAnswer, Request};
@@ -9,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::home::Home;
 use crate::base::settings::Limits;
 use crate::board::{Actor, Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
-use crate::checkpoint::{Caller, Checkpoint, Clearance, Outcome, ToolResult};
+use crate::checkpoint::{Caller, Checkpoint, Clearance, Outcome, Screened, ToolResult};
 use crate::exec::tool::{DescribedCall, ToolCall};
 
 const RUNS_NO_TOOLS: &str =
@@ -112,6 +113,15 @@ impl Backend {
         match self {
             Self::Local(checkpoint) => Ok(checkpoint.report_outcome(caller, call, outcome).await?),
             Self::Server(client) | Self::Worker(client) => client.report_outcome(caller, call, outcome).await,
+        }
+    }
+
+    /// Like [`TextHook::screen`].
+    pub async fn screen(&self, caller: &Caller, hook: TextHook, text: &str) -> Result<Screened, Failed> {
+        match self {
+            Self::Local(checkpoint) => hook.screen(checkpoint, caller, text).await.map_err(Failed::Refused),
+            Self::Server(client) => client.screen(caller, hook, text).await,
+            Self::Worker(_) => Err(Failed::Refused(not_for_agents())),
         }
     }
 

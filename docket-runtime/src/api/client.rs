@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::bodies::{
     AnswerAction, AnswerBody, AnswerSpan, LastingAnswers, OpenSignals, PendingRequests, TaskPage,
 };
+use super::texts::{TextHook, TextRequest};
 use super::wire::{CallRequest, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
 use crate::approval::{Answer, Answered, LastingAnswer, Lasts, Rejected, Request};
 use crate::base::error::Error;
@@ -18,8 +19,8 @@ use crate::base::home::Home;
 use crate::base::ids::CallId;
 use crate::board::{Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
 use crate::checkpoint::{
-    CallError, Caller, Clearance, DecisionServer, Outcome, Recorder, Refusal, Subject, ToolResult,
-    Unreported, describe_disk,
+    CallError, Caller, Clearance, DecisionServer, Outcome, Recorder, Refusal, RefusalKind, Screened, Subject,
+    ToolResult, Unreported, describe_disk,
 };
 use crate::exec::tool::DescribedCall;
 use crate::rules::policy::Action;
@@ -213,6 +214,22 @@ impl Client {
             }
             screened => screened.map(Into::into),
         }
+    }
+
+    /// Like [`TextHook::screen`]. The token, not `caller`, names the agent and its role.
+    pub async fn screen(&self, caller: &Caller, hook: TextHook, text: &str) -> Result<Screened, Failed> {
+        // An unfit context is not sent, and the text must not be judged as if it had none.
+        if let Some(fault) = caller.context.fault() {
+            return Err(Failed::Refused(Refusal::new(
+                RefusalKind::InvalidCall,
+                Redactor::default().text(fault),
+            )));
+        }
+        let CallRequest { run, context, mode, timeout, park_after, workspace, lease, .. } =
+            CallRequest::terms_of(caller);
+        let text = text.to_owned();
+        let body = TextRequest { hook, text, run, context, mode, timeout, park_after, workspace, lease };
+        self.send(self.request(Method::POST, &["texts"]).json(&body)).await
     }
 
     /// The pending requests.

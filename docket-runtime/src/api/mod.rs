@@ -2,6 +2,7 @@
 //!
 //! - [`wire`] defines the request, the decision and the outcome, once, for HTTP, the command line and Python.
 //! - [`router`](agent_routes) serves them. `docket serve` and a worker's endpoint both mount it.
+//! - [`TextRequest`] is a message or a reply to screen. Only `docket serve` takes those.
 //! - [`Client`] sends them.
 //! - [`Backend`] is either a checkpoint or a client, so that a front end is written once for both.
 
@@ -15,6 +16,7 @@ mod client;
 pub(crate) mod problem;
 #[cfg(feature = "server")]
 mod router;
+mod texts;
 pub mod wire;
 
 #[cfg(feature = "client")]
@@ -22,4 +24,7 @@ pub use backend::Backend;
 #[cfg(feature = "client")]
 pub use client::{Client, Failed};
 #[cfg(feature = "server")]
+pub(crate) use router::text_route;
+#[cfg(feature = "server")]
 pub use router::{Identity, Verdict, agent_routes};
+pub use texts::{TextHook, TextRequest};

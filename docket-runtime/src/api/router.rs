@@ -11,6 +11,7 @@ use axum::{Extension, Json, Router};
 use parking_lot::Mutex;
 
 use super::problem::{Body, Problem, bad_request, parse};
+use super::texts::{TextRequest, not_for_agents};
 use super::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
 use crate::base::ids::CallId;
 use crate::checkpoint::{Caller, Checkpoint, Outcome, Refusal, RefusalKind, ToolResult, Unreported};
@@ -38,15 +39,23 @@ pub struct Verdict(pub Option<RefusalKind>);
 
 /// `POST /calls` and `POST /calls/CALL/outcome`; and `POST /tools/run`, which runs one of the checkpoint's own tools.
 pub fn agent_routes<S>(checkpoint: &Checkpoint) -> Router<S> {
-    // Arguments inside a JSON string are longer than they are by themselves.
-    let largest_body = checkpoint.config().limits.argument_bytes.saturating_add(1 << 20);
     Router::new()
         .route("/calls", post(gate))
         .route("/calls/{call}/outcome", post(outcome))
         .route("/tools/run", post(run))
-        .layer(DefaultBodyLimit::max(largest_body))
+        .layer(body_limit(checkpoint))
         .layer(Extension(GatedCalls::default()))
         .with_state(checkpoint.clone())
+}
+
+/// `POST /texts`. It is apart from [`agent_routes`], since a worker's endpoint must not have it.
+pub(crate) fn text_route<S>(checkpoint: &Checkpoint) -> Router<S> {
+    Router::new().route("/texts", post(screen)).layer(body_limit(checkpoint)).with_state(checkpoint.clone())
+}
+
+fn body_limit(checkpoint: &Checkpoint) -> DefaultBodyLimit {
+    // Arguments inside a JSON string are longer than they are by themselves.
+    DefaultBodyLimit::max(checkpoint.config().limits.argument_bytes.saturating_add(1 << 20))
 }
 
 /// The calls that a worker's agent runs itself, by their ids and its references. It may report on these alone,
@@ -156,6 +165,24 @@ async fn run(
     let request = CallRequest { reference: None, ..parse(&body)? };
     let (caller, DescribedCall { tool, arguments }) = identity.read_call(request, &headers)?;
     Ok(Json(checkpoint.dispatch_tool(&caller, ToolCall::new(tool.name(), arguments)).await))
+}
+
+async fn screen(
+    checkpoint: State<Checkpoint>,
+    identity: Extension<Identity>,
+    body: Body,
+) -> Result<Response, Problem> {
+    if let Identity::Fixed(_) = *identity {
+        return Ok(refused(not_for_agents()));
+    }
+    let TextRequest { hook, text, run, context, mode, timeout, park_after, workspace, lease } = parse(&body)?;
+    // Read as a call's, so that a text and the calls of its run have the same caller.
+    let mut terms =
+        CallRequest { run, context, mode, timeout, park_after, workspace, lease, ..CallRequest::default() };
+    let caller = identity.caller(&mut terms);
+    let caller = terms.apply_to(caller).map_err(bad_request)?;
+    let screened = hook.screen(&checkpoint, &caller, &text).await;
+    Ok(screened.map_or_else(refused, |screened| Json(Decision::from(screened)).into_response()))
 }
 
 /// Never a 2xx, not even for a parked call: a client that checks only the status must not run the tool.

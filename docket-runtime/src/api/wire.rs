@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use crate::base::clock::parse_duration;
 use crate::base::ids::{CallId, LeaseToken, PermitToken};
 pub use crate::checkpoint::Outcome;
-use crate::checkpoint::{ApprovalMode, CallError, Clearance, MinimumVerdict, Refusal, ToolResult};
+use crate::checkpoint::{ApprovalMode, CallError, Clearance, MinimumVerdict, Refusal, Screened, ToolResult};
 #[cfg(any(feature = "client", feature = "server"))]
 use crate::checkpoint::{CallOptions, Caller};
 pub use crate::exec::disk::DiskFacts;
@@ -108,6 +108,16 @@ impl From<Mode> for ApprovalMode {
 #[cfg(feature = "client")]
 impl CallRequest {
     pub(super) fn new(caller: &Caller, tool: ToolDescription, read_only: bool, arguments: Arguments) -> Self {
+        Self {
+            tool: Some(tool),
+            arguments: serde_json::value::to_raw_value(&arguments.into_value()).ok(),
+            read_only: Some(read_only),
+            ..Self::terms_of(caller)
+        }
+    }
+
+    /// All but the call itself.
+    pub(super) fn terms_of(caller: &Caller) -> Self {
         let CallOptions {
             folder,
             mode,
@@ -132,10 +142,10 @@ impl CallRequest {
             ApprovalMode::Refuse => (Mode::Refuse, None),
         };
         Self {
-            tool: Some(tool),
-            arguments: serde_json::value::to_raw_value(&arguments.into_value()).ok(),
+            tool: None,
+            arguments: None,
             command: None,
-            read_only: Some(read_only),
+            read_only: None,
             mode,
             timeout: timeout.map(written),
             park_after,
@@ -172,8 +182,8 @@ impl CallRequest {
 #[cfg(feature = "server")]
 impl CallRequest {
     /// The call, and `caller` with the options that the request gives.
-    pub(super) fn into_call(self, mut caller: Caller) -> Result<(Caller, DescribedCall), String> {
-        let call = match (self.tool, self.command) {
+    pub(super) fn into_call(mut self, caller: Caller) -> Result<(Caller, DescribedCall), String> {
+        let call = match (self.tool.take(), self.command.take()) {
             (Some(tool), _) => DescribedCall::new(
                 tool.into_spec(self.read_only == Some(true)),
                 Arguments::written(self.arguments.as_deref()),
@@ -185,6 +195,11 @@ impl CallRequest {
                 );
             }
         };
+        Ok((self.apply_to(caller)?, call))
+    }
+
+    /// `caller`, with the options that the request gives.
+    pub(super) fn apply_to(self, mut caller: Caller) -> Result<Caller, String> {
         let duration = |text: Option<String>| text.as_deref().map(parse_duration).transpose();
         let mode = match (self.mode, duration(self.park_after)?) {
             (Mode::Wait, Some(wait)) => ApprovalMode::WaitThenPark(wait),
@@ -211,7 +226,7 @@ impl CallRequest {
         if let Some(folder) = self.folder {
             caller = caller.folder(folder);
         }
-        Ok((caller, call))
+        Ok(caller)
     }
 }
 
@@ -232,6 +247,12 @@ pub struct Decision<T> {
 
 impl From<Clearance> for Decision<Clearance> {
     fn from(details: Clearance) -> Self {
+        Self { allowed: true, message: None, details }
+    }
+}
+
+impl From<Screened> for Decision<Screened> {
+    fn from(details: Screened) -> Self {
         Self { allowed: true, message: None, details }
     }
 }

@@ -8,6 +8,8 @@ mod lasting;
 mod offer;
 mod presence;
 mod request;
+#[cfg(feature = "server")]
+mod single;
 mod stored;
 mod take;
 mod watch;

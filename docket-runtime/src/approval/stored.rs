@@ -28,6 +28,9 @@ pub(crate) struct StoredRequest {
     collected: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     for_offer: Option<OfferTerms>,
+    /// The name of the API token that its call came with. Any caller on this machine could take that name as an agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    owner: Option<Redacted>,
 }
 
 /// What it takes to save a request's offer.
@@ -46,8 +49,9 @@ impl StoredRequest {
         waiter: Option<String>,
         grant_lifetime: Duration,
         for_offer: Option<OfferTerms>,
+        owner: Option<Redacted>,
     ) -> Result<Self> {
-        let stored = Self { request, digest, waiter, grant_lifetime, collected: false, for_offer };
+        let stored = Self { request, digest, waiter, grant_lifetime, collected: false, for_offer, owner };
         let Request {
             token, call, tool, agent, role, rules, reason, parked, expires_at, requirements, ..
         } = &stored.request;
@@ -93,6 +97,13 @@ impl StoredRequest {
 
     pub(crate) fn is_for(&self, digest: &str) -> bool {
         self.digest == digest
+    }
+
+    /// Under a lease, the agent is the worker that claimed the task, and a token claims in its own name.
+    #[cfg(feature = "server")]
+    pub(crate) fn was_made_with_token(&self, name: &str) -> bool {
+        let worker = self.request.task.map(|_| &self.request.agent);
+        self.owner.as_ref().or(worker).is_some_and(|owner| owner.as_str() == name)
     }
 
     pub(super) fn scopes(&self) -> Option<&Scopes> {

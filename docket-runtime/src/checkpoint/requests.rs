@@ -173,6 +173,7 @@ impl Commit {
             waiter,
             self.shared.times.grant_lifetime,
             self.pending.call.for_offer.clone(),
+            entry.label.run_owner.clone(),
         )
     }
 

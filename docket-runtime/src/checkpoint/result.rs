@@ -134,7 +134,7 @@ pub struct Clearance {
 }
 
 /// Text that passed its rules.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Screened {
     /// The text to pass on, with what `redact` rules matched masked.

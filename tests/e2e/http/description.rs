@@ -80,8 +80,17 @@ fn real_requests_and_responses_fit_their_schemas() {
     send("POST /approvals/{token}", token, person, json!({"action": "grant"}), 200);
     send("POST /approvals/{token}", token, person, json!({"action": "deny", "reason": "late"}), 409);
     send("GET /approvals/{token}", token, person, Value::Null, 200);
+    send("GET /approvals/{token}", token, &agent, Value::Null, 200);
     let call = &send("POST /calls", none, &agent, pay("park", 5), 200)["call"];
     send("POST /calls/{call}/outcome", call, &agent, json!({"result": "paid"}), 200);
+    send("DELETE /approvals/{token}", token, &agent, Value::Null, 200);
+    send(
+        "POST /texts",
+        none,
+        &agent,
+        json!({"hook": "pre_input", "text": "hi", "context": {"user": 7}}),
+        200,
+    );
     send("POST /calls", none, person, pay("park", 5), 403);
 
     let task = &send("POST /board/add", none, person, json!({"title": "Mend it"}), 200)["task"]["id"];

@@ -129,7 +129,7 @@ pub(super) async fn as_agent(
         StatusCode::SERVICE_UNAVAILABLE,
         "the server is shutting down, so the call must not run; try again".into(),
     );
-    let may_wait = request.uri().path() == "/calls";
+    let may_wait = matches!(request.uri().path(), "/calls" | "/texts");
     let response = tokio::select! {
         response = next.run(request) => response,
         () = state.stopped(), if may_wait => return Err(stopped),
@@ -174,7 +174,9 @@ async fn admit(state: &State, connection: &Connection, request: &mut Request) ->
         ));
     }
     let (token, hash) = holder.ok_or_else(unauthorised)?;
-    let may_last = matches!(path, "/calls" | "/events");
+    let follows_a_request =
+        path.starts_with("/approvals/") && request.method() == Method::GET && request.uri().query().is_some();
+    let may_last = follows_a_request || matches!(path, "/calls" | "/texts" | "/events");
     let place =
         state.connections.take_place(connection, &hash, token.scope, may_last).ok_or_else(too_busy)?;
     request.extensions_mut().insert(Bearer { token, hash, place: Arc::new(place) });

@@ -4,6 +4,7 @@ mod access;
 mod board;
 mod connections;
 mod feed;
+mod follow;
 mod inbox;
 mod openapi;
 mod requests;
@@ -21,11 +22,11 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::{Scope, Token, Tokens, hashed};
-use crate::api::{agent_routes, problem};
+use crate::api::{agent_routes, problem, text_route};
 use crate::base::error::{Error, Result};
 use crate::checkpoint::Checkpoint;
 
-/// For every body but a call's and an outcome's.
+/// For every body but a call's, an outcome's and a text's.
 const SMALL_BODY: usize = 128 << 10;
 /// How long open connections get to finish, once told to stop.
 const GRACE: Duration = Duration::from_secs(5);
@@ -109,12 +110,13 @@ impl Server {
     pub async fn run(self, shutdown: impl Future<Output = ()> + Send + 'static) -> Result<()> {
         let state = Arc::new(self.state);
         let gate = agent_routes(&state.checkpoint)
+            .merge(text_route(&state.checkpoint))
             .route_layer(middleware::from_fn_with_state(state.clone(), access::as_agent));
         let routes = Router::new()
             .route("/", get(inbox::page))
             .route("/session", post(inbox::sign_in).get(inbox::who).delete(inbox::sign_out))
             .route("/approvals", get(feed::list))
-            .route("/approvals/{token}", get(requests::show).post(requests::answer))
+            .route("/approvals/{token}", get(follow::show).post(requests::answer).delete(follow::withdraw))
             .route("/answers", get(requests::lasting))
             .route("/answers/{id}", delete(requests::revoke))
             .route("/events", get(feed::events))

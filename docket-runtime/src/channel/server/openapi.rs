@@ -6,19 +6,21 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::board::TaskWithTimeline;
+use super::follow::{Patience, RequestStatus, ShownRequest};
 use super::inbox::{SignIn, SignedIn};
 use super::problem::ProblemBody;
 use super::requests::AnswerReceipt;
 use super::status::{Done, FoundEntries, LogCheck, Search};
+use crate::api::TextRequest;
 use crate::api::bodies::{AnswerBody, LastingAnswers, OpenSignals, PendingRequests, TaskPage};
 use crate::api::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, Outcome, ScreenedOutcome};
-use crate::approval::{LastingAnswer, Request};
+use crate::approval::LastingAnswer;
 use crate::base::json::schema_of;
 use crate::board::{Fleet, Listing, Reply, Verb};
 use crate::channel::Token;
-use crate::checkpoint::{Clearance, Refusal, ToolResult};
+use crate::checkpoint::{Clearance, Refusal, Screened, ToolResult};
 
-const SCOPES: &str = "Agent tokens may use /calls, /board and /tasks. Viewer tokens may read. Approver tokens may also answer.";
+const SCOPES: &str = "Agent tokens may use /calls, /texts, /board and /tasks, and follow their own requests. Viewer tokens may read. Approver tokens may also answer.";
 const PROBLEMS: &str = "400 the body does not fit, 401 without a valid token, 403 for the wrong scope, 404 not found, \
     409 it has ended another way, 413 too big, 429 too fast, 503 docket is too busy or cannot work.";
 const NOT_DONE: &str = "The board did not do it, and `code` says why.";
@@ -33,11 +35,16 @@ fn describe_routes(api: &mut Document) {
         .header(LEASE_HEADER, "A lease. The call must then belong to that lease's task.")
         .body(schema_of::<Outcome>()).gives::<ScreenedOutcome>()
         .refuses::<Decision<Refusal>>(&[403, 503], "The result is withheld from the model.");
+    api.route("post", "/texts", "screen", "Screen a user's message or a model's reply. An input is also the run's message from its user. Pass on only the text of a 200.")
+        .body(schema_of::<TextRequest>()).gives::<Decision<Screened>>()
+        .refuses::<Decision<Refusal>>(&[403, 503], "Refused, or parked. The text must not be passed on.");
     api.route("post", "/tools/run", "runTool", "Run a built-in tool. Only a worker's endpoint does this; a server answers 403.")
         .body(schema_of::<CallRequest>()).gives::<ToolResult>();
 
     api.route("get", "/approvals", "listRequests", "The pending requests, oldest first.").gives::<PendingRequests>();
-    api.route("get", "/approvals/{token}", "getRequest", "One request, in any state, by its token or a unique start of it.").gives::<Request>();
+    api.route("get", "/approvals/{token}", "getRequest", "One request, in any state, by its token or a unique start of it. An agent gets the status of its own, by the whole token.")
+        .query::<Patience>().gives::<ShownRequest>();
+    api.route("delete", "/approvals/{token}", "withdrawRequest", "Withdraw a request that this agent's token made, with its grant if that is unused.").gives::<RequestStatus>();
     api.route("post", "/approvals/{token}", "answer", "Answer a request as the bearer.").body(schema_of::<AnswerBody>()).gives::<AnswerReceipt>();
     api.route("get", "/answers", "listAnswers", "The answers for runs and projects that are in force, oldest first.").gives::<LastingAnswers>();
     api.route("delete", "/answers/{id}", "revokeAnswer", "Take a lasting answer back, from the next call on.").gives::<LastingAnswer>();

@@ -1,4 +1,4 @@
-//! Showing and answering one request, and the answers that last.
+//! Answering one request, and the answers that last.
 
 use axum::Json;
 use axum::extract::Path;
@@ -13,15 +13,6 @@ use crate::channel::Scope;
 
 /// Fields in which a client may say who answers.
 const IGNORED: &[&str] = &["by", "actor", "approver", "answered_by", "name", "user", "token"];
-
-pub(super) async fn show(
-    state: Shared,
-    bearer: Bearer,
-    Path(token): Path<String>,
-) -> Result<Json<Request>, Problem> {
-    bearer.may_look()?;
-    Ok(Json(state.checkpoint.approvals().get_async(&token).await??))
-}
 
 /// An answer that stands.
 #[derive(serde::Serialize, schemars::JsonSchema)]
