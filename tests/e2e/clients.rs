@@ -1,4 +1,4 @@
-//! A browser and other people's clients, from `tests/node`, and the Python example.
+//! A browser and other people's clients, from `tests/node`; the TypeScript client; and the Python example.
 
 mod embedded_mcp;
 
@@ -30,6 +30,18 @@ fn the_official_mcp_client() {
 #[test]
 fn the_standard_webhooks_verifier_and_a_telegram_emulator() {
     node_test("chat.test.js");
+}
+
+#[test]
+fn the_typescript_client_with_the_vercel_ai_sdk() {
+    let folder = repository().join("clients/typescript");
+    if is_installed("npm") && is_installed(folder.join("node_modules/.bin/tsc").to_str().unwrap()) {
+        let scratch = Scratch::default();
+        let mut npm = scratch.command("npm");
+        Ran::wait(npm.arg("test").current_dir(folder).env("DOCKET", program("docket")).spawn().unwrap())
+            .exits(0)
+            .says("# fail 0");
+    }
 }
 
 #[test]

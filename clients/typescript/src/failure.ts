@@ -1,0 +1,43 @@
+// A thrown error as the outcome that the log should have.
+
+import { isObject } from "./json.js";
+import type { Outcome } from "./wire.js";
+
+/** The error, its causes and its members. */
+function chain(error: unknown): unknown[] {
+  const found = new Set([error]);
+  for (const one of found) {
+    if (one instanceof Error && one.cause !== undefined) found.add(one.cause);
+    if (one instanceof AggregateError) for (const member of one.errors) found.add(member);
+  }
+  return [...found];
+}
+
+function describe(error: unknown): string {
+  if (error instanceof Error) return `${error.name}: ${error.message}`;
+  try {
+    // The AI SDK shows a model any other thrown object as JSON.
+    return typeof error === "string" ? error : JSON.stringify(error ?? null).toWellFormed();
+  } catch {
+    return "an error with no JSON form";
+  }
+}
+
+/** Libraries share no class for a timeout, but all say so in a name, a code or the message. */
+function says(errors: unknown[], words: RegExp): boolean {
+  const labels = (error: unknown) =>
+    isObject(error)
+      ? [error.name, error.code, error.message, (error.constructor as { name: string } | undefined)?.name]
+      : [error];
+  return errors.flatMap(labels).some((label) => typeof label === "string" && words.test(label));
+}
+
+/** A tool that timed out, was aborted or lost its connection may still have had its effect, so that is no known failure. */
+export function failure(error: unknown, signal: AbortSignal | undefined): Outcome & { error: string } {
+  const errors = chain(error);
+  const message = errors.map(describe).join("\n").toWellFormed();
+  if (says(errors, /timed?[ _-]?out|deadline[ _-]?exceeded/i)) return { error: message, timed_out: true };
+  const isBrokenOff = says(errors, /^(AbortError|ABORT_ERR|ECONNRESET|ECONNABORTED|EPIPE|UND_ERR_SOCKET)$/);
+  if (signal?.aborted || isBrokenOff) return { error: message, unknown: true };
+  return { error: message };
+}
