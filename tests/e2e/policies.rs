@@ -1,5 +1,7 @@
+mod expressions;
 mod meaning;
 mod saving;
+mod sql;
 mod upgrade;
 
 use std::time::Duration;

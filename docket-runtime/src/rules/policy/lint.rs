@@ -133,17 +133,20 @@ enum Visibility {
 impl Matcher {
     fn sight(&self, tool: &str, arguments: &Value) -> Visibility {
         let any = |parts: &[Self], wanted| parts.iter().any(|part| part.sight(tool, arguments) == wanted);
+        let of_arguments = |may_read: &dyn Fn(&str) -> bool| {
+            let mut members = crate::rules::render::members(arguments);
+            let hidden = members.any(|(name, value)| may_read(name) && is_hidden(value));
+            if hidden { Visibility::Hidden } else { Visibility::Shown }
+        };
         match self {
             Self::Tool(names) if Self::first_for_tool(names, Some(tool), MatchMode::Broad).is_none() => {
                 Visibility::Elsewhere
             }
             Self::Regex(pattern) if pattern.rules_out_tool(tool) => Visibility::Elsewhere,
             Self::Regex(_) | Self::Secret(_) => Visibility::Hidden,
-            Self::Argument(argument) => {
-                let mut members = crate::rules::render::members(arguments);
-                let hidden = members.any(|(name, value)| argument.path.may_enter(name) && is_hidden(value));
-                if hidden { Visibility::Hidden } else { Visibility::Shown }
-            }
+            Self::Argument(argument) => of_arguments(&|name| argument.path.may_enter(name)),
+            Self::Expression(expression) => of_arguments(&|name| expression.may_read(name)),
+            Self::Sql(sql) => of_arguments(&|name| sql.may_read(name)),
             Self::All(parts) if any(parts, Visibility::Elsewhere) => Visibility::Elsewhere,
             Self::All(parts) | Self::Any(parts) if any(parts, Visibility::Hidden) => Visibility::Hidden,
             Self::Any(parts) if !any(parts, Visibility::Shown) => Visibility::Elsewhere,
@@ -227,6 +230,7 @@ impl Matcher {
                     || ours.only_tool().is_some_and(|tool| theirs.matches_all_calls_to(&tool))
             }
             (Self::Argument(ours), Self::Argument(theirs)) => ours.implies(theirs),
+            (Self::Expression(ours), Self::Expression(theirs)) => ours.source() == theirs.source(),
             (Self::Command(ours), Self::Command(theirs)) => ours.are_within(theirs),
             (Self::Path(ours), Self::Path(theirs)) => ours.are_within(theirs),
             (Self::Secret(ours), Self::Secret(theirs)) => ours.iter().all(|kind| theirs.contains(kind)),

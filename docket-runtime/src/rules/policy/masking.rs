@@ -58,6 +58,8 @@ impl Matcher {
             }
             Self::Tool(_)
             | Self::Argument(_)
+            | Self::Expression(_)
+            | Self::Sql(_)
             | Self::Keys(_)
             | Self::Command(_)
             | Self::Path(_)

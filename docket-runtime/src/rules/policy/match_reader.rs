@@ -6,6 +6,7 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 use super::argument::Argument;
 use super::commands::{CommandPattern, Commands};
 use super::comparison::{Comparison, Decimal};
+use super::expression::Expression;
 use super::glob::Glob;
 use super::hosts::{HostPattern, Hosts};
 use super::matcher::{MatchMode, Matcher};
@@ -13,6 +14,7 @@ use super::node::Node;
 use super::paths::{PathGlob, Paths};
 use super::pattern::Pattern;
 use super::pointer::Pointer;
+use super::sql::{Database, Destruction, Sql, SqlTest};
 use super::{Hook, Problem, also_meant, host_names, mistakes, names};
 use crate::base::nearest;
 use crate::rules::redact::Kind;
@@ -23,6 +25,8 @@ const MATCH_TYPES: &[&str] = &[
     "tool",
     "argument",
     "keys",
+    "expression",
+    "sql",
     "command",
     "path",
     "host",
@@ -48,7 +52,7 @@ pub(super) fn read_match(node: &Node, hook: Hook, mode: MatchMode) -> Result<Mat
 
 fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Problem> {
     if node.field("type").is_none() {
-        node.only(&["type", "pattern", "names", "path", "of", "match"])?;
+        node.only(&["type", "pattern", "names", "path", "cel", "of", "match"])?;
     }
     let kind = node.required("type", "\"regex\"")?;
     let one_field = |name, example| node.only(&["type", name]).and_then(|()| node.required(name, example));
@@ -65,7 +69,7 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
                 _ => read_pattern(pattern, is_for_text, mode),
             }
         })?),
-        "tool" | "argument" | "keys" if !has_tool => {
+        "tool" | "argument" | "keys" | "sql" if !has_tool => {
             return Err(kind.problem(format!(
                 "there is no tool at the hook {hook}; use a \"regex\" match, or the hook pre_tool_call"
             )));
@@ -81,6 +85,11 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
                 names.items()?.map(|name| name.text().map(str::to_owned)).collect::<Result<_, _>>()?,
             )
         }
+        "expression" => Matcher::Expression(
+            one_field("cel", "\"args.amount <= 50\"")?
+                .parsed(|text| Expression::read_condition(text, hook))?,
+        ),
+        "sql" => Matcher::Sql(read_sql(node, mode)?),
         "secret" => read_secret(node, hook)?,
         "command" | "path" | "host" | "contained" if hook != Hook::PreToolCall => {
             return Err(kind.problem(
@@ -92,9 +101,13 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
         "host" => Matcher::Host(read_hosts(node)?),
         "contained" => node.only(&["type"]).map(|()| Matcher::Contained)?,
         "all" => {
-            // Patterns go last, so that a rule for another tool never runs them.
+            // Patterns, expressions and SQL go last, so that a rule for another tool never runs them.
             let mut parts = parts()?;
-            parts.sort_by_key(|part| part.contains(|leaf| matches!(leaf, Matcher::Regex(_))));
+            parts.sort_by_key(|part| {
+                part.contains(|leaf| {
+                    matches!(leaf, Matcher::Regex(_) | Matcher::Expression(_) | Matcher::Sql(_))
+                })
+            });
             Matcher::All(parts)
         }
         "any" => Matcher::Any(parts()?),
@@ -154,6 +167,49 @@ fn read_argument(node: &Node, mode: MatchMode) -> Result<Argument, Problem> {
     Ok(Argument { path, comparisons, pattern })
 }
 
+fn read_sql(node: &Node, mode: MatchMode) -> Result<Sql, Problem> {
+    node.only(&["type", "path", "only", "has", "dialect", "functions"])?;
+    let test = match (node.field("only"), node.field("has")) {
+        (Some(only), None) => {
+            only.parsed(|name| named("value", name, &[("read", ())]))?;
+            node.required("path", "\"/query\"")?;
+            let read_function = |name: &str| match name.trim() {
+                name if name.chars().all(|c| c.is_alphanumeric() || "_.$".contains(c)) => Ok(name.to_owned()),
+                _ => Err("give a function's name alone, as in \"net_total\" or \"reports.net_total\"".into()),
+            };
+            let functions =
+                node.optional("functions", |names| names.list(|name| name.parsed(read_function)))?;
+            SqlTest::OnlyReads(functions.unwrap_or_default())
+        }
+        (None, Some(kinds)) => match node.field("functions") {
+            Some(functions) => return Err(functions.problem("\"functions\" goes with \"only\"; remove it")),
+            None => {
+                SqlTest::Has(kinds.list(|kind| kind.parsed(|name| named("kind", name, &Destruction::NAMES)))?)
+            }
+        },
+        _ => {
+            return Err(
+                node.problem("give either \"only\": \"read\", or \"has\" with a list such as [\"drop\"]")
+            );
+        }
+    };
+    Ok(Sql {
+        path: node.optional("path", |path| path.parsed(|path| Pointer::read(path, mode)))?,
+        database: node
+            .optional("dialect", |name| name.parsed(|name| named("dialect", name, &Database::NAMES)))?,
+        test,
+    })
+}
+
+/// The choice with this name, in any letter case. `what` is what a message calls it.
+fn named<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+    found.map(|(_, choice)| *choice).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        format!("unknown {what} {name:?}; {}", nearest::instead_of(name, &names))
+    })
+}
+
 fn read_commands(node: &Node, mode: MatchMode) -> Result<Commands, Problem> {
     node.only(&["type", "commands", "except", "exact", "literal", "input"])?;
     let literal = node.optional("literal", Node::switch)?.unwrap_or(false);
@@ -198,17 +254,12 @@ fn read_paths(node: &Node, mode: MatchMode) -> Result<Paths, Problem> {
         PathGlob::read(text)
     };
     let globs = node.required("globs", "[\"**/.env\"]")?.list(|glob| glob.parsed(read_glob))?;
-    let named = |name: &str| match name.to_ascii_lowercase().as_str() {
-        "read" => Ok(Some(Access::Read)),
-        "write" => Ok(Some(Access::Write)),
-        "any" => Ok(None),
-        _ => {
-            Err(format!("unknown access {name:?}; {}", nearest::instead_of(name, &["read", "write", "any"])))
-        }
-    };
+    let accesses = [("read", Some(Access::Read)), ("write", Some(Access::Write)), ("any", None)];
     Ok(Paths {
         globs: globs.into_iter().flatten().collect(),
-        access: node.optional("access", |access| access.parsed(named))?.flatten(),
+        access: node
+            .optional("access", |access| access.parsed(|name| named("access", name, &accesses)))?
+            .flatten(),
         skips_tracked: skips("tracked")?,
         skips_public: skips("public")?,
     })
@@ -250,11 +301,8 @@ fn read_secret(node: &Node, hook: Hook) -> Result<Matcher, Problem> {
 }
 
 fn read_secret_kinds(node: &Node) -> Result<Vec<Kind>, Problem> {
-    let (names, kinds): (Vec<_>, Vec<_>) =
-        Kind::NAMES.into_iter().filter(|(_, kind)| *kind != Kind::Policy).unzip();
-    let named = |name: &str| match names.iter().position(|known| known.eq_ignore_ascii_case(name)) {
-        Some(position) => Ok(kinds[position]),
-        None => Err(format!("unknown kind {name:?}; {}", nearest::instead_of(name, &names))),
-    };
-    Ok(node.optional("kinds", |list| list.list(|kind| kind.parsed(named)))?.unwrap_or_else(|| kinds.clone()))
+    let choices: Vec<_> = Kind::NAMES.into_iter().filter(|(_, kind)| *kind != Kind::Policy).collect();
+    let kinds =
+        node.optional("kinds", |list| list.list(|kind| kind.parsed(|name| named("kind", name, &choices))))?;
+    Ok(kinds.unwrap_or_else(|| choices.iter().map(|(_, kind)| *kind).collect()))
 }

@@ -1,17 +1,19 @@
 //! A rule's `match`: whether it holds, and where.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use super::argument::Argument;
 use super::commands::Commands;
 use super::comparison::loosely;
 use super::contained::Standing;
+use super::expression::Expression;
 use super::glob::Glob;
 use super::hosts::{HostRequest, Hosts};
 use super::index::Needles;
 use super::input::RenderedInput;
 use super::paths::Paths;
 use super::pattern::Pattern;
+use super::sql::Sql;
 use super::{Action, anchors};
 use crate::rules::redact::Kind;
 use crate::rules::render::{Line, members};
@@ -22,6 +24,8 @@ pub(super) enum Matcher {
     Regex(Pattern),
     Tool(Vec<Glob>),
     Argument(Argument),
+    Expression(Expression),
+    Sql(Sql),
     /// The call has no arguments but these.
     Keys(Vec<String>),
     Secret(Vec<Kind>),
@@ -66,9 +70,29 @@ pub(super) struct Evaluation<'s, 'a> {
     pub(super) anchored: bool,
     /// Without it, no command counts as contained.
     pub(super) standing: Option<&'s Standing>,
+    pub(super) found: Findings,
+}
+
+#[derive(Default)]
+pub(super) struct Findings {
     /// Caches the findings that are the same for every target, by the matcher's address. A shell line
     /// may have thousands of targets, and a pattern should search it only once.
-    pub(super) found: RefCell<Vec<(usize, Option<String>)>>,
+    cached: RefCell<Vec<(usize, Option<String>)>>,
+    /// Why the latest match that can say so did not hold. A `not` around it gives this as its reason.
+    why_not: Cell<Option<String>>,
+}
+
+impl Evaluation<'_, '_> {
+    /// The finding of a match that does not hold.
+    pub(super) fn fails_since(&self, why: String) -> Option<String> {
+        self.found.why_not.set(Some(why));
+        None
+    }
+
+    /// The finding of a match that cannot tell.
+    pub(super) fn in_doubt(&self, mode: MatchMode, why: String) -> Option<String> {
+        if mode == MatchMode::Broad { Some(why) } else { self.fails_since(why) }
+    }
 }
 
 /// What a `command` or `path` match is tried on: one command of a call, with one of its files. A file
@@ -104,9 +128,11 @@ impl Matcher {
                 Needles::of_any(names.iter().map(|name| Needles::of_text(name.required_text())))
             }
             Self::Command(commands) => commands.needles(),
+            Self::Sql(sql) => sql.needles(),
             Self::All(parts) => Needles::of_all(parts.iter().map(Self::needles)),
             Self::Any(parts) => Needles::of_any(parts.iter().map(Self::needles)),
             Self::Argument(_)
+            | Self::Expression(_)
             | Self::Keys(_)
             | Self::Secret(_)
             | Self::Path(_)
@@ -123,10 +149,7 @@ impl Matcher {
         tool: Option<&str>,
         mode: MatchMode,
     ) -> Option<&'n Glob> {
-        // A host calls an MCP server's tool `mcp__SERVER__TOOL`, and the proxy calls it `TOOL`.
-        let without_server = tool
-            .filter(|_| mode == MatchMode::Broad)
-            .and_then(|tool| Some(tool.strip_prefix("mcp__")?.split_once("__")?.1));
+        let without_server = tool.filter(|_| mode == MatchMode::Broad).and_then(without_server);
         names.iter().find(|name| tool.into_iter().chain(without_server).any(|tool| name.matches(tool, mode)))
     }
 
@@ -184,22 +207,26 @@ impl Matcher {
     }
 
     pub(super) fn find(&self, evaluation: &Evaluation, target: Target, mode: MatchMode) -> Finding {
-        if target.command.is_none() || !matches!(self, Self::Regex(_) | Self::Argument(_) | Self::Secret(_)) {
+        let is_about_call = matches!(
+            self,
+            Self::Regex(_) | Self::Argument(_) | Self::Secret(_) | Self::Expression(_) | Self::Sql(_)
+        );
+        if target.command.is_none() || !is_about_call {
             return self.find_uncached(evaluation, target, mode);
         }
         let address = std::ptr::from_ref(self).addr();
-        if let Some((_, found)) = evaluation.found.borrow().iter().find(|(of, _)| *of == address) {
+        if let Some((_, found)) = evaluation.found.cached.borrow().iter().find(|(of, _)| *of == address) {
             return Ok(found.clone());
         }
         self.find_uncached(evaluation, target, mode)
-            .inspect(|found| evaluation.found.borrow_mut().push((address, found.clone())))
+            .inspect(|found| evaluation.found.cached.borrow_mut().push((address, found.clone())))
     }
 
     /// Tries every target of the call. In a rule that restricts, `all` of two commands (or of two
     /// paths) means that both occur somewhere in the line, since no single target could be both.
     fn find_anywhere(&self, evaluation: &Evaluation) -> Finding {
         let address = std::ptr::from_ref(self).addr();
-        if let Some((_, found)) = evaluation.found.borrow().iter().find(|(of, _)| *of == address) {
+        if let Some((_, found)) = evaluation.found.cached.borrow().iter().find(|(of, _)| *of == address) {
             return Ok(found.clone());
         }
         let commands = evaluation.rendered.input.effects.iter().flat_map(|(effects, _)| &effects.commands);
@@ -207,7 +234,7 @@ impl Matcher {
         let found = targets
             .find_map(|target| self.find_uncached(evaluation, target, MatchMode::Broad).transpose())
             .transpose()?;
-        evaluation.found.borrow_mut().push((address, found.clone()));
+        evaluation.found.cached.borrow_mut().push((address, found.clone()));
         Ok(found)
     }
 
@@ -264,6 +291,11 @@ impl Matcher {
                 holds.then(|| "it has no other arguments".to_owned())
             }
             Self::Argument(argument) => argument.find(rendered, mode)?,
+            Self::Expression(expression) => match expression.holds(&rendered.input) {
+                Ok(holds) => holds.then(|| "the expression holds".to_owned()),
+                Err(why) => evaluation.in_doubt(mode, format!("the expression cannot tell: {why}")),
+            },
+            Self::Sql(sql) => sql.find(evaluation, mode)?,
             Self::Secret(kinds) => {
                 let found = rendered.secrets().kinds().filter(|kind| kinds.contains(kind)).min();
                 found.map(|kind| format!("it holds a secret ({})", kind.name()))
@@ -293,10 +325,18 @@ impl Matcher {
                 parts.iter().find_map(|part| part.find(evaluation, target, mode).transpose()).transpose()?
             }
             Self::Not(inner) => {
-                inner.find(evaluation, target, mode.opposite())?.is_none().then(|| NOT_EXCLUDED.to_owned())
+                evaluation.found.why_not.set(None);
+                let found = inner.find(evaluation, target, mode.opposite())?;
+                let why_not = evaluation.found.why_not.take();
+                found.is_none().then(|| why_not.unwrap_or_else(|| NOT_EXCLUDED.to_owned()))
             }
         })
     }
+}
+
+/// A host calls an MCP server's tool `mcp__SERVER__TOOL`, and the proxy calls it `TOOL`.
+pub(super) fn without_server(tool: &str) -> Option<&str> {
+    Some(tool.strip_prefix("mcp__")?.split_once("__")?.1)
 }
 
 /// A regex that ignores case takes `ſ` for `s` and the Kelvin sign for `k`, but a tool does not. They

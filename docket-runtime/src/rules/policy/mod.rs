@@ -21,6 +21,7 @@ mod commands;
 mod comparison;
 mod contained;
 mod coverage;
+mod expression;
 mod glob;
 pub mod host_names;
 mod hosts;
@@ -42,6 +43,7 @@ mod pointer;
 mod reader;
 mod rule;
 mod set;
+mod sql;
 #[cfg(test)]
 mod tests;
 mod verdict;

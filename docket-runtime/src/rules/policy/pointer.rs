@@ -104,7 +104,7 @@ fn loose_steps(path: &str) -> Vec<&str> {
     steps.map(|step| step.trim_matches([']', '"', '\'', ' '])).filter(|step| !step.is_empty()).collect()
 }
 
-fn is_near(key: &str, step: &str) -> bool {
+pub(super) fn is_near(key: &str, step: &str) -> bool {
     key.eq_ignore_ascii_case(step)
         || (!key.bytes().all(|b| b.is_ascii_graphic()) && loosely(key) == loosely(step))
 }

@@ -1,0 +1,169 @@
+//! An expression after it has been checked: its names are resolved, and its macros are loops.
+
+use super::functions::Function;
+use super::pattern::Pattern;
+use super::value::Value;
+use crate::rules::policy::Hook;
+use crate::rules::policy::pointer::is_near;
+
+#[derive(Debug)]
+pub(super) enum Term {
+    Constant(Value<'static>),
+    Variable(Variable),
+    /// The variable of an enclosing loop, counted from the outermost, and its name.
+    Element(usize, String),
+    /// `of.name`, or `of[key]`.
+    Member {
+        of: Box<Term>,
+        key: Box<Term>,
+        access: Access,
+    },
+    List(Vec<Term>),
+    Map(Vec<(Term, Term)>),
+    Not(Box<Term>),
+    And(Box<[Term; 2]>),
+    Or(Box<[Term; 2]>),
+    Conditional(Box<[Term; 3]>),
+    Operator(Operator, Box<[Term; 2]>),
+    /// The receiver of a method is the first argument.
+    Call(&'static Function, Vec<Term>),
+    /// `matches`, with a pattern that is written in the expression.
+    Matches(Box<Term>, Pattern),
+    Loop(Box<Loop>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Variable {
+    Tool,
+    Args,
+    Context,
+    Agent,
+    Role,
+    Now,
+    Result,
+    Text,
+}
+
+impl Variable {
+    pub(super) const ALL: [Self; 8] =
+        [Self::Tool, Self::Args, Self::Context, Self::Agent, Self::Role, Self::Now, Self::Result, Self::Text];
+
+    pub(super) fn name(self) -> &'static str {
+        ["tool", "args", "context", "agent", "role", "now", "result", "text"][self as usize]
+    }
+
+    pub(super) fn exists_at(self, hook: Hook) -> bool {
+        let has_call = matches!(hook, Hook::PreToolCall | Hook::PostToolCall);
+        match self {
+            Self::Tool | Self::Args => has_call,
+            Self::Result => hook == Hook::PostToolCall,
+            Self::Text => !has_call,
+            Self::Context | Self::Agent | Self::Role | Self::Now => true,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    /// `a.b`
+    Required,
+    /// `a.?b`
+    Optional,
+    /// `has(a.b)`
+    Presence,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operator {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+    In,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+impl Operator {
+    pub(super) fn sign(self) -> &'static str {
+        ["==", "!=", "<", "<=", ">", ">=", "in", "+", "-", "*", "/", "%"][self as usize]
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Loop {
+    pub(super) over: Term,
+    pub(super) body: Body,
+}
+
+#[derive(Debug)]
+pub(super) enum Body {
+    All(Term),
+    Exists(Term),
+    ExistsOne(Term),
+    /// `map` and `filter`.
+    Collect {
+        only_if: Option<Term>,
+        item: Term,
+    },
+}
+
+impl Term {
+    /// What a message calls it, if it is a variable or a part of one. It holds only the expression's own words.
+    pub(super) fn name(&self) -> Option<String> {
+        match self {
+            Self::Variable(variable) => Some(variable.name().to_owned()),
+            Self::Element(_, name) => Some(name.clone()),
+            Self::Member { of, key, access: Access::Required | Access::Optional } => {
+                Some(format!("{}{}", of.name()?, key.as_step()))
+            }
+            _ => None,
+        }
+    }
+
+    /// How it reads as the key of a member.
+    pub(super) fn as_step(&self) -> String {
+        match self {
+            Self::Constant(Value::Text(key)) => format!(".{}", &**key),
+            Self::Constant(Value::Number(index)) => format!("[{index}]"),
+            other => format!("[{}]", other.name().unwrap_or_else(|| "…".into())),
+        }
+    }
+
+    pub(super) fn may_read(&self, argument: &str) -> bool {
+        let any = |terms: &[Self]| terms.iter().any(|term| term.may_read(argument));
+        match self {
+            Self::Constant(_) | Self::Element(..) => false,
+            Self::Variable(variable) => *variable == Variable::Args,
+            Self::Member { of, key, access } => match (&**of, &**key) {
+                (Self::Variable(Variable::Args), Self::Constant(Value::Text(key))) => {
+                    *access != Access::Presence && is_near(argument, key)
+                }
+                _ => of.may_read(argument) || key.may_read(argument),
+            },
+            Self::List(terms) | Self::Call(_, terms) => any(terms),
+            Self::Map(entries) => {
+                entries.iter().any(|(key, value)| key.may_read(argument) || value.may_read(argument))
+            }
+            Self::Not(term) | Self::Matches(term, _) => term.may_read(argument),
+            Self::And(terms) | Self::Or(terms) | Self::Operator(_, terms) => any(&**terms),
+            Self::Conditional(terms) => any(&**terms),
+            Self::Loop(each) => {
+                each.over.may_read(argument)
+                    || match &each.body {
+                        Body::All(test) | Body::Exists(test) | Body::ExistsOne(test) => {
+                            test.may_read(argument)
+                        }
+                        Body::Collect { only_if, item } => {
+                            only_if.iter().chain([item]).any(|term| term.may_read(argument))
+                        }
+                    }
+            }
+        }
+    }
+}
