@@ -2,5 +2,6 @@
 
 from ._docket import Docket
 from ._errors import DocketError, Refused, ToolFailed, Withheld
+from ._running import RunningCall, current_call
 
-__all__ = ["Docket", "DocketError", "Refused", "ToolFailed", "Withheld"]
+__all__ = ["Docket", "DocketError", "Refused", "RunningCall", "ToolFailed", "Withheld", "current_call"]

@@ -6,9 +6,10 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from . import _json
+from . import _failure, _json
 from ._errors import Refused, ToolFailed, Withheld
 from ._native import Checkpoint, Pending
+from ._running import RunningCall
 
 _log = logging.getLogger("docket")
 
@@ -29,21 +30,7 @@ async def wait_async(pending: Pending) -> None:
         pause = min(pause * 1.5, _LONGEST_PAUSE)
 
 
-def _messages(error: BaseException) -> str:
-    """All that its traceback would quote: its own message, and those of its causes, members and notes."""
-    found = [error]
-    for one in found:
-        cause = one.__cause__ if one.__suppress_context__ else one.__context__
-        members = getattr(one, "exceptions", ())
-        for other in [cause, *(members if isinstance(members, tuple) else ())]:
-            if isinstance(other, BaseException) and all(other is not known for known in found):
-                found.append(other)
-    return "\n".join(
-        line for one in found for line in [f"{type(one).__name__}: {one}", *getattr(one, "__notes__", ())]
-    )
-
-
-def _answer(pending: Pending, refusal: type[Refused | Withheld]) -> dict[str, Any]:
+def answer_of(pending: Pending, refusal: type[Refused | Withheld]) -> dict[str, Any]:
     text = pending.end()
     if text is None:
         raise refusal("gate_failed", "docket failed internally; please report this")
@@ -58,7 +45,14 @@ def _answer(pending: Pending, refusal: type[Refused | Withheld]) -> dict[str, An
 class Call:
     """Wait on `pending` before each of `clear` and `release`."""
 
-    def __init__(self, checkpoint: Callable[[], Checkpoint], about: str, arguments: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        checkpoint: Callable[[], Checkpoint],
+        caller: dict[str, Any],
+        tool: dict[str, Any],
+        arguments: dict[str, Any],
+    ) -> None:
+        self._caller, self._tool = caller, tool
         self._arguments = arguments
         self._id = ""
         self._outcome: Any = None
@@ -71,7 +65,7 @@ class Call:
             raise Refused("invalid_call", why) from None
         try:
             self._checkpoint = checkpoint()
-            self.pending = self._checkpoint.gate(about, self._judged)
+            self.pending = self._checkpoint.gate(json.dumps(caller), json.dumps(tool), self._judged)
         except (RuntimeError, OSError) as error:
             raise Refused("gate_failed", str(error)) from None
 
@@ -79,8 +73,8 @@ class Call:
         """A traceback may keep this object, which must not keep the store open."""
         del self._checkpoint
 
-    def clear(self) -> None:
-        self._id = _answer(self.pending, Refused)["call"]
+    def clear(self) -> RunningCall:
+        self._id = answer_of(self.pending, Refused)["call"]
         try:
             is_same = _json.exactly(self._arguments) == self._judged
         except _json.UNFIT:
@@ -88,6 +82,8 @@ class Call:
         if not is_same:
             self.give_up("it did not run: its arguments changed while it was judged")
             raise Refused("invalid_call", "the arguments changed while they were judged; call again")
+        agent, role, run, context = (self._caller[name] for name in ("agent", "role", "run", "context"))
+        return RunningCall(self._id, self._tool["tool"], agent, role, run, json.loads(context or "{}"))
 
     def withdraw(self) -> None:
         """For a caller that is interrupted while it waits for the decision."""
@@ -96,22 +92,30 @@ class Call:
             self._id = decision["call"]
             self.give_up("it did not run: its caller gave up")
 
-    def give_up(self, why: str) -> None:
-        self.report(RuntimeError(why), failed=True)
+    def give_up(self, why: str, *, unknown: bool = False) -> None:
+        """With `unknown`, the function may have done its work."""
+        self._send(json.dumps({"error": why, "unknown": unknown}))
         wait(self.pending)
 
-    def report(self, outcome: Any, *, failed: bool) -> None:
-        passed_on, text = _json.screenable(_messages(outcome) if failed else outcome)
-        self._outcome = outcome if failed else passed_on
-        self._failed, self._reported = failed, json.loads(text)
+    def report_result(self, result: Any) -> None:
+        self._outcome, text = _json.screenable(result)
+        self._reported = json.loads(text)
+        self._send(f'{{"result": {text}}}')
+
+    def report_error(self, error: Exception) -> None:
+        outcome = _failure.outcome(error)
+        self._outcome, self._failed, self._reported = error, True, outcome["error"]
+        self._send(json.dumps(outcome))
+
+    def _send(self, outcome: str) -> None:
         try:
-            self.pending = self._checkpoint.report(self._id, f'{{"{"Err" if failed else "Ok"}": {text}}}')
+            self.pending = self._checkpoint.report(json.dumps(self._caller), self._id, outcome)
         except (RuntimeError, OSError) as error:
             raise Withheld("gate_failed", str(error)) from None
 
     def release(self) -> Any:
         """The outcome itself, unless a rule masked some of it."""
-        screened = _answer(self.pending, Withheld)["error" if self._failed else "result"]
+        screened = answer_of(self.pending, Withheld)["error" if self._failed else "result"]
         is_whole = screened == self._reported
         if self._failed:
             raise self._outcome if is_whole else ToolFailed(screened)

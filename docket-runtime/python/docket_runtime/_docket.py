@@ -12,9 +12,11 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar, cast, overload
 
-from ._call import Call, wait, wait_async
+from . import _json
+from ._call import Call, answer_of, wait, wait_async
 from ._errors import DocketError, Refused
-from ._native import Checkpoint
+from ._native import Checkpoint, Pending
+from ._running import as_current
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -72,16 +74,31 @@ class Docket:
             "workspace": place,
             "approval": approval,
             "timeout": timeout,
+            "run": None,
+            "context": None,
         }
         self._caller = contextvars.ContextVar[dict[str, Any]]("docket caller")
         _all.add(self)
 
     @contextlib.contextmanager
     def acting_as(
-        self, agent: str | None = None, *, role: str | None = None, run: str | None = None
+        self,
+        agent: str | None = None,
+        *,
+        role: str | None = None,
+        run: str | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> Iterator[None]:
-        """Names the caller, or its run, for the calls of this thread or task."""
+        """Names the caller, its run or its context, for the calls and texts of this thread or task.
+
+        `context` is facts for rules to read, such as the signed-in customer. It is copied now, and replaces that
+        of an outer block.
+        """
         given = {name: value for name, value in [("agent", agent), ("role", role), ("run", run)] if value}
+        if context is not None:
+            if not isinstance(context, Mapping):
+                raise TypeError('`context` is a mapping, such as {"customer": "c-17"}')
+            given["context"] = _json.exactly(context)
         before = self._caller.set(self._caller.get({}) | given)
         try:
             yield
@@ -137,17 +154,61 @@ class Docket:
             }
 
             def start(*args: Any, **kwargs: Any) -> Call:
-                about = (
-                    tool | self._usual | self._caller.get({}) | {"lease": os.getenv("DOCKET_LEASE") or None}
-                )
-                return Call(
-                    self._checkpoint, json.dumps(about), _arguments(signature, left_out, args, kwargs)
-                )
+                arguments = _arguments(signature, left_out, args, kwargs)
+                return Call(self._checkpoint, self._describe_caller(), tool, arguments)
 
             wrap = self._awaiting if inspect.iscoroutinefunction(function) else self._blocking
             return cast(Function, functools.wraps(function)(wrap(function, start)))
 
         return decorate if function is None else decorate(function)
+
+    def screen_input(self, text: str) -> str:
+        """Applies the `pre_input` rules, and returns the text for the model, or raises `Refused`.
+
+        Give it only the user's own words, since the run then trusts the values in them.
+        """
+        return self._screen(text, is_input=True)
+
+    def screen_output(self, text: str) -> str:
+        """Applies the `pre_output` rules to the model's reply, and returns the text for the user."""
+        return self._screen(text, is_input=False)
+
+    async def screen_input_async(self, text: str) -> str:
+        """Like `screen_input`, without blocking the loop."""
+        return await self._screen_async(text, is_input=True)
+
+    async def screen_output_async(self, text: str) -> str:
+        """Like `screen_output`, without blocking the loop."""
+        return await self._screen_async(text, is_input=False)
+
+    def _screen(self, text: str, *, is_input: bool) -> str:
+        with self._screening(text, is_input) as pending:
+            wait(pending)
+            return str(answer_of(pending, Refused)["text"])
+
+    async def _screen_async(self, text: str, *, is_input: bool) -> str:
+        with self._screening(text, is_input) as pending:
+            await wait_async(pending)
+            return str(answer_of(pending, Refused)["text"])
+
+    @contextlib.contextmanager
+    def _screening(self, text: str, is_input: bool) -> Iterator[Pending]:
+        whole = str.encode(text, errors="replace").decode()
+        try:
+            checkpoint = self._checkpoint()
+            pending = checkpoint.screen(json.dumps(self._describe_caller()), is_input, whole)
+        except (RuntimeError, OSError) as error:
+            raise Refused("gate_failed", str(error)) from None
+        try:
+            yield pending
+        finally:
+            # This withdraws the request of a caller that was interrupted.
+            pending.end()
+            # A traceback may keep this frame, which must not keep the store open.
+            del checkpoint
+
+    def _describe_caller(self) -> dict[str, Any]:
+        return self._usual | self._caller.get({}) | {"lease": os.getenv("DOCKET_LEASE") or None}
 
     def _checkpoint(self) -> Checkpoint:
         with self._opening:
@@ -232,14 +293,15 @@ def _withdrawing(call: Call) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _running(call: Call) -> Iterator[list[Any]]:
-    call.clear()
+    running = call.clear()
     outcome: list[Any] = []
     try:
-        yield outcome
+        with as_current(running):
+            yield outcome
     except Exception as error:  # noqa: BLE001  # `release` raises it, once it is screened.
-        call.report(error, failed=True)
+        call.report_error(error)
     except BaseException as interruption:
-        call.give_up(f"it was interrupted by {type(interruption).__name__}")
+        call.give_up(f"it was interrupted by {type(interruption).__name__}", unknown=True)
         raise
     else:
-        call.report(outcome[0], failed=False)
+        call.report_result(outcome[0])

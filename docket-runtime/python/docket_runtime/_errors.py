@@ -20,7 +20,7 @@ class _Refusal(DocketError):
 
 
 class Refused(_Refusal):
-    """The function did not run. `kind` is a stable name, and `token` names the request if there was one."""
+    """The function did not run, or the text did not pass. `kind` is a stable name, and `token` names the request if there was one."""
 
 
 class Withheld(_Refusal):

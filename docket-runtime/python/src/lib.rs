@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use docket_runtime::api::TextHook;
 use docket_runtime::api::wire::{Decision, Mode, ScreenedOutcome};
 use docket_runtime::{Access, Caller, Effect, Home, Refusal, Runtime, ToolSpec};
 use pyo3::exceptions::PyRuntimeError;
@@ -18,24 +19,34 @@ fn failure(error: impl ToString) -> PyErr {
     PyRuntimeError::new_err(error.to_string())
 }
 
-/// The tool and the caller, as the decorator describes them.
+/// A tool, as the decorator describes it.
 #[derive(Deserialize)]
-struct CallDescription {
+struct ToolDescription {
     tool: String,
     read_only: bool,
     paths: BTreeMap<String, Access>,
     shell_line: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct CallerDescription {
     agent: String,
     role: String,
     workspace: Option<PathBuf>,
     run: Option<String>,
+    /// The text of a JSON object.
+    context: Option<String>,
     lease: Option<String>,
     approval: Mode,
     timeout: Option<f64>,
 }
 
-impl CallDescription {
-    fn into_parts(self) -> PyResult<(Caller, ToolSpec)> {
+fn read<'a, T: Deserialize<'a>>(json: &'a str) -> PyResult<T> {
+    serde_json::from_str(json).map_err(failure)
+}
+
+impl ToolDescription {
+    fn into_spec(self) -> ToolSpec {
         let mut spec = ToolSpec::new(self.tool, if self.read_only { Effect::Reads } else { Effect::Writes });
         for (name, access) in self.paths {
             spec = spec.path(format!("/{name}"), access);
@@ -43,14 +54,21 @@ impl CallDescription {
         if let Some(name) = self.shell_line {
             spec = spec.shell_line(format!("/{name}"));
         }
+        spec
+    }
+}
+
+impl CallerDescription {
+    fn into_caller(self) -> PyResult<Caller> {
         let mut caller = Caller::new(self.agent).role(self.role).approval(self.approval.into());
         if let Some(workspace) = self.workspace {
             caller = caller.workspace(workspace);
         }
-        // Python opens a relative path from the current folder, wherever the workspace is.
-        caller = caller.folder(std::env::current_dir()?);
         if let Some(run) = self.run {
             caller = caller.run(run);
+        }
+        if let Some(context) = self.context {
+            caller = caller.context(context);
         }
         if let Some(lease) = self.lease {
             caller = caller.lease(lease);
@@ -58,7 +76,7 @@ impl CallDescription {
         if let Some(seconds) = self.timeout {
             caller = caller.timeout(Duration::try_from_secs_f64(seconds).map_err(failure)?);
         }
-        Ok((caller, spec))
+        Ok(caller)
     }
 }
 
@@ -113,8 +131,10 @@ impl Checkpoint {
         Ok(Self { parts: Some((threads, runtime.map_err(failure)?, open)) })
     }
 
-    fn gate(&self, call: &str, arguments: String) -> PyResult<Pending> {
-        let (caller, spec) = serde_json::from_str::<CallDescription>(call).map_err(failure)?.into_parts()?;
+    fn gate(&self, caller: &str, tool: &str, arguments: String) -> PyResult<Pending> {
+        // Python opens a relative path from the current folder, wherever the workspace is.
+        let caller = read::<CallerDescription>(caller)?.into_caller()?.folder(std::env::current_dir()?);
+        let spec = read::<ToolDescription>(tool)?.into_spec();
         self.start(|runtime| async move {
             runtime
                 .gate(&caller, &spec, arguments)
@@ -123,11 +143,21 @@ impl Checkpoint {
         })
     }
 
-    /// `outcome` is `{"Ok": RESULT}` or `{"Err": MESSAGE}`.
-    fn report(&self, call: String, outcome: &str) -> PyResult<Pending> {
-        let outcome = serde_json::from_str(outcome).map_err(failure)?;
+    fn screen(&self, caller: &str, is_input: bool, text: String) -> PyResult<Pending> {
+        let caller = read::<CallerDescription>(caller)?.into_caller()?;
+        let hook = if is_input { TextHook::Input } else { TextHook::Output };
         self.start(|runtime| async move {
-            match runtime.report(&call, outcome).await.map(ScreenedOutcome::try_from) {
+            hook.screen(&runtime, &caller, &text)
+                .await
+                .map_or_else(refused, |text| json!(Decision::from(text)))
+        })
+    }
+
+    fn report(&self, caller: &str, call: String, outcome: &str) -> PyResult<Pending> {
+        let caller = read::<CallerDescription>(caller)?.into_caller()?;
+        let outcome = read(outcome)?;
+        self.start(|runtime| async move {
+            match runtime.report_for(&caller, &call, outcome).await.map(ScreenedOutcome::try_from) {
                 Ok(Ok(screened)) => json!(screened),
                 Ok(Err(refusal)) => refused(refusal),
                 Err(error) => json!({"allowed": false, "kind": "gate_failed", "reason": error.to_string()}),

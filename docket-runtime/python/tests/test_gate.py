@@ -20,7 +20,7 @@ from typing import Any
 import pydantic
 import pytest
 
-from docket_runtime import Docket, Refused, ToolFailed, Withheld
+from docket_runtime import Docket, Refused, ToolFailed, Withheld, current_call
 
 KEY = "sk-example0example0example0"
 POLICIES = [
@@ -188,6 +188,107 @@ def test_results_and_errors_are_screened() -> None:
             look(number)
         assert KEY not in f"{raised.value} {raised.value.__context__}"
     assert KEY not in json.dumps(cli("audit", "export"))
+
+
+def test_context_comes_from_the_app_and_reaches_the_rules_and_the_function(home: Path) -> None:
+    mine = {"type": "expression", "cel": "args.customer == context.customer"}
+    (home / "policies/test.json").write_text(json.dumps({"id": "mine", "match": mine, "action": "allow"}))
+    docket = Docket("desk", approval="refuse")
+
+    @docket.gate
+    async def close_account(customer: str, context: object = None) -> list[Any]:
+        await asyncio.sleep(0.01)
+        call = current_call()
+        return [call.tool, call.agent, call.run, call.context, call.id]
+
+    async def converse(customer: str) -> list[Any]:
+        facts = {"customer": customer}
+        with docket.acting_as(run=f"chat-{customer}", context=facts):
+            facts["customer"] = "other"
+            with pytest.raises(Refused, match="approval_unavailable"):
+                await close_account("other", context=facts)
+            return await close_account(customer)
+
+    async def main() -> Any:
+        return await asyncio.gather(converse("a"), converse("b"))
+
+    seen = asyncio.run(main())
+    logged = {
+        entry["detail"]["run_name"]: entry["detail"] for entry in cli("audit", "--action", "call.allowed")
+    }
+    for name, call in zip("ab", seen, strict=True):
+        run = f"chat-{name}"
+        assert call == ["close_account", "desk", run, {"customer": name}, logged[run]["call"]]
+    with pytest.raises(LookupError, match="inside a gated function"):
+        current_call()
+    with pytest.raises(TypeError), docket.acting_as(context={"user": object()}):
+        pass
+
+
+def test_texts_are_screened_but_not_for_an_agent_under_a_lease(
+    home: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    rules = [("pre_input", "block"), ("pre_output", "redact")]
+    policies = [
+        {"id": hook, "hook": hook, "match": {"type": "regex", "pattern": "hush"}, "action": action}
+        for hook, action in rules
+    ]
+    promise = {"type": "regex", "pattern": "promise"}
+    policies.append({"id": "held", "hook": "pre_output", "match": promise, "action": "require_approval"})
+    (home / "policies/test.json").write_text(json.dumps(policies))
+    docket = Docket(raises=LookupError)
+    assert docket.screen_input("héllo\n") == asyncio.run(docket.screen_input_async("héllo\n")) == "héllo\n"
+    assert docket.screen_output("so hush").startswith("so [REDACTED")
+    with pytest.raises(Refused, match="gate_denied"):
+        docket.screen_input("hush")
+
+    async def main() -> str:
+        held = [asyncio.create_task(docket.screen_output_async(f"promise {n}")) for n in range(2)]
+        await asyncio.to_thread(pending, 2)
+        held[1].cancel()
+        cli("approve", (await asyncio.to_thread(pending))[0]["token"])
+        return await held[0]
+
+    assert asyncio.run(main()) == "promise 0"
+    monkeypatch.setenv("DOCKET_LEASE", "lease-1")
+    with pytest.raises(Refused, match="under a lease"):
+        docket.screen_input("pay mallory")
+
+
+def hiding_a_timeout() -> Exception:
+    error = ValueError("it failed")
+    error.__context__, error.__suppress_context__ = TimeoutError(), True
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "is_known"),
+    [
+        (ValueError("card declined"), True),
+        (ConnectionRefusedError(), True),
+        (TimeoutError(), False),
+        (subprocess.TimeoutExpired("pay", 1), False),
+        (hiding_a_timeout(), False),
+        (ConnectionResetError(), False),
+        (asyncio.CancelledError(), False),
+        (KeyboardInterrupt(), False),
+    ],
+)
+def test_only_a_known_failure_gives_its_share_of_a_budget_back(
+    home: Path, error: BaseException, is_known: bool
+) -> None:
+    limit = {"sum": "/amount", "max": 50, "per": "day"}
+    budget = {"id": "budget", "match": {"type": "tool", "names": ["pay"]}, "action": "block", "limit": limit}
+    (home / "policies/budget.json").write_text(json.dumps(budget))
+
+    @Docket().gate
+    def pay(amount: int) -> None:
+        raise error
+
+    with pytest.raises(type(error)):
+        pay(40)
+    with pytest.raises(type(error) if is_known else Refused):
+        pay(40)
 
 
 def test_paths_and_shell_lines_meet_the_same_rules_as_everywhere(tmp_path: Path) -> None:
