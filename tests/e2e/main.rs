@@ -37,6 +37,7 @@ mod memory;
 mod model_api;
 mod policies;
 mod postgres_addresses;
+mod provenance;
 mod providers;
 mod queue;
 mod race;

@@ -125,6 +125,16 @@ impl Backend {
         }
     }
 
+    /// Passes on a prompt that goes to the model whatever docket says. A worker's agent has no user.
+    #[cfg(feature = "hosts")]
+    pub(crate) async fn note_user_message(&self, caller: &Caller, message: &str) -> Result<(), Failed> {
+        match self {
+            Self::Local(checkpoint) => Ok(checkpoint.note_user_message(caller, message).await?),
+            Self::Server(client) => client.screen(caller, TextHook::Input, message).await.map(drop),
+            Self::Worker(_) => Ok(()),
+        }
+    }
+
     /// The person who answers requests through this backend: the OS user, or the token's holder.
     pub async fn person(&self) -> Result<String, Failed> {
         match self {

@@ -202,6 +202,7 @@ impl Commit {
     ) -> Result<Committed> {
         let PendingDecision { entry, judgement, runner, account, call, .. } = &*self.pending;
         let unsettled = Memory::of(transaction).pass(judgement, account, &entry.label.call)?;
+        Memory::of(transaction).keep_values(&call.written_values)?;
         let is_held = verdict.action == Action::RequireApproval;
         // A grant gives what its approver was shown. Once a rule allows the call, the rule's access takes that place.
         let is_approved =

@@ -11,7 +11,7 @@ use super::delegation::Delegation;
 use super::entry::{ARGUMENT_BYTES, DecisionEntry, EarlyRefusal, Label, ReplayDetails, TEXT_BYTES};
 use super::idempotency::Idempotency;
 use super::judge::{Assessment, ResolvedCall, Secrecy};
-use super::memory::{Account, Memory, RunKey};
+use super::memory::{Account, Memory, RunKey, RunValues, ValueNotes};
 use super::record::KeptArguments;
 use super::snapshot::Risks;
 use super::{ApprovalMode, Caller, Checkpoint, MinimumVerdict, Refusal, RefusalKind};
@@ -60,6 +60,8 @@ pub(super) struct CallTerms {
     pub(super) idempotency: Option<Idempotency>,
     pub(super) delegation: Delegation,
     pub(super) is_leased: bool,
+    /// What its run remembers of the values that it writes, if it passes.
+    pub(super) written_values: ValueNotes,
 }
 
 /// What running the tool and screening its result need from the decision. It is never stored.
@@ -121,10 +123,14 @@ impl Checkpoint {
             return Ok(None);
         }
         let account = Account::new(&call.label.agent, &call.label.role, call.caller);
+        let values = Some(self.known_values(call, policies).await?);
+        if policies.prerequisites().next().is_none() {
+            return Ok(Some(RunPast { values, ..RunPast::default() }));
+        }
         let (policies, now) = (policies.clone(), self.core.clock.now());
         let past =
             self.core.journal.read_async(move |store| Memory { store, now }.recall(&policies, &account));
-        Ok(Some(past.await?))
+        Ok(Some(RunPast { values, ..past.await? }))
     }
 
     fn judge_call(
@@ -268,6 +274,7 @@ impl Checkpoint {
                 had_secrets: *assessed.shown != *arguments
                     || entry.context.as_deref() != caller.context.given().map(|facts| &**facts),
                 secrecy,
+                run: RunValues::name(call.policies, caller),
                 is_unattended: caller.options.mode == ApprovalMode::Refuse,
             },
             _ => KeptArguments::default(),
@@ -293,6 +300,10 @@ impl Checkpoint {
             idempotency: admitted.idempotency.clone(),
             delegation: self.delegation(caller, *runner, is_vouched_for),
             is_leased: caller.lease.is_some(),
+            written_values: self
+                .run_values(call.policies, caller)
+                .map(|run| run.of_call(call.policies, caller, spec, arguments))
+                .unwrap_or_default(),
         };
         // A grant that is spent must stay spent, so a held call is synced even if it only reads.
         let must_sync = spec.tool_kind() != ToolKind::Reads || may_hold;

@@ -33,6 +33,7 @@ mod memory;
 mod parts;
 mod permit;
 mod prompt;
+mod provenance;
 mod refusal;
 mod remote;
 mod requests;
@@ -203,6 +204,9 @@ impl Checkpoint {
     }
 
     /// Applies the `pre_input` rules to text on its way to the model.
+    ///
+    /// If the caller names a [run](Caller::run), a text that passes is that run's message from its user, and
+    /// `trusted` matches rely on its words. Screen any other text, such as a document, without a run.
     pub async fn screen_input(&self, caller: &Caller, text: &str) -> Result<Screened, Refusal> {
         self.screen_text(caller, Hook::PreInput, text).await
     }

@@ -84,6 +84,7 @@ impl Receipt {
             secrecy: self.findings.secrecy,
             early_masks: &self.early_masks,
             unsettled: Some(&self.unsettled),
+            run: super::memory::RunValues::name(&self.findings.policies, caller),
         }
     }
 }

@@ -173,6 +173,9 @@ pub(super) struct KeptArguments {
     /// Whether its caller would not wait for a person, and so will not for a held result either.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_unattended: bool,
+    /// The run that keeps the values of its result, if the rules need them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) run: Option<String>,
 }
 
 impl GatedCall {
@@ -208,6 +211,7 @@ impl GatedCall {
             policies: None,
             early_masks: &[],
             unsettled: Some(&self.unsettled),
+            run: self.kept.run.clone(),
             secrecy: self.kept.secrecy.max(if self.kept.had_secrets {
                 Secrecy::Suspected
             } else {

@@ -10,7 +10,7 @@ use super::commit::Committed;
 use super::decide::{CallTerms, PendingDecision};
 use super::entry::{DecisionEntry, EarlyRefusal, Label, TEXT_BYTES};
 use super::judge::{Assessment, Secrecy, without_values};
-use super::memory::{Account, Settlement, Unsettled};
+use super::memory::{Account, PassedResult, RunValues, Settlement, Unsettled, ValueNotes};
 use super::{
     ApprovalMode, CallError, Caller, Checkpoint, Outcome, Refusal, RefusalKind, Screened, ToolResult,
 };
@@ -32,6 +32,8 @@ pub(super) struct ResultOrigin<'a> {
     pub(super) early_masks: &'a [Match],
     /// `None` for a text that is no call's result.
     pub(super) unsettled: Option<&'a Unsettled>,
+    /// The run that keeps the result's values, by [`RunValues::name`].
+    pub(super) run: Option<String>,
 }
 
 impl ResultOrigin<'_> {
@@ -61,6 +63,8 @@ pub(super) struct ScreenedResult {
     pub(super) secrecy: Secrecy,
     ending: Ending,
     pub(super) settlement: Settlement,
+    /// What its run remembers of it, once it is let through.
+    values: ValueNotes,
     pub(super) judged: Result<JudgedText, Box<EarlyRefusal>>,
 }
 
@@ -122,6 +126,11 @@ impl Checkpoint {
         };
         ScreenedResult {
             settlement: settlement.unwrap_or_default(),
+            values: judged
+                .as_ref()
+                .ok()
+                .and_then(|judged| self.values_of(origin, judged, ending))
+                .unwrap_or_default(),
             ending,
             is_result,
             logged_status,
@@ -129,6 +138,20 @@ impl Checkpoint {
             secrecy: origin.secrecy,
             judged,
         }
+    }
+
+    fn values_of(&self, origin: &ResultOrigin, judged: &JudgedText, ending: Ending) -> Option<ValueNotes> {
+        let run = origin.run.clone().filter(|_| self.core.server.is_none())?;
+        let result = PassedResult {
+            tool: &origin.label.tool,
+            content: judged.redacted.as_ref().unwrap_or(&judged.plain),
+            judgement: &judged.pending.judgement,
+            arguments: origin.arguments.filter(|_| ending == Ending::Succeeded),
+        };
+        Some(
+            RunValues::named(&self.core.journal.keys, run)
+                .of_result(judged.pending.entry.policies.as_ref()?, &result),
+        )
     }
 
     async fn judge_text(
@@ -199,6 +222,11 @@ impl Checkpoint {
             Ok(judged) if !judged.pending.judgement.is_matched() => Ok(judged.plain),
             judged => self.pass_on(judged, &mut warnings).await,
         };
+        if passed.is_ok()
+            && let Err(error) = self.keep_values(screened.values).await
+        {
+            warnings.push(format!("the tool ran, but no value of its result is trusted: {error}"));
+        }
         let output = match passed {
             Ok(content) if screened.is_result => Ok(content),
             Ok(message) => Err(CallError::Failed(into_text(message))),
@@ -268,9 +296,15 @@ impl Checkpoint {
             secrecy: Secrecy::None,
             early_masks: &[],
             unsettled: None,
+            run: None,
         };
         let mut warnings = Vec::new();
-        let passed = self.pass_on(self.judge_text(hook, &origin, text.into()).await, &mut warnings).await?;
-        Ok(Screened { text: into_text(passed), warnings })
+        let judged = self.judge_text(hook, &origin, text.into()).await;
+        let policies = judged.as_ref().ok().and_then(|judged| judged.pending.entry.policies.clone());
+        let text = into_text(self.pass_on(judged, &mut warnings).await?);
+        if let Some(policies) = policies.filter(|_| hook == Hook::PreInput) {
+            self.trust_message(policies, &origin.caller, &text).await?;
+        }
+        Ok(Screened { text, warnings })
     }
 }

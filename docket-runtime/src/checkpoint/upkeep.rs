@@ -38,6 +38,7 @@ fn forget_calls_before(store: &Store, time: Timestamp) -> Result<()> {
     }
     let first_kept = crate::base::ids::CallId::first_at(time);
     super::memory::forget_spent_budgets(store, time)?;
+    super::memory::forget_values(store, time)?;
     store.delete_gated_calls_before(&first_kept)?;
     store.delete_records_below(super::delegation::REFERENCES, &first_kept)?;
     for kind in [

@@ -53,6 +53,8 @@ pub(super) struct Profile {
     pub hook_entry: fn(&str, u64) -> Value,
     /// The events that the hook is installed for. The first is the one before a tool.
     pub events: &'static [&'static str],
+    /// The event that reports the user's prompt.
+    pub prompt_event: &'static str,
     /// Whether it loads the hooks at the repository's root when it is started in a subfolder.
     pub loads_hooks_from_above: bool,
     /// Whether it also runs the hooks in Claude Code's settings.

@@ -208,16 +208,27 @@ impl Rehearsal {
         if standing != strict.verdict(judgements[1], &account)?.action.into() || rules().any(is_unmeasured) {
             return Ok(Err("it depends on an earlier call, of which a part was masked or cut"));
         }
-        Ok(self.is_certain(call, judgements[0], &verdict).then_some(verdict).ok_or(HIDDEN))
-    }
-
-    /// Whether the call stands the same whatever its hidden parts were.
-    fn is_certain(&self, call: &Recorded, judgement: &Judgement, verdict: &Verdict) -> bool {
         let (decision, policies) = (&call.decision, self.policies());
+        let on_trust: Vec<_> =
+            policies.rules_on_trust(&decision.role, &decision.tool).filter(|rule| !rule.is_shadow).collect();
+        if !self.stands_without(&on_trust, judgements[0], &verdict) {
+            return Ok(Err("it depends on which values its run trusted, and the log does not keep those"));
+        }
         let mut blind = policies.blind_rules(Some(&decision.role), &decision.tool, &decision.arguments);
         if call.hides_context() {
             blind.extend(policies.rules_on_context(&decision.role, &decision.tool));
         }
+        blind.extend(on_trust);
+        Ok(self.stands_without(&blind, judgements[0], &verdict).then_some(verdict).ok_or(HIDDEN))
+    }
+
+    /// Whether the call stands the same whether or not the `blind` rules match it.
+    fn stands_without(
+        &self,
+        blind: &[&std::sync::Arc<Rule>],
+        judgement: &Judgement,
+        verdict: &Verdict,
+    ) -> bool {
         if blind.is_empty() {
             return true;
         }

@@ -261,6 +261,19 @@ impl Judge {
         self.assess(policies, redactor, input, None, &Masks::default())
     }
 
+    /// A text's judgement and the text under its masks, unless the rules refuse it or would ask a person.
+    pub(super) fn passed_unasked(
+        &self,
+        policies: &PolicySet,
+        redactor: &Redactor,
+        input: RuleInput,
+    ) -> Option<(Judgement, Value)> {
+        let Assessment { judgement, passed_on: [_, masks], .. } =
+            self.text(policies, redactor, input).ok()?;
+        (judgement.verdict().action < Action::RequireApproval)
+            .then_some((judgement, masks.apply(input.text?)))
+    }
+
     /// The caller's context as it may be shown and stored, and a redactor that also knows the secrets in it.
     /// `input` is the call or text that it comes with.
     pub(super) fn shown_context<'r>(

@@ -135,6 +135,14 @@ impl Rehearsal {
         &self.policies
     }
 
+    pub(super) fn limits(&self) -> &crate::base::settings::Limits {
+        &self.config.limits
+    }
+
+    pub(super) fn passed_unasked(&self, input: RuleInput) -> Option<(Judgement, Value)> {
+        self.judge.passed_unasked(&self.policies, &self.redactor, input)
+    }
+
     pub(crate) fn defaults(&self) -> Defaults {
         self.config.defaults
     }

@@ -10,6 +10,7 @@
 
 mod budget;
 mod run;
+mod values;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,7 @@ use crate::store::Store;
 pub(super) use budget::forget_spent_budgets;
 use budget::{Ledger, Share};
 pub(super) use run::RunKey;
+pub(super) use values::{PassedResult, RunValues, ValueNotes, forget_values};
 
 pub(super) const PREREQUISITES: &str = "prerequisite";
 
@@ -124,7 +126,7 @@ impl<'a> Memory<'a> {
 
     /// Whether these rules have anything to recall. If not, a call need not read the store.
     pub(crate) fn is_needed_by(policies: &PolicySet) -> bool {
-        policies.prerequisites().next().is_some()
+        policies.prerequisites().next().is_some() || policies.asks_for_trust()
     }
 
     pub(crate) fn recall(self, policies: &PolicySet, account: &Account) -> Result<RunPast> {

@@ -24,6 +24,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     hook_file_version: Some(1),
     hook_entry: |line, seconds| json!({"command": line, "timeout": seconds, "failClosed": true}),
     events: &["preToolUse", "postToolUse", "postToolUseFailure"],
+    prompt_event: "beforeSubmitPrompt",
     loads_hooks_from_above: true,
     runs_claude_code_hooks: true,
     off_switches: &[],

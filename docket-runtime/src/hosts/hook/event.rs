@@ -37,6 +37,8 @@ pub(crate) struct Event {
 pub(crate) const TYPED_COMMAND: &str = "UserPromptExpansion";
 /// The tool of the event for a conversation's end. No host would let a real tool have this name.
 pub(crate) const SESSION_END: &str = "\0session end";
+/// The same for the event that reports a prompt.
+pub(crate) const USER_PROMPT: &str = "\0user prompt";
 const RESULT_FIELDS: &[&str] = &["tool_response", "tool_output", "toolResult", "tool_result"];
 
 impl Event {
@@ -69,7 +71,7 @@ impl Event {
         let text = |name: &str| raw[name].as_str().filter(|text| !text.is_empty());
         let error = field(&["error", "error_message"]);
         let name = text("hook_event_name").unwrap_or_default().to_lowercase();
-        if field(&["tool_name", "toolName"]) == SESSION_END {
+        if [SESSION_END, USER_PROMPT].iter().any(|name| field(&["tool_name", "toolName"]) == *name) {
             return Err(unreadable(&"its tool has no real name"));
         }
         let (tool, input) = match name.as_str() {
@@ -79,7 +81,13 @@ impl Event {
                 (TYPED_COMMAND.into(), json!({"skill": raw["command_name"], "args": raw["command_args"]}))
             }
             "sessionend" => (SESSION_END.into(), Value::Null),
+            "userpromptsubmit" | "userpromptsubmitted" | "beforesubmitprompt" | "beforeagent" => {
+                (USER_PROMPT.into(), Value::Null)
+            }
             // Copilot does not name its events.
+            "" if raw["prompt"].is_string() && field(&["tool_name", "toolName"]).is_null() => {
+                (USER_PROMPT.into(), Value::Null)
+            }
             "" if text("reason").is_some() && field(&["tool_name", "toolName"]).is_null() => {
                 (SESSION_END.into(), Value::Null)
             }

@@ -9,6 +9,7 @@ mod outline;
 pub(super) mod reply;
 mod rewrite;
 mod transcript;
+mod user_prompt;
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -27,7 +28,7 @@ use crate::base::settings::Config;
 use crate::checkpoint::{Caller, Checkpoint, Rehearsal};
 use crate::exec::sandbox::git::workspace_for;
 use crate::rules::policy::PolicySet;
-use event::{Event, Phase, SESSION_END, TYPED_COMMAND};
+use event::{Event, Phase, SESSION_END, TYPED_COMMAND, USER_PROMPT};
 use outline::outline;
 use reply::Permission;
 
@@ -65,7 +66,7 @@ pub struct Fallback {
 enum ToStop {
     Result(Value),
     TypedCommand,
-    /// The session is over.
+    /// The session is over, or the event only reports a prompt.
     Nothing,
 }
 
@@ -93,7 +94,7 @@ impl Fallback {
         let to_stop = match &event.phase {
             Phase::After(Ok(result)) => ToStop::Result(result.clone()),
             Phase::Before if event.tool == TYPED_COMMAND => ToStop::TypedCommand,
-            Phase::Before if event.tool == SESSION_END => ToStop::Nothing,
+            Phase::Before if [SESSION_END, USER_PROMPT].contains(&event.tool.as_str()) => ToStop::Nothing,
             _ => return,
         };
         _ = self.to_stop.set(to_stop);
@@ -162,6 +163,10 @@ impl HostHook {
         }
         if event.tool == SESSION_END {
             return self.end_session(&event).await.map(|()| None);
+        }
+        if event.tool == USER_PROMPT {
+            self.note_user_prompt(&event).await?;
+            return Ok((self.host == Host::Cursor).then(|| serde_json::json!({"continue": true})));
         }
         let abstention =
             self.host.reply_before(Permission::Abstain, None).filter(|_| event.phase == Phase::Before);

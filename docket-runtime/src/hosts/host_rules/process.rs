@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::hosts::Host;
+
 /// Programs that may stand between a host and its hook.
 const WRAPPERS: &[&str] = &["sh", "bash", "dash", "zsh", "fish", "env", "timeout", "nice"];
 
@@ -29,6 +31,17 @@ impl HostProcess {
     /// A script comes second, after its interpreter.
     pub(crate) fn is_program(&self, name: &str) -> bool {
         self.words.iter().take(2).any(|word| file_name(word).starts_with(name))
+    }
+
+    /// Whether this is a host that another agent's command has started, so that an agent wrote its prompt.
+    pub(crate) fn is_run_by_an_agent(&self) -> bool {
+        let Some(own) = agents_arguments(&self.words) else { return false };
+        let first = parent_and_words(self.id).and_then(|(parent, _)| parent_and_words(parent));
+        let ancestors = std::iter::successors(first, |(parent, _)| parent_and_words(*parent));
+        // A host may be started by a script of its own, which passes on its arguments.
+        let is_launcher = |words: &[String]| is_script(words) && agents_arguments(words) == Some(own);
+        let mut others = ancestors.map(|(_, words)| words).take(64).skip_while(|words| is_launcher(words));
+        others.any(|words| agents_arguments(&words).is_some())
     }
 
     pub(crate) fn has_option(&self, option: &str) -> bool {
@@ -62,6 +75,19 @@ impl HostProcess {
         }
         values
     }
+}
+
+fn is_script(words: &[String]) -> bool {
+    words.first().is_some_and(|word| ["node", "bun"].contains(&file_name(word)))
+}
+
+/// The arguments of a command line that runs a host, or docket, which runs commands only for agents.
+fn agents_arguments(words: &[String]) -> Option<&[String]> {
+    let at =
+        if is_script(words) { 1 + words[1..].iter().position(|word| !word.starts_with('-'))? } else { 0 };
+    let name = file_name(words.get(at)?).split('.').next()?;
+    (name == "docket" || Host::ALL.iter().any(|host| host.profile().program == name))
+        .then(|| &words[at + 1..])
 }
 
 fn file_name(word: &str) -> &str {

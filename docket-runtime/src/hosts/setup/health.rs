@@ -108,6 +108,12 @@ fn check(hook: &InstalledHook, home: &Home, project: &Path) -> HookHealth {
             host.session_end_event()
         ));
     }
+    if !hook.hears_prompts && home.load_policies().is_ok_and(|policies| policies.asks_for_trust()) {
+        return HookHealth::Unguarded(format!(
+            "{subject} is not set for the event {}, so nothing that you type is trusted; {fix}",
+            host.profile().prompt_event
+        ));
+    }
     HookHealth::Working(format!("{host}: installed in {}", file.display()))
 }
 

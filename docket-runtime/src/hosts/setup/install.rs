@@ -84,6 +84,8 @@ pub(crate) struct InstalledHook {
     pub(crate) missing_event: Option<&'static str>,
     /// False for a hook that an older docket installed.
     pub(crate) ends_runs: bool,
+    /// The same.
+    pub(crate) hears_prompts: bool,
 }
 
 impl InstalledHook {
@@ -111,7 +113,8 @@ pub(crate) fn installed_hooks(host: Host, project: &Path) -> Vec<InstalledHook> 
         let line = line_for(host.events()[0])?.to_owned();
         let missing_event = host.events().iter().copied().find(|event| line_for(event).is_none());
         let ends_runs = line_for(host.session_end_event()).is_some();
-        Some(InstalledHook { host, file, line, missing_event, ends_runs })
+        let hears_prompts = line_for(host.profile().prompt_event).is_some();
+        Some(InstalledHook { host, file, line, missing_event, ends_runs, hears_prompts })
     };
     files.into_iter().filter_map(hook_in).collect()
 }
@@ -125,6 +128,7 @@ fn own_line(host: Host, handler: &Value) -> Option<&str> {
 /// The items for the host's settings.
 struct Entries {
     for_calls: Value,
+    for_prompts: Value,
     for_session_end: Value,
 }
 
@@ -149,18 +153,23 @@ fn entries(host: Host, is_projects: bool, home: &Home, options: &HookOptions) ->
     ];
     let flags = given.iter().filter_map(|(flag, value)| Some([*flag, value.as_ref()?]));
     let level = if is_projects { format!("{PROJECT_VARIABLE}=1 ") } else { String::new() };
+    let line = level + &options.docket_line(home, ["hook", host.name()].into_iter().chain(flags.flatten()));
     // Status 2 denies on every host, so a binary that has been moved or killed denies too.
-    let command = level
-        + &options.docket_line(home, ["hook", host.name()].into_iter().chain(flags.flatten()))
+    let command = line.clone()
         + " || { echo 'docket: the hook could not run; run `docket hook install` again' >&2; exit 2; }";
     let entry = host.profile().hook_entry;
     // These are the longest that the hosts wait at the end of a session.
     let mut for_session_end = entry(&command, if host == Host::Codex { 3 } else { 60 });
-    // For this event, Gemini compares a matcher with the reason as plain text.
-    if let Some(fields) = for_session_end.as_object_mut() {
+    // A prompt that docket misses only earns no trust, so no failure stops it.
+    let mut for_prompts = entry(&(line + " || true"), 30);
+    // These name no tool. At a session's end, Gemini would compare a matcher with the reason as plain text.
+    for fields in [&mut for_session_end, &mut for_prompts].into_iter().filter_map(Value::as_object_mut) {
         fields.retain(|name, _| name != "matcher");
     }
-    Ok(Entries { for_calls: entry(&command, seconds), for_session_end })
+    if let Some(fields) = for_prompts.as_object_mut() {
+        fields.retain(|name, _| name != "failClosed");
+    }
+    Ok(Entries { for_calls: entry(&command, seconds), for_prompts, for_session_end })
 }
 
 /// The settings with `entries` in place of any earlier hook of docket's, or without any.
@@ -188,9 +197,11 @@ fn merged(
         .as_object_mut()
         .ok_or("its \"hooks\" is not an object")?;
     let of_calls = host.events().iter().map(|event| (*event, entries.map(|entries| &entries.for_calls)));
-    for (event, entry) in
-        of_calls.chain([(host.session_end_event(), entries.map(|entries| &entries.for_session_end))])
-    {
+    let others = [
+        (host.profile().prompt_event, entries.map(|entries| &entries.for_prompts)),
+        (host.session_end_event(), entries.map(|entries| &entries.for_session_end)),
+    ];
+    for (event, entry) in of_calls.chain(others) {
         let items = hooks
             .entry(event)
             .or_insert(json!([]))

@@ -41,7 +41,11 @@ impl PolicySet {
                     other.id, other.action
                 ))
             };
-            let reason = rule.why_idle().map(str::to_owned).or_else(overruled)?;
+            let reason = rule
+                .why_idle()
+                .map(str::to_owned)
+                .or_else(|| self.why_trust_is_idle(rule))
+                .or_else(overruled)?;
             Some(IdleRule { id: rule.id.clone(), file: rule.file.clone(), reason })
         };
         self.rules().iter().filter_map(idle).collect()
@@ -87,7 +91,7 @@ impl Rule {
             Some("its conditions contradict each other")
         } else if self.roles.names.included.is_empty() {
             Some("its \"applies_to\" only leaves roles out; add \"*\" to allow for all others")
-        } else if is_allow && self.hook != Hook::PreToolCall {
+        } else if is_allow && self.hook != Hook::PreToolCall && self.trust.is_empty() {
             Some("a text passes unless a rule restricts it, and `allow` lifts no rule")
         } else if is_allow && !self.matcher.is_about_effects() && self.matcher.implies(&only_shell) {
             Some("only a \"command\" match allows a shell command")
@@ -131,6 +135,11 @@ enum Visibility {
 }
 
 impl Matcher {
+    /// False if it is sure to match no call to this tool.
+    pub(super) fn may_be_for(&self, tool: &str) -> bool {
+        self.sight(tool, &Value::Null) != Visibility::Elsewhere
+    }
+
     fn sight(&self, tool: &str, arguments: &Value) -> Visibility {
         let any = |parts: &[Self], wanted| parts.iter().any(|part| part.sight(tool, arguments) == wanted);
         let of_arguments = |may_read: &dyn Fn(&str) -> bool| {
@@ -143,7 +152,7 @@ impl Matcher {
                 Visibility::Elsewhere
             }
             Self::Regex(pattern) if pattern.rules_out_tool(tool) => Visibility::Elsewhere,
-            Self::Regex(_) | Self::Secret(_) => Visibility::Hidden,
+            Self::Regex(_) | Self::Secret(_) | Self::Trusted(_) => Visibility::Hidden,
             Self::Argument(argument) => of_arguments(&|name| argument.path.may_enter(name)),
             Self::Expression(expression) => of_arguments(&|name| expression.may_read(name)),
             Self::Sql(sql) => of_arguments(&|name| sql.may_read(name)),

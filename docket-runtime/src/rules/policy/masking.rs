@@ -61,6 +61,7 @@ impl Matcher {
             | Self::Expression(_)
             | Self::Sql(_)
             | Self::Keys(_)
+            | Self::Trusted(_)
             | Self::Command(_)
             | Self::Path(_)
             | Self::Host(_)

@@ -15,6 +15,7 @@ use super::paths::{PathGlob, Paths};
 use super::pattern::Pattern;
 use super::pointer::Pointer;
 use super::sql::{Database, Destruction, Sql, SqlTest};
+use super::trust::Trusted;
 use super::{Hook, Problem, also_meant, host_names, mistakes, names};
 use crate::base::nearest;
 use crate::rules::redact::Kind;
@@ -32,6 +33,7 @@ const MATCH_TYPES: &[&str] = &[
     "host",
     "contained",
     "secret",
+    "trusted",
     "all",
     "any",
     "not",
@@ -91,6 +93,7 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
         ),
         "sql" => Matcher::Sql(read_sql(node, mode)?),
         "secret" => read_secret(node, hook)?,
+        "trusted" => Matcher::Trusted(Trusted::read(node, hook)?),
         "command" | "path" | "host" | "contained" if hook != Hook::PreToolCall => {
             return Err(kind.problem(
                 "commands, paths and hosts are judged before a call runs; use the hook pre_tool_call",

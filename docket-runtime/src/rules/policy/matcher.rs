@@ -14,6 +14,7 @@ use super::input::RenderedInput;
 use super::paths::Paths;
 use super::pattern::Pattern;
 use super::sql::Sql;
+use super::trust::Trusted;
 use super::{Action, anchors};
 use crate::rules::redact::Kind;
 use crate::rules::render::{Line, members};
@@ -29,6 +30,7 @@ pub(super) enum Matcher {
     /// The call has no arguments but these.
     Keys(Vec<String>),
     Secret(Vec<Kind>),
+    Trusted(Trusted),
     Command(Commands),
     Path(Paths),
     Host(Hosts),
@@ -135,6 +137,7 @@ impl Matcher {
             | Self::Expression(_)
             | Self::Keys(_)
             | Self::Secret(_)
+            | Self::Trusted(_)
             | Self::Path(_)
             | Self::Host(_)
             | Self::Contained
@@ -209,7 +212,12 @@ impl Matcher {
     pub(super) fn find(&self, evaluation: &Evaluation, target: Target, mode: MatchMode) -> Finding {
         let is_about_call = matches!(
             self,
-            Self::Regex(_) | Self::Argument(_) | Self::Secret(_) | Self::Expression(_) | Self::Sql(_)
+            Self::Regex(_)
+                | Self::Argument(_)
+                | Self::Secret(_)
+                | Self::Expression(_)
+                | Self::Sql(_)
+                | Self::Trusted(_)
         );
         if target.command.is_none() || !is_about_call {
             return self.find_uncached(evaluation, target, mode);
@@ -296,6 +304,7 @@ impl Matcher {
                 Err(why) => evaluation.in_doubt(mode, format!("the expression cannot tell: {why}")),
             },
             Self::Sql(sql) => sql.find(evaluation, mode)?,
+            Self::Trusted(trusted) => trusted.find(evaluation, mode),
             Self::Secret(kinds) => {
                 let found = rendered.secrets().kinds().filter(|kind| kinds.contains(kind)).min();
                 found.map(|kind| format!("it holds a secret ({})", kind.name()))

@@ -46,6 +46,7 @@ mod set;
 mod sql;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod verdict;
 
 pub use crate::base::problem::{Problem, Problems, Source};
@@ -64,6 +65,7 @@ pub(crate) use past::{Prerequisite, RunPast};
 pub use rule::{Action, ApprovalTerms, Example, Hook, Rule};
 pub use set::PolicySet;
 pub(crate) use set::{PROGRAMS_ENDING, ToolKind};
+pub(crate) use trust::{Claim, KnownValues, Sightings, addresses_in, lines_for_another_agent};
 pub use verdict::{Defaults, Match, Shadow, ShadowMatch, Verdict};
 pub(crate) use verdict::{Judgement, Reached, Undecided};
 

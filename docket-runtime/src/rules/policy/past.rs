@@ -1,7 +1,7 @@
 //! What a run did earlier, as far as the rules need it before they can match.
 
-use super::Rule;
 use super::matcher::Matcher;
+use super::{KnownValues, Rule};
 
 /// The checkpoint reads this from the store before it judges a call. It only grows during a run, so a
 /// reading that is a moment old can only make the verdict stricter.
@@ -9,6 +9,8 @@ use super::matcher::Matcher;
 pub(crate) struct RunPast {
     /// The ids of the rules whose prerequisite the run has met.
     pub(crate) met: Vec<String>,
+    /// What it knows of the values that the call asks about. `None` if that cannot be looked up.
+    pub(crate) values: Option<KnownValues>,
 }
 
 /// The `after` of a rule that allows: a call that must have succeeded earlier in the run.
@@ -41,6 +43,7 @@ impl Rule {
             matcher,
             after: None,
             prerequisite: None,
+            trust: Vec::new(),
         }
     }
 

@@ -29,6 +29,7 @@ const FIELDS: &[&str] = &[
     "after_result",
     "shadow",
     "sandbox",
+    "trust",
     "$schema",
 ];
 
@@ -106,6 +107,9 @@ fn read_rule(policy: &Node) -> Result<Rule, Problem> {
             .unwrap_or_else(Roles::everyone),
         after: None,
         prerequisite: None,
+        trust: policy
+            .optional("trust", |fields| super::trust::read_fields(fields, hook, action))?
+            .unwrap_or_default(),
     };
     if let Some(sandbox) = policy.field("sandbox").filter(|_| rule.asks_if_contained()) {
         return Err(sandbox.problem(
@@ -124,6 +128,9 @@ fn read_after(policy: &Node, mut rule: Rule) -> Result<Rule, Problem> {
         (_, Hook::PreToolCall) => match read(after, Hook::PreToolCall)? {
             call if call.needs_standing() => {
                 Err(after.problem("\"after\" cannot use \"contained\" or \"loopback\""))
+            }
+            call if call.asks_for_trust() => {
+                Err(after.problem("\"after\" cannot use \"trusted\"; move that into \"match\""))
             }
             call => Ok(call),
         },

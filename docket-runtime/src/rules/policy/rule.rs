@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::matcher::{MatchMode, Matcher};
 use super::names::Roles;
+use super::trust::TrustedField;
 use super::{Limit, Prerequisite};
 pub use crate::base::actions::{Action, Hook};
 
@@ -42,6 +43,8 @@ pub struct Rule {
     /// The `after` of a rule that restricts: once a call matches this, the rule applies for the rest of that run.
     pub(crate) after: Option<Box<Rule>>,
     pub(crate) prerequisite: Option<Box<Prerequisite>>,
+    /// The fields of a result that it makes trusted.
+    pub(super) trust: Vec<TrustedField>,
 }
 
 impl Rule {

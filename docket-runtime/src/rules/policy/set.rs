@@ -40,6 +40,8 @@ pub struct PolicySet {
     about_files: Vec<Arc<Rule>>,
     /// The rules with an `after`.
     remembering: Vec<Arc<Rule>>,
+    /// The rules with a `trusted` match.
+    asking_for_trust: Vec<Arc<Rule>>,
     /// The orders in which restricting patterns name several arguments.
     key_orders: Vec<KeyOrder>,
     programs: Arc<Programs>,
@@ -125,12 +127,23 @@ impl PolicySet {
         };
         let about_files = rules.iter().filter(is_about_files).cloned().collect();
         let remembering = rules.iter().filter(|rule| rule.remembers()).cloned().collect();
+        let asking_for_trust = rules.iter().filter(|rule| rule.asks_for_trust()).cloned().collect();
         let mut key_orders = Vec::new();
         for rule in rules.iter().filter(|rule| rule.hook == Hook::PreToolCall && rule.action > Action::Allow)
         {
             rule.matcher.add_key_orders(&mut key_orders);
         }
-        Self { rules, trial: None, remembering, version, by_hook, about_files, key_orders, programs }
+        Self {
+            rules,
+            trial: None,
+            remembering,
+            asking_for_trust,
+            version,
+            by_hook,
+            about_files,
+            key_orders,
+            programs,
+        }
     }
 
     /// The `given` orders, and those in which a pattern names these arguments, so that no order of keys slips past it.
@@ -179,10 +192,16 @@ impl PolicySet {
         self.widest().remembering.iter().filter_map(|rule| Some((rule, rule.prerequisite.as_deref()?)))
     }
 
+    /// The rules with a `trusted` match, those in shadow too.
+    pub(super) fn asking_for_trust(&self) -> &[Arc<Rule>] {
+        &self.widest().asking_for_trust
+    }
+
     /// Whether a reported outcome can let a later call through, so that an agent must not report one itself.
     pub(crate) fn rewards_outcomes(&self) -> bool {
         let sums = |limit: &Limit| matches!(limit.measure, Measure::Sum(_));
         self.rules.iter().any(|rule| rule.prerequisite.is_some() || rule.limit.as_ref().is_some_and(sums))
+            || self.trusts_results()
     }
 
     /// The rule with this id, or a message that names the nearest ones.
@@ -301,6 +320,12 @@ impl PolicySet {
             let explained =
                 obstacle.map(|obstacle| format!("{obstacle}, so `contained` does not match, and {why}"));
             judgement.require(action, explained.unwrap_or(why));
+        }
+        if !self.asking_for_trust.is_empty()
+            && judgement.may_hold()
+            && let Some(origins) = self.origins(&input)
+        {
+            judgement.warn_approver(origins);
         }
         Ok(judgement)
     }

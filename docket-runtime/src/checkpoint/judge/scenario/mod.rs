@@ -7,9 +7,11 @@ use serde::Serialize;
 
 use super::{Rehearsal, Rehearsed};
 use crate::base::error::Result;
+use crate::base::keys::Keys;
+use crate::checkpoint::memory::{PassedResult, RunValues};
 use crate::checkpoint::{Account, Caller, Memory};
-use crate::exec::tool::{DescribedCall, ToolOutput};
-use crate::rules::policy::{Action, Hook, Judgement, RenderedInput, RuleInput};
+use crate::exec::tool::{DescribedCall, Ending, ToolOutput};
+use crate::rules::policy::{Action, Hook, Judgement, KnownValues, RenderedInput, RuleInput};
 use crate::store::Store;
 pub(super) use line::Line;
 use line::{Expected, Subject};
@@ -20,6 +22,7 @@ pub struct Scenario<'r> {
     rehearsal: &'r Rehearsal,
     caller: Caller,
     store: Store,
+    keys: Keys,
     /// The latest `at`, or else the time at which the scenario began.
     now: Timestamp,
 }
@@ -44,7 +47,13 @@ pub struct Played {
 impl Rehearsal {
     /// Starts a scenario. `caller` makes each call, unless its line names another role, agent, run or context.
     pub fn scenario(&self, caller: Caller) -> Result<Scenario<'_>> {
-        Ok(Scenario { rehearsal: self, caller, store: Store::in_memory()?, now: Timestamp::now() })
+        Ok(Scenario {
+            rehearsal: self,
+            caller,
+            store: Store::in_memory()?,
+            keys: Keys::generate()?,
+            now: Timestamp::now(),
+        })
     }
 }
 
@@ -80,11 +89,14 @@ impl Scenario<'_> {
 
     fn call(&self, number: usize, line: &Line, caller: &Caller, call: DescribedCall) -> Result<Rehearsed> {
         let (policies, account) = (self.rehearsal.policies(), account_of(caller));
-        let past = match line.has_run() {
+        let mut past = match line.has_run() {
             true => self.memory().recall(policies, &account)?,
             false => Default::default(),
         };
-        let (tool, facts) = (call.tool.name.clone(), caller.facts(self.now, Some(&past)));
+        let run = self.run_values(line, caller);
+        past.values = Some(self.known_values(run.as_ref(), caller, &call)?);
+        let spec = call.tool.clone();
+        let (tool, facts) = (spec.name(), caller.facts(self.now, Some(&past)));
         let (mut rehearsed, judged) = self.rehearsal.judge_call(caller, call, facts);
         let Some((judgement, arguments)) = judged else { return Ok(rehearsed) };
         if !self.lets_through(line, &judgement, &account, &mut rehearsed)? {
@@ -93,14 +105,42 @@ impl Scenario<'_> {
         let unsettled = self.memory().pass(&judgement, &account, &number.to_string())?;
         let output = ToolOutput::from(line.outcome());
         let input = RuleInput {
-            tool: Some(&tool),
+            tool: Some(tool),
             arguments: Some(&arguments),
             facts,
             ..RuleInput::of_text(Hook::PostToolCall, &caller.role, &output.content)
         };
         let result = RenderedInput::new(input, self.rehearsal.redactor());
         self.memory().settle(&unsettled.ended(output.ending(), policies, Some(&result)))?;
+        if let Some(run) = run {
+            self.memory().keep_values(&run.of_call(policies, caller, &spec, &arguments))?;
+            if let Some((judgement, content)) = &self.rehearsal.passed_unasked(input) {
+                let arguments = (output.ending() == Ending::Succeeded).then_some(&arguments);
+                self.memory().keep_values(
+                    &run.of_result(policies, &PassedResult { tool, content, judgement, arguments }),
+                )?;
+            }
+        }
         Ok(rehearsed)
+    }
+
+    fn run_values(&self, line: &Line, caller: &Caller) -> Option<RunValues> {
+        RunValues::of(&self.keys, self.rehearsal.policies(), caller).filter(|_| line.has_run())
+    }
+
+    fn known_values(
+        &self,
+        run: Option<&RunValues>,
+        caller: &Caller,
+        call: &DescribedCall,
+    ) -> Result<KnownValues> {
+        let read =
+            run.and_then(|run| Some((run, call.arguments.clone().read(self.rehearsal.limits()).ok()?)));
+        let Some((run, arguments)) = read else { return Ok(KnownValues::default()) };
+        run.look_up(
+            &self.store,
+            self.rehearsal.policies().claims_to_check(&caller.role, call.tool.name(), &arguments),
+        )
     }
 
     fn text(&self, number: usize, line: &Line, caller: &Caller, hook: Hook, text: &str) -> Result<Rehearsed> {
@@ -111,6 +151,16 @@ impl Scenario<'_> {
             && self.lets_through(line, &judgement, &account, &mut rehearsed)?
         {
             self.memory().pass(&judgement, &account, &number.to_string())?;
+            if let Some(run) = self.run_values(line, caller).filter(|_| hook == Hook::PreInput) {
+                let (policies, whole) = (self.rehearsal.policies(), text.into());
+                let input = RuleInput {
+                    facts: caller.facts(self.now, None),
+                    ..RuleInput::of_text(hook, &caller.role, &whole)
+                };
+                let passed = self.rehearsal.passed_unasked(input);
+                let message = passed.as_ref().and_then(|(_, masked)| masked.as_str()).unwrap_or(text);
+                self.memory().keep_values(&run.of_message(&self.store, policies, caller, message)?)?;
+            }
         }
         Ok(rehearsed)
     }

@@ -31,6 +31,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     hook_file_version: None,
     hook_entry: |line, seconds| json!({"matcher": ".*", "hooks": [{"type": "command", "command": line, "timeout": seconds}]}),
     events: &["PreToolUse", "PostToolUse", "PostToolUseFailure", "UserPromptExpansion"],
+    prompt_event: "UserPromptSubmit",
     loads_hooks_from_above: false,
     runs_claude_code_hooks: false,
     off_switches: &[("disableAllHooks", true), ("allowManagedHooksOnly", true)],

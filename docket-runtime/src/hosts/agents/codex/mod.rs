@@ -32,6 +32,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     hook_file_version: None,
     hook_entry: claude_code::PROFILE.hook_entry,
     events: &["PreToolUse", "PostToolUse"],
+    prompt_event: "UserPromptSubmit",
     loads_hooks_from_above: true,
     runs_claude_code_hooks: false,
     off_switches: &[("features.hooks", false), ("features.codex_hooks", false)],

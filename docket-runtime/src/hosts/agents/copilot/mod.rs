@@ -26,6 +26,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
     hook_file_version: Some(1),
     hook_entry: |line, seconds| json!({"type": "command", "bash": line, "timeoutSec": seconds}),
     events: &["preToolUse", "postToolUse", "postToolUseFailure"],
+    prompt_event: "userPromptSubmitted",
     loads_hooks_from_above: true,
     runs_claude_code_hooks: true,
     off_switches: &[("disableAllHooks", true)],

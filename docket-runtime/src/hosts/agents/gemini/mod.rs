@@ -32,6 +32,7 @@ pub(in crate::hosts) const PROFILE: Profile = Profile {
         json!({"matcher": ".*", "hooks": [handler]})
     },
     events: &["BeforeTool", "AfterTool"],
+    prompt_event: "BeforeAgent",
     loads_hooks_from_above: false,
     runs_claude_code_hooks: false,
     off_switches: &[("hooksConfig.enabled", false)],
