@@ -90,6 +90,19 @@ async fn what_is_refused_withheld_or_not_the_users_vouches_for_nothing() {
 }
 
 #[tokio::test]
+async fn under_a_lease_only_results_give_trust() {
+    let scratch = Scratch::with_policies(&policies());
+    scratch.run(&["task", "add", "Write to bob@example.com"]).exits(0);
+    let claimed = scratch.run(&["task", "claim", "--json", "--worker", "w", "--role", "implementer"]).json();
+    let (runtime, caller) =
+        (runtime(&scratch, &Runs::default()), in_run("a").lease(claimed["lease"].as_str().unwrap()));
+    runtime.screen_input(&caller, "Write to bob@example.com").await.unwrap();
+    runtime.dispatch_tool(&caller, ToolCall::new("contacts", json!({}))).await;
+    assert!(!sends(&runtime, &caller, "bob@example.com").await && sends(&runtime, &caller, CONTACT).await);
+    assert!(!sends(&runtime, &in_run("a"), CONTACT).await);
+}
+
+#[tokio::test]
 async fn the_approver_is_told_where_a_value_came_from_and_the_store_keeps_no_text_of_it() {
     let scratch = Scratch::with_policies(&policies());
     let (runtime, caller) = (runtime(&scratch, &Runs::default()), in_run("a").approval(ApprovalMode::Park));
