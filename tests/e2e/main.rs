@@ -4,6 +4,7 @@ mod against_bash;
 mod agent;
 mod answers;
 mod approvals;
+mod apps;
 mod assistant;
 mod board;
 mod bot_api;

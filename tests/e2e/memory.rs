@@ -38,12 +38,12 @@ fn a_rule_applies_once_its_own_run_has_passed_the_earlier_call() {
 }
 
 #[test]
-fn after_cannot_widen_what_is_allowed() {
+fn after_cannot_put_off_a_mask() {
     let scratch = Scratch::with_policies(&with(
-        rule("allow", "send"),
+        rule("redact", "send"),
         json!({"after": {"type": "tool", "names": ["look"]}}),
     ));
-    scratch.run(&["policies", "validate"]).exits(1).says("goes with warn");
+    scratch.run(&["policies", "validate"]).exits(1).says("goes with allow, warn");
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::comparison::{Decimal, loosely};
+use super::expression::Expression;
 use super::matcher::MatchMode;
 use super::node::Node;
 use super::pointer::Pointer;
@@ -22,7 +23,7 @@ pub struct Limit {
     pub per: Duration,
     pub(crate) measure: Measure,
     /// Gives each of its values a total of its own. Without it, each caller has one.
-    by: Option<String>,
+    by: Option<Expression>,
 }
 
 #[derive(Debug)]
@@ -89,7 +90,7 @@ impl Limit {
                 "a rule applies only once its limit is reached, so this would allow the excess; move \"limit\" to a second rule that blocks or asks",
             ));
         }
-        node.only(&["count", "sum", "max", "per"])?;
+        node.only(&["count", "sum", "max", "per", "by"])?;
         let measure = match (node.field("count"), node.field("sum").or(node.field("max"))) {
             (Some(count), Some(_)) => {
                 return Err(count.problem(
@@ -102,7 +103,11 @@ impl Limit {
             }
             (None, Some(_)) => Measure::Sum(Budget::read(node)?),
         };
-        Ok(Self { measure, per: node.required("per", "\"hour\"")?.parsed(read_window)?, by: None })
+        Ok(Self {
+            measure,
+            per: node.required("per", "\"hour\"")?.parsed(read_window)?,
+            by: node.optional("by", |by| by.parsed(|text| Expression::read(text, hook)))?,
+        })
     }
 
     pub(crate) fn has_key(&self) -> bool {
@@ -142,9 +147,9 @@ impl Limit {
             }
         }
         if let Some(by) = &self.by {
-            charge.key = key_of(&by.as_str().into());
+            charge.key = by.value(input).ok().as_ref().and_then(key_of);
             if charge.key.is_none() {
-                charge.excess = Some(format!("`{}` has no value, so {self} cannot be checked", by));
+                charge.excess = Some(format!("`{}` has no value, so {self} cannot be checked", by.source()));
             }
         }
         charge

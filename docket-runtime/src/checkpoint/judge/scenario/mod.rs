@@ -70,8 +70,7 @@ impl Scenario<'_> {
         let rehearsed = match line.subject(text) {
             Ok(Subject::Call(call)) => self.call(number, &line, &caller, call)?,
             Ok(Subject::Text(hook, text)) => self.text(number, &line, &caller, hook, text)?,
-            // A file may well expect that something which is no call is blocked.
-            Err(fault) => self.unreadable(number, &fault, false).rehearsed,
+            Err(fault) => return Ok(self.unreadable(number, &fault, expected.is_some())),
         };
         let met = expected.map(|expected| expected.is_met_by(rehearsed.verdict.action));
         Ok(Played { line: number, rehearsed, expected: expected.map(Expected::name), met })
