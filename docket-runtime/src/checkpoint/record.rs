@@ -303,6 +303,8 @@ impl Checkpoint {
     ) -> Result<ToolResult, Unreported> {
         let (label, entry) = (gated.label.clone(), screened.entry(None, changes, &self.core.journal.keys));
         let settlement = screened.settlement.clone();
+        // A repeated report is screened again. Rules cannot tell what the arguments were, but must not take the context for empty.
+        let kept = KeptArguments { arguments: None, ..gated.kept.clone() };
         let agrees_with_the_log = self.core.journal.write(Durability::Unsynced, move |transaction| {
             if let Some(earlier) =
                 GatedCall::load(transaction.store, &label.call)?.and_then(|gated| gated.status)
@@ -311,12 +313,9 @@ impl Checkpoint {
             }
             Memory::of(transaction).settle(&settlement)?;
             entry.append(transaction, &label)?;
-            GatedCall {
-                status: Some(entry.status),
-                ..GatedCall::new(&label, Default::default(), Default::default())
-            }
-            .save(transaction)
-            .map(|()| true)
+            GatedCall { status: Some(entry.status), ..GatedCall::new(&label, kept, Unsettled::default()) }
+                .save(transaction)
+                .map(|()| true)
         });
         if !agrees_with_the_log.await? {
             return Err(Unreported::Conflict);

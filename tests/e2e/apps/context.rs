@@ -99,8 +99,11 @@ async fn rules_for_a_reported_result_read_it_too() {
     for (owner, is_shown) in [("a", true), ("b", false)] {
         let caller = unattended("desk").context(json!({"customer": "a"}));
         let cleared = gate(&runtime, &caller, "find", json!({})).await.unwrap();
-        let result = runtime.report(&cleared.call, Ok(json!({"owner": owner}))).await.unwrap();
-        assert_eq!(result.output.is_ok(), is_shown);
+        // A report that is repeated gets the same answer.
+        for _ in 0..2 {
+            let result = runtime.report(&cleared.call, Ok(json!({"owner": owner}))).await.unwrap();
+            assert_eq!(result.output.is_ok(), is_shown);
+        }
     }
 }
 
