@@ -184,6 +184,15 @@ async fn a_hidden_part_leaves_a_call_unjudged_only_where_it_matters() {
         replay(&scratch, rule("allow", on("/password"))).exits(0),
         json!({"unchanged": 1, "unjudged": 2, "denied_unjudged": 1}),
     );
+    let allowed_if = |text: &str| rule("allow", json!({"type": "expression", "cel": text}));
+    assert_counts(
+        replay(&scratch, allowed_if("args.password.contains('a')")).exits(0),
+        json!({"unchanged": 1, "unjudged": 2, "denied_unjudged": 1}),
+    );
+    assert_counts(
+        replay(&scratch, allowed_if("args.user == 'ana' && has(args.password)")).exits(1),
+        json!({"unchanged": 1, "newly_allowed": 1, "unjudged": 1, "prompts_saved": 1, "denied_now_allowed": 1}),
+    );
     assert_counts(
         replay(&scratch, json!([rule("block", tool("login")), by_text])).exits(0),
         json!({"newly_blocked": 2, "unjudged": 1}),

@@ -69,7 +69,9 @@ impl PolicySet {
             rule.hook == Hook::PreToolCall
                 && rule.applies_to(role)
                 && rule.matcher.sight(tool, &Value::Null) != Visibility::Elsewhere
-                && rule.written["match"].to_string().contains("context")
+                && rule
+                    .matcher
+                    .contains(|leaf| matches!(leaf, Matcher::Expression(read) if read.reads_context()))
         })
     }
 }

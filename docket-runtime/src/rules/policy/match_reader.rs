@@ -91,7 +91,7 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
             one_field("cel", "\"args.amount <= 50\"")?
                 .parsed(|text| Expression::read_condition(text, hook))?,
         ),
-        "sql" => Matcher::Sql(read_sql(node, mode)?),
+        "sql" => Matcher::Sql(read_sql(node, hook, mode)?),
         "secret" => read_secret(node, hook)?,
         "trusted" => Matcher::Trusted(Trusted::read(node, hook)?),
         "command" | "path" | "host" | "contained" if hook != Hook::PreToolCall => {
@@ -170,12 +170,11 @@ fn read_argument(node: &Node, mode: MatchMode) -> Result<Argument, Problem> {
     Ok(Argument { path, comparisons, pattern })
 }
 
-fn read_sql(node: &Node, mode: MatchMode) -> Result<Sql, Problem> {
+fn read_sql(node: &Node, hook: Hook, mode: MatchMode) -> Result<Sql, Problem> {
     node.only(&["type", "path", "only", "has", "dialect", "functions"])?;
     let test = match (node.field("only"), node.field("has")) {
         (Some(only), None) => {
             only.parsed(|name| named("value", name, &[("read", ())]))?;
-            node.required("path", "\"/query\"")?;
             let read_function = |name: &str| match name.trim() {
                 name if name.chars().all(|c| c.is_alphanumeric() || "_.$".contains(c)) => Ok(name.to_owned()),
                 _ => Err("give a function's name alone, as in \"net_total\" or \"reports.net_total\"".into()),
@@ -196,6 +195,10 @@ fn read_sql(node: &Node, mode: MatchMode) -> Result<Sql, Problem> {
             );
         }
     };
+    // At another hook, the index would look for the verbs of SQL in the result, and not in the call.
+    if hook != Hook::PreToolCall || matches!(test, SqlTest::OnlyReads(_)) {
+        node.required("path", "\"/query\"")?.text()?;
+    }
     Ok(Sql {
         path: node.optional("path", |path| path.parsed(|path| Pointer::read(path, mode)))?,
         database: node

@@ -70,7 +70,9 @@ impl<'a> Evaluator<'a> {
         let text = |text| Value::Text(Text::Given(text));
         match variable {
             Variable::Tool => input.tool.map(text).ok_or_else(unknown),
-            Variable::Agent => Ok(text(input.facts.agent)),
+            Variable::Agent => {
+                Some(input.facts.agent).filter(|name| !name.is_empty()).map(text).ok_or_else(unknown)
+            }
             Variable::Role => Ok(text(input.role)),
             Variable::Args => Value::of(input.arguments.ok_or_else(unknown)?, &mut self.budget),
             Variable::Context => Value::of(input.facts.context.ok_or_else(unknown)?, &mut self.budget),

@@ -19,7 +19,7 @@ mod value;
 use serde_json::Value as Json;
 
 use self::evaluator::Evaluator;
-use self::term::Term;
+use self::term::{Term, Variable};
 use self::value::{Doubt, Kind, Value};
 use super::{Hook, RuleInput};
 
@@ -72,6 +72,10 @@ impl Expression {
 
     /// Whether it may read the argument with this name.
     pub(super) fn may_read(&self, argument: &str) -> bool {
-        self.term.may_read(argument)
+        self.term.may_read(Variable::Args, Some(argument))
+    }
+
+    pub(super) fn reads_context(&self) -> bool {
+        self.term.may_read(Variable::Context, None)
     }
 }

@@ -135,33 +135,28 @@ impl Term {
         }
     }
 
-    pub(super) fn may_read(&self, argument: &str) -> bool {
-        let any = |terms: &[Self]| terms.iter().any(|term| term.may_read(argument));
+    /// Whether it may read the value of this field of a variable, or of any field.
+    pub(super) fn may_read(&self, variable: Variable, field: Option<&str>) -> bool {
+        let reads = |term: &Self| term.may_read(variable, field);
         match self {
             Self::Constant(_) | Self::Element(..) => false,
-            Self::Variable(variable) => *variable == Variable::Args,
+            Self::Variable(named) => *named == variable,
             Self::Member { of, key, access } => match (&**of, &**key) {
-                (Self::Variable(Variable::Args), Self::Constant(Value::Text(key))) => {
-                    *access != Access::Presence && is_near(argument, key)
+                (Self::Variable(named), Self::Constant(Value::Text(key))) if *named == variable => {
+                    field.is_none_or(|field| *access != Access::Presence && is_near(field, key))
                 }
-                _ => of.may_read(argument) || key.may_read(argument),
+                _ => reads(of) || reads(key),
             },
-            Self::List(terms) | Self::Call(_, terms) => any(terms),
-            Self::Map(entries) => {
-                entries.iter().any(|(key, value)| key.may_read(argument) || value.may_read(argument))
-            }
-            Self::Not(term) | Self::Matches(term, _) => term.may_read(argument),
-            Self::And(terms) | Self::Or(terms) | Self::Operator(_, terms) => any(&**terms),
-            Self::Conditional(terms) => any(&**terms),
+            Self::List(terms) | Self::Call(_, terms) => terms.iter().any(reads),
+            Self::Map(entries) => entries.iter().any(|(key, value)| reads(key) || reads(value)),
+            Self::Not(term) | Self::Matches(term, _) => reads(term),
+            Self::And(terms) | Self::Or(terms) | Self::Operator(_, terms) => terms.iter().any(reads),
+            Self::Conditional(terms) => terms.iter().any(reads),
             Self::Loop(each) => {
-                each.over.may_read(argument)
+                reads(&each.over)
                     || match &each.body {
-                        Body::All(test) | Body::Exists(test) | Body::ExistsOne(test) => {
-                            test.may_read(argument)
-                        }
-                        Body::Collect { only_if, item } => {
-                            only_if.iter().chain([item]).any(|term| term.may_read(argument))
-                        }
+                        Body::All(test) | Body::Exists(test) | Body::ExistsOne(test) => reads(test),
+                        Body::Collect { only_if, item } => only_if.iter().chain([item]).any(reads),
                     }
             }
         }

@@ -6,7 +6,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::LazyLock;
 
 use sqlparser::ast::{
-    AccessExpr, BinaryOperator, Expr, Ident, ObjectName, Statement, TableFactor, Visit, Visitor,
+    AccessExpr, BinaryOperator, DataType, Expr, Ident, ObjectName, Statement, TableFactor, TypedString,
+    Visit, Visitor,
 };
 
 static HARMLESS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
@@ -87,6 +88,10 @@ impl Visitor for Calls<'_> {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<String> {
         match expr {
             Expr::Function(function) => self.function(&function.name),
+            // The parser takes `f() 'a'` for a literal of the type `f`. In MySQL and SQLite it is a call with an alias.
+            Expr::TypedString(TypedString { data_type: DataType::Custom(name, _), .. }) => {
+                self.function(name)
+            }
             Expr::CompoundIdentifier(parts) => parts.last().map_or(Continue(()), |last| self.column(last)),
             Expr::CompoundFieldAccess { root, access_chain } => self.fields(root, access_chain),
             Expr::BinaryOp { op: op @ BinaryOperator::PGCustomBinaryOperator(_), .. } => {

@@ -171,11 +171,17 @@ impl Search<'_> {
             is_all_plain &= reading.is_complete && !reading.has_code_in_comment;
             for tokens in reading.statements() {
                 let is_statement = tokens[0].is_any(VERBS) || tokens[0].is("(");
-                let statement = is_statement.then(|| parsing::parse(tokens, reading.database).ok()).flatten();
-                if let Some(kind) = self.found_in(tokens, statement.as_ref(), is_no_prose) {
+                let look = |statement: &Statement| {
+                    (self.found_in(tokens, Some(statement), is_no_prose), is_plain(statement, tokens))
+                };
+                let parsed =
+                    is_statement.then(|| parsing::with_parsed(tokens, reading.database, look).ok()).flatten();
+                let (found, is_plain) =
+                    parsed.unwrap_or_else(|| (self.found_in(tokens, None, is_no_prose), false));
+                if let Some(kind) = found {
                     return Ok(Break(kind));
                 }
-                if !statement.is_some_and(|statement| is_plain(&statement, tokens)) {
+                if !is_plain {
                     is_all_plain = false;
                     let quoted = tokens.iter().filter(|token| token.kind == Kind::Text);
                     strings.extend(quoted.filter(|_| tokens[0].is_any(RUNS_STRINGS)).map(|token| token.text));

@@ -14,10 +14,32 @@ pub(super) const LONGEST_TEXT: usize = 1 << 20;
 const MOST_WORDS: usize = 5000;
 const DEEPEST_BRACKETS: usize = 32;
 const DEEPEST_RECURSION: usize = 100;
+/// The parser recurses once for each join, and counts none of them.
+const MOST_JOINS: usize = 200;
+/// Within these limits the parser can still need more stack than a caller has, so all but the shortest
+/// statements get a thread. Only the pages that it touches cost memory.
+const STACK_BYTES: usize = 64 << 20;
+const SHORT_STATEMENT: usize = 12;
 
-/// The error says why it was not parsed.
-pub(super) fn parse(tokens: &[Token], database: Database) -> Result<Statement, String> {
+/// Parses a statement for `look`. The error says why it was not parsed.
+pub(super) fn with_parsed<T: Send>(
+    tokens: &[Token],
+    database: Database,
+    look: impl FnOnce(&Statement) -> T + Send,
+) -> Result<T, String> {
     check_limits(tokens)?;
+    let run = || parse(tokens, database).map(|statement| look(&statement));
+    if tokens.len() <= SHORT_STATEMENT {
+        return run();
+    }
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run);
+        let thread = thread.map_err(|error| format!("the parser could not start: {error}"))?;
+        thread.join().unwrap_or_else(|_| Err("the parser failed on it".into()))
+    })
+}
+
+fn parse(tokens: &[Token], database: Database) -> Result<Statement, String> {
     let text = written(tokens);
     let dialects: [&dyn Dialect; 5] =
         [&PostgreSqlDialect {}, &MySqlDialect {}, &SQLiteDialect {}, &MsSqlDialect {}, &GenericDialect {}];
@@ -41,7 +63,9 @@ fn check_limits(tokens: &[Token]) -> Result<(), String> {
             return Err(format!("it has more than {DEEPEST_BRACKETS} levels of brackets"));
         }
     }
-    if words > MOST_WORDS {
+    if tokens.iter().filter(|token| token.is("join")).count() > MOST_JOINS {
+        Err(format!("a statement has more than {MOST_JOINS} joins"))
+    } else if words > MOST_WORDS {
         Err(format!("a statement has more than {MOST_WORDS} words and operators"))
     } else {
         Ok(())

@@ -61,8 +61,8 @@ const BEFORE_A_NAME: &[&str] = &[
 
 /// Keywords that a bracket may follow.
 const BEFORE_A_BRACKET: &[&str] = &[
-    "and", "as", "between", "by", "else", "from", "group", "having", "in", "join", "lateral", "not", "on",
-    "or", "over", "select", "then", "union", "using", "values", "when", "where",
+    "and", "as", "between", "by", "else", "filter", "from", "group", "having", "in", "join", "lateral",
+    "not", "on", "or", "over", "select", "then", "union", "using", "values", "when", "where",
 ];
 
 /// What may follow `SHOW` in a statement that the parser takes whole, without looking into it.
@@ -107,14 +107,18 @@ fn check_whole(reading: &Reading, functions: &[String]) -> Result<(), NoRead> {
 }
 
 fn check_statement(tokens: &[Token], database: Database, functions: &[String]) -> Result<(), NoRead> {
-    let statement = parsing::parse(tokens, database).map_err(NoRead::Unclear)?;
+    parsing::with_parsed(tokens, database, |statement| check_parsed(statement, tokens, functions))
+        .map_err(NoRead::Unclear)?
+}
+
+fn check_parsed(statement: &Statement, tokens: &[Token], functions: &[String]) -> Result<(), NoRead> {
     if let Break(why) = statement.visit(&mut Writes) {
         return Err(NoRead::Writes(why));
     }
-    if let Some(function) = calls::first_unknown(&statement, functions) {
+    if let Some(function) = calls::first_unknown(statement, functions) {
         return Err(NoRead::Calls(function));
     }
-    let is_understood = match &statement {
+    let is_understood = match statement {
         Statement::ShowVariable { variable } => {
             (variable.len() == 1 || tokens.get(1).is_some_and(|subject| subject.is_any(SHOWN_SUBJECTS)))
                 && names_nothing_that_acts(tokens, functions)
@@ -126,7 +130,11 @@ fn check_statement(tokens: &[Token], database: Database, functions: &[String]) -
 
 /// Whether a verb stands where SQL Server would begin another statement.
 pub(super) fn may_hide_a_statement(tokens: &[Token]) -> bool {
-    tokens.windows(2).any(|pair| pair[1].is_any(ACTING_VERBS) && !pair[0].is_any(BEFORE_A_NAME))
+    let is_rounding =
+        |at: usize| tokens[at].is("truncate") && tokens.get(at + 1).is_some_and(|next| next.is("("));
+    (1..tokens.len()).any(|at| {
+        tokens[at].is_any(ACTING_VERBS) && !tokens[at - 1].is_any(BEFORE_A_NAME) && !is_rounding(at)
+    })
 }
 
 /// Clauses that store, lock or count, and that some dialect of the parser would take for names or operators.
