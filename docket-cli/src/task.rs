@@ -182,7 +182,16 @@ impl Tasks {
                     .map(|body| input::arguments(body, &backend.limits()))
                     .transpose()?
                     .unwrap_or_default();
-                Verb::Add(NewTask { title, body, workflow, priority, after, needs, key })
+                Verb::Add(NewTask {
+                    title,
+                    body,
+                    workflow,
+                    priority,
+                    after,
+                    needs,
+                    key,
+                    ..NewTask::default()
+                })
             }
             Command::Claim { id, worker, family, role, lease, .. } => {
                 worker_name = worker;
@@ -211,7 +220,7 @@ impl Tasks {
                 Verb::Spend { task: id, lease, usage }
             }
             Command::Block { id, lease, reason } => Verb::Block { task: id, lease, reason },
-            Command::Unblock { id } => Verb::Unblock { task: id },
+            Command::Unblock { id } => Verb::Unblock { task: id, note: None, budget: None },
             Command::Cancel { id, reason } => Verb::Cancel { task: id, reason },
         };
         let is_new = matches!(verb, Verb::Add(_));

@@ -82,7 +82,7 @@ async fn spinning_is_told_from_polling(scratch: Scratch) {
         let signals = swarm.board.signals().unwrap();
         assert_eq!(signals.len(), usize::from(is_spinning), "{calls}");
         for signal in signals {
-            assert!(signal.evidence.len() >= 3 && signal.task.to_string() == id);
+            assert!(signal.evidence.len() >= 3 && signal.task.unwrap().to_string() == id);
             swarm.order("answer", json!({"signal": signal.id, "action": "dismiss"})).await;
         }
         assert!(swarm.task(&id).await.holder().is_some(), "a signal changes nothing");
@@ -135,7 +135,10 @@ async fn spend_far_above_one_peer_is_a_signal_and_no_ban(scratch: Scratch) {
     assert!(swarm.board.signals().unwrap().is_empty());
     work(&swarm, "cheap", 900, "advance").await;
     let [signal] = swarm.board.signals().unwrap().try_into().unwrap();
-    assert_eq!((signal.kind, &*signal.family, signal.evidence.len()), (SignalKind::AbovePeers, "dear", 6));
+    assert_eq!(
+        (signal.kind, signal.family.as_deref().unwrap(), signal.evidence.len()),
+        (SignalKind::AbovePeers, "dear", 6)
+    );
     swarm.order("answer", json!({"signal": signal.id, "action": "dismiss"})).await;
     // The same runs are not shown twice.
     work(&swarm, "dear", 5000, "advance").await;
@@ -151,8 +154,13 @@ async fn spend_with_no_delivery_is_a_signal(scratch: Scratch) {
     work(&swarm, "slow", 100, "release").await;
     swarm.wait(1);
     work(&swarm, "huge", 2_000_000, "release").await;
-    let found: Vec<_> =
-        swarm.board.signals().unwrap().into_iter().map(|signal| (signal.kind, signal.family)).collect();
+    let found: Vec<_> = swarm
+        .board
+        .signals()
+        .unwrap()
+        .into_iter()
+        .map(|signal| (signal.kind, signal.family.unwrap()))
+        .collect();
     assert_eq!(found, [(SignalKind::NoDelivery, "slow".into()), (SignalKind::NoDelivery, "huge".into())]);
     let id = swarm.add(json!({})).await;
     let fruitless = swarm.claim("late", "implementer").await;

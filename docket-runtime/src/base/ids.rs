@@ -125,7 +125,7 @@ impl RequestToken {
 }
 
 /// Written `task-12`. A bare `12` is read too.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default, schemars::JsonSchema)]
 #[schemars(with = "String")]
 pub struct TaskId(pub(crate) u64);
 

@@ -11,6 +11,7 @@ pub(crate) mod json;
 pub(crate) mod keys;
 pub(crate) mod nearest;
 pub(crate) mod platform;
+pub(crate) mod plural;
 pub(crate) mod problem;
 pub(crate) mod quote;
 pub(crate) mod settings;

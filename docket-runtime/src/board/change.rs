@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::recent_calls::RecentCalls;
-use super::{Status, Task, TaskId};
+use super::signal::Draft;
+use super::{Signal, SignalKind, Status, Task, TaskId};
 use crate::audit::Transaction;
 use crate::base::error::Result;
 use crate::store::{Store, TaskRow, seal_of};
@@ -28,6 +29,10 @@ pub(super) fn parse_all<T: DeserializeOwned>(bodies: Vec<String>) -> Result<Vec<
     bodies.iter().map(|body| Ok(serde_json::from_str(body)?)).collect()
 }
 
+pub(super) fn blocked_subject(task: TaskId) -> String {
+    format!("blocked {task}")
+}
+
 pub(super) fn holder_key(worker: &str, slot: u32) -> String {
     format!("{slot} {}", worker.to_lowercase())
 }
@@ -43,6 +48,10 @@ impl<'c, 't> Change<'c, 't> {
 
     pub(super) fn now(&self) -> jiff::Timestamp {
         self.transaction.now
+    }
+
+    pub(super) fn has_unsealed_rows(&self) -> bool {
+        !self.rows.is_empty()
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
@@ -62,7 +71,7 @@ impl<'c, 't> Change<'c, 't> {
         Ok(())
     }
 
-    /// Saves the task, with its entry.
+    /// Saves the task, with its entry. However it has come to be blocked, a person is told.
     pub(super) fn record(&mut self, task: &Task, actor: &str, action: &str, mut detail: Value) -> Result<()> {
         let (is_ready, holder) = (task.status == Status::Ready, task.holder());
         let (claim_queue, holder_key) =
@@ -86,7 +95,16 @@ impl<'c, 't> Change<'c, 't> {
         let (key, seal) = row.sealed();
         self.rows.insert(key, Some(hex::encode(seal)));
         (detail["stage"], detail["status"]) = (json!(task.stage), json!(task.status));
-        self.log(Some(task.id), actor, action, detail)
+        self.log(Some(task.id), actor, action, detail)?;
+        // These do not change why a task is blocked.
+        let is_aside = ["task.spent", "task.edited", "task.barred"].contains(&action);
+        if task.status != Status::Blocked || task.blocker.is_some() || is_aside {
+            return Ok(());
+        }
+        let why = task.reason.as_ref().map(|why| format!(": {}", why.excerpt(1000))).unwrap_or_default();
+        let draft =
+            Draft::new(SignalKind::Blocked, blocked_subject(task.id), format!("{} is blocked{why}", task.id));
+        Signal::raise(self, Draft { task: Some(task.id), evidence: vec![task.title.to_string()], ..draft })
     }
 
     pub(super) fn log(

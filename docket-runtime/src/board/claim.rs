@@ -1,15 +1,16 @@
-//! Adding a task, and claiming one.
+//! Claiming a task.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::json;
 
+use super::budgets::{Overdrawn, absent_families};
 use super::change::{Change, holder_key, load, parse_all};
 use super::ladder::Claimant;
 use super::record::FamilyRecord;
 use super::{
-    Actor, BoardCore, Claim, Code, Execution, NewTask, Outcome, Reply, Status, Task, TaskId, TaskRun, Terms,
+    Actor, BoardCore, Claim, Code, Controls, Execution, Outcome, Reply, Status, Task, TaskId, TaskRun, Terms,
     Workflow, lease,
 };
 use crate::base::clock::{SLACK, after, format_duration, parse_duration};
@@ -21,70 +22,13 @@ const PERSONS_LEASE: Duration = Duration::from_secs(3600);
 const MOST_RUNS_KEPT: usize = 100;
 
 impl BoardCore {
-    pub(super) fn add(
-        &self,
-        change: &mut Change,
-        by: &str,
-        new: NewTask,
-        workflow: Workflow,
-    ) -> Result<Reply> {
-        let key = new.key.map(|key| format!("key/{}", crate::base::keys::hashed(&key)));
-        if let Some(earlier) = key.as_deref().map(|key| change.get::<TaskId>(key)).transpose()?.flatten() {
-            return Ok(
-                load(change.store(), earlier)?.map_or_else(Reply::no_such_task, |(task, _)| Reply::ok(task))
-            );
-        }
-        let mut waiting_for = BTreeSet::new();
-        for id in &new.after {
-            match load(change.store(), *id)?.map(|(task, _)| task.status) {
-                None => return Ok(Reply::no(Code::NotFound, "a task that it is to wait for does not exist")),
-                Some(Status::Cancelled) => {
-                    return Ok(Reply::no(
-                        Code::Blocked,
-                        format!("{id} is cancelled, so it will never be done"),
-                    ));
-                }
-                Some(Status::Done) => {}
-                Some(_) => _ = waiting_for.insert(*id),
-            }
-        }
-        let definition = super::definition_of(&serde_json::to_string(&workflow)?);
-        if change.store().board_row(&format!("workflow/{definition}"))?.is_none() {
-            change.put(format!("workflow/{definition}"), &workflow)?;
-        }
-        let mut task = Task {
-            id: TaskId(change.store().last_task()? + 1),
-            title: self.redactor.text(new.title.trim()),
-            body: self.redactor.text(new.body.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim()),
-            stage: workflow.stages[0].name.clone(),
-            status: Status::Ready,
-            role: None,
-            priority: new.priority,
-            workflow: workflow.name.clone(),
-            definition,
-            waiting_for,
-            terms: Terms { needs: new.needs, ..Terms::default() },
-            since: change.now(),
-            commit: None,
-            branch: None,
-            reviewed: None,
-            rejection: None,
-            reason: None,
-            parked_on: None,
-            tries: Default::default(),
-            runs: Vec::new(),
-        };
-        task.offer(&workflow, change.now());
-        let dependencies = task.waiting_for.iter().map(|first| format!("after/{first}/{}", task.id));
-        key.into_iter().chain(dependencies).try_for_each(|key| change.put(key, &task.id))?;
-        let detail = json!({"title": task.title, "workflow": task.workflow, "priority": task.priority, "after": new.after, "needs": task.terms.needs});
-        change.record(&task, by, "task.added", detail).map(|()| Reply::ok(task))
-    }
-
     pub(super) fn claim(&self, change: &mut Change, actor: &Actor, claim: Claim) -> Result<Reply> {
         let worker = actor.name();
         let name = matches!(actor, Actor::Worker(_))
             .then(|| claim.family.clone().unwrap_or_else(|| worker.to_lowercase()));
+        if let Some(family) = &name {
+            self.note_worker(change, worker, family, &claim)?;
+        }
         let (holder, standing_key) =
             (holder_key(worker, claim.slot), FamilyRecord::key(name.as_deref().unwrap_or_default()));
         let look = |change: &Change| {
@@ -110,17 +54,38 @@ impl BoardCore {
         if let Some(why) = family_record.objection(&claim.role, change.now()) {
             return Ok(Reply::no(Code::NotEligible, why));
         }
-        let claimant = Claimant { worker, role: &claim.role, family: family.as_ref() };
-        let found = match claim.task {
-            Some(id) => self.this_task(change, &claimant, id)?,
-            None => self
-                .next_task(change, &claimant, claim_options.queue_heads)?
-                .ok_or_else(|| Reply::of(Code::Empty)),
+        let controls = Controls::parse(claim_options.controls.as_deref(), change.now())?;
+        let overdrawn = controls.overdrawn(change.store(), change.now())?;
+        let obstacle = name.as_deref().and_then(|family| obstacle_to(family, &controls, &overdrawn));
+        if let Some((why, stops_merging)) = &obstacle
+            && *stops_merging
+        {
+            return Ok(Reply::no(Code::Empty, why));
+        }
+        let absent = absent_families(&controls, &overdrawn);
+        let (claimed_as, checkout) = (name.as_deref().zip(family.as_ref()), claim.checkout.as_ref());
+        let claimant = Claimant { worker, role: &claim.role, family: claimed_as, checkout, absent: &absent };
+        let mut heads = claim_options.queue_heads;
+        let mut task = loop {
+            let found = match claim.task {
+                Some(id) => self.this_task(change, &claimant, id)?,
+                None => self
+                    .next_task(change, &claimant, heads, obstacle.is_some())?
+                    .ok_or_else(|| Reply::of(Code::Empty)),
+            };
+            let task = match (found, &obstacle) {
+                (Ok(task), None) => task,
+                (Ok(task), Some(_)) if task.terms.alone_in.is_some() => task,
+                (_, Some((why, _))) => return Ok(Reply::no(Code::Empty, why)),
+                (Err(no), None) => return Ok(Reply { broken: controls.broken_in(checkout), ..no }),
+            };
+            match family.as_ref().map(|_| self.refuse_over_budget(change, &task)).transpose()?.flatten() {
+                None => break task,
+                Some(why) if claim.task.is_some() => return Ok(Reply::no(Code::Blocked, why)),
+                Some(_) => heads = look(change)?.queue_heads,
+            }
         };
-        let mut task = match found {
-            Ok(task) => task,
-            Err(no) => return Ok(no),
-        };
+        let workflow = self.workflow_of(change, &task)?;
         let usual = if family.is_some() { self.settings.lease } else { PERSONS_LEASE };
         let length = claim.lease.and_then(|lease| parse_duration(&lease).ok()).unwrap_or(usual);
         let (number, parked) = (
@@ -138,6 +103,7 @@ impl BoardCore {
             slot: claim.slot,
             family: name,
             tier: family.as_ref().map(|family| family.tier),
+            is_before_agent: claim.gated_by.is_some(),
             gated_by: claim.gated_by,
             started_at: change.now(),
             until: after(change.now(), length),
@@ -148,6 +114,10 @@ impl BoardCore {
             outcome: None,
             failed: false,
             usage: None,
+            spent: Default::default(),
+            repository: claim.checkout.as_ref().and_then(|checkout| checkout.name_under(&workflow)),
+            has_left_work: false,
+            needs_no_agent: task.terms.alone_in.is_some(),
         };
         let lease = lease::secret_of(&self.keys, task.id, &run);
         run.lease_hash = lease::hash_of(&lease);
@@ -159,8 +129,7 @@ impl BoardCore {
         task.runs.push(run);
         task.status = Status::Held;
         change.record(&task, worker, "task.claimed", detail)?;
-        let workflow = Some(Workflow::clone(&*self.workflow_of(change, &task)?));
-        Ok(Reply { lease: Some(lease), workflow, ..Reply::ok(task) })
+        Ok(Reply { lease: Some(lease), workflow: Some(Workflow::clone(&workflow)), ..Reply::ok(task) })
     }
 
     fn already_holding(&self, change: &Change, task: Task) -> Result<Reply> {
@@ -186,7 +155,10 @@ impl BoardCore {
     ) -> Result<Result<i64, String>> {
         if terms.alone_in.is_some() {
             let held: Vec<Task> = parse_all(change.store().held_tasks()?)?;
-            if let Some(other) = held.iter().find(|other| other.terms.alone_in == terms.alone_in) {
+            if let Some(other) = held
+                .iter()
+                .find(|other| other.terms.alone_in == terms.alone_in && other.repository == terms.repository)
+            {
                 return Ok(Err(format!("{} is being integrated", other.id)));
             }
         }
@@ -203,12 +175,15 @@ impl BoardCore {
         change: &Change,
         claimant: &Claimant,
         queue_heads: Vec<QueueHead>,
+        only_merges: bool,
     ) -> Result<Option<Task>> {
         let mut open = BTreeSet::new();
         for head in queue_heads {
-            let latest =
-                self.ready_by(change, claimant, &serde_json::from_str(&head.claim_queue)?, head.since)?;
-            open.extend(latest.ok().map(|latest| (head, latest)));
+            let terms: Terms = serde_json::from_str(&head.claim_queue)?;
+            let latest = self.ready_by(change, claimant, &terms, head.since)?;
+            open.extend(
+                latest.ok().filter(|_| !only_merges || terms.alone_in.is_some()).map(|latest| (head, latest)),
+            );
         }
         while let Some((head, latest)) = open.pop_first() {
             if head.since <= latest
@@ -252,4 +227,19 @@ impl BoardCore {
             Err(why) => no(Code::NotEligible, why),
         }
     }
+}
+
+/// Why the family may start no agent now, and whether it may not merge either, which takes none.
+fn obstacle_to(family: &str, controls: &Controls, overdrawn: &[Overdrawn]) -> Option<(String, bool)> {
+    if let Some(person) = &controls.paused_by {
+        return Some((format!("{person} has paused the swarm; `docket fleet resume` lets it go on"), true));
+    }
+    let resting = controls
+        .resting
+        .get(family)
+        .map(|rest| format!("the family {family} is out of credit, and rests until {:.0}", rest.until));
+    let over_budget = || {
+        overdrawn.iter().find(|overdrawn| overdrawn.stops(family)).map(|overdrawn| overdrawn.summary.clone())
+    };
+    resting.or_else(over_budget).map(|why| (why, false))
 }

@@ -39,6 +39,13 @@ impl BoardCore {
                         request.ending()
                     )
                 };
+                if request
+                    .as_ref()
+                    .is_none_or(|request| request.state == State::Pending || request.went_unanswered())
+                {
+                    recent.went_unanswered = true;
+                    change.store().set_recent_calls(id.0, Some(&serde_json::to_string(&recent)?))?;
+                }
                 task.reason = self.masked(request.map(told));
                 task.offer(&*self.workflow_of(change, &task)?, change.now());
                 change.record(
@@ -62,7 +69,11 @@ impl BoardCore {
     ) -> Result<Option<TaskRun>> {
         let Some(run) = task.runs.last_mut().filter(|run| run.outcome.is_none()) else { return Ok(None) };
         (run.outcome, run.until, run.note) = (Some(outcome), change.now(), note);
-        let run = run.clone();
+        self.charge(change, task, task.runs.len() - 1)?;
+        let run = task.runs[task.runs.len() - 1].clone();
+        if outcome != Outcome::Expired {
+            self.keep_alive(change, &run.worker, run.slot, run.started_at)?;
+        }
         self.count_run(change, task, &run).map(|()| Some(run))
     }
 
@@ -96,11 +107,25 @@ impl BoardCore {
         reason: Option<Redacted>,
         is_failure: bool,
     ) -> Result<()> {
+        let detail = self.end_undelivered(change, task, recent, outcome, reason, is_failure)?;
+        detail.map_or(Ok(()), |detail| change.record(task, actor, &format!("task.{outcome}"), detail))
+    }
+
+    /// Like [`Self::drop_run`], for a caller that changes the task further. It gives the detail of the entry that the caller must record.
+    pub(super) fn end_undelivered(
+        &self,
+        change: &mut Change,
+        task: &mut Task,
+        recent: &mut RecentCalls,
+        outcome: Outcome,
+        reason: Option<Redacted>,
+        is_failure: bool,
+    ) -> Result<Option<serde_json::Value>> {
         let unknown = self.end_attempt(change, task.id, recent)?;
         if let Some(run) = task.runs.last_mut() {
             run.failed = is_failure;
         }
-        let Some(run) = self.end_run(change, task, outcome, reason.clone())? else { return Ok(()) };
+        let Some(run) = self.end_run(change, task, outcome, reason.clone())? else { return Ok(None) };
         let workflow = self.workflow_of(change, task)?;
         if outcome == Outcome::TakenBack && is_failure {
             task.tries.entry(run.stage.clone()).or_default().taken_from.insert(run.worker.to_lowercase());
@@ -111,9 +136,9 @@ impl BoardCore {
             self.count_failure(change, task, &workflow, run.tier)?;
         }
         self.hold_if_unknown(task, &unknown);
-        let detail =
-            json!({"run": run.number, "worker": run.worker, "reason": task.reason, "failed": is_failure});
-        change.record(task, actor, &format!("task.{outcome}"), detail)
+        Ok(Some(
+            json!({"run": run.number, "worker": run.worker, "reason": task.reason, "failed": is_failure}),
+        ))
     }
 
     pub(super) fn hold_if_unknown(&self, task: &mut Task, calls: &[Redacted]) {

@@ -20,6 +20,11 @@ pub(super) fn secret_of(keys: &Keys, task: TaskId, run: &TaskRun) -> LeaseToken 
     .into()
 }
 
+/// The task that it claims to be for.
+pub(super) fn task_of(lease: &LeaseToken) -> TaskId {
+    TaskId(lease.split('-').nth(1).and_then(|id| id.parse().ok()).unwrap_or(0))
+}
+
 pub(super) fn hash_of(lease: &LeaseToken) -> String {
     hashed(lease.trim())[..32].to_owned()
 }
@@ -34,7 +39,16 @@ pub(super) fn lost(task: &Task, lease: &LeaseToken) -> Reply {
     let why = match position(task, lease).map(|at| task.runs[at].outcome) {
         None => format!("that is no lease on {}", task.id),
         Some(None | Some(super::Outcome::Expired)) => format!("the lease on {} ran out", task.id),
-        Some(Some(outcome)) => format!("the lease on {} has ended ({outcome})", task.id),
+        Some(Some(outcome)) => {
+            let why = position(task, lease).and_then(|at| task.runs[at].note.as_ref());
+            let why =
+                why.filter(|_| matches!(outcome, super::Outcome::Blocked | super::Outcome::Interrupted));
+            format!(
+                "the lease on {} has ended ({outcome}{})",
+                task.id,
+                why.map(|why| format!(": {why}")).unwrap_or_default()
+            )
+        }
     };
     Reply::no(Code::LeaseLost, format!("{why}; stop working on it"))
 }
@@ -56,8 +70,7 @@ pub(crate) struct Leaseholder {
 
 impl Leaseholder {
     pub(crate) fn of(store: &Store, lease: &LeaseToken) -> Result<Option<Self>> {
-        let id = lease.split('-').nth(1).and_then(|id| id.parse().ok()).unwrap_or(0);
-        let task = load(store, TaskId(id))?.map(|(task, _)| task);
+        let task = load(store, task_of(lease))?.map(|(task, _)| task);
         Ok(task.and_then(|mut task| {
             Some(Self { task: task.id, run: task.runs.swap_remove(position(&task, lease)?) })
         }))

@@ -19,21 +19,31 @@
 //! # }
 //! ```
 
+mod add;
+mod budgets;
 mod change;
 mod claim;
+mod controls;
 mod ending;
+mod interruptions;
 mod ladder;
 mod lease;
 mod moves;
 mod orders;
+mod patrol;
 mod recent_calls;
 mod record;
+mod repository;
+mod safeguards;
 mod signal;
 mod spend;
+mod spent;
+mod steering;
 mod task;
 pub mod usage;
 mod verb;
 mod view;
+mod workers;
 mod workflow;
 
 use std::collections::HashMap;
@@ -47,18 +57,24 @@ use crate::base::error::{Error, Result};
 pub use crate::base::ids::TaskId;
 use crate::base::ids::{CallId, LeaseToken, RequestToken};
 use crate::base::keys::Keys;
-pub use crate::base::settings::{Families, Family, Preset, SwarmSettings};
+pub use crate::base::settings::{Budget, Families, Family, Preset, SwarmSettings, format_dollars};
 use crate::rules::redact::{Redacted, Redactor};
 use crate::store::Durability;
+pub use budgets::HourSpend;
 use change::Change;
+pub use controls::{BrokenBranch, Controls, Rest};
+pub use interruptions::Cause;
 pub use ladder::Terms;
 pub(crate) use lease::Leaseholder;
 pub(crate) use recent_calls::{CallEvent, follow_call};
 pub use record::{Revocation, Sum, TrackRecord};
+pub use repository::{Checkout, repository_name};
 pub use signal::{Signal, SignalAction, SignalKind};
-pub use task::{Execution, Outcome, Status, Task, TaskRun};
-pub use verb::{Actor, Claim, Code, NewTask, Reply, Verb};
+pub use spent::Spent;
+pub use task::{Blocker, Execution, Outcome, Status, Task, TaskAnswer, TaskRun};
+pub use verb::{Actor, Claim, Code, NewTask, Reply, TaskEdit, Verb};
 pub use view::{Count, Fleet, History, Listing};
+pub use workers::LiveWorker;
 pub use workflow::{Stage, StageKind, Workflow};
 
 const LONGEST_REASON: usize = 8 << 10;
@@ -79,6 +95,8 @@ pub(crate) struct BoardCore {
     pub(crate) presence: Arc<Presence>,
     /// The workflows that have been read, by the hash of their text, so that none goes stale.
     pub(crate) workflows: Mutex<HashMap<String, Arc<Workflow>>>,
+    /// When this process last wrote down that each job is alive.
+    pub(crate) noted_jobs: Mutex<HashMap<String, jiff::Timestamp>>,
 }
 
 impl Board {
@@ -101,7 +119,7 @@ impl Board {
                 let (task, lease, clock) = (*task, lease.clone(), self.approvals.clock.clone());
                 return journal.read_async(move |store| lease::check(store, task, &lease, clock.now())).await;
             }
-            Verb::Add(new) => {
+            Verb::Add(new) if new.workflow.is_some() || new.lease.is_none() => {
                 match Workflow::named(
                     journal.home(),
                     new.workflow.as_ref().unwrap_or(&self.core.settings.workflow),
@@ -119,8 +137,11 @@ impl Board {
             _ => {}
         }
         // A heartbeat that a power cut takes only shortens a lease.
-        let durability =
-            if matches!(verb, Verb::Heartbeat { .. }) { Durability::Unsynced } else { Durability::Synced };
+        let durability = if matches!(verb, Verb::Heartbeat { .. } | Verb::Present(_) | Verb::Leave { .. }) {
+            Durability::Unsynced
+        } else {
+            Durability::Synced
+        };
         let core = self.core.clone();
         journal
             .write(durability, move |transaction| {
@@ -140,9 +161,7 @@ impl BoardCore {
     ) -> Result<Reply> {
         let by = actor.name();
         match verb {
-            Verb::Add(new) => {
-                self.add(change, by, new, workflow.ok_or_else(|| Error::Internal("no workflow".into()))?)
-            }
+            Verb::Add(new) => self.add(change, by, new, workflow),
             Verb::Claim(claim) => self.claim(change, actor, claim),
             Verb::Check { task, lease } => lease::check(change.store(), task, &lease, change.now()),
             Verb::Heartbeat { task, lease } => self.renew(change, task, &lease, None, None),
@@ -164,12 +183,28 @@ impl BoardCore {
                 self.block_held(change, task, &lease, self.masked(reason))
             }
             Verb::Block { task, reason, .. } => {
-                self.stop(change, by, task, Outcome::Blocked, self.masked(reason))
+                self.block(change, by, task, Some(Blocker::Person), self.masked(reason))
             }
             Verb::Cancel { task, reason } => {
-                self.stop(change, by, task, Outcome::Cancelled, self.masked(reason))
+                self.stop(change, by, task, (Outcome::Cancelled, None), self.masked(reason))
             }
-            Verb::Unblock { task } => self.unblock(change, by, task),
+            Verb::Interrupt { task, lease, cause, reason } => {
+                self.interrupt(change, task, &lease, cause, self.masked(reason).unwrap_or_default())
+            }
+            Verb::Spinning { task, lease, how, evidence } => {
+                self.note_spinning(change, task, &lease, &how, &evidence)
+            }
+            Verb::BranchMoved(broken) => self.branch_moved(change, &broken),
+            Verb::Present(claim) => {
+                let family = claim.family.clone().unwrap_or_else(|| by.to_lowercase());
+                self.note_worker(change, by, &family, &claim).map(|()| Reply::of(Code::Ok))
+            }
+            Verb::Leave { slots } => self.leave(change, by, &slots),
+            Verb::Unblock { task, note, budget } => self.unblock(change, by, task, self.masked(note), budget),
+            Verb::Edit(edit) => self.edit(change, by, edit),
+            Verb::Pause {} => self.pause(change, by, true),
+            Verb::Resume {} => self.pause(change, by, false),
+            Verb::SetBudget { family, budget } => self.set_daily_budget(change, by, family, budget),
             Verb::Answer { signal, action } => self.answer(change, by, &signal, action),
             Verb::Revoke { family, role } => self.revoke(change, by, &family, role.as_deref()),
             Verb::Restore { family, role } => record::restore(change, by, &family, role.as_deref()),

@@ -22,10 +22,11 @@ macro_rules! held {
         }
     };
 }
+pub(super) use held;
 
 impl BoardCore {
     /// A run that has ended in the `wanted` way already is being retried. Any other late result is logged.
-    fn held(
+    pub(super) fn held(
         &self,
         change: &mut Change,
         id: TaskId,
@@ -76,9 +77,17 @@ impl BoardCore {
         };
         run.until = after(change.now(), Duration::from_millis(run.lease_ms));
         let detail = json!({"run": run.number, "execution": execution, "note": note, "until": format!("{:.3}", run.until)});
+        run.is_before_agent &= execution != Some(Execution::Running);
         (run.execution, run.note) = (execution.unwrap_or(run.execution), note.or(run.note.take()));
         let worker = run.worker.clone();
-        change.record(&task, &worker, action, detail).map(|()| Reply::ok(task))
+        change.record(&task, &worker, action, detail)?;
+        if execution != Some(Execution::Running) {
+            return Ok(Reply::ok(task));
+        }
+        // A budget may have run out while this attempt was being prepared.
+        self.enforce_budgets(change, &task)?;
+        let (task, _) = held!(self, change, id, lease, None);
+        Ok(Reply::ok(task))
     }
 
     pub(super) fn advance(
@@ -103,6 +112,7 @@ impl BoardCore {
             StageKind::Work => {
                 (task.commit, task.branch) =
                     (commit.map(|hash| hash.to_lowercase()).or(task.commit), task.branch.or(branch));
+                task.settle_in_repository();
             }
             _ if commit.is_some_and(|hash| Some(hash.to_lowercase()) != task.commit) => {
                 return Ok(Reply::no(
@@ -121,7 +131,7 @@ impl BoardCore {
                     note.iter().fold(task.body.to_string(), |body, note| format!("{body}\n\n{note}"));
                 task.body = self.redactor.text(shaped.trim()).excerpt(2 * LONGEST_BODY);
             }
-            StageKind::Integrate => {}
+            StageKind::Integrate => task.pull_request = note.clone().filter(|_| stage.pull_request),
         }
         self.end_attempt(change, id, &mut recent)?;
         let Some(run) = self.end_run(change, &mut task, Outcome::Advanced, note)? else {
@@ -131,6 +141,9 @@ impl BoardCore {
         task.offer(&workflow, change.now());
         let detail = json!({"run": run.number, "from": run.stage, "commit": task.commit, "note": run.note});
         change.record(&task, &run.worker, "task.advanced", detail)?;
+        if let Some(family) = run.family.as_deref().filter(|_| run.may_have_used_a_model()) {
+            self.mend(change, &super::interruptions::crash_subject(family))?;
+        }
         if task.has_ended() {
             self.free_dependents(change, &task)?;
         }
@@ -183,8 +196,18 @@ impl BoardCore {
     ) -> Result<Reply> {
         let (mut task, mut recent) = held!(self, change, id, lease, Some(Outcome::Released));
         let worker = task.holder().map(|run| run.worker.clone()).unwrap_or_default();
-        self.drop_run(change, &mut task, &mut recent, (&worker, Outcome::Released), reason, !no_fault)
-            .map(|()| Reply::ok(task))
+        // Its agent could not go on without a person, and another attempt would only ask again.
+        let lacks_an_answer = !no_fault && (recent.went_unanswered || recent.parked_on.is_some());
+        let is_failure = !no_fault && !lacks_an_answer;
+        let detail =
+            self.end_undelivered(change, &mut task, &mut recent, Outcome::Released, reason, is_failure)?;
+        if lacks_an_answer && task.status != Status::Blocked {
+            let why = task.reason.take().map(|why| format!(" Then: {why}")).unwrap_or_default();
+            let why =
+                format!("it needed an approval that nobody gave in time; unblock it to be asked again.{why}");
+            (task.status, task.reason) = (Status::Blocked, self.masked(why));
+        }
+        change.record(&task, &worker, "task.released", detail.unwrap_or_default()).map(|()| Reply::ok(task))
     }
 
     pub(super) fn block_held(
@@ -196,7 +219,7 @@ impl BoardCore {
     ) -> Result<Reply> {
         let (task, _) = held!(self, change, id, lease, Some(Outcome::Blocked));
         let worker = task.holder().map(|run| run.worker.clone()).unwrap_or_default();
-        self.stop(change, &worker, id, Outcome::Blocked, reason)
+        self.block(change, &worker, id, None, reason)
     }
 
     /// The attempt goes on under a later lease, so its requests stay open.

@@ -1,11 +1,14 @@
 //! The verbs that only a person may use.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
-use super::change::{Change, load, parse_all};
+use super::change::{Change, blocked_subject, load, parse_all};
 use super::record::{FamilyRecord, Revocation};
 use super::{
-    BoardCore, Code, Execution, Outcome, Reply, Signal, SignalAction, Status, Task, TaskId, TaskRun,
+    Blocker, BoardCore, Code, Execution, Outcome, Reply, Signal, SignalAction, SignalKind, Status, Task,
+    TaskId, TaskRun,
 };
 use crate::base::error::Result;
 use crate::rules::redact::Redacted;
@@ -32,13 +35,24 @@ impl super::Board {
 }
 
 impl BoardCore {
+    pub(super) fn block(
+        &self,
+        change: &mut Change,
+        by: &str,
+        id: TaskId,
+        blocker: Option<Blocker>,
+        reason: Option<Redacted>,
+    ) -> Result<Reply> {
+        self.stop(change, by, id, (Outcome::Blocked, blocker), reason)
+    }
+
     /// Blocks or cancels a task, and ends any lease on it.
     pub(super) fn stop(
         &self,
         change: &mut Change,
         by: &str,
         id: TaskId,
-        how: Outcome,
+        (how, blocker): (Outcome, Option<Blocker>),
         reason: Option<Redacted>,
     ) -> Result<Reply> {
         let Some((mut task, mut recent)) = self.settled(change, id)? else {
@@ -59,9 +73,14 @@ impl BoardCore {
                 format!("{id} is being merged at this moment, so it is too late for that"),
             ));
         }
-        self.end_attempt(change, id, &mut recent)?;
+        let unknown = self.end_attempt(change, id, &mut recent)?;
         let run = self.end_run(change, &mut task, how, reason.clone())?;
-        (task.status, task.reason, task.parked_on) = (status, reason, None);
+        (task.status, task.reason, task.parked_on, task.blocker) = (status, reason, None, blocker);
+        // More budget must not send it on while nobody knows what its last attempt did.
+        if task.blocker == Some(Blocker::Budget) && !unknown.is_empty() {
+            self.hold_if_unknown(&mut task, &unknown);
+            task.blocker = None;
+        }
         change.record(
             &task,
             by,
@@ -69,25 +88,9 @@ impl BoardCore {
             json!({"run": run.map(|run| run.number), "reason": task.reason}),
         )?;
         if task.has_ended() {
+            Signal::clear(change, &blocked_subject(id))?;
+            Signal::clear(change, &super::budgets::budget_subject(id))?;
             self.free_dependents(change, &task)?;
-        }
-        Ok(Reply::ok(task))
-    }
-
-    pub(super) fn unblock(&self, change: &mut Change, by: &str, id: TaskId) -> Result<Reply> {
-        let Some((mut task, _)) = self.settled(change, id)? else { return Ok(Reply::no_such_task()) };
-        if task.has_ended() {
-            return Ok(Reply::no(Code::IllegalTransition, format!("{id} is {}", task.status)));
-        }
-        // A task that is ready may still be barred to every worker that is left.
-        if task.status == Status::Blocked
-            || (task.status == Status::Ready && task.tries.contains_key(&task.stage))
-        {
-            task.tries.remove(&task.stage);
-            task.reason =
-                self.masked(task.reason.map(|was| format!("{by} unblocked it. Before that: {was}")));
-            task.offer(&*self.workflow_of(change, &task)?, change.now());
-            change.record(&task, by, "task.unblocked", json!({}))?;
         }
         Ok(Reply::ok(task))
     }
@@ -114,28 +117,37 @@ impl BoardCore {
         Ok(())
     }
 
-    /// For a worker that has let the task go by itself, and could otherwise claim it again.
-    fn keep_away(
-        &self,
-        change: &mut Change,
-        by: &str,
-        id: TaskId,
-        is_theirs: impl Fn(&TaskRun) -> bool,
-    ) -> Result<()> {
+    /// Bars the signal's worker from the task. If it is about a whole family, it bars that.
+    fn keep_away(&self, change: &mut Change, by: &str, id: TaskId, signal: &Signal) -> Result<()> {
         let Some((mut task, _)) = load(change.store(), id)?.filter(|(task, _)| !task.has_ended()) else {
             return Ok(());
         };
-        let Some(TaskRun { stage, worker, .. }) = task.runs.iter().rfind(|run| is_theirs(run)).cloned()
+        let Some(TaskRun { stage, worker, .. }) = task.runs.iter().rfind(|run| signal.is_about(run)).cloned()
         else {
             return Ok(());
         };
-        if !task.tries.entry(stage).or_default().taken_from.insert(worker.to_lowercase()) {
+        let tries = task.tries.entry(stage).or_default();
+        let family = signal.family.clone().filter(|_| signal.worker.is_none());
+        let is_new_family = family.clone().is_some_and(|family| tries.taken_from_families.insert(family));
+        if !tries.taken_from.insert(worker.to_lowercase()) && !is_new_family {
             return Ok(());
         }
         if task.status == Status::Ready {
             task.offer(&*self.workflow_of(change, &task)?, task.since);
         }
-        change.record(&task, by, "task.barred", json!({"worker": worker}))
+        change.record(&task, by, "task.barred", json!({"worker": worker, "family": family}))
+    }
+
+    fn take_back_for(&self, change: &mut Change, by: &str, signal: &Signal) -> Result<()> {
+        let is_meant = |task: &Task| {
+            task.holder().is_some_and(|run| signal.is_about(run))
+                && (signal.worker.is_none() || signal.task == Some(task.id))
+        };
+        let held = parse_all::<Task>(change.store().held_tasks()?)?;
+        let tasks: BTreeSet<_> =
+            held.iter().filter(|task| is_meant(task)).map(|task| task.id).chain(signal.task).collect();
+        self.take_back(change, by, is_meant, &format!("it was taken back: {}", signal.summary), true)?;
+        tasks.into_iter().try_for_each(|id| self.keep_away(change, by, id, signal))
     }
 
     pub(super) fn answer(
@@ -159,32 +171,50 @@ impl BoardCore {
                     format!("{person} has answered {} already: {earlier}", signal.id),
                 ));
             }
+            None if !signal.actions.contains(&action) => {
+                let actions: Vec<_> = signal.actions.iter().map(ToString::to_string).collect();
+                return Ok(Reply::no(
+                    Code::IllegalTransition,
+                    format!("the answers to {} are: {}", signal.id, actions.join(", ")),
+                ));
+            }
             None => {
                 signal.close(change, by, action)?;
-                let is_theirs = |run: &TaskRun| {
-                    run.family.as_ref() == Some(&signal.family)
-                        && run.role == signal.role
-                        && signal.worker.as_ref().is_none_or(|worker| *worker == run.worker)
-                };
-                let is_signalled =
-                    |task: &Task| task.id == signal.task && task.holder().is_some_and(is_theirs);
-                match action {
-                    SignalAction::Dismiss => {}
-                    SignalAction::TakeBack => {
-                        self.take_back(
-                            change,
-                            by,
-                            is_signalled,
-                            &format!("it was taken back: {}", signal.summary),
-                            true,
-                        )?;
-                        self.keep_away(change, by, signal.task, is_theirs)?;
-                    }
-                    SignalAction::Suspend => drop(self.revoke(change, by, &signal.family, None)?),
+                match (action, &signal.family) {
+                    (SignalAction::TakeBack, _) => self.take_back_for(change, by, &signal)?,
+                    (SignalAction::Suspend, Some(family)) => drop(self.revoke(change, by, family, None)?),
+                    (
+                        SignalAction::Dismiss
+                        | SignalAction::Suspend
+                        | SignalAction::Cleared
+                        | SignalAction::Retry,
+                        _,
+                    ) => {}
+                }
+                // Once a family that crashes is suspended, others may try the tasks that it has used up.
+                if action == SignalAction::Retry
+                    || (action, signal.kind) == (SignalAction::Suspend, SignalKind::Crashing)
+                {
+                    self.retry(change, by, &signal.subject)?;
                 }
             }
         }
         Ok(Reply { signal: Some(signal), ..Reply::of(Code::Ok) })
+    }
+
+    /// An order for a misspelt family would have no effect.
+    pub(super) fn knows_family(&self, change: &Change, family: &str) -> Result<bool> {
+        if self.families.0.contains_key(family)
+            || change.store().board_row(&FamilyRecord::key(family))?.is_some()
+        {
+            return Ok(true);
+        }
+        let held = parse_all::<Task>(change.store().held_tasks()?)?;
+        let holds = held.iter().filter_map(Task::holder).any(|run| run.family.as_deref() == Some(family));
+        Ok(holds
+            || super::workers::Job::all_alive(change.store(), &held, change.now())?
+                .iter()
+                .any(|job| job.family == family))
     }
 
     /// The family loses the tasks that it holds, which is no failure of theirs.
@@ -201,9 +231,8 @@ impl BoardCore {
                 run.family.as_deref() == Some(family) && role.is_none_or(|role| role == run.role)
             })
         };
-        let is_known = found.is_some() || self.families.0.contains_key(family);
-        if !is_known && !parse_all::<Task>(change.store().held_tasks()?)?.iter().any(holds) {
-            return Ok(Reply::no(Code::NotFound, "no family has that name; `docket fleet` lists them"));
+        if !self.knows_family(change, family)? {
+            return Ok(Reply::no_such_family());
         }
         let mut family_record = found.unwrap_or_else(|| FamilyRecord::of(family));
         let is_new = match role {

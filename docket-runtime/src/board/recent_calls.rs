@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::change::{Change, load};
-use super::{CallId, RequestToken, Signal, SignalKind, TaskId};
+use super::change::load;
+use super::signal::Draft;
+use super::{CallId, RequestToken, Signal, TaskId};
 use crate::audit::Transaction;
 use crate::base::error::Result;
 use crate::rules::redact::Redacted;
@@ -20,10 +21,12 @@ const REFUSALS_IN_A_ROW: usize = 5;
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct RecentCalls {
     calls: Vec<RecentCall>,
-    has_signalled: bool,
     /// The attempt's requests for approval.
     pub(super) requests: BTreeSet<RequestToken>,
     pub(super) parked_on: Option<RequestToken>,
+    /// Whether one of its calls was refused because nobody answered.
+    #[serde(default)]
+    pub(super) went_unanswered: bool,
     /// Approved or networked calls that have no outcome yet, by id.
     pub(super) unfinished: BTreeMap<CallId, Redacted>,
 }
@@ -78,21 +81,16 @@ pub(crate) fn follow_call(
     let Some((task, mut recent)) = load(transaction.store, id)? else { return Ok(()) };
     let Some(run) = task.holder().filter(|held| held.number == run) else { return Ok(()) };
     recent.take(call, event);
-    let spinning = spinning(&recent.calls).filter(|_| !recent.has_signalled);
-    if let Some(((how, calls), family)) = spinning.zip(run.family.as_deref()) {
+    let spinning = spinning(&recent.calls);
+    if let Some((how, calls)) = spinning.filter(|_| run.family.is_some()) {
         let line =
             |call: &&RecentCall| format!("{}: {}", call.refusal.as_deref().unwrap_or("ran"), call.shown);
-        let (summary, evidence) =
-            (format!("{} is spinning: {how}", run.worker), calls.iter().map(line).collect());
-        Signal::raise(
-            &mut Change::new(transaction),
-            SignalKind::Spinning,
-            (family, &run.role, id),
-            Some(run.worker.clone()),
-            summary,
-            evidence,
+        Signal::raise_in(
+            transaction,
+            Draft::of_spinning(&task, run, &how, calls.iter().map(line).collect()),
         )?;
-        recent.has_signalled = true;
+        // If it goes on after its signal is dismissed, the calls from here on raise another.
+        recent.calls.clear();
     }
     transaction.store.set_recent_calls(id.0, Some(&serde_json::to_string(&recent)?))
 }
@@ -109,7 +107,10 @@ impl RecentCalls {
                 }
                 return;
             }
-            CallEvent::Refused { key, shown, kind, request } => (key, shown, false, Some(kind), request),
+            CallEvent::Refused { key, shown, kind, request } => {
+                self.went_unanswered |= kind == "approval_timeout";
+                (key, shown, false, Some(kind), request)
+            }
             CallEvent::Allowed { key, shown, waits, is_networked, request } => {
                 self.unfinished
                     .extend((is_networked || request.is_some()).then(|| (id.clone(), shown.clone())));

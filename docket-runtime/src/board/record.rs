@@ -120,12 +120,15 @@ impl TrackRecord {
         }
     }
 
-    /// For a run that has been counted.
-    pub(super) fn add_usage(&mut self, usage: Usage) {
-        for (sum, count) in self.sums().into_iter().zip([usage.tokens()].into_iter().chain(usage.counts())) {
-            let Some(count) = count else { continue };
-            sum.total = Some(sum.total.unwrap_or(0).saturating_add(count));
-            (sum.measured, sum.unmeasured) = (sum.measured + 1, sum.unmeasured.saturating_sub(1));
+    /// For a run that has been counted, with what was known of it `before`.
+    pub(super) fn add_usage(&mut self, before: Usage, now: Usage) {
+        let counts = |usage: Usage| [usage.tokens()].into_iter().chain(usage.counts());
+        for (sum, (before, now)) in self.sums().into_iter().zip(counts(before).zip(counts(now))) {
+            let Some(now) = now else { continue };
+            sum.total = Some(sum.total.unwrap_or(0).saturating_add(now.saturating_sub(before.unwrap_or(0))));
+            if before.is_none() {
+                (sum.measured, sum.unmeasured) = (sum.measured + 1, sum.unmeasured.saturating_sub(1));
+            }
         }
     }
 }
@@ -143,6 +146,9 @@ pub(super) struct FamilyRecord {
     pub(super) suspended: bool,
     pub(super) roles: BTreeMap<String, TrackRecord>,
     pub(super) spending: BTreeMap<String, RecentSpend>,
+    /// What its agent said each time that it has crashed since it last delivered; only the latest few.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) crashes: Vec<String>,
     /// By role: the delivery that was last accepted, and how many rejections in a row came before it.
     #[serde(default)]
     last_accepted: BTreeMap<String, ((super::TaskId, u32), u32)>,
@@ -248,6 +254,11 @@ pub(super) fn restore(change: &mut Change, by: &str, family: &str, role: Option<
     // Ending a suspension gives back no role that was taken apart from it.
     let was_suspended = role.is_none() && std::mem::take(&mut family_record.suspended);
     let mut has_changed = was_suspended;
+    let mut controls = super::Controls::load(change)?;
+    if role.is_none() && controls.resting.remove(family).is_some() {
+        controls.save(change)?;
+        has_changed = true;
+    }
     for record in family_record
         .roles
         .values_mut()

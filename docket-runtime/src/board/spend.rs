@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::change::{Change, parse_all};
+use super::change::{Change, load, parse_all};
 use super::record::FamilyRecord;
+use super::signal::Draft;
 use super::{BoardCore, LeaseToken, Outcome, Reply, Signal, SignalKind, Task, TaskId, TaskRun, lease};
 use crate::base::error::Result;
 use crate::board::usage::Usage;
@@ -45,6 +46,18 @@ fn line(family: &str, sample: &MeasuredRun) -> String {
     format!("{family} used {} tokens on {}", sample.tokens, sample.task)
 }
 
+/// A run that started no agent has used nothing, which is a measurement too.
+fn counted_usage(run: &TaskRun) -> Usage {
+    let nothing = Usage {
+        input: Some(0),
+        output: Some(0),
+        cache_read: Some(0),
+        cache_write: Some(0),
+        micro_usd: Some(0),
+    };
+    run.usage.unwrap_or(if run.may_have_used_a_model() { Usage::default() } else { nothing })
+}
+
 impl BoardCore {
     pub(super) fn spend(
         &self,
@@ -55,25 +68,36 @@ impl BoardCore {
     ) -> Result<Reply> {
         let Some((mut task, _)) = self.settled(change, id)? else { return Ok(Reply::no_such_task()) };
         let Some(at) = lease::position(&task, lease) else { return Ok(lease::lost(&task, lease)) };
-        if task.runs[at].usage.is_some() || usage == Usage::default() {
+        let before = task.runs[at].usage;
+        // Each report is the run's total so far, so a repeated or a late one takes nothing back.
+        let usage = usage.or_larger(before.unwrap_or_default());
+        if usage == before.unwrap_or_default() {
             return Ok(Reply::ok(task));
         }
         task.runs[at].usage = Some(usage);
+        self.charge(change, &mut task, at)?;
         let run = task.runs[at].clone();
         if let Some(family) = run.family.as_deref().filter(|_| run.outcome.is_some()) {
             let mut family_record = FamilyRecord::load(change, family)?;
             let last_delivery =
                 family_record.spending.get(&run.role).and_then(|watched| watched.last_delivery);
-            if !run.has_delivered() && last_delivery > Some(run.started_at) {
-                // It was fruitless, but the family has delivered since.
-                family_record.in_role(&run.role).add_usage(usage);
+            // It has been looked at already; or it was fruitless, but the family has delivered since.
+            if before.is_some()
+                || !run.may_have_used_a_model()
+                || (!run.has_delivered() && last_delivery > Some(run.started_at))
+            {
+                family_record
+                    .in_role(&run.role)
+                    .add_usage(counted_usage(&TaskRun { usage: before, ..run.clone() }), usage);
                 family_record.save(change)?;
             } else {
                 self.count_usage(change, family_record, &task, &run)?;
             }
         }
         let detail = json!({"run": run.number, "attempt": run.attempt, "role": run.role, "family": run.family, "usage": usage});
-        change.record(&task, &run.worker, "task.spent", detail).map(|()| Reply::ok(task))
+        change.record(&task, &run.worker, "task.spent", detail)?;
+        self.enforce_budgets(change, &task)?;
+        Ok(load(change.store(), id)?.map_or_else(Reply::no_such_task, |(task, _)| Reply::ok(task)))
     }
 
     /// Adds a run that has just ended to its family's record.
@@ -82,6 +106,7 @@ impl BoardCore {
         let mut family_record = FamilyRecord::load(change, family)?;
         family_record.in_role(&run.role).add_run(run);
         if run.has_delivered() {
+            family_record.crashes.clear();
             let watched = family_record.spending.entry(run.role.clone()).or_default();
             watched.last_delivery = Some(change.now());
             watched.fruitless.clear();
@@ -96,11 +121,12 @@ impl BoardCore {
         task: &Task,
         run: &TaskRun,
     ) -> Result<()> {
-        if let Some(usage) = run.usage {
-            family_record.in_role(&run.role).add_usage(usage);
-        }
-        // A run that stopped for a person has not had its chance to deliver.
-        let was_stopped = matches!(run.outcome, Some(Outcome::Parked | Outcome::Cancelled));
+        family_record.in_role(&run.role).add_usage(Usage::default(), counted_usage(run));
+        // A run that was stopped, or that asked a person, has not had its chance to deliver.
+        let was_stopped = matches!(
+            run.outcome,
+            Some(Outcome::Parked | Outcome::Cancelled | Outcome::Interrupted | Outcome::Blocked)
+        );
         let Some(tokens) =
             run.usage.and_then(|usage| usage.tokens()).filter(|tokens| *tokens > 0 && !was_stopped)
         else {
@@ -133,15 +159,14 @@ impl BoardCore {
             family_record.family, run.role
         );
         let evidence = shown.iter().map(|sample| line(&family_record.family, sample)).collect();
-        Signal::raise(
-            change,
-            SignalKind::NoDelivery,
-            (&family_record.family, &run.role, task.id),
-            None,
-            summary,
-            evidence,
-        )
+        let draft = about_family(SignalKind::NoDelivery, &family_record.family, &run.role, task.id, summary);
+        Signal::raise(change, Draft { evidence, ..draft })
     }
+}
+
+fn about_family(kind: SignalKind, family: &str, role: &str, task: TaskId, summary: String) -> Draft {
+    let draft = Draft::new(kind, json!([kind, family, role]).to_string(), summary);
+    Draft { family: Some(family.to_owned()), role: Some(role.to_owned()), task: Some(task), ..draft }
 }
 
 /// A family is left out of its own peers, so two are enough. Each is looked at, since a new cheap run can expose another.
@@ -179,7 +204,10 @@ fn compare_with_peers(change: &mut Change, role: &str, work: &str) -> Result<()>
         let samples = all[at].spending.get_mut(role).into_iter().flat_map(|watched| &mut watched.delivered);
         samples.filter(|sample| sample.work == work).for_each(|sample| sample.shown = true);
         all[at].save(change)?;
-        Signal::raise(change, SignalKind::AbovePeers, (&family, role, task), None, summary, evidence)?;
+        Signal::raise(
+            change,
+            Draft { evidence, ..about_family(SignalKind::AbovePeers, &family, role, task, summary) },
+        )?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Stage, StageKind, TaskId, Terms, Workflow};
+use super::{Budget, Spent, Stage, StageKind, TaskId, Terms, Workflow};
 use crate::base::clock::serialize_time;
 use crate::board::usage::Usage;
 use crate::rules::redact::Redacted;
@@ -33,6 +33,25 @@ pub struct Task {
     pub workflow: String,
     /// The hash of that workflow, as it was when the task was added.
     pub definition: String,
+    /// Its repository: the path of its checkout, or the address of the workflow's remote. Without one, any worker
+    /// may take it, and it belongs where its first work is delivered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repository: Option<String>,
+    /// The task whose agent added it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<TaskId>,
+    /// All the tasks above it, from the first down to its parent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ancestors: Vec<TaskId>,
+    /// The tasks that its agents have added.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<TaskId>,
+    /// What it and all the tasks under it may spend. A child has none of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
+    /// What its own runs have spent.
+    #[serde(default, skip_serializing_if = "Spent::is_nothing")]
+    pub spent: Spent,
     /// The tasks that must be done first, and are not yet.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub waiting_for: BTreeSet<TaskId>,
@@ -51,12 +70,21 @@ pub struct Task {
     /// The commit that a review has accepted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reviewed: Option<String>,
+    /// The address of the pull request that it ended in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<Redacted>,
     /// Why its work was last sent back, until a review accepts it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejection: Option<Redacted>,
     /// Why it is blocked, parked or cancelled; or what became of the attempt before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Redacted>,
+    /// While it is blocked: by what, unless that is particular to this task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocker: Option<Blocker>,
+    /// What people have told its next attempts, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<TaskAnswer>,
     /// The request that it is parked on, with that request's deadline.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<(String, String)>")]
@@ -67,6 +95,31 @@ pub struct Task {
     pub runs: Vec<TaskRun>,
 }
 
+/// What blocks a task, and needs no signal for that task.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Blocker {
+    /// A person's order.
+    Person,
+    /// Its budget.
+    Budget,
+    /// The cause of the signal with this subject, such as a broken branch. It goes on once that is mended.
+    Signal(String),
+}
+
+/// What a person said to a task.
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
+#[non_exhaustive]
+pub struct TaskAnswer {
+    /// Who.
+    pub by: String,
+    /// Why the task was blocked, if it was.
+    pub question: Option<Redacted>,
+    /// What they said.
+    pub note: Redacted,
+}
+
 /// How a task has fared at one stage.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub(super) struct StageAttempts {
@@ -75,6 +128,11 @@ pub(super) struct StageAttempts {
     pub(super) dropped_by: Option<u32>,
     pub(super) closed_to: Option<u32>,
     pub(super) taken_from: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) taken_from_families: BTreeSet<String>,
+    /// The repositories that lack its commit.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) not_in: BTreeSet<String>,
 }
 
 /// Where a task stands.
@@ -142,9 +200,29 @@ pub struct TaskRun {
     pub failed: bool,
     /// `None` if it was not measured.
     pub usage: Option<Usage>,
+    /// What it counts for against budgets.
+    #[serde(default, skip_serializing_if = "Spent::is_nothing")]
+    pub spent: Spent,
+    /// Where its worker works, as a task would name that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repository: Option<String>,
+    /// Whether the task kept its work, though it was interrupted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_left_work: bool,
+    /// Whether it only merges.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) needs_no_agent: bool,
+    /// Whether `docket work` has yet to start its agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_before_agent: bool,
 }
 
 impl TaskRun {
+    /// If not, it has spent nothing, whether or not it says so.
+    pub fn may_have_used_a_model(&self) -> bool {
+        self.family.is_some() && !self.needs_no_agent && !self.is_before_agent
+    }
+
     /// Whether its lease has time left. One that was dated by a clock that ran ahead has none.
     pub(super) fn has_time_left(&self, now: Timestamp) -> bool {
         let until = Timestamp::from_millisecond(self.until.as_millisecond()).unwrap_or(self.until);
@@ -197,6 +275,8 @@ pub enum Outcome {
     Expired,
     /// A person took the task from it.
     TakenBack,
+    /// Something that is not its fault stopped it, such as a quota or a daily budget.
+    Interrupted,
     /// It stopped for a request.
     Parked,
     /// It, or a person, blocked the task.
@@ -230,6 +310,18 @@ impl Task {
         self.runs.last().filter(|run| run.outcome.is_none())
     }
 
+    /// The first task of its tree, whose budget it shares. That is itself, unless it is a child.
+    pub fn root(&self) -> TaskId {
+        self.ancestors.first().copied().unwrap_or(self.id)
+    }
+
+    /// A task that names no repository belongs where its first commit is made.
+    pub(super) fn settle_in_repository(&mut self) {
+        if self.repository.is_none() && self.commit.is_some() {
+            self.repository = self.runs.last().and_then(|run| run.repository.clone());
+        }
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         matches!(self.status, Status::Done | Status::Cancelled)
     }
@@ -241,21 +333,41 @@ impl Task {
 
     /// Makes it ready at its stage, unless it must wait or is done.
     pub(super) fn offer(&mut self, workflow: &Workflow, now: Timestamp) {
-        let Stage { role, kind, people, .. } = workflow.stage(&self.stage);
-        let StageAttempts { dropped_by, closed_to, taken_from: mut barred, .. } =
-            self.tries.get(&self.stage).cloned().unwrap_or_default();
+        let Stage { role, kind, people, other_family, .. } = workflow.stage(&self.stage);
+        let StageAttempts {
+            dropped_by,
+            closed_to,
+            taken_from: mut barred,
+            taken_from_families: mut barred_families,
+            not_in,
+            ..
+        } = self.tries.get(&self.stage).cloned().unwrap_or_default();
         let is_in_the_work = |run: &&TaskRun| {
             workflow.stage(&run.stage).kind == StageKind::Work
-                && matches!(run.outcome, Some(Outcome::Advanced | Outcome::Parked))
+                && (matches!(run.outcome, Some(Outcome::Advanced | Outcome::Parked)) || run.has_left_work)
         };
         let authors = self.runs.iter().filter(is_in_the_work).filter(|_| *kind == StageKind::Review);
-        barred.extend(authors.map(|run| run.worker.to_lowercase()));
+        for run in authors {
+            barred.insert(run.worker.to_lowercase());
+            barred_families.extend(run.family.clone().filter(|_| *other_family));
+        }
         let (needs, alone_in) = (
             std::mem::take(&mut self.terms.needs),
             (*kind == StageKind::Integrate).then(|| workflow.name.clone()),
         );
-        self.terms = Terms { needs, dropped_by, closed_to, barred, people: *people, alone_in };
-        (self.role, self.since, self.parked_on) = (role.clone(), now, None);
+        let repository = self.repository.clone();
+        self.terms = Terms {
+            needs,
+            dropped_by,
+            closed_to,
+            barred,
+            barred_families,
+            people: *people,
+            alone_in,
+            repository,
+            not_in,
+        };
+        (self.role, self.since, self.parked_on, self.blocker) = (role.clone(), now, None, None);
         self.status = match role {
             None => Status::Done,
             Some(_) if self.waiting_for.is_empty() => Status::Ready,

@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Execution, LeaseToken, RequestToken, Signal, SignalAction, Task, TaskId, Workflow};
+use super::{
+    BrokenBranch, Budget, Cause, Checkout, Execution, LeaseToken, RequestToken, Signal, SignalAction, Task,
+    TaskId, Workflow,
+};
 use crate::base::clock::parse_duration;
 use crate::board::usage::Usage;
 
@@ -50,6 +53,45 @@ pub struct NewTask {
     pub needs: Vec<String>,
     /// Makes this safe to repeat: the same key gives the same task.
     pub key: Option<String>,
+    /// What it and the tasks under it may spend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
+    /// A repository that the board knows, by its name, path or address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository: Option<String>,
+    /// The repository that it is added from. It belongs there, unless it names another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkout: Option<Checkout>,
+    /// The lease of the task that it is a child of. It gets that task's workflow, repository and budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<LeaseToken>,
+}
+
+/// Changes to a task. What is left out stays as it is.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TaskEdit {
+    /// Which task.
+    pub task: TaskId,
+    /// Its new title.
+    pub title: Option<String>,
+    /// Its new body.
+    pub body: Option<String>,
+    /// Its new priority.
+    pub priority: Option<i32>,
+    /// All the capabilities that it now needs.
+    pub needs: Option<Vec<String>>,
+    /// Its new budget. For a child, that is the one which it shares.
+    pub budget: Option<Budget>,
+    /// Takes its budget away.
+    #[serde(default)]
+    pub no_budget: bool,
+    /// Moves it to a repository that the board knows.
+    pub repository: Option<String>,
+    /// Moves it to this repository.
+    pub checkout: Option<Checkout>,
+    /// Something to tell its next attempts.
+    pub note: Option<String>,
 }
 
 /// A request for the next task that the actor may do.
@@ -69,6 +111,10 @@ pub struct Claim {
     pub slot: u32,
     /// From `docket work`: how it gates the agent. A call under such a lease parks when nobody answers.
     pub gated_by: Option<String>,
+    /// Where the worker is. It then gets only that repository's tasks, and those that name none; with an empty path,
+    /// only the latter. Without this, it may get any task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkout: Option<Checkout>,
 }
 
 /// One thing to do. Each is safe to retry.
@@ -113,12 +159,36 @@ pub enum Verb {
     },
     /// Sets the task aside until its parked call has an answer.
     Park { task: TaskId, lease: LeaseToken },
-    /// Reports what the run used. It counts once, also after the lease has ended.
+    /// Reports all that the run has used so far, also after the lease has ended. If that spends a budget, the lease ends.
     Spend { task: TaskId, lease: LeaseToken, usage: Usage },
     /// Leaves the task for a person. A person needs no lease for this.
     Block { task: TaskId, lease: Option<LeaseToken>, reason: String },
-    /// For a person: lets a blocked task go on, with its attempts afresh.
-    Unblock { task: TaskId },
+    /// For a worker's own program: gives the task up for a cause that lies outside it.
+    Interrupt { task: TaskId, lease: LeaseToken, cause: Cause, reason: String },
+    /// For a worker's own program: raises a signal that its agent is spinning, and says how.
+    Spinning { task: TaskId, lease: LeaseToken, how: String, evidence: Vec<String> },
+    /// For a worker's own program: says that a broken branch has a new commit, so that its tasks go on.
+    BranchMoved(BrokenBranch),
+    /// For a worker's own program: says that it is alive, while it does not claim.
+    Present(Claim),
+    /// For a worker's own program: says that these slots claim no more.
+    Leave { slots: Vec<u32> },
+    /// For a person: lets a blocked task go on, with its attempts afresh. The next attempt is told the note.
+    Unblock {
+        task: TaskId,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        budget: Option<Budget>,
+    },
+    /// For a person: changes a task.
+    Edit(TaskEdit),
+    /// For a person: stops all workers' claims. The attempts that are running go on.
+    Pause {},
+    /// For a person: ends a pause.
+    Resume {},
+    /// For a person: sets what all families, or one, may spend in any 24 hours. Without a budget, it removes that.
+    SetBudget { family: Option<String>, budget: Option<Budget> },
     /// For a person: calls a task off.
     Cancel { task: TaskId, reason: Option<String> },
     /// For a person: answers a signal.
@@ -175,12 +245,24 @@ pub struct Reply {
     /// The signal that was answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<Signal>,
+    /// From a claim that got nothing: the broken branches of the worker's repository, which it should watch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub broken: Vec<BrokenBranch>,
 }
 
 impl Reply {
     /// With nothing but its code.
     pub fn of(code: Code) -> Self {
-        Self { code, reason: None, task: None, lease: None, workflow: None, request: None, signal: None }
+        Self {
+            code,
+            reason: None,
+            task: None,
+            lease: None,
+            workflow: None,
+            request: None,
+            signal: None,
+            broken: Vec::new(),
+        }
     }
 
     /// A no, with the reason.
@@ -190,6 +272,10 @@ impl Reply {
 
     pub(super) fn ok(task: Task) -> Self {
         Self { task: Some(task), ..Self::of(Code::Ok) }
+    }
+
+    pub(super) fn no_such_family() -> Self {
+        Self::no(Code::NotFound, "no family has that name; `docket fleet` lists them")
     }
 
     pub(super) fn no_such_task() -> Self {
@@ -204,6 +290,40 @@ pub(super) fn check_name(what: &str, name: &str) -> Result<(), String> {
     is_plain
         .then_some(())
         .ok_or_else(|| format!("{name:.40?} cannot name {what}; write 1 to 200 bytes of plain text"))
+}
+
+fn tidy(what: &str, name: &mut String) -> Result<(), String> {
+    *name = name.trim().to_lowercase();
+    check_name(what, name)
+}
+
+fn check_commit(commit: &str) -> Result<(), String> {
+    let is_hash = matches!(commit.len(), 40 | 64) && hex::check_raw(commit);
+    is_hash.then_some(()).ok_or_else(|| "name a commit by its whole hash".into())
+}
+
+fn tidy_task(
+    title: Option<&str>,
+    body: Option<&str>,
+    needs: Option<&mut Vec<String>>,
+    checkout: &mut Option<Checkout>,
+) -> Result<(), String> {
+    if title.is_some_and(|title| title.trim().is_empty() || title.len() > LONGEST_TITLE) {
+        return Err(format!("a title is 1 to {LONGEST_TITLE} bytes; put the rest in the body"));
+    }
+    if body.is_some_and(|body| body.len() > LONGEST_BODY)
+        || needs.as_ref().is_some_and(|needs| needs.len() > MOST_LISTED)
+    {
+        return Err(format!(
+            "a task has a body of at most 64 KiB, and at most {MOST_LISTED} needs; split it"
+        ));
+    }
+    if let Some(needs) = needs {
+        needs.iter_mut().try_for_each(|need| tidy("a capability", need))?;
+        needs.sort();
+        needs.dedup();
+    }
+    checkout.iter_mut().try_for_each(Checkout::tidy)
 }
 
 impl Verb {
@@ -222,11 +342,28 @@ impl Verb {
         schema["oneOf"].as_array().into_iter().flatten().filter_map(describe).collect()
     }
 
+    /// Whether it is for the program that runs an agent, so that a model must not be offered it.
+    pub fn is_for_programs(&self) -> bool {
+        matches!(
+            self,
+            Self::Spend { .. }
+                | Self::Interrupt { .. }
+                | Self::Spinning { .. }
+                | Self::BranchMoved(_)
+                | Self::Present(_)
+                | Self::Leave { .. }
+        )
+    }
+
     pub(super) fn is_for_people(&self) -> bool {
         matches!(
             self,
             Self::Block { lease: None, .. }
                 | Self::Unblock { .. }
+                | Self::Edit(_)
+                | Self::Pause {}
+                | Self::Resume {}
+                | Self::SetBudget { .. }
                 | Self::Cancel { .. }
                 | Self::Answer { .. }
                 | Self::Revoke { .. }
@@ -236,25 +373,27 @@ impl Verb {
 
     /// Checks what needs no store, and puts names in lower case.
     pub fn tidied(mut self) -> Result<Self, String> {
-        let tidy = |what: &str, name: &mut String| {
-            *name = name.trim().to_lowercase();
-            check_name(what, name)
-        };
         match &mut self {
-            Self::Add(NewTask { title, .. }) if title.trim().is_empty() || title.len() > LONGEST_TITLE => {
-                return Err(format!("a title is 1 to {LONGEST_TITLE} bytes; put the rest in the body"));
-            }
-            Self::Add(NewTask { body, after, needs, .. }) => {
-                if body.len() > LONGEST_BODY || after.len().max(needs.len()) > MOST_LISTED {
-                    return Err(format!(
-                        "a task has a body of at most 64 KiB, and at most {MOST_LISTED} dependencies and needs; split it"
-                    ));
+            Self::Add(NewTask { title, body, after, needs, checkout, .. }) => {
+                tidy_task(Some(title), Some(body), Some(needs), checkout)?;
+                if after.len() > MOST_LISTED {
+                    return Err(format!("a task has at most {MOST_LISTED} dependencies; split it"));
                 }
-                needs.iter_mut().try_for_each(|need| tidy("a capability", need))?;
-                needs.sort();
-                needs.dedup();
             }
-            Self::Claim(Claim { role, family, lease, gated_by, .. }) => {
+            Self::Edit(TaskEdit { budget: Some(_), no_budget: true, .. }) => {
+                return Err("give a budget or take it away, not both".into());
+            }
+            Self::Edit(TaskEdit { title, body, needs, checkout, .. }) => {
+                tidy_task(title.as_deref(), body.as_deref(), needs.as_mut(), checkout)?
+            }
+            Self::SetBudget { family: Some(family), .. } => tidy("a family", family)?,
+            Self::Interrupt { cause: Cause::BrokenBranch { branch, commit, work }, .. } => {
+                check_name("a branch", branch)?;
+                work.iter().chain([&*commit]).try_for_each(|commit| check_commit(commit))?;
+            }
+            Self::Claim(Claim { role, family, lease, gated_by, checkout, .. })
+            | Self::Present(Claim { role, family, lease, gated_by, checkout, .. }) => {
+                checkout.iter_mut().try_for_each(Checkout::tidy)?;
                 tidy("a role", role)?;
                 family.iter_mut().chain(gated_by).try_for_each(|family| tidy("a family", family))?;
                 if lease
@@ -269,12 +408,7 @@ impl Verb {
             Self::Advance { to, commit, branch, .. } => {
                 branch.iter().try_for_each(|branch| check_name("a branch", branch))?;
                 to.iter_mut().try_for_each(|stage| tidy("a stage", stage))?;
-                if commit
-                    .as_ref()
-                    .is_some_and(|commit| !matches!(commit.len(), 40 | 64) || !hex::check_raw(commit))
-                {
-                    return Err("name a commit by its whole hash".into());
-                }
+                commit.as_deref().map_or(Ok(()), check_commit)?;
             }
             Self::Reject { reason, .. } | Self::Block { reason, .. } if reason.trim().is_empty() => {
                 return Err("give a reason: it is all that the next one to take the task is told".into());

@@ -4,9 +4,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::budgets::TreeSpend;
 use super::change::{load, parse_all};
 use super::record::FamilyRecord;
-use super::{Board, Signal, Task, TaskId, TrackRecord};
+use super::workers::Job;
+use super::{
+    Board, Checkout, Controls, HourSpend, LiveWorker, Signal, SignalKind, Spent, Task, TaskId, TrackRecord,
+};
 use crate::audit::Entry;
 use crate::base::error::Result;
 use crate::store::block_on;
@@ -37,6 +41,9 @@ pub struct History {
     /// As it stands.
     #[serde(flatten)]
     pub task: Task,
+    /// What it and the other tasks that share its budget have spent.
+    #[serde(default)]
+    pub spent_in_all: Spent,
     /// Its latest 2,000 moves, tool calls, approvals and signals, oldest first.
     pub timeline: Vec<Entry>,
 }
@@ -61,7 +68,7 @@ pub struct Fleet {
     pub counts: Vec<Count>,
     /// Who holds what.
     pub held: Vec<Task>,
-    /// The first tasks that are blocked, parked, or at a stage for people.
+    /// The first tasks that are blocked, parked, at a stage for people, or that no worker can take.
     pub needs_a_person: Vec<Task>,
     /// By family and role.
     pub records: Vec<TrackRecord>,
@@ -69,6 +76,14 @@ pub struct Fleet {
     pub suspended: Vec<String>,
     /// Those that are open.
     pub signals: Vec<Signal>,
+    /// Those that are alive.
+    pub workers: Vec<LiveWorker>,
+    /// A pause, the daily budgets, and what waits for credit or for a branch.
+    pub controls: Controls,
+    /// What was spent in the last 24 hours, which the daily budgets count.
+    pub spend: Vec<HourSpend>,
+    /// The repositories that workers and tasks have come from.
+    pub repositories: Vec<Checkout>,
 }
 
 impl Board {
@@ -100,7 +115,7 @@ impl Board {
                 let Some((task, _)) = load(store, id)? else { return Ok(None) };
                 let mut timeline = parse_all(store.timeline(id.0, MOST_IN_A_TIMELINE)?)?;
                 timeline.reverse();
-                Ok(Some(History { task, timeline }))
+                Ok(Some(History { spent_in_all: TreeSpend::read(store, task.root())?.spent, task, timeline }))
             })
             .await
     }
@@ -112,6 +127,7 @@ impl Board {
 
     /// The open signals, oldest first.
     pub async fn signals_async(&self) -> Result<Vec<Signal>> {
+        self.patrol().await?;
         let mut open = self.approvals.journal.read_async(Signal::all_open).await?;
         open.sort_by_key(|signal| signal.raised_at);
         Ok(open)
@@ -119,8 +135,7 @@ impl Board {
 
     /// It reads every task's row once.
     pub async fn fleet(&self) -> Result<Fleet> {
-        self.approvals.end_due_leases().await?;
-        let (now, signals) = (self.approvals.clock.now(), self.signals_async().await?);
+        let (signals, now) = (self.signals_async().await?, self.approvals.clock.now());
         self.approvals
             .journal
             .read_async(move |store| {
@@ -130,13 +145,33 @@ impl Board {
                 let mut records: Vec<_> =
                     families.iter().flat_map(|family| family.roles.values().cloned()).collect();
                 records.iter_mut().for_each(|record| record.revoked = record.revocation_at(now));
+                let held: Vec<Task> = parse_all(store.held_tasks()?)?;
+                let mut needs_a_person: Vec<Task> = parse_all(store.tasks_for_people(MOST_SHOWN)?)?;
+                let stuck = signals
+                    .iter()
+                    .filter(|signal| matches!(signal.kind, SignalKind::NoWorker | SignalKind::NoFamily));
+                for id in stuck.filter_map(|signal| signal.task) {
+                    needs_a_person.extend(
+                        load(store, id)?
+                            .map(|(task, _)| task)
+                            .filter(|task| task.status == super::Status::Ready),
+                    );
+                }
                 Ok(Fleet {
+                    workers: LiveWorker::of(Job::all_alive(store, &held, now)?, &held),
+                    controls: Controls::read(store, now)?,
+                    spend: HourSpend::between(
+                        store,
+                        now.checked_sub(super::budgets::DAY).unwrap_or(now),
+                        now,
+                    )?,
+                    repositories: Checkout::known(store)?,
                     counts: counts
                         .into_iter()
                         .map(|(stage, status, tasks)| Count { stage, status, tasks })
                         .collect(),
-                    held: parse_all(store.held_tasks()?)?,
-                    needs_a_person: parse_all(store.tasks_for_people(MOST_SHOWN)?)?,
+                    held,
+                    needs_a_person,
                     records,
                     suspended: families
                         .into_iter()
@@ -147,6 +182,12 @@ impl Board {
                 })
             })
             .await
+    }
+
+    /// What was spent in each hour from this time on, oldest first. A run counts in the hour in which it began.
+    pub async fn spend_since(&self, start: jiff::Timestamp) -> Result<Vec<HourSpend>> {
+        let now = self.approvals.clock.now();
+        self.approvals.journal.read_async(move |store| HourSpend::between(store, start, now)).await
     }
 
     /// For a worker that found nothing: ends when another claim may be worth making. PostgreSQL says so

@@ -52,6 +52,12 @@ pub struct Stage {
     /// Whether only a person may claim it.
     #[serde(default)]
     pub people: bool,
+    /// At a review: whether the reviewer must be of another family than all who did the work.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub other_family: bool,
+    /// At an integration: whether it opens a pull request in place of merging.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pull_request: bool,
     /// Where a task may advance to, by default the first. Without any, the next stage in the list.
     #[serde(default)]
     pub next: Vec<String>,
@@ -120,7 +126,9 @@ impl Workflow {
             return Err(format!("{name:?} is no name of a branch or a remote"));
         }
         let names: Vec<_> = self.stages.iter().map(|stage| stage.name.as_str()).collect();
-        for (at, Stage { name, role, kind, next, reject, check, .. }) in self.stages.iter().enumerate() {
+        for (at, Stage { name, role, kind, next, reject, check, other_family, pull_request, .. }) in
+            self.stages.iter().enumerate()
+        {
             [name]
                 .into_iter()
                 .chain(role)
@@ -139,6 +147,10 @@ impl Workflow {
                     }) =>
                 {
                     "cannot be reached; a stage without a \"role\" ends the workflow".into()
+                }
+                None if *other_family && *kind != StageKind::Review => "has \"other_family\", so its \"kind\" must be review".into(),
+                None if *pull_request && (*kind != StageKind::Integrate || self.remote.is_none()) => {
+                    "has \"pull_request\", so its \"kind\" must be integrate, and the workflow needs a \"remote\"".into()
                 }
                 None if reject.is_none() && matches!(kind, StageKind::Review | StageKind::Integrate) => {
                     "needs a \"reject\": the stage that it sends a task back to".into()

@@ -90,6 +90,7 @@ impl Checkpoint {
             keys: journal.keys.clone(),
             presence: presence.clone(),
             workflows: Default::default(),
+            noted_jobs: Default::default(),
         });
         let watch = Watch::new(journal.clone(), presence.clone());
         let shared = Arc::new(Shared {

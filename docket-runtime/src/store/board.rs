@@ -58,13 +58,24 @@ impl QueueHead {
     }
 }
 
+/// The tasks that are ready for one role, on the same terms.
+pub(crate) struct ReadyQueue {
+    pub(crate) role: String,
+    pub(crate) claim_queue: String,
+    /// When the one that has waited longest became ready.
+    pub(crate) since: i64,
+    pub(crate) length: u64,
+    pub(crate) first_id: u64,
+}
+
 /// What a claim needs to know to choose a task, read in one query.
 #[derive(Default)]
 pub(crate) struct ClaimOptions {
     pub(crate) queue_heads: Vec<QueueHead>,
-    /// The bodies of the claimant's task, and of its family.
+    /// The bodies of the claimant's task, of its family, and of the board's controls.
     pub(crate) held: Option<String>,
     pub(crate) family: Option<String>,
+    pub(crate) controls: Option<String>,
     pub(crate) has_due_tasks: bool,
 }
 
@@ -138,6 +149,7 @@ impl Store {
              SELECT lane, rank, since, tasks.id, 'front' FROM fronts CROSS JOIN tasks WHERE tasks.id = fronts.id
              UNION ALL SELECT body, 0, 0, 0, 'held' FROM tasks WHERE holder = ?3
              UNION ALL SELECT body, 0, 0, 0, 'family' FROM board WHERE key = ?4
+             UNION ALL SELECT body, 0, 0, 0, 'controls' FROM board WHERE key = 'controls'
              UNION ALL SELECT '', 0, 0, 0, 'due' WHERE EXISTS (",
             due_tasks!(),
             ")"
@@ -148,6 +160,7 @@ impl Store {
                 Some("front") => found.queue_heads.push(QueueHead::read(row)?),
                 Some("held") => found.held = Some(row.string(0)?),
                 Some("family") => found.family = Some(row.string(0)?),
+                Some("controls") => found.controls = Some(row.string(0)?),
                 _ => found.has_due_tasks = true,
             }
             Ok(ControlFlow::Continue(()))
@@ -172,6 +185,15 @@ impl Store {
     pub(crate) fn due_tasks(&self, now: i64) -> Result<Vec<u64>> {
         self.all(concat!(due_tasks!(), " LIMIT 256"), cells![now], |row| {
             Ok(row.number(0).unwrap_or(0).cast_unsigned())
+        })
+    }
+
+    pub(crate) fn ready_queues(&self) -> Result<Vec<ReadyQueue>> {
+        let sql = "SELECT role, lane, min(since), count(*), min(id) FROM tasks WHERE role IS NOT NULL GROUP BY role, lane";
+        self.all(sql, &[], |row| {
+            let [since, length, first_id] = [2, 3, 4].map(|column| row.number(column).unwrap_or(0));
+            let (length, first_id) = (length.cast_unsigned(), first_id.cast_unsigned());
+            Ok(ReadyQueue { role: row.string(0)?, claim_queue: row.string(1)?, since, length, first_id })
         })
     }
 
@@ -208,6 +230,11 @@ impl Store {
             "SELECT body FROM board WHERE key > ?1 || '/' AND key < ?1 || '0' ORDER BY key",
             cells![folder],
         )
+    }
+
+    /// The bodies of the rows whose keys sort from `first` to `last`.
+    pub(crate) fn board_rows_between(&self, first: &str, last: &str) -> Result<Vec<String>> {
+        self.texts("SELECT body FROM board WHERE key >= ?1 AND key <= ?2 ORDER BY key", cells![first, last])
     }
 
     /// `None` deletes it.

@@ -20,7 +20,7 @@ use jiff::Timestamp;
 
 use crate::base::error::{Error, Result};
 use crate::base::home::Home;
-pub(crate) use board::{QueueHead, Seal, TaskRow, seal_of};
+pub(crate) use board::{QueueHead, ReadyQueue, Seal, TaskRow, seal_of};
 pub(crate) use entries::{Direction, HEAD};
 #[cfg(feature = "postgres")]
 pub(crate) use postgres::{Listener, password_in};

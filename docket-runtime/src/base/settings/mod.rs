@@ -1,5 +1,6 @@
 //! The settings in `config.toml`.
 
+mod budget;
 mod dialect;
 mod model;
 mod people;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use crate::base::actions::Action;
 use crate::base::clock::parse_duration;
 use crate::base::error::{Error, Result};
+pub use budget::{Budget, format_dollars};
 pub use dialect::Dialect;
 pub use model::{ModelSettings, Thinking};
 pub(crate) use people::is_same_person;

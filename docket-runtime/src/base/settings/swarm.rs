@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Dialect;
+use super::{Budget, Dialect};
 use crate::base::settings::duration;
 
 /// The `[swarm]` table.
@@ -29,6 +29,15 @@ pub struct SwarmSettings {
     pub time_limit: Duration,
     /// How many tokens a family may spend in a role without delivering before that is a signal.
     pub tokens_without_delivery: u64,
+    /// The budget of a task that names none. Its children share it.
+    pub task_budget: Option<Budget>,
+    /// How many tasks the agents may add under one task.
+    pub children: u32,
+    /// How many levels of such tasks there may be.
+    pub depth: u32,
+    /// How long a task may be ready with no worker to take it before that is a signal.
+    #[serde(deserialize_with = "duration")]
+    pub stuck_after: Duration,
 }
 
 impl Default for SwarmSettings {
@@ -40,6 +49,10 @@ impl Default for SwarmSettings {
             park_after: Duration::from_secs(30),
             time_limit: Duration::from_secs(3600),
             tokens_without_delivery: 1_000_000,
+            task_budget: None,
+            children: 5,
+            depth: 2,
+            stuck_after: Duration::from_secs(60),
         }
     }
 }
@@ -67,6 +80,17 @@ pub struct Family {
     pub network: bool,
     /// The secret variables that it keeps.
     pub env: Vec<String>,
+    /// Millionths of a dollar for a million tokens, written as dollars. It estimates the cost of an attempt that has not reported one.
+    #[serde(deserialize_with = "price")]
+    pub price: Option<u64>,
+}
+
+/// In millionths of a dollar.
+fn price<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    match f64::deserialize(from)? {
+        dollars @ 0.0..=1e6 => Ok(Some((dollars * 1e6).round() as u64)),
+        _ => Err(serde::de::Error::custom("a price is dollars for a million tokens, such as 4.5")),
+    }
 }
 
 impl Family {

@@ -67,7 +67,7 @@ impl Usage {
     }
 
     /// The larger of each count, or the one that is known.
-    fn or_larger(self, other: Self) -> Self {
+    pub(crate) fn or_larger(self, other: Self) -> Self {
         let (ours, theirs) = (self.counts(), other.counts());
         Self::of(std::array::from_fn(|at| ours[at].max(theirs[at])))
     }

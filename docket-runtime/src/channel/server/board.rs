@@ -35,14 +35,16 @@ pub(super) async fn act(
         (status, Json(reply))
     };
     let actor = match (&mut verb, token.scope) {
-        (Verb::Claim(claim), Scope::Agent) if !claim.role.trim().eq_ignore_ascii_case(&token.role) => {
+        (Verb::Claim(claim) | Verb::Present(claim), Scope::Agent)
+            if !claim.role.trim().eq_ignore_ascii_case(&token.role) =>
+        {
             let why = format!(
                 "this token is for the role {}; make one with `docket token create NAME --scope agent --role ROLE`",
                 token.role
             );
             return Ok(answer(Reply::no(Code::NotEligible, why)));
         }
-        (Verb::Claim(claim), Scope::Agent) => {
+        (Verb::Claim(claim) | Verb::Present(claim), Scope::Agent) => {
             claim.family = token.family.or(claim.family.take());
             Actor::Worker(token.name)
         }
@@ -71,6 +73,8 @@ pub(super) async fn tasks(
 pub(super) struct TaskWithTimeline {
     #[serde(flatten)]
     task: Task,
+    /// What it and the other tasks that share its budget have spent.
+    spent_in_all: crate::board::Spent,
     /// Empty for an agent's token.
     timeline: Vec<TimelineEntry>,
 }
@@ -91,12 +95,17 @@ pub(super) async fn task(
     Path(id): Path<TaskId>,
 ) -> Result<Json<TaskWithTimeline>, Problem> {
     let missing = || Problem(StatusCode::NOT_FOUND, "there is no such task".into());
-    let History { task, timeline } = state.checkpoint.board().task(id).await?.ok_or_else(missing)?;
+    let History { task, spent_in_all, timeline } =
+        state.checkpoint.board().task(id).await?.ok_or_else(missing)?;
     // Other workers' calls are not for an agent to read.
     let timeline = if bearer.may_look().is_ok() { timeline } else { Vec::new() };
     let with_summary =
         |entry: Entry| TimelineEntry { subject: entry.subject(), remarks: entry.remarks(), entry };
-    Ok(Json(TaskWithTimeline { task, timeline: timeline.into_iter().map(with_summary).collect() }))
+    Ok(Json(TaskWithTimeline {
+        task,
+        spent_in_all,
+        timeline: timeline.into_iter().map(with_summary).collect(),
+    }))
 }
 
 pub(super) async fn fleet(state: Shared, bearer: Bearer) -> Result<Json<Fleet>, Problem> {
