@@ -8,6 +8,7 @@ mod apps;
 mod assistant;
 mod board;
 mod bot_api;
+mod bounds;
 mod builtin;
 mod calls;
 mod changes;

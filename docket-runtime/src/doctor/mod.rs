@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::audit::AuditLog;
 use crate::base::home::Home;
+use crate::base::plural::count;
 use crate::base::settings::Config;
 use crate::checkpoint::Rehearsal;
 use crate::exec::sandbox::{Support, namespace_obstacles};
@@ -57,10 +58,6 @@ pub fn examine(home: &Home, project: &Path) -> Vec<Finding> {
         Finding { check, status, detail }
     };
     checks.into_iter().chain(sandbox).chain(hooks(home, project)).map(finding).collect()
-}
-
-fn count(number: u64, one: &str, many: &str) -> String {
-    format!("{number} {}", if number == 1 { one } else { many })
 }
 
 fn hooks(home: &Home, project: &Path) -> impl Iterator<Item = (&'static str, Checked)> {
