@@ -69,7 +69,7 @@ impl Chain {
     /// Reads the few entries whose content matters to a verification.
     fn note(&mut self, entry: &[u8]) {
         let part = action_of(entry).and_then(|action| action.split(|byte| *byte == b'.').next());
-        self.ledger.push(entry, matches!(part, Some(b"task" | b"family" | b"signal")));
+        self.ledger.push(entry, matches!(part, Some(b"task" | b"family" | b"signal" | b"fleet")));
         let Some(part @ (b"log" | b"host")) = part else { return };
         let Ok(Entry { seq, ts, action, detail, .. }) = serde_json::from_slice::<Entry>(entry) else {
             return;

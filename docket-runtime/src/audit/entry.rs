@@ -56,7 +56,8 @@ impl Entry {
     pub fn subject(&self) -> String {
         match (&self.detail["arguments"], &self.detail["text"], self.text("rendered")) {
             (Value::Null, Value::Null, "") if self.detail["rows"].is_object() => {
-                let named = ["signal", "task", "title", "family", "role"].map(|field| self.text(field));
+                let named =
+                    ["signal", "task", "title", "family", "role", "branch"].map(|field| self.text(field));
                 named.into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>().join(" ")
             }
             _ if self.action == super::RUN_ENDED => self.text("run_name").to_owned(),

@@ -122,7 +122,12 @@ impl BoardCore {
         controls.broken.push(broken);
         controls.save(change)?;
         let draft = Draft::new(SignalKind::BrokenBranch, subject.clone(), summary);
-        change.log(Some(task.id), DOCKET, "branch.broken", json!({"branch": branch, "commit": commit}))?;
+        change.log(
+            Some(task.id),
+            DOCKET,
+            "fleet.branch_broken",
+            json!({"branch": branch, "commit": commit}),
+        )?;
         Signal::raise_lasting(change, Draft { evidence: last_lines(reason), ..draft })?;
         Ok(Blocker::Signal(subject))
     }
@@ -149,7 +154,7 @@ impl BoardCore {
         if let Some(at) = controls.broken.iter().position(|broken| broken.subject() == subject) {
             let branch = controls.broken.remove(at).branch;
             controls.save(change)?;
-            change.log(None, by, "branch.retried", json!({"branch": branch}))?;
+            change.log(None, by, "fleet.branch_retried", json!({"branch": branch}))?;
         }
         let blocked: Vec<Task> =
             parse_all(change.store().tasks("blocked", "", 0, i64::MAX.cast_unsigned())?)?;

@@ -135,7 +135,12 @@ impl BoardCore {
         if let Some(checkout) = claim.checkout.as_ref().filter(|_| last.is_none())
             && checkout.register(change)?
         {
-            change.log(None, worker, "repository.seen", serde_json::json!({"repository": checkout.path}))?;
+            change.log(
+                None,
+                worker,
+                "fleet.repository_seen",
+                serde_json::json!({"repository": checkout.path}),
+            )?;
         }
         let Family { tier, capabilities, .. } = self.families.get(family);
         let (worker, family, role, checkout) =

@@ -7,7 +7,9 @@ use crate::swarm::{Held, Swarm};
 on_both_stores!(a_task_is_worked_only_in_its_repository);
 
 async fn claim_in(swarm: &Swarm, role: &str, checkout: Value) -> Reply {
-    swarm.by(&format!("{role} {checkout}"), "claim", json!({"role": role, "checkout": checkout})).await
+    swarm
+        .by(&format!("{role} {}", checkout["path"]), "claim", json!({"role": role, "checkout": checkout}))
+        .await
 }
 
 async fn a_task_is_worked_only_in_its_repository(scratch: Scratch) {
