@@ -22,6 +22,7 @@
 mod add;
 mod budgets;
 mod change;
+mod checkout;
 mod claim;
 mod controls;
 mod ending;
