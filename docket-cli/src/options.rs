@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use docket_runtime::api::Backend;
+use docket_runtime::board::Budget;
 use docket_runtime::{ApprovalMode, Caller, Home, parse_duration, workspace_for};
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Caller")]
@@ -84,12 +84,22 @@ impl ServerOption {
     }
 }
 
+/// An amount, or the word `none`.
+#[derive(Clone, Copy)]
+pub struct BudgetOrNone(pub Option<Budget>);
+
+impl std::str::FromStr for BudgetOrNone {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            Ok(Self(None))
+        } else {
+            text.parse().map(Some).map(Self)
+        }
+    }
+}
+
 pub fn parse_time(text: &str) -> Result<Timestamp, String> {
-    let ago = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
-    let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(in_utc)
-        .or_else(ago)
-        .ok_or_else(|| "write a time such as 2026-01-05, 2026-01-05T10:00Z, or 2h for two hours ago".into())
+    docket_runtime::board::parse_time(text, Timestamp::now())
 }

@@ -11,7 +11,7 @@ use docket_runtime::{Answer, Lasts, Request};
 
 use crate::approvals::{describe, describe_answer, time_left};
 use crate::failure::{Exit, Failure};
-use crate::fleet::{HOW_TO_ANSWER, describe_signal};
+use crate::fleet::describe_signal;
 use crate::output::{FAINT, Output, Paint, STRONG, plain};
 use docket_runtime::api::Backend;
 
@@ -65,7 +65,7 @@ struct Queue {
     /// Tokens sent to the back, the longest ago first.
     skipped: Vec<docket_runtime::RequestToken>,
     others: usize,
-    /// The signals that have been shown.
+    /// The open signals that have been shown.
     signals: Vec<String>,
 }
 
@@ -115,13 +115,7 @@ impl Queue {
         }
         // Only between requests, so that none is pushed off the screen.
         if self.shown.is_none() {
-            for signal in self.backend.signals().await? {
-                if !self.signals.contains(&signal.id) {
-                    let text = format!("\n{}\n{}", describe_signal(&signal), Paint(FAINT, HOW_TO_ANSWER));
-                    self.screen.print(&text.lines().map(str::to_owned).collect::<Vec<_>>())?;
-                    self.signals.push(signal.id);
-                }
-            }
+            self.show_signals().await?;
         }
         let place = |request: &Request| self.skipped.iter().position(|token| *token == request.token);
         if let Some(request) = pending.into_iter().min_by_key(place).filter(|_| self.shown.is_none()) {
@@ -132,6 +126,26 @@ impl Queue {
                 reason: None,
                 offers_rule: None,
             });
+        }
+        Ok(())
+    }
+
+    /// Prints each signal once, and later how it was closed.
+    async fn show_signals(&mut self) -> Result<(), Failure> {
+        let open = self.backend.signals().await?;
+        let closed: Vec<_> =
+            self.signals.extract_if(.., |id| open.iter().all(|signal| signal.id != *id)).collect();
+        for id in closed {
+            let ending = self.backend.signal(&id).await.ok().and_then(|signal| signal.ending());
+            self.screen
+                .print(&[format!("{id} is closed: {}.", plain(ending.as_deref().unwrap_or("answered")))])?;
+        }
+        for signal in open {
+            if !self.signals.contains(&signal.id) {
+                let text = format!("\n{}", describe_signal(&signal));
+                self.screen.print(&text.lines().map(str::to_owned).collect::<Vec<_>>())?;
+                self.signals.push(signal.id);
+            }
         }
         Ok(())
     }

@@ -1,5 +1,8 @@
 //! `docket serve`: the always-on service.
 
+use std::time::Duration;
+
+use docket_runtime::board::{Board, DigestChannel};
 use docket_runtime::channel::{Server, Telegram, Webhook};
 use docket_runtime::{Home, Runtime};
 use serde_json::json;
@@ -7,17 +10,32 @@ use serde_json::json;
 use crate::failure::{Exit, Failure};
 use crate::output::{Output, note};
 
+const PATROL_EVERY: Duration = Duration::from_secs(3);
+
 /// Serve the HTTP API and the web inbox, and run Telegram and the webhook if they are set up
 #[derive(clap::Args)]
 #[command(after_help = "\
 Environment:
   DOCKET_SERVE_TOKEN      an approver's token; without it, one is made and printed
   DOCKET_TELEGRAM_TOKEN   a bot's token; see `docket telegram pair`
-  DOCKET_WEBHOOK_URL      where to post new and ended requests, with DOCKET_WEBHOOK_SECRET")]
+  DOCKET_WEBHOOK_URL      where to post requests, signals and digests, with DOCKET_WEBHOOK_SECRET")]
 pub struct Serve {
     /// Where to listen. It speaks plain HTTP, so put TLS in front of any address but loopback
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7331")]
     listen: String,
+}
+
+/// So that a swarm that is stuck says so while nobody is looking.
+async fn patrol(board: Board) {
+    let mut told = None;
+    loop {
+        let trouble = board.patrol().await.err().map(|error| error.to_string());
+        if let Some(trouble) = trouble.as_ref().filter(|_| trouble != told) {
+            note(format_args!("docket: the board cannot be checked: {trouble}"));
+        }
+        told = trouble;
+        tokio::time::sleep(PATROL_EVERY).await;
+    }
 }
 
 impl Serve {
@@ -51,7 +69,21 @@ impl Serve {
             );
         }
 
+        if let Some(digest) = &runtime.config().digest {
+            let is_on = |channel: &DigestChannel| match channel {
+                DigestChannel::Telegram => telegram.is_some(),
+                _ => webhook.is_some(),
+            };
+            if !digest.to.as_ref().map_or(telegram.is_some() || webhook.is_some(), |to| to.iter().all(is_on))
+            {
+                note(
+                    "docket: the [digest] in config.toml is for a channel that is not set up here; see `docket serve --help`",
+                );
+            }
+        }
+
         let mut channels = tokio::task::JoinSet::new();
+        channels.spawn(patrol(runtime.board()));
         telegram.into_iter().for_each(|telegram| _ = channels.spawn(telegram.run()));
         webhook.into_iter().for_each(|webhook| _ = channels.spawn(webhook.run()));
         server.run(interrupted).await?;

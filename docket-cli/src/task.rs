@@ -1,17 +1,18 @@
 //! `docket task`: the board's verbs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use docket_runtime::LeaseToken;
 use docket_runtime::board::{
-    Actor, Claim, Code, History, Listing, NewTask, Reply, Task, TaskId, TaskRun, Verb,
+    Actor, Budget, Checkout, Claim, Code, History, Listing, NewTask, Reply, Task, TaskEdit, TaskId, TaskRun,
+    Verb, repository_name,
 };
 use docket_runtime::usage::{Dialect, Usage};
 use docket_runtime::{Home, format_duration, until};
 
 use crate::failure::{Exit, Failure};
 use crate::input;
-use crate::options::ServerOption;
+use crate::options::{BudgetOrNone, ServerOption};
 use crate::output::{FAINT, Output, Paint, STRONG, note, plain, shorten};
 use docket_runtime::api::Backend;
 
@@ -61,6 +62,39 @@ enum Command {
         /// Makes this safe to repeat: the same key gives the same task
         #[arg(long)]
         key: Option<String>,
+        /// What it and its children may spend: dollars such as '$5', or tokens such as 2000000
+        #[arg(long, value_name = "AMOUNT")]
+        budget: Option<Budget>,
+        /// A repository that the board knows, or a folder in one [default: the current one]
+        #[arg(long, value_name = "NAME|PATH")]
+        repository: Option<String>,
+        /// Makes it a child of the task that this lease holds
+        #[arg(long, env = "DOCKET_LEASE", hide_env_values = true)]
+        lease: Option<String>,
+    },
+    /// Change a task; its next attempt sees the change
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Edit {
+        id: TaskId,
+        #[arg(long, value_name = "TEXT", group = "change", allow_hyphen_values = true)]
+        title: Option<String>,
+        /// Text, @FILE, or - for standard input
+        #[arg(long, value_name = "TEXT", group = "change", allow_hyphen_values = true)]
+        body: Option<String>,
+        #[arg(long, group = "change", allow_negative_numbers = true)]
+        priority: Option<i32>,
+        /// All the capabilities that it now needs; '' for none
+        #[arg(long, value_name = "NAME", group = "change", value_delimiter = ',')]
+        needs: Option<Vec<String>>,
+        /// Dollars such as '$5', tokens such as 2000000, or none
+        #[arg(long, value_name = "AMOUNT", group = "change")]
+        budget: Option<BudgetOrNone>,
+        /// A repository that the board knows, or a folder in one
+        #[arg(long, value_name = "NAME|PATH", group = "change")]
+        repository: Option<String>,
+        /// Something to tell its next attempts
+        #[arg(long, value_name = "TEXT", group = "change", allow_hyphen_values = true)]
+        note: Option<String>,
     },
     /// List the tasks, oldest first
     List {
@@ -134,7 +168,7 @@ enum Command {
         #[arg(long)]
         no_fault: bool,
     },
-    /// Report what a run used, from the agent's output; it counts once, also after the lease has ended
+    /// Report all that a run has used so far, from the agent's output, also after the lease has ended
     Spend {
         #[command(flatten)]
         held: Held,
@@ -153,7 +187,15 @@ enum Command {
         reason: String,
     },
     /// Let a blocked task go on, with its attempts afresh
-    Unblock { id: TaskId },
+    Unblock {
+        id: TaskId,
+        /// Your answer, for its next attempts
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        note: Option<String>,
+        /// Its new budget, which counts what it has spent: dollars such as '$5', or tokens
+        #[arg(long, value_name = "AMOUNT")]
+        budget: Option<Budget>,
+    },
     /// Call a task off, and end any lease on it
     Cancel {
         id: TaskId,
@@ -165,6 +207,8 @@ enum Command {
 impl Tasks {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         let (backend, mut worker_name) = (self.server.open(home)?, None);
+        let read_body =
+            |body: Option<String>| body.map(|body| input::arguments(body, &backend.limits())).transpose();
         let verb = match self.command {
             Command::List { status, stage } => {
                 return list(&backend, Listing { status, stage, ..Listing::default() }, output).await;
@@ -177,11 +221,25 @@ impl Tasks {
                 return Ok(Exit::Done);
             }
             Command::Workflows => return list_workflows(home, output),
-            Command::Add { title, body, workflow, priority, after, needs, key } => {
-                let body = body
-                    .map(|body| input::arguments(body, &backend.limits()))
-                    .transpose()?
-                    .unwrap_or_default();
+            Command::Add {
+                title,
+                body,
+                workflow,
+                priority,
+                after,
+                needs,
+                key,
+                budget,
+                repository,
+                lease,
+            } => {
+                let body = read_body(body)?.unwrap_or_default();
+                let lease = lease.filter(|lease| !lease.is_empty()).map(LeaseToken::from);
+                let (repository, checkout) = match (repository, &lease) {
+                    (Some(named), None) => repository_called(named)?,
+                    (None, None) => (None, current_repository()),
+                    (named, Some(_)) => (named, None),
+                };
                 Verb::Add(NewTask {
                     title,
                     body,
@@ -190,12 +248,41 @@ impl Tasks {
                     after,
                     needs,
                     key,
-                    ..NewTask::default()
+                    budget,
+                    repository,
+                    checkout,
+                    lease,
+                })
+            }
+            Command::Edit { id, title, body, priority, mut needs, budget, repository, note } => {
+                needs.iter_mut().for_each(|needs| needs.retain(|need| !need.trim().is_empty()));
+                let (repository, checkout) =
+                    repository.map(repository_called).transpose()?.unwrap_or_default();
+                let (body, no_budget) = (read_body(body)?, matches!(budget, Some(BudgetOrNone(None))));
+                let budget = budget.and_then(|budget| budget.0);
+                Verb::Edit(TaskEdit {
+                    task: id,
+                    title,
+                    body,
+                    priority,
+                    needs,
+                    budget,
+                    no_budget,
+                    repository,
+                    checkout,
+                    note,
                 })
             }
             Command::Claim { id, worker, family, role, lease, .. } => {
                 worker_name = worker;
-                Verb::Claim(Claim { role, family, task: id, lease, ..Claim::default() })
+                Verb::Claim(Claim {
+                    role,
+                    family,
+                    task: id,
+                    lease,
+                    checkout: current_repository(),
+                    ..Claim::default()
+                })
             }
             Command::Heartbeat(Held { id, lease }) => Verb::Heartbeat { task: id, lease },
             Command::Progress { held: Held { id, lease }, note } => {
@@ -220,7 +307,7 @@ impl Tasks {
                 Verb::Spend { task: id, lease, usage }
             }
             Command::Block { id, lease, reason } => Verb::Block { task: id, lease, reason },
-            Command::Unblock { id } => Verb::Unblock { task: id, note: None, budget: None },
+            Command::Unblock { id, note, budget } => Verb::Unblock { task: id, note, budget },
             Command::Cancel { id, reason } => Verb::Cancel { task: id, reason },
         };
         let is_new = matches!(verb, Verb::Add(_));
@@ -233,6 +320,27 @@ impl Tasks {
         output.result(&fields, || task.id);
         Ok(Exit::Done)
     }
+}
+
+fn current_repository() -> Option<Checkout> {
+    Some(Checkout::of(".")).filter(|checkout| !checkout.path.is_empty())
+}
+
+/// A name for the board to look up, or else the repository of a folder here. A bare word means a folder only if
+/// that is the top of a repository, since a subfolder of this one may share its name with another.
+fn repository_called(name: String) -> Result<(Option<String>, Option<Checkout>), Failure> {
+    let Some(folder) = Path::new(&name).canonicalize().ok().filter(|folder| folder.is_dir()) else {
+        return Ok((Some(name), None));
+    };
+    let (checkout, is_path) = (Checkout::of(&folder), name.contains('/') || name == "." || name == "..");
+    if is_path && checkout.path.is_empty() {
+        return Err(Failure::no(format!("{name} is in no git repository; name one, or a folder in one")));
+    }
+    Ok(if is_path || folder == Path::new(&checkout.path) {
+        (None, Some(checkout))
+    } else {
+        (Some(name), None)
+    })
 }
 
 /// Prints the board's answer.
@@ -288,7 +396,7 @@ fn list_workflows(home: &Home, output: &mut Output) -> Result<Exit, Failure> {
 
 /// On one line.
 pub fn describe(task: &Task) -> String {
-    let waits_for = task.waiting_for.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let waits_for = ids(&task.waiting_for);
     let remark = match task.holder() {
         Some(run) => format!(
             "{}, {}, {} left",
@@ -302,7 +410,30 @@ pub fn describe(task: &Task) -> String {
         }
     };
     let line = format!("{:9} {:10} {:9} {}", task.id, plain(&task.stage), task.status, plain(&task.title));
-    if remark.is_empty() { line } else { format!("{line}  {}", Paint(FAINT, remark)) }
+    let spent = Some(task.spent).filter(|spent| !spent.is_nothing());
+    let remarks = [
+        task.repository.as_deref().map(|repository| format!("in {}", repository_name(repository))),
+        task.parent.map(|parent| format!("child of {parent}")),
+        task.budget.map(|budget| format!("budget {budget}")),
+        spent.map(|spent| spent.to_string()),
+        task.pull_request.as_ref().map(ToString::to_string),
+        Some(remark).filter(|remark| !remark.is_empty()),
+    ];
+    let remarks = remarks.into_iter().flatten().collect::<Vec<_>>().join("; ");
+    if remarks.is_empty() { line } else { format!("{line}  {}", Paint(FAINT, remarks)) }
+}
+
+pub fn ids<'a>(tasks: impl IntoIterator<Item = &'a TaskId>) -> String {
+    tasks.into_iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+fn describe_usage(run: &TaskRun) -> String {
+    match run.usage.and_then(|usage| usage.tokens()) {
+        _ if run.spent.cost() > 0 => run.spent.to_string(),
+        Some(tokens) => format!("{tokens} tokens"),
+        None if run.may_have_used_a_model() => "unmeasured".into(),
+        None => "no spend".into(),
+    }
 }
 
 fn who(run: &TaskRun) -> String {
@@ -310,14 +441,29 @@ fn who(run: &TaskRun) -> String {
     format!("{} ({}{gate})", run.worker, run.family.as_deref().unwrap_or("a person"))
 }
 
-fn describe_history(History { task, timeline, .. }: &History) -> String {
+fn describe_history(History { task, timeline, spent_in_all, .. }: &History) -> String {
+    let is_in_a_tree = task.parent.is_some() || !task.children.is_empty();
+    let shared = is_in_a_tree.then(|| format!("; with all of {}'s tree: {spent_in_all}", task.root()));
+    let spent = (!spent_in_all.is_nothing()).then(|| format!("{}{}", task.spent, shared.unwrap_or_default()));
+    let budget = task.budget.map(|budget| budget.to_string());
+    let answers = task.answers.iter().map(|answer| {
+        let question = answer.question.as_ref().map(|question| format!("asked: {question}\n"));
+        format!("{}{}: {}", question.unwrap_or_default(), answer.by, answer.note)
+    });
     let mut lines = vec![describe(task)];
     let facts = [
         ("workflow", Some(format!("{}, priority {}", task.workflow, task.priority))),
+        ("repository", task.repository.clone()),
+        ("parent", task.parent.map(|parent| parent.to_string())),
+        ("children", Some(ids(&task.children))),
+        ("budget", budget.or(task.parent.map(|_| format!("that of {}", task.root())))),
+        ("spent", spent),
         ("needs", Some(task.terms.needs.join(", "))),
         ("commit", task.commit.clone()),
+        ("opened as", task.pull_request.as_ref().map(ToString::to_string)),
         ("sent back", task.rejection.as_ref().map(ToString::to_string)),
         ("reason", task.reason.as_ref().map(ToString::to_string)),
+        ("answers", Some(answers.collect::<Vec<_>>().join("\n"))),
         ("body", Some(task.body.to_string())),
     ];
     for (name, text) in facts {
@@ -331,10 +477,7 @@ fn describe_history(History { task, timeline, .. }: &History) -> String {
     lines.extend((!task.runs.is_empty()).then(|| format!("\n{}", Paint(STRONG, "Runs"))));
     for run in &task.runs {
         let outcome = run.outcome.map_or_else(|| "held".into(), |outcome| outcome.to_string());
-        let tokens = run
-            .usage
-            .and_then(|usage| usage.tokens())
-            .map_or("unmeasured".into(), |tokens| format!("{tokens} tokens"));
+        let tokens = describe_usage(run);
         lines.push(format!(
             "{:>4}  attempt {}  {:12} {outcome:10} {tokens:16} {}",
             run.number,

@@ -30,7 +30,7 @@ pub struct World {
     pub is_down: bool,
     pub refused_while_down: usize,
     updates: VecDeque<Value>,
-    update_count: i64,
+    all_updates: Vec<Value>,
     last_sent: HashMap<i64, Instant>,
     no_sending_until: Option<Instant>,
 }
@@ -103,8 +103,8 @@ impl BotApi {
 
     fn push(&self, kind: &str, content: Value) {
         let mut world = self.world();
-        world.update_count += 1;
-        let update = json!({"update_id": world.update_count, kind: content});
+        let update = json!({"update_id": world.all_updates.len() + 1, kind: content});
+        world.all_updates.push(update.clone());
         world.updates.push_back(update);
     }
 
@@ -113,6 +113,12 @@ impl BotApi {
         said["from"] = user(from);
         reply_to.into_iter().for_each(|id| said["reply_to_message"] = message(id, in_chat, "earlier"));
         self.push("message", said);
+    }
+
+    pub fn deliver_again(&self, text: &str) {
+        let mut world = self.world();
+        let update = world.all_updates.iter().find(|update| update["message"]["text"] == text).cloned();
+        world.updates = update.into_iter().collect();
     }
 
     pub fn press(&self, from: i64, data: &str) {

@@ -9,7 +9,7 @@ use crate::approval::{Answer, Answered, LastingAnswer, Request};
 use crate::base::error::{Error, Result};
 use crate::base::home::Home;
 use crate::base::settings::Limits;
-use crate::board::{Actor, Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
+use crate::board::{Actor, Digest, Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
 use crate::checkpoint::{Caller, Checkpoint, Clearance, Outcome, Screened, ToolResult};
 use crate::exec::tool::{DescribedCall, ToolCall};
 
@@ -223,6 +223,24 @@ impl Backend {
         match self {
             Self::Local(checkpoint) => Ok(checkpoint.board().fleet().await?),
             Self::Server(client) | Self::Worker(client) => client.fleet().await,
+        }
+    }
+
+    /// What has happened on the board since this time.
+    pub async fn digest(&self, since: jiff::Timestamp) -> Result<Digest, Failed> {
+        match self {
+            Self::Local(checkpoint) => Ok(checkpoint.board().digest(since).await?),
+            Self::Server(client) | Self::Worker(client) => client.digest(since).await,
+        }
+    }
+
+    /// One signal, open or closed.
+    pub async fn signal(&self, id: &str) -> Result<Signal, Failed> {
+        match self {
+            Self::Local(checkpoint) => {
+                checkpoint.board().signal(id).await?.ok_or(Failed::NotFound("there is no such signal".into()))
+            }
+            Self::Server(client) | Self::Worker(client) => client.signal(id).await,
         }
     }
 

@@ -306,6 +306,16 @@ impl Client {
         self.get(&["fleet"]).await
     }
 
+    /// What has happened on the board since this time.
+    pub async fn digest(&self, since: jiff::Timestamp) -> Result<crate::board::Digest, Failed> {
+        self.send(self.request(Method::GET, &["digest"]).timeout(TIMEOUT).query(&[("since", since)])).await
+    }
+
+    /// One signal, open or closed.
+    pub async fn signal(&self, id: &str) -> Result<Signal, Failed> {
+        self.get(&["signals", id]).await
+    }
+
     /// The open signals.
     pub async fn signals(&self) -> Result<Vec<Signal>, Failed> {
         Ok(self.get::<OpenSignals>(&["signals"]).await?.signals)

@@ -95,6 +95,17 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Reads a time such as `2026-01-05`, which is in UTC, or `2026-01-05T10:00Z`; or `2h`, for so long before `now`.
+pub fn parse_time(text: &str, now: Timestamp) -> Result<Timestamp, String> {
+    let ago = || now.checked_sub(parse_duration(text).ok()?).ok();
+    let in_utc = || jiff::tz::TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
+    text.parse()
+        .ok()
+        .or_else(in_utc)
+        .or_else(ago)
+        .ok_or_else(|| "write a time such as 2026-01-05, 2026-01-05T10:00Z, or 2h for two hours ago".into())
+}
+
 /// Writes a duration for people, to the nearest second once it is that long.
 pub fn format_duration(duration: Duration) -> String {
     let millis = u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);

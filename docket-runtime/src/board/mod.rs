@@ -25,6 +25,7 @@ mod change;
 mod checkout;
 mod claim;
 mod controls;
+mod digest;
 mod ending;
 mod interruptions;
 mod ladder;
@@ -34,6 +35,7 @@ mod orders;
 mod patrol;
 mod recent_calls;
 mod record;
+mod remedies;
 mod repository;
 mod safeguards;
 mod signal;
@@ -54,16 +56,20 @@ use parking_lot::Mutex;
 
 use crate::approval::{Approvals, Presence};
 use crate::audit::Transaction;
+pub use crate::base::clock::parse_time;
 use crate::base::error::{Error, Result};
 pub use crate::base::ids::TaskId;
 use crate::base::ids::{CallId, LeaseToken, RequestToken};
 use crate::base::keys::Keys;
-pub use crate::base::settings::{Budget, Families, Family, Preset, SwarmSettings, format_dollars};
+pub use crate::base::settings::{
+    Budget, DigestChannel, DigestSettings, Families, Family, Preset, SwarmSettings, format_dollars,
+};
 use crate::rules::redact::{Redacted, Redactor};
-use crate::store::Durability;
+use crate::store::{Durability, Store};
 pub use budgets::HourSpend;
 use change::Change;
 pub use controls::{BrokenBranch, Controls, Rest};
+pub use digest::{Contributor, Delivery, Digest, Fault};
 pub use interruptions::Cause;
 pub use ladder::Terms;
 pub(crate) use lease::Leaseholder;
@@ -219,11 +225,15 @@ impl BoardCore {
     }
 
     fn workflow_of(&self, change: &Change, task: &Task) -> Result<Arc<Workflow>> {
+        self.workflow_in(change.store(), task)
+    }
+
+    fn workflow_in(&self, store: &Store, task: &Task) -> Result<Arc<Workflow>> {
         if let Some(known) = self.workflows.lock().get(&task.definition) {
             return Ok(known.clone());
         }
         // Its commands are trusted, so it must be the very one that the task was added under.
-        let stored = change.store().board_row(&format!("workflow/{}", task.definition))?;
+        let stored = store.board_row(&format!("workflow/{}", task.definition))?;
         let stored = stored.filter(|text| definition_of(text) == task.definition);
         let stored = stored
             .ok_or_else(|| Error::Tampered(format!("the workflow of {} is missing or changed", task.id)))?;

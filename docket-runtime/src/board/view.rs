@@ -16,7 +16,7 @@ use crate::base::error::Result;
 use crate::store::block_on;
 
 const MOST_SHOWN: u64 = 200;
-const MOST_IN_A_TIMELINE: u64 = 2000;
+pub(super) const MOST_IN_A_TIMELINE: u64 = 2000;
 const POLL: Duration = Duration::from_millis(250);
 const GLANCE: Duration = Duration::from_millis(20);
 
@@ -131,6 +131,17 @@ impl Board {
         let mut open = self.approvals.journal.read_async(Signal::all_open).await?;
         open.sort_by_key(|signal| signal.raised_at);
         Ok(open)
+    }
+
+    /// One signal, open or closed.
+    pub async fn signal(&self, id: &str) -> Result<Option<Signal>> {
+        let id = id.to_owned();
+        self.approvals.journal.read_async(move |store| Signal::load(store, &id)).await
+    }
+
+    /// The repositories that workers and tasks have come from.
+    pub async fn repositories(&self) -> Result<Vec<Checkout>> {
+        self.approvals.journal.read_async(Checkout::known).await
     }
 
     /// It reads every task's row once.

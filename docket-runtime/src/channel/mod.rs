@@ -18,6 +18,8 @@
 //! ```
 
 #[cfg(any(feature = "telegram", feature = "webhook"))]
+mod daily_digest;
+#[cfg(any(feature = "telegram", feature = "webhook"))]
 mod outbox;
 #[cfg(feature = "server")]
 mod server;

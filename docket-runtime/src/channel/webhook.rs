@@ -1,4 +1,4 @@
-//! Posts each new and each ended request, and each signal, to a URL, signed as Standard Webhooks describes, in a form that Slack accepts.
+//! Posts each new and each ended request, each signal and the daily digest to a URL, signed as Standard Webhooks describes, in a form that Slack accepts.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,11 +11,13 @@ use serde_json::json;
 use sha2::Sha256;
 use tokio::time::Instant;
 
+use super::daily_digest::{LOOK_AGAIN, Schedule, pages};
 use super::outbox::{Outbox, Trouble, describe, describe_ending, save, take_over};
 use super::{variable, witness};
 use crate::approval::{Request, State};
 use crate::audit::Head;
 use crate::base::error::{Error, Result};
+use crate::base::settings::DigestChannel;
 use crate::checkpoint::Checkpoint;
 
 const CHANNEL: &str = "webhook";
@@ -27,6 +29,11 @@ const SIGNALS: &str = "webhook signal";
 const MOST_TRIES: u32 = 120;
 /// Slack's limit for one block's text is 3,000 characters.
 const LONGEST_TEXT: usize = 2800;
+/// Slack takes 50 blocks in a message.
+const MOST_BLOCKS: usize = 50;
+/// In bytes, with room for what escaping adds.
+const DIGEST_PAGE: usize = 2400;
+const RETRY_REFUSED_DIGEST: Duration = Duration::from_secs(600);
 
 /// An outgoing webhook. It tells; answers come through the other channels.
 pub struct Webhook {
@@ -34,12 +41,26 @@ pub struct Webhook {
     http: reqwest::Client,
     url: Url,
     key: Hmac<Sha256>,
+    digest: Option<Schedule>,
 }
 
 enum Failure {
     /// Try again, after this long if the receiver said.
     Passing(String, Option<Duration>),
     Lasting(String),
+}
+
+fn block(text: &str) -> serde_json::Value {
+    let cut = text.floor_char_boundary(LONGEST_TEXT);
+    let more = if cut < text.len() {
+        "\n[cut short; see all of it with `docket approvals` or `docket signals`]"
+    } else {
+        ""
+    };
+    let escaped =
+        format!("{}{more}", &text[..cut]).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let text: String = escaped.chars().take(3000).collect();
+    json!({"type": "section", "text": {"type": "plain_text", "text": text, "emoji": false}})
 }
 
 impl Webhook {
@@ -68,6 +89,7 @@ impl Webhook {
             checkpoint: checkpoint.clone(),
             http: http.map_err(|_| wrong("client cannot be made"))?,
             url,
+            digest: Schedule::of(checkpoint, DigestChannel::Webhook)?,
             key: Hmac::new_from_slice(&key).map_err(|_| wrong("secret is no key"))?,
         })
     }
@@ -83,7 +105,7 @@ impl Webhook {
 
     async fn deliver_all(&self, trouble: &mut Trouble) -> Result<std::convert::Infallible> {
         take_over(&self.checkpoint, CHANNEL).await?;
-        tokio::select! { failed = self.deliver_requests(trouble) => failed, failed = self.deliver_signals() => failed, never = self.witness() => Ok(never) }
+        tokio::select! { failed = self.deliver_requests(trouble) => failed, failed = self.deliver_signals() => failed, failed = self.deliver_digests() => failed, never = self.witness() => Ok(never) }
     }
 
     async fn witness(&self) -> std::convert::Infallible {
@@ -93,7 +115,7 @@ impl Webhook {
                 .send(
                     &format!("checkpoint-{}", head.seq()),
                     "log.checkpoint",
-                    texts,
+                    &texts,
                     ("checkpoint", json!(head)),
                 )
                 .await;
@@ -102,15 +124,46 @@ impl Webhook {
         witness::run(&self.checkpoint, CHANNEL, self.checkpoint.config().witness.webhook, send).await
     }
 
-    async fn deliver_signals(&self) -> Result<std::convert::Infallible> {
+    /// A digest that is refused is tried again, and in the end the next one covers its period too.
+    async fn deliver_digests(&self) -> Result<std::convert::Infallible> {
+        let Some(schedule) = &self.digest else { return std::future::pending().await };
         let mut trouble = Trouble::new(CHANNEL);
         loop {
-            let (open, mut pause) =
-                (self.checkpoint.board().signals_async().await?, Duration::from_millis(500));
+            let mut pause = LOOK_AGAIN;
+            if let Some(due) = schedule.due(CHANNEL).await? {
+                let texts = [vec![due.digest.headline()], pages(&due.digest, DIGEST_PAGE)].concat();
+                match self
+                    .send(&due.day.to_string(), "fleet.digest", &texts, ("digest", json!(due.digest)))
+                    .await
+                {
+                    Ok(()) => schedule.note_page(&due, 1).await.map(|()| trouble.clear())?,
+                    Err(Failure::Passing(why, wait)) => pause = wait.unwrap_or(trouble.tell(&why)),
+                    Err(Failure::Lasting(why)) => pause = trouble.tell(&why).max(RETRY_REFUSED_DIGEST),
+                }
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn deliver_signals(&self) -> Result<std::convert::Infallible> {
+        let (board, mut trouble) = (self.checkpoint.board(), Trouble::new(CHANNEL));
+        loop {
+            let (open, mut pause) = (board.signals_async().await?, Duration::from_millis(500));
             let told = self.checkpoint.core.journal.read_async(|store| store.record_keys(SIGNALS)).await?;
-            for signal in open.iter().filter(|signal| !told.contains(&signal.id)) {
-                let texts = [format!("Signal: {}", signal.id), signal.describe()];
-                match self.send(&signal.id, "signal.raised", texts, ("signal", json!(signal))).await {
+            let mut news = Vec::new();
+            for id in told.iter().filter(|id| open.iter().all(|signal| signal.id != **id)) {
+                news.extend(board.signal(id).await?.filter(|signal| signal.answer.is_some()));
+            }
+            news.extend(open.into_iter().filter(|signal| !told.contains(&signal.id)));
+            for signal in news {
+                let (event, texts) = match signal.ending() {
+                    None => ("signal.raised", [format!("Signal: {}", signal.id), signal.describe()]),
+                    Some(ending) => (
+                        "signal.ended",
+                        [format!("{} is closed", signal.id), format!("{ending}\n{}", signal.describe())],
+                    ),
+                };
+                match self.send(&signal.id, event, &texts, ("signal", json!(signal))).await {
                     Err(Failure::Passing(why, wait)) => {
                         pause = wait.unwrap_or(trouble.tell(&why));
                         break;
@@ -120,10 +173,7 @@ impl Webhook {
                     }
                     Ok(()) => trouble.clear(),
                 }
-                save(&self.checkpoint, SIGNALS, &signal.id, Some(true)).await?;
-            }
-            for answered in told.iter().filter(|id| open.iter().all(|signal| signal.id != **id)) {
-                save(&self.checkpoint, SIGNALS, answered, None::<bool>).await?;
+                save(&self.checkpoint, SIGNALS, &signal.id, signal.answer.is_none().then_some(true)).await?;
             }
             tokio::time::sleep(pause).await;
         }
@@ -178,30 +228,21 @@ impl Webhook {
         } else {
             format!("{}\n{}", crate::rules::render::visible(&describe_ending(request)), request.rendered)
         };
-        self.send(&request.token, event, [heading, details], ("request", json!(request))).await
+        self.send(&request.token, event, &[heading, details], ("request", json!(request))).await
     }
 
+    /// The first of the `texts` is the heading.
     async fn send(
         &self,
         about: &str,
         event: &str,
-        [heading, details]: [String; 2],
+        texts: &[String],
         (field, subject): (&str, serde_json::Value),
     ) -> Result<(), Failure> {
-        let cut = details.floor_char_boundary(LONGEST_TEXT);
-        let details = format!(
-            "{}{}",
-            &details[..cut],
-            if cut < details.len() {
-                "\n[cut short; see all of it with `docket approvals` or `docket signals`]"
-            } else {
-                ""
-            }
-        );
+        let blocks: Vec<_> = texts.iter().take(MOST_BLOCKS).map(|text| block(text)).collect();
         // `text` is read as markup by some receivers, so it holds nothing that a model wrote.
-        let blocks = [&heading, &details].map(|text| json!({"type": "section", "text": {"type": "plain_text", "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").chars().take(3000).collect::<String>(), "emoji": false}}));
         let body =
-            json!({"text": heading, "blocks": blocks, "unfurl_links": false, "event": event, field: subject})
+            json!({"text": texts.first(), "blocks": blocks, "unfurl_links": false, "event": event, field: subject})
                 .to_string();
         let (id, time) = (format!("{about}-{}", event.replace('.', "-")), jiff::Timestamp::now().as_second());
         let signature = STANDARD

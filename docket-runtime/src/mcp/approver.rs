@@ -10,12 +10,26 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::board;
-use crate::api::bodies::{PendingRequests, TaskPage};
+use crate::api::bodies::{OpenSignals, PendingRequests, TaskPage};
 use crate::api::{Backend, Failed};
 use crate::approval::{Answer, Changes};
+use crate::base::clock::parse_time;
 
 const PERSONS_VERBS: &[&str] = &[
-    "add", "claim", "advance", "reject", "release", "block", "unblock", "cancel", "answer", "revoke",
+    "add",
+    "claim",
+    "advance",
+    "reject",
+    "release",
+    "block",
+    "unblock",
+    "edit",
+    "pause",
+    "resume",
+    "set_budget",
+    "cancel",
+    "answer",
+    "revoke",
     "restore",
 ];
 
@@ -104,6 +118,21 @@ impl ServerHandler for ApproverServer {
                 "Lists up to 200 tasks, oldest first.",
                 json!({"status": text, "stage": text, "after": text}),
             ),
+            reading(
+                "digest",
+                "Says what merged since a time or for a duration such as 12h, what it cost, what failed, and what needs a person.",
+                json!({"since": text}),
+            ),
+            reading(
+                "list_signals",
+                "Lists the open signals, each with the actions that answer it.",
+                json!({}),
+            ),
+            reading(
+                "show_signal",
+                "Shows a signal, and how it was answered or cleared.",
+                json!({"signal": text}),
+            ),
             reading("show_task", "Shows a task with its timeline.", json!({"task": text})),
         ];
         tools.extend(board::define(PERSONS_VERBS, &["slot", "gated_by"]));
@@ -127,6 +156,19 @@ impl ServerHandler for ApproverServer {
             "approve" => self.answer(true, arguments).await,
             "deny" => self.answer(false, arguments).await,
             "fleet" => self.0.fleet().await.map(|fleet| json!(fleet).to_string()),
+            "digest" => {
+                match parse_time(arguments["since"].as_str().unwrap_or("24h"), jiff::Timestamp::now()) {
+                    Ok(since) => self.0.digest(since).await.map(|digest| json!(digest).to_string()),
+                    Err(fault) => Err(Failed::Rejected(fault)),
+                }
+            }
+            "list_signals" => {
+                self.0.signals().await.map(|signals| json!(OpenSignals { signals }).to_string())
+            }
+            "show_signal" => {
+                let id = arguments["signal"].as_str().unwrap_or_default();
+                self.0.signal(id).await.map(|signal| json!(signal).to_string())
+            }
             "list_tasks" => match serde_json::from_value(arguments) {
                 Ok(listing) => {
                     self.0.tasks(&listing).await.map(|tasks| json!(TaskPage { tasks }).to_string())

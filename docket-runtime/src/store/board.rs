@@ -209,7 +209,11 @@ impl Store {
     }
 
     pub(crate) fn tasks_for_people(&self, count: u64) -> Result<Vec<String>> {
-        let sql = r#"SELECT body FROM tasks WHERE status IN ('blocked', 'parked') OR lane LIKE '%"people":true%' ORDER BY id LIMIT ?1"#;
+        let sql = r#"SELECT body FROM tasks WHERE id IN (
+                         SELECT id FROM tasks WHERE status = 'blocked' UNION ALL
+                         SELECT id FROM tasks WHERE request IS NOT NULL AND status = 'parked' UNION ALL
+                         SELECT id FROM tasks WHERE role IS NOT NULL AND lane LIKE '%"people":true%')
+                     ORDER BY id LIMIT ?1"#;
         self.texts(sql, cells![count])
     }
 

@@ -107,7 +107,10 @@ fn real_requests_and_responses_fit_their_schemas() {
     send("POST /board/release", none, person, json!({"task": task, "lease": lease}), 200);
     assert_ne!(send("GET /tasks/{id}", task, person, Value::Null, 200)["timeline"], json!([]));
 
-    for path in ["/tasks", "/fleet", "/signals", "/audit", "/audit/verify", "/session", "/health"] {
+    send("POST /board/block", none, person, json!({"task": task, "reason": "wait"}), 200);
+    send("GET /signals/{id}", &json!("sig-0"), person, Value::Null, 404);
+    for path in ["/tasks", "/fleet", "/signals", "/digest", "/audit", "/audit/verify", "/session", "/health"]
+    {
         send(&format!("GET {path}"), none, person, Value::Null, 200);
     }
     send("GET /fleet", none, "wrong", Value::Null, 401);

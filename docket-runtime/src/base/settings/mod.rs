@@ -2,6 +2,7 @@
 
 mod budget;
 mod dialect;
+mod digest;
 mod model;
 mod people;
 mod snapshots;
@@ -18,6 +19,7 @@ use crate::base::clock::parse_duration;
 use crate::base::error::{Error, Result};
 pub use budget::{Budget, format_dollars};
 pub use dialect::Dialect;
+pub use digest::{DigestChannel, DigestSettings};
 pub use model::{ModelSettings, Thinking};
 pub(crate) use people::is_same_person;
 pub use people::{People, Person};
@@ -55,6 +57,8 @@ pub struct Config {
     pub swarm: SwarmSettings,
     /// The kinds of worker.
     pub families: Families,
+    /// Sending the swarm's digest each day. By default, none is sent.
+    pub digest: Option<DigestSettings>,
 }
 
 /// What happens to a call that no `allow` rule covers: the `[defaults]` table of `config.toml`.

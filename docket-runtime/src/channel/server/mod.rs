@@ -3,6 +3,7 @@
 mod access;
 mod board;
 mod connections;
+mod digest;
 mod feed;
 mod follow;
 mod inbox;
@@ -125,6 +126,8 @@ impl Server {
             .route("/tasks/{id}", get(board::task))
             .route("/fleet", get(board::fleet))
             .route("/signals", get(board::signals))
+            .route("/signals/{id}", get(digest::signal))
+            .route("/digest", get(digest::digest))
             .route("/audit", get(status::entries))
             .route("/audit/verify", get(status::verify))
             .route("/health", get(status::health))

@@ -6,6 +6,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::board::TaskWithTimeline;
+use super::digest::DigestPeriod;
 use super::follow::{Patience, RequestStatus, ShownRequest};
 use super::inbox::{SignIn, SignedIn};
 use super::problem::ProblemBody;
@@ -16,7 +17,7 @@ use crate::api::bodies::{AnswerBody, LastingAnswers, OpenSignals, PendingRequest
 use crate::api::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, Outcome, ScreenedOutcome};
 use crate::approval::LastingAnswer;
 use crate::base::json::schema_of;
-use crate::board::{Fleet, Listing, Reply, Verb};
+use crate::board::{Digest, Fleet, Listing, Reply, Signal, Verb};
 use crate::channel::Token;
 use crate::checkpoint::{Clearance, Refusal, Screened, ToolResult};
 
@@ -59,6 +60,8 @@ fn describe_routes(api: &mut Document) {
     api.route("get", "/tasks/{id}", "showTask", "A task with its timeline.").gives::<TaskWithTimeline>();
     api.route("get", "/fleet", "showFleet", "Counts, held tasks, those that need a person, track records and open signals.").gives::<Fleet>();
     api.route("get", "/signals", "listSignals", "The open signals, each with its evidence.").gives::<OpenSignals>();
+    api.route("get", "/signals/{id}", "showSignal", "One signal, open or closed.").gives::<Signal>();
+    api.route("get", "/digest", "showDigest", "What merged in a period, what it cost, what failed, and what needs a person.").query::<DigestPeriod>().gives::<Digest>();
 
     api.route("get", "/audit", "searchLog", "Entries of the log, newest first.").query::<Search>().gives::<FoundEntries>();
     api.route("get", "/audit/verify", "verifyLog", "Whether the log is whole.").gives::<LogCheck>();

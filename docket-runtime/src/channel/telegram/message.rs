@@ -46,6 +46,10 @@ impl Text {
     }
 }
 
+pub(super) fn quoting(text: &str) -> Text {
+    Text::default().quoted(&visible(text), 1000)
+}
+
 pub(super) fn no_preview() -> LinkPreviewOptions {
     LinkPreviewOptions {
         is_disabled: true,

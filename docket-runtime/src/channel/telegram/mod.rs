@@ -1,5 +1,6 @@
 //! Requests in a Telegram chat. A person is known by their user id, never by the chat.
 
+mod digest;
 mod lasting;
 mod message;
 mod pace;
@@ -7,15 +8,18 @@ mod people;
 mod receive;
 mod send;
 mod signals;
+mod steering;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use teloxide::prelude::*;
 
+use super::daily_digest::Schedule;
 use super::outbox::{Trouble, take_over};
 use super::{variable, witness};
 use crate::base::error::{Error, Result};
+use crate::base::settings::DigestChannel;
 use crate::checkpoint::Checkpoint;
 pub use people::{Paired, Pairing};
 
@@ -31,6 +35,7 @@ pub struct Telegram {
     /// Tells the sender that some chat has yet to see the pending requests.
     has_new_chat: Arc<AtomicBool>,
     pace: Arc<pace::Pace>,
+    digest: Option<Schedule>,
 }
 
 impl Telegram {
@@ -72,6 +77,7 @@ impl Telegram {
             approvers: Vec::new(),
             has_new_chat: Arc::default(),
             pace: Arc::default(),
+            digest: Schedule::of(checkpoint, DigestChannel::Telegram)?,
         })
     }
 
@@ -85,7 +91,13 @@ impl Telegram {
         if self.people().await.is_ok_and(|people| people.is_empty()) {
             trouble.tell("nobody may answer here yet; run `docket telegram pair`");
         }
-        tokio::join!(self.send_for_ever(), self.receive_for_ever(), self.signal_for_ever(), self.witness());
+        tokio::join!(
+            self.send_for_ever(),
+            self.receive_for_ever(),
+            self.signal_for_ever(),
+            self.digest_for_ever(),
+            self.witness()
+        );
     }
 
     /// One chat that has it is witness enough.

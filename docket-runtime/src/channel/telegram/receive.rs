@@ -6,8 +6,9 @@ use teloxide::prelude::*;
 use teloxide::types::{AllowedUpdate, UpdateKind};
 use teloxide::{ApiError, RequestError};
 
-use super::message::{Text, no_preview};
+use super::message::{Text, no_preview, quoting};
 use super::send::Sent;
+use super::steering::{self, Response};
 use super::{CHANNEL, Telegram};
 use crate::approval::{Answer, Lasts, State};
 use crate::base::error::Result;
@@ -18,6 +19,8 @@ const OFFSETS: &str = "telegram offset";
 /// Below the client's own limit of 17 seconds.
 const POLL_SECONDS: u32 = 10;
 const MOST_LISTED: usize = 15;
+const MOST_TRIES: usize = 3;
+const COMMANDS: [&str; 7] = ["start", "pair", "help", "pending", "approve", "deny", "change"];
 const HELP: &str = "/pending lists what waits.\n/approve TOKEN and /deny TOKEN REASON answer it.\n/change TOKEN amount=50 approves it with another value.\nIn a reply to a request, leave the token out. Any other reply denies it, with your text as the reason.";
 
 impl Telegram {
@@ -56,7 +59,13 @@ impl Telegram {
         for update in updates {
             match update.kind {
                 UpdateKind::CallbackQuery(press) => self.on_press(press).await?,
-                UpdateKind::Message(message) => self.on_message(&message).await?,
+                UpdateKind::Message(message) => {
+                    let key = crate::channel::hashed(&format!(
+                        "{bot} {} {} {}",
+                        update.id.0, message.chat.id, message.id
+                    ));
+                    self.on_message(&message, &key[..32]).await?
+                }
                 _ => {}
             }
             save(&self.checkpoint, OFFSETS, &bot, Some(update.id.as_offset())).await?;
@@ -72,6 +81,7 @@ impl Telegram {
             Some(("show-project", token)) => self.show_offer(&press, token, Lasts::Project).await?,
             Some(("save-run", offer)) => self.save_offer(&press, offer, Lasts::Run).await?,
             Some(("save-project", offer)) => self.save_offer(&press, offer, Lasts::Project).await?,
+            Some(("add", choice)) => self.choose_repository(&press, choice).await?,
             Some((action, signal)) if signal.starts_with("sig-") => {
                 self.answer_signal(press.from.id, signal, action).await?
             }
@@ -108,7 +118,8 @@ impl Telegram {
         })
     }
 
-    async fn on_message(&self, message: &Message) -> Result<()> {
+    /// `key` is the same if Telegram delivers the message again.
+    async fn on_message(&self, message: &Message, key: &str) -> Result<()> {
         let chat = message.chat.id.0;
         if let Some(new) = message.migrate_to_chat_id()
             && self.chats().await.is_ok_and(|chats| chats.contains(&chat))
@@ -124,21 +135,57 @@ impl Telegram {
         let command = first
             .strip_prefix('/')
             .map(|command| command.split('@').next().unwrap_or_default().to_lowercase());
+        // The board is shown only where requests are sent anyway, or to an approver alone.
+        let may_see = self.people().await?.contains_key(&from.id.0)
+            && (message.chat.is_private() || self.chats().await?.contains(&chat));
+        let signal = match message.reply_to_message() {
+            Some(earlier) => self.signal_of(chat, earlier.id.0).await?,
+            None => None,
+        };
+        let response = match (command.as_deref(), signal) {
+            (Some(order), _) if steering::COMMANDS.contains(&order) && !may_see => {
+                Some(Text::default().own(steering::NOT_AN_APPROVER).into())
+            }
+            (Some(order), _) if steering::COMMANDS.contains(&order) => {
+                Some(self.on_order(from.id, order, rest, key).await?)
+            }
+            // An answer may start with a path, which is no command.
+            (command, Some(signal)) if command.is_none_or(|command| !COMMANDS.contains(&command)) => {
+                Some(self.on_reply_to_signal(from.id, &signal, text).await?.into())
+            }
+            (command, _) => self.on_words(message, from, command, may_see).await?.map(Response::from),
+        };
+        if let Some(response) = response {
+            self.respond(message.chat.id, response, may_see).await;
+        }
+        Ok(())
+    }
+
+    /// A message about requests or pairing. `None` if it is not for the bot.
+    async fn on_words(
+        &self,
+        message: &Message,
+        from: &teloxide::types::User,
+        command: Option<&str>,
+        may_see: bool,
+    ) -> Result<Option<Text>> {
+        let (chat, text) = (message.chat.id.0, message.text().unwrap_or_default());
+        let (_, rest) = split(text);
         let replied_to = match message.reply_to_message() {
             Some(earlier) => self.token_of(chat, earlier.id.0).await?,
             None => None,
         };
         let is_reply = message.reply_to_message().is_some();
         let (token, rest) = match (split(rest), &replied_to) {
-            ((code, rest), _) if matches!(command.as_deref(), Some("start" | "pair")) => (code, rest),
+            ((code, rest), _) if matches!(command, Some("start" | "pair")) => (code, rest),
             ((word, rest), _) if self.is_token(word, is_reply).await? => (word, rest),
             (_, Some(token)) => (token.as_str(), rest),
             (_, None) => ("", rest),
         };
-        // Requests are shown only where they are sent anyway, or to an approver alone.
-        let may_see = self.people().await?.contains_key(&from.id.0)
-            && (message.chat.is_private() || self.chats().await?.contains(&chat));
-        let reply = match command.as_deref() {
+        let is_to_the_bot = message.reply_to_message().is_some_and(|earlier| {
+            message.chat.is_private() || earlier.from.as_ref().is_some_and(|author| author.is_bot)
+        });
+        Ok(Some(match command {
             None if replied_to.is_some() => quoting(
                 &self
                     .answer(from.id, replied_to.as_deref().unwrap_or_default(), |name| {
@@ -146,6 +193,8 @@ impl Telegram {
                     })
                     .await?,
             ),
+            None if is_to_the_bot && may_see => Text::default()
+                .own("That message is about nothing that still waits, so nothing was answered. /unblock ID TEXT answers a task."),
             Some("start" | "pair") if !token.is_empty() => self.on_code(token, from.id.0, chat).await?,
             None if message.chat.is_private() && text.trim().len() == 16 => {
                 self.on_code(text, from.id.0, chat).await?
@@ -174,26 +223,28 @@ impl Telegram {
             }
             // A bare /approve never guesses which request is meant.
             Some("pending" | "approve" | "deny") if may_see => self.list().await?,
-            Some("start" | "help" | "change") if may_see => Text::default().own(HELP),
+            Some("start" | "help" | "change") if may_see => Text::default().own(HELP).own("\n\n").own(steering::HELP),
             Some("start" | "help" | "pending") => Text::default()
                 .own("You may not see requests here. To be an approver, run `docket telegram pair`."),
-            _ => return Ok(()),
-        };
+            _ => return Ok(None),
+        }))
+    }
+
+    async fn respond(&self, chat: ChatId, Response { text, buttons }: Response, is_approver: bool) {
         let send = || {
-            self.bot
-                .send_message(message.chat.id, &reply.text)
-                .entities(reply.entities.clone())
-                .link_preview_options(no_preview())
+            let mut message = self.bot.send_message(chat, &text.text).entities(text.entities.clone());
+            message.reply_markup = buttons.clone().map(Into::into);
+            message.link_preview_options(no_preview())
         };
         // Waiting out a longer limit would hold up everyone's answers.
-        if let Err(RequestError::RetryAfter(wait)) = send().await
-            && may_see
-            && wait.seconds() <= 3
-        {
-            tokio::time::sleep(wait.duration()).await;
-            let _ = send().await;
+        for _ in 0..MOST_TRIES {
+            match send().await {
+                Err(RequestError::RetryAfter(wait)) if is_approver && wait.seconds() <= 3 => {
+                    tokio::time::sleep(wait.duration()).await
+                }
+                _ => return,
+            }
         }
-        Ok(())
     }
 
     async fn on_code(&self, code: &str, user: u64, chat: i64) -> Result<Text> {
@@ -248,8 +299,4 @@ fn split(text: &str) -> (&str, &str) {
     text.trim()
         .split_once(char::is_whitespace)
         .map_or((text.trim(), ""), |(first, rest)| (first, rest.trim()))
-}
-
-fn quoting(text: &str) -> Text {
-    Text::default().quoted(&visible(text), 1000)
 }

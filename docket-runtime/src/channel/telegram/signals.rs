@@ -7,7 +7,7 @@ use super::message::{Text, no_preview};
 use super::pace::GAP;
 use super::{CHANNEL, Telegram};
 use crate::base::error::Result;
-use crate::board::{Actor, Signal, Verb};
+use crate::board::{Signal, SignalAction, SignalKind, Verb};
 use crate::channel::outbox::{Trouble, save};
 
 const SENT: &str = "telegram signal";
@@ -18,9 +18,29 @@ type Sent = Vec<(i64, i32)>;
 
 fn text_of(signal: &Signal) -> Text {
     let text = Text::default().own(&format!("Signal: {}\n", signal.id)).quoted(&signal.describe(), ROOM);
-    signal.answer.iter().fold(text, |text, (action, by)| {
-        text.own("\n").quoted(&crate::rules::render::visible(&format!("{action} by {by}")), 300)
-    })
+    match (signal.ending(), signal.kind, signal.task) {
+        (Some(ending), ..) => text.own("\n").quoted(&ending, 300),
+        (None, SignalKind::Blocked, _) => {
+            text.own("\nReply to this message to answer the task, and let it go on.")
+        }
+        (None, SignalKind::BudgetSpent, Some(_)) => {
+            text.own("\nReply with its new budget, such as budget=$10, to let it go on.")
+        }
+        _ => text,
+    }
+}
+
+fn buttons(signal: &Signal) -> InlineKeyboardMarkup {
+    let button = |action: &SignalAction| {
+        let label = match action {
+            SignalAction::Dismiss | SignalAction::Cleared => "Dismiss",
+            SignalAction::TakeBack => "Take back",
+            SignalAction::Suspend => "Suspend family",
+            SignalAction::Retry => "Retry",
+        };
+        InlineKeyboardButton::callback(label, format!("{action}:{}", signal.id))
+    };
+    InlineKeyboardMarkup::new([signal.actions.iter().map(button)])
 }
 
 impl Telegram {
@@ -47,11 +67,6 @@ impl Telegram {
                 if sent.iter().any(|(told, _)| *told == chat) || self.pace.paused_until(chat).is_some() {
                     continue;
                 }
-                let button = |(label, action)| {
-                    InlineKeyboardButton::callback(label, format!("{action}:{}", signal.id))
-                };
-                let buttons =
-                    [("Dismiss", "dismiss"), ("Take back", "take_back"), ("Suspend family", "suspend")];
                 let Text { text, entities } = text_of(&signal);
                 let message = self
                     .bot
@@ -59,7 +74,7 @@ impl Telegram {
                     .entities(entities)
                     .link_preview_options(no_preview());
                 self.pace.take_turn(chat).await;
-                match message.reply_markup(InlineKeyboardMarkup::new([buttons.map(button)])).await {
+                match message.reply_markup(buttons(&signal)).await {
                     Ok(message) => {
                         self.pace.note_success(chat);
                         sent.push((chat, message.id.0));
@@ -71,11 +86,8 @@ impl Telegram {
             }
         }
         for (id, sent) in journal.read_async(|store| store.records::<Sent>(SENT)).await? {
-            let key = id.clone();
-            let Some(signal) = journal
-                .read_async(move |store| Signal::load(store, &key))
-                .await?
-                .filter(|signal| signal.answer.is_some())
+            let Some(signal) =
+                self.checkpoint.board().signal(&id).await?.filter(|signal| signal.answer.is_some())
             else {
                 continue;
             };
@@ -94,15 +106,20 @@ impl Telegram {
         Ok(())
     }
 
+    /// The signal that a message of the bot's tells of, while that is open.
+    pub(super) async fn signal_of(&self, chat: i64, message: i32) -> Result<Option<String>> {
+        let all = self.checkpoint.core.journal.read_async(|store| store.records::<Sent>(SENT)).await?;
+        Ok(all.into_iter().find(|(_, sent)| sent.contains(&(chat, message))).map(|(id, _)| id))
+    }
+
     /// Says what came of it.
     pub(super) async fn answer_signal(&self, user: UserId, signal: &str, action: &str) -> Result<String> {
-        let Some(name) = self.people().await?.remove(&user.0) else {
+        let Some(person) = self.person(user).await? else {
             return Ok("You may not answer signals here.".into());
         };
         let Ok(verb) = Verb::parse("answer", serde_json::json!({"signal": signal, "action": action})) else {
             return Ok("This button is not docket's.".into());
         };
-        let person = Actor::Person(self.checkpoint.config().approvers.name_of(&name).to_owned());
         Ok(self.checkpoint.board().act(&person, verb).await?.reason.unwrap_or_else(|| "Done.".into()))
     }
 }

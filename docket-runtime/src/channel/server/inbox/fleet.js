@@ -9,7 +9,7 @@ import { byId, element, messageOf, send, session } from "./inbox.js";
  *   execution: string, outcome: string | null, usage: Usage | null}} Run
  * @typedef {{id: string, title: string, body: string, stage: string, status: string, role: string | null, reason?: string,
  *   rejection?: string, terms: {people?: boolean}, runs: Run[]}} Task
- * @typedef {{id: string, task: string, summary: string, evidence: string[]}} Signal
+ * @typedef {{id: string, task: string | null, summary: string, evidence: string[], actions: string[]}} Signal
  * @typedef {{family: string, role: string, runs: number, delivered: number, dropped: number, accepted: number, rejected: number,
  *   tokens: Sum, micro_usd: Sum, revoked: "for_good" | {until: string} | null, gated_by: string[]}} TrackRecord
  */
@@ -65,10 +65,10 @@ function table(headings, rows) {
 const who = ({ worker, family, gated_by }) => `${worker} (${family ?? "a person"}${gated_by ? `; ${gated_by}` : ""})`;
 
 /** @param {Signal} signal */
-function signalCard({ id, task, summary, evidence }) {
-  const answers = [["Dismiss", "dismiss"], ["Take the task back", "take_back"], ["Suspend the family", "suspend"]];
-  const buttons = answers.map(([label, action]) => order(label, () => act("answer", { signal: id, action })));
-  return element("article", "signal", element("p", "held", summary), taskLink(task), element("pre", "", evidence.join("\n")), element("div", "actions", ...buttons));
+function signalCard({ id, task, summary, evidence, actions }) {
+  const answers = [["Dismiss", "dismiss"], ["Retry", "retry"], ["Take the task back", "take_back"], ["Suspend the family", "suspend"]];
+  const buttons = answers.filter(([, action]) => actions.some((own) => own === action)).map(([label, action]) => order(label, () => act("answer", { signal: id, action })));
+  return element("article", "signal", element("p", "held", summary), ...(task ? [taskLink(task)] : []), element("pre", "", evidence.join("\n")), element("div", "actions", ...buttons));
 }
 
 /**
@@ -122,7 +122,7 @@ function recordRow(record, suspended) {
     const orders = [order("Restore", () => act("restore", { family, role })), order("Make permanent", () => act("revoke", { family, role }))];
     standing.append(`revoked until ${new Date(revoked.until).toLocaleString()} `, ...orders);
   }
-  const cost = [total(record.tokens, (tokens) => tokens.toLocaleString("en")), total(record.micro_usd, (micro) => `$${(micro / 1e6).toFixed(micro > 0 && micro < 5000 ? 6 : 2)}`)];
+  const cost = [total(record.tokens, (tokens) => tokens.toLocaleString("en")), total(record.micro_usd, (micro) => (micro > 0 && micro < 5000 ? "<$0.01" : `$${(Math.round(micro / 1e4) / 100).toFixed(2)}`))];
   return [element("div", "", name, element("div", "", standing)), role, record.runs, record.delivered, record.dropped, record.accepted, record.rejected, ...cost, record.tokens.unmeasured];
 }
 

@@ -1,3 +1,7 @@
+mod channels;
+mod commands;
+mod digest;
+
 use docket_runtime::board::{Code, SignalKind, Status};
 use docket_tests::{Scratch, on_both_stores};
 use serde_json::json;

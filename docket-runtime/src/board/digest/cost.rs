@@ -1,0 +1,67 @@
+//! What a period cost. A run that spans two periods counts in each for what it reported there, so digests add up.
+
+use std::collections::BTreeMap;
+
+use super::period::{Period, run_of};
+use crate::audit::Entry;
+use crate::base::error::Result;
+use crate::board::change::parse_all;
+use crate::board::usage::Usage;
+use crate::board::view::MOST_IN_A_TIMELINE;
+use crate::board::{BoardCore, Spent, StageKind, Task, TaskRun, Workflow};
+use crate::store::Store;
+
+fn usage_in(report: &Entry) -> Usage {
+    serde_json::from_value(report.detail["usage"].clone()).unwrap_or_default()
+}
+
+impl BoardCore {
+    fn price_of(&self, family: &str) -> u64 {
+        self.families.get(family).price.unwrap_or(crate::board::spent::ASSUMED_PRICE)
+    }
+
+    pub(super) fn add_cost(
+        &self,
+        store: &Store,
+        period: &Period,
+        task: &Task,
+        workflow: &Workflow,
+        by_family: &mut BTreeMap<String, Spent>,
+    ) -> Result<()> {
+        let mut add = |family: &str, spent: Spent| {
+            if !spent.is_nothing() {
+                let total = by_family.entry(family.to_owned()).or_default();
+                *total = total.plus(spent);
+            }
+        };
+        for run in &task.runs {
+            let (has_ended, is_new) = (period.saw_the_end_of(run), period.contains(run.started_at));
+            let counts = has_ended || is_new || period.reports.contains_key(&(task.id, run.number));
+            let Some(family) = run.family.as_deref().filter(|_| counts) else { continue };
+            let is_due = has_ended
+                && run.may_have_used_a_model()
+                && workflow.stage(&run.stage).kind != StageKind::Integrate;
+            let price = self.price_of(family);
+            let before = if is_new { Usage::default() } else { reported_before(store, period, task, run)? };
+            let spent = Spent::of_run(run.usage.unwrap_or_default(), price, is_due);
+            add(family, spent.replacing(Spent::of_run(before, price, false), Spent::default()));
+        }
+        // A task keeps only its latest runs.
+        let first_kept = task.runs.first().map_or(0, |run| run.number);
+        for (_, report) in period.reports.range((task.id, 0)..(task.id, first_kept)) {
+            let family = report.text("family");
+            add(family, Spent::of_run(usage_in(report), self.price_of(family), false));
+        }
+        Ok(())
+    }
+}
+
+fn reported_before(store: &Store, period: &Period, task: &Task, run: &TaskRun) -> Result<Usage> {
+    let timeline: Vec<Entry> = parse_all(store.timeline(task.id.0, MOST_IN_A_TIMELINE)?)?;
+    let is_meant = |entry: &&Entry| {
+        entry.action == "task.spent"
+            && entry.ts < period.since
+            && run_of(entry) == Some((task.id, run.number))
+    };
+    Ok(timeline.iter().find(is_meant).map(usage_in).unwrap_or_default())
+}
