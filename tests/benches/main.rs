@@ -9,6 +9,7 @@ mod decisions;
 mod hook;
 mod log;
 mod measure;
+mod pages;
 mod sandbox;
 mod snapshots;
 
@@ -28,6 +29,7 @@ fn main() {
         // These write gigabytes, which slows the syncs of whatever follows.
         ("snapshot", snapshots::beside_git_status),
         ("growth", log::growth),
+        ("pages", pages::screens),
         ("claim", board::claims),
         ("verify", log::verifying),
     ];

@@ -1,6 +1,7 @@
 mod client;
 mod description;
 mod follow;
+mod lists;
 mod load;
 mod texts;
 

@@ -47,6 +47,17 @@ pub struct Entry<Detail = Value, Text = String> {
 }
 
 impl Entry {
+    /// For showing stored bytes. Those that are no entry become one with the action `malformed`, so that the rest can be read.
+    pub(crate) fn shown(seq: u64, bytes: &[u8]) -> Self {
+        let entry = serde_json::from_slice::<Self>(bytes).ok().filter(|entry| entry.detail.is_object());
+        entry.map(|entry| Self { seq, outcome: None, ..entry }).unwrap_or_else(|| {
+            let start = String::from_utf8_lossy(&bytes[..bytes.len().min(2000)]);
+            let detail = serde_json::json!({"rendered": start, "reason": "this entry is not well-formed; `docket audit verify` says more"});
+            let (actor, action) = (String::new(), super::MALFORMED.to_owned());
+            Self { seq, ts: Timestamp::UNIX_EPOCH, actor, action, detail, prev_hash: String::new(), outcome: None }
+        })
+    }
+
     /// A text field of its detail, or `""`.
     pub(crate) fn text(&self, field: &str) -> &str {
         self.detail[field].as_str().unwrap_or_default()

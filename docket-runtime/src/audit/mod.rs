@@ -4,6 +4,8 @@
 
 mod archive;
 mod backup;
+#[cfg(feature = "server")]
+mod by_number;
 mod chain;
 mod entry;
 mod export;
@@ -24,6 +26,8 @@ mod writer;
 
 pub use archive::Archive;
 pub(crate) use backup::back_up;
+#[cfg(feature = "server")]
+pub(crate) use by_number::EntryReader;
 pub(crate) use entry::action_of;
 pub use entry::{Entry, Filter};
 pub(crate) use export::each_exported;
@@ -48,5 +52,7 @@ pub(crate) const CALL_FINISHED: &str = "call.finished";
 pub(crate) const UNDO_FINISHED: &str = "undo.finished";
 /// The action of the entry that the end of a run leaves.
 pub(crate) const RUN_ENDED: &str = "run.ended";
+/// What an entry that is not well-formed is shown as.
+pub(crate) const MALFORMED: &str = "malformed";
 /// The one action about a task that stays off its timeline.
 pub(crate) const TASK_HEARTBEAT: &str = "task.heartbeat";

@@ -151,6 +151,11 @@ impl Home {
         self.folder.join("docket.db")
     }
 
+    #[cfg(feature = "server")]
+    pub(crate) fn index(&self) -> PathBuf {
+        self.path().join("index.db")
+    }
+
     pub(crate) fn head_copy(&self) -> PathBuf {
         self.folder.join("audit.head")
     }

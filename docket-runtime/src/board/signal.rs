@@ -168,8 +168,11 @@ impl Latest {
 }
 
 impl Signal {
+    /// Oldest first.
     pub(super) fn all_open(store: &Store) -> Result<Vec<Self>> {
-        parse_all(store.board_rows("signal")?)
+        let mut open: Vec<Self> = parse_all(store.board_rows("signal")?)?;
+        open.sort_by_key(|signal| signal.raised_at);
+        Ok(open)
     }
 
     pub(crate) fn load(store: &Store, id: &str) -> Result<Option<Self>> {

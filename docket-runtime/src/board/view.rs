@@ -10,10 +10,11 @@ use super::record::FamilyRecord;
 use super::workers::Job;
 use super::{
     Board, Checkout, Controls, HourSpend, LiveWorker, Signal, SignalKind, Spent, Task, TaskId, TrackRecord,
+    Workflow,
 };
 use crate::audit::Entry;
 use crate::base::error::Result;
-use crate::store::block_on;
+use crate::store::{Store, block_on};
 
 const MOST_SHOWN: u64 = 200;
 pub(super) const MOST_IN_A_TIMELINE: u64 = 2000;
@@ -64,11 +65,11 @@ pub struct Count {
 #[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Fleet {
-    /// The board.
+    /// The board, in the order of the workflows' stages.
     pub counts: Vec<Count>,
     /// Who holds what.
     pub held: Vec<Task>,
-    /// The first tasks that are blocked, parked, at a stage for people, or that no worker can take.
+    /// Up to 200 of the tasks that are blocked, parked or at a stage for people, and the first that no worker can take.
     pub needs_a_person: Vec<Task>,
     /// By family and role.
     pub records: Vec<TrackRecord>,
@@ -84,6 +85,14 @@ pub struct Fleet {
     pub spend: Vec<HourSpend>,
     /// The repositories that workers and tasks have come from.
     pub repositories: Vec<Checkout>,
+}
+
+fn count_by_stage(store: &Store) -> Result<Vec<Count>> {
+    let workflows: Vec<Workflow> = parse_all(store.board_rows("workflow")?)?;
+    let position = |stage: &str| workflows.iter().map(|workflow| workflow.position_of(stage)).min();
+    let mut counts = store.count_tasks()?;
+    counts.sort_by_cached_key(|(stage, status, _)| (position(stage), stage.clone(), status.clone()));
+    Ok(counts.into_iter().map(|(stage, status, tasks)| Count { stage, status, tasks }).collect())
 }
 
 impl Board {
@@ -113,8 +122,8 @@ impl Board {
             .journal
             .read_async(move |store| {
                 let Some((task, _)) = load(store, id)? else { return Ok(None) };
-                let mut timeline = parse_all(store.timeline(id.0, MOST_IN_A_TIMELINE)?)?;
-                timeline.reverse();
+                let latest = store.timeline(id.0, MOST_IN_A_TIMELINE)?;
+                let timeline = latest.iter().rev().map(|(seq, entry)| Entry::shown(*seq, entry)).collect();
                 Ok(Some(History { spent_in_all: TreeSpend::read(store, task.root())?.spent, task, timeline }))
             })
             .await
@@ -128,9 +137,17 @@ impl Board {
     /// The open signals, oldest first.
     pub async fn signals_async(&self) -> Result<Vec<Signal>> {
         self.patrol().await?;
-        let mut open = self.approvals.journal.read_async(Signal::all_open).await?;
-        open.sort_by_key(|signal| signal.raised_at);
-        Ok(open)
+        self.approvals.journal.read_async(Signal::all_open).await
+    }
+
+    /// The open signals and the controls as they stand, without a patrol.
+    #[cfg(feature = "server")]
+    pub(crate) async fn signals_and_controls(&self) -> Result<(Vec<Signal>, Controls)> {
+        let now = self.approvals.clock.now();
+        self.approvals
+            .journal
+            .read_async(move |store| Ok((Signal::all_open(store)?, Controls::read(store, now)?)))
+            .await
     }
 
     /// One signal, open or closed.
@@ -146,18 +163,29 @@ impl Board {
 
     /// It reads every task's row once.
     pub async fn fleet(&self) -> Result<Fleet> {
-        let (signals, now) = (self.signals_async().await?, self.approvals.clock.now());
+        self.patrol().await?;
+        let survey = |store: &Store| {
+            Ok((count_by_stage(store)?, parse_all::<Task>(store.tasks_for_people(MOST_SHOWN)?)?))
+        };
+        let (counts, for_people) = self.approvals.journal.read_async(survey).await?;
+        self.fleet_with(counts, for_people.iter().map(|task| task.id).collect()).await
+    }
+
+    /// The rest of the fleet, whose cost does not grow with the board.
+    pub(crate) async fn fleet_with(&self, counts: Vec<Count>, for_people: Vec<TaskId>) -> Result<Fleet> {
+        let now = self.approvals.clock.now();
         self.approvals
             .journal
             .read_async(move |store| {
-                let mut counts = store.count_tasks()?;
-                counts.sort();
+                let signals = Signal::all_open(store)?;
                 let families: Vec<FamilyRecord> = parse_all(store.board_rows("family")?)?;
                 let mut records: Vec<_> =
                     families.iter().flat_map(|family| family.roles.values().cloned()).collect();
                 records.iter_mut().for_each(|record| record.revoked = record.revocation_at(now));
                 let held: Vec<Task> = parse_all(store.held_tasks()?)?;
-                let mut needs_a_person: Vec<Task> = parse_all(store.tasks_for_people(MOST_SHOWN)?)?;
+                // A row that is damaged costs only its own task. Verifying the log names it.
+                let loaded = for_people.into_iter().filter_map(|id| load(store, id).ok().flatten());
+                let mut needs_a_person: Vec<Task> = loaded.map(|(task, _)| task).collect();
                 let stuck = signals
                     .iter()
                     .filter(|signal| matches!(signal.kind, SignalKind::NoWorker | SignalKind::NoFamily));
@@ -177,10 +205,7 @@ impl Board {
                         now,
                     )?,
                     repositories: Checkout::known(store)?,
-                    counts: counts
-                        .into_iter()
-                        .map(|(stage, status, tasks)| Count { stage, status, tasks })
-                        .collect(),
+                    counts,
                     held,
                     needs_a_person,
                     records,

@@ -85,6 +85,12 @@ pub enum StageKind {
 }
 
 impl Workflow {
+    /// For putting stages in order. An end comes last, however short its workflow is.
+    pub(crate) fn position_of(&self, stage: &str) -> u32 {
+        let position = self.stages.iter().position(|known| known.name == stage && known.role.is_some());
+        position.map_or(u32::MAX, |position| position as u32)
+    }
+
     /// Reads and checks a definition. `place` is named in an error.
     pub fn parse(name: &str, text: &str, place: &str) -> Result<Self> {
         let wrong = |why: &dyn std::fmt::Display| Error::Setup(format!("{place}: {why}"));

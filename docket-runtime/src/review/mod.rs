@@ -5,6 +5,8 @@
 mod effects;
 mod find_run;
 mod history;
+#[cfg(feature = "server")]
+pub(crate) mod index;
 mod replay;
 mod replay_memory;
 mod report;

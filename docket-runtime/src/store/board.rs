@@ -257,9 +257,9 @@ impl Store {
     }
 
     /// The latest entries about a task, newest first.
-    pub(crate) fn timeline(&self, task: u64, count: u64) -> Result<Vec<String>> {
-        let sql = "SELECT entry FROM timeline JOIN audit USING (seq) WHERE task = ?1 ORDER BY timeline.seq DESC LIMIT ?2";
-        self.texts(sql, cells![task, count])
+    pub(crate) fn timeline(&self, task: u64, count: u64) -> Result<Vec<(u64, Vec<u8>)>> {
+        let sql = "SELECT seq, entry FROM timeline JOIN audit USING (seq) WHERE task = ?1 ORDER BY timeline.seq DESC LIMIT ?2";
+        self.all(sql, cells![task, count], super::entries::numbered)
     }
 
     /// The task and the number of each entry after `seq` that is on a timeline.

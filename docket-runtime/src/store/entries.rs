@@ -32,6 +32,10 @@ impl End {
     }
 }
 
+pub(super) fn numbered(row: &dyn Row) -> Result<(u64, Vec<u8>)> {
+    Ok((row.number(0).unwrap_or(0).cast_unsigned(), row.bytes(1).unwrap_or_default().to_vec()))
+}
+
 impl Store {
     pub(crate) fn insert_entry(&self, seq: u64, entry: &str) -> Result<()> {
         self.execute("INSERT INTO audit (seq, entry) VALUES (?1, ?2)", cells![seq, entry])
@@ -40,6 +44,13 @@ impl Store {
     pub(crate) fn entry(&self, seq: u64) -> Result<Option<Vec<u8>>> {
         let bytes = |row: &dyn Row| Ok(row.bytes(0).unwrap_or_default().to_vec());
         Ok(self.all("SELECT entry FROM audit WHERE seq = ?1", cells![seq], bytes)?.pop())
+    }
+
+    /// Oldest first.
+    #[cfg(feature = "server")]
+    pub(crate) fn entries_between(&self, first: u64, last: u64) -> Result<Vec<(u64, Vec<u8>)>> {
+        let sql = "SELECT seq, entry FROM audit WHERE seq >= ?1 AND seq <= ?2 ORDER BY seq";
+        self.all(sql, cells![first, last], numbered)
     }
 
     /// 0 for an empty log.

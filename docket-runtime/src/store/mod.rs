@@ -6,6 +6,8 @@ mod copy;
 mod entries;
 #[cfg(test)]
 pub(crate) mod fuse;
+#[cfg(feature = "server")]
+pub(crate) mod index;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod records;

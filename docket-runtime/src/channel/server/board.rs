@@ -15,6 +15,7 @@ use crate::audit::Entry;
 use crate::base::error::Error;
 use crate::board::{Actor, Code, Fleet, History, Listing, Reply, Task, TaskId, Verb};
 use crate::channel::Scope;
+use crate::review::index::{Current, TaskQuery};
 
 /// The token names the actor. An agent's also fixes its role, and its family if it has one.
 pub(super) async fn act(
@@ -110,7 +111,12 @@ pub(super) async fn task(
 
 pub(super) async fn fleet(state: Shared, bearer: Bearer) -> Result<Json<Fleet>, Problem> {
     bearer.may_look()?;
-    Ok(Json(state.checkpoint.board().fleet().await?))
+    let survey = |index: &mut Current| {
+        Ok((index.task_counts()?, index.tasks(&TaskQuery::for_people(Some(usize::MAX)))?))
+    };
+    let (counts, for_people) = state.indexed(survey).await?;
+    let for_people = for_people.tasks.iter().rev().map(|task| task.id).collect();
+    Ok(Json(state.checkpoint.board().fleet_with(counts, for_people).await?))
 }
 
 pub(super) async fn signals(state: Shared, bearer: Bearer) -> Result<Json<OpenSignals>, Problem> {

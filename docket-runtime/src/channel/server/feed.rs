@@ -22,7 +22,9 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::RequestToken;
 
 /// How often a quiet stream shows that it is alive.
-const HEARTBEAT: Duration = Duration::from_secs(15);
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// How often a stream tells that the log has grown, which makes a page read its data again.
+const NEWS_EVERY: Duration = Duration::from_millis(500);
 const LOOK_FOR_CHANGES: Duration = Duration::from_millis(100);
 
 /// The JSON of each request that is on its way to some reader, by token.
@@ -85,7 +87,8 @@ pub(super) async fn list(state: Shared, bearer: Bearer) -> Result<Response, Prob
 pub(super) async fn events(state: Shared, bearer: Bearer) -> Result<Response, Problem> {
     bearer.may_look()?;
     let follower = state.checkpoint.approvals().follow_async().await?;
-    let events = Events { reader: Reader::of_pending(state.0, bearer).await?, follower, is_ready: false };
+    let events =
+        Events { reader: Reader::of_pending(state.0, bearer).await?, follower, is_ready: false, told: None };
     let pieces = stream::unfold(events, |mut events| async move {
         // After a failure the stream ends, and the reader connects again.
         let pieces = events.next().await.ok()??;
@@ -98,6 +101,8 @@ struct Events {
     reader: Reader,
     follower: Follower,
     is_ready: bool,
+    /// The log's length as it was last told, and when it was last looked up.
+    told: Option<(u64, Instant)>,
 }
 
 impl Events {
@@ -112,8 +117,13 @@ impl Events {
             } else if !self.is_ready {
                 self.is_ready = true;
                 break event("ready", json!({"now": state.checkpoint.core.clock.now()}).to_string().into());
-            } else if start.elapsed() >= HEARTBEAT {
-                break vec![":\n\n".into()];
+            } else if self.told.is_none_or(|(_, at)| at.elapsed() >= NEWS_EVERY) {
+                let seq = state.checkpoint.core.journal.read_async(|store| store.last_seq()).await?;
+                let before = self.told.replace((seq, Instant::now()));
+                if before.is_none_or(|(before, _)| before != seq) || start.elapsed() >= HEARTBEAT {
+                    let head = json!({"seq": seq, "indexed": state.index.indexed(), "now": state.checkpoint.core.clock.now()});
+                    break event("head", head.to_string().into());
+                }
             }
             self.reader.unsent = self.follower.changed_tokens().await?.into();
             if self.reader.unsent.is_empty() {

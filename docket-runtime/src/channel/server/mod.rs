@@ -8,9 +8,11 @@ mod feed;
 mod follow;
 mod inbox;
 mod openapi;
+mod pages;
 mod requests;
 mod socket;
 mod status;
+mod verification;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -26,6 +28,7 @@ use super::{Scope, Token, Tokens, hashed};
 use crate::api::{agent_routes, problem, text_route};
 use crate::base::error::{Error, Result};
 use crate::checkpoint::Checkpoint;
+use crate::review::index::LogIndex;
 
 /// For every body but a call's, an outcome's and a text's.
 const SMALL_BODY: usize = 128 << 10;
@@ -47,7 +50,8 @@ struct State {
     connections: Arc<connections::Connections>,
     copies: feed::SharedJson,
     counters: status::Counters,
-    verified: tokio::sync::Mutex<Option<(std::time::Instant, status::LogCheck)>>,
+    checks: verification::Checks,
+    index: LogIndex,
     stopping: watch::Sender<bool>,
 }
 
@@ -73,7 +77,8 @@ impl Server {
             connections: connections::Connections::within_file_limit(),
             copies: feed::SharedJson::default(),
             counters: status::Counters::default(),
-            verified: Default::default(),
+            checks: Default::default(),
+            index: LogIndex::new(checkpoint.core.journal.clone()),
             stopping: watch::Sender::new(false),
         };
         Ok(Self { listener: TcpListener::bind(address).await.map_err(cannot)?, state })
@@ -128,8 +133,12 @@ impl Server {
             .route("/signals", get(board::signals))
             .route("/signals/{id}", get(digest::signal))
             .route("/digest", get(digest::digest))
-            .route("/audit", get(status::entries))
-            .route("/audit/verify", get(status::verify))
+            .route("/audit", get(pages::entries))
+            .route("/audit/verify", get(verification::verify))
+            .route("/audit/state", get(verification::state))
+            .route("/overview", get(pages::overview))
+            .route("/runs", get(pages::runs))
+            .route("/tasks/search", get(pages::tasks))
             .route("/health", get(status::health))
             .route("/metrics", get(status::metrics))
             .route("/openapi.json", get(openapi::document))
@@ -147,6 +156,7 @@ impl Server {
         });
         tokio::select! {
             served = serving => served.map_err(|error| Error::Internal(error.to_string())),
+            never = state.clone().keep_index() => match never {},
             never = state.connections.close_those_that_time_out() => match never {},
             () = async { state.stopped().await; tokio::time::sleep(GRACE).await } => Ok(()),
         }

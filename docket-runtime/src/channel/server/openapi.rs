@@ -9,9 +9,11 @@ use super::board::TaskWithTimeline;
 use super::digest::DigestPeriod;
 use super::follow::{Patience, RequestStatus, ShownRequest};
 use super::inbox::{SignIn, SignedIn};
+use super::pages::{Overview, Period};
 use super::problem::ProblemBody;
 use super::requests::AnswerReceipt;
-use super::status::{Done, FoundEntries, LogCheck, Search};
+use super::status::Done;
+use super::verification::{LogCheck, LogState};
 use crate::api::TextRequest;
 use crate::api::bodies::{AnswerBody, LastingAnswers, OpenSignals, PendingRequests, TaskPage};
 use crate::api::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, Outcome, ScreenedOutcome};
@@ -20,6 +22,7 @@ use crate::base::json::schema_of;
 use crate::board::{Digest, Fleet, Listing, Reply, Signal, Verb};
 use crate::channel::Token;
 use crate::checkpoint::{Clearance, Refusal, Screened, ToolResult};
+use crate::review::index::{FoundEntries, FoundRuns, FoundTasks, LogQuery, RunQuery, TaskQuery};
 
 const SCOPES: &str = "Agent tokens may use /calls, /texts, /board and /tasks, and follow their own requests. Viewer tokens may read. Approver tokens may also answer.";
 const PROBLEMS: &str = "400 the body does not fit, 401 without a valid token, 403 for the wrong scope, 404 not found, \
@@ -49,7 +52,7 @@ fn describe_routes(api: &mut Document) {
     api.route("post", "/approvals/{token}", "answer", "Answer a request as the bearer.").body(schema_of::<AnswerBody>()).gives::<AnswerReceipt>();
     api.route("get", "/answers", "listAnswers", "The answers for runs and projects that are in force, oldest first.").gives::<LastingAnswers>();
     api.route("delete", "/answers/{id}", "revokeAnswer", "Take a lasting answer back, from the next call on.").gives::<LastingAnswer>();
-    api.route("get", "/events", "followRequests", "A `request` event for each pending request, a `ready` event, then a `request` event for each change.")
+    api.route("get", "/events", "followRequests", "A `request` event for each pending request, a `ready` event, then a `request` event for each change. A `head` event tells how long the log is, when it has grown and every few seconds.")
         .gives_text("text/event-stream");
 
     for (verb, summary, fields) in Verb::described() {
@@ -63,8 +66,12 @@ fn describe_routes(api: &mut Document) {
     api.route("get", "/signals/{id}", "showSignal", "One signal, open or closed.").gives::<Signal>();
     api.route("get", "/digest", "showDigest", "What merged in a period, what it cost, what failed, and what needs a person.").query::<DigestPeriod>().gives::<Digest>();
 
-    api.route("get", "/audit", "searchLog", "Entries of the log, newest first.").query::<Search>().gives::<FoundEntries>();
+    api.route("get", "/audit", "searchLog", "Entries of the log, newest first.").query::<LogQuery>().gives::<FoundEntries>();
     api.route("get", "/audit/verify", "verifyLog", "Whether the log is whole.").gives::<LogCheck>();
+    api.route("get", "/audit/state", "showLogState", "The latest check of the log, at once. It starts another if one is due.").gives::<LogState>();
+    api.route("get", "/overview", "showOverview", "What needs a person besides the requests, what has happened and what it cost.").query::<Period>().gives::<Overview>();
+    api.route("get", "/runs", "listRuns", "One page of runs, newest first.").query::<RunQuery>().gives::<FoundRuns>();
+    api.route("get", "/tasks/search", "searchTasks", "One page of tasks, newest first, by words and filters.").query::<TaskQuery>().gives::<FoundTasks>();
 
     api.route("get", "/session", "whoAmI", "The token's holder.").gives::<Token>();
     api.route("post", "/session", "signIn", "Spend a sign-in link's code on a token.").needs_no_token().body(schema_of::<SignIn>()).gives::<SignedIn>();

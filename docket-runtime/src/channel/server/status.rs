@@ -1,25 +1,18 @@
-//! Health, metrics and the log.
+//! Health and metrics.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
 use axum::Json;
-use axum::extract::Query;
-use axum::extract::rejection::QueryRejection;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Shared;
 use super::access::Bearer;
-use super::problem::{Problem, bad_request};
-use crate::audit::{Break, Entry, Fault, Filter};
-use crate::base::error::Error;
+use super::problem::Problem;
 use crate::checkpoint::RefusalKind;
-
-const MOST_ENTRIES: usize = 500;
 
 #[derive(Default)]
 pub(super) struct Counters {
@@ -102,79 +95,4 @@ pub(super) async fn metrics(state: Shared, bearer: Bearer) -> Result<impl IntoRe
         text.extend(samples.iter().map(|(labels, value)| format!("{name}{labels} {value}\n")));
     }
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub(super) struct Search {
-    /// Text to look for.
-    q: Option<String>,
-    /// Only entries before the one with this number.
-    before: Option<u64>,
-    /// How many entries to give: 100 by default, and at most 500.
-    limit: Option<usize>,
-}
-
-/// Entries of the log, newest first.
-#[derive(Serialize, JsonSchema)]
-pub(super) struct FoundEntries {
-    entries: Vec<FoundEntry>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct FoundEntry {
-    entry: Entry,
-    /// What the entry is about, in words.
-    subject: String,
-    /// Its other details, in words.
-    remarks: String,
-}
-
-pub(super) async fn entries(
-    state: Shared,
-    bearer: Bearer,
-    search: Result<Query<Search>, QueryRejection>,
-) -> Result<Json<FoundEntries>, Problem> {
-    bearer.may_look()?;
-    let Query(Search { q, before, limit }) = search.map_err(bad_request)?;
-    let (log, filter) = (
-        state.checkpoint.audit(),
-        Filter { text: q.filter(|text| !text.is_empty()), before, ..Filter::default() },
-    );
-    let entries = off_thread(move || log.last(limit.unwrap_or(100).min(MOST_ENTRIES), &filter)).await?;
-    let with_summary =
-        |entry: Entry| FoundEntry { subject: entry.subject(), remarks: entry.remarks(), entry };
-    Ok(Json(FoundEntries { entries: entries.into_iter().rev().map(with_summary).collect() }))
-}
-
-/// Whether the log is whole.
-#[derive(Clone, Serialize, JsonSchema)]
-pub(super) struct LogCheck {
-    ok: bool,
-    /// How many entries were checked.
-    entries: u64,
-    fault: Option<Fault>,
-    breaks: Vec<Break>,
-}
-
-pub(super) async fn verify(state: Shared, bearer: Bearer) -> Result<Json<LogCheck>, Problem> {
-    bearer.may_look()?;
-    // One at a time, and a long check is reused for ten times as long as it took.
-    let mut verified = state.verified.lock().await;
-    if let Some((_, result)) = verified.as_ref().filter(|(until, _)| Instant::now() < *until) {
-        return Ok(Json(result.clone()));
-    }
-    let (log, start) = (state.checkpoint.audit(), Instant::now());
-    let found = off_thread(move || log.verify(None, &mut |_, _| {})).await?;
-    let result =
-        LogCheck { ok: found.is_ok(), entries: found.entries, fault: found.fault, breaks: found.breaks };
-    *verified = Some(start.elapsed())
-        .filter(|took| *took > Duration::from_millis(200))
-        .map(|took| (Instant::now() + took * 10, result.clone()));
-    Ok(Json(result))
-}
-
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> crate::base::error::Result<T> + Send + 'static,
-) -> crate::base::error::Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Internal(error.to_string()))?
 }
