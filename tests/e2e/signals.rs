@@ -46,6 +46,9 @@ async fn spend_stays_with_its_run_and_unknown_is_never_zero(scratch: Scratch) {
     let tokens: Vec<_> =
         swarm.task(&id).await.runs.iter().map(|run| run.usage.and_then(|usage| usage.tokens())).collect();
     assert_eq!(tokens, [Some(100), None, None]);
+    for worker in ["f.1", "f.2"] {
+        swarm.by(worker, "leave", json!({"slots": [0]})).await;
+    }
     let shown = swarm.scratch.run(&["fleet"]).exits(0).stdout;
     insta::allow_duplicates!(insta::assert_snapshot!("fleet", shown));
 }

@@ -43,7 +43,11 @@ impl BoardCore {
                 && workflow.stage(&run.stage).kind != StageKind::Integrate;
             let price = self.price_of(family);
             let before = if is_new { Usage::default() } else { reported_before(store, period, task, run)? };
-            let spent = Spent::of_run(run.usage.unwrap_or_default(), price, is_due);
+            let reported = Spent::of_run(run.usage.unwrap_or_default(), price, is_due);
+            // What the budgets were charged stands, if the run is recent enough to have that.
+            let Spent { runs_without_tokens, runs_without_cost, .. } = reported;
+            let charged = Spent { runs_without_tokens, runs_without_cost, ..run.spent };
+            let spent = if run.spent.is_nothing() { reported } else { charged };
             add(family, spent.replacing(Spent::of_run(before, price, false), Spent::default()));
         }
         // A task keeps only its latest runs.

@@ -10,13 +10,12 @@ fn steer(scratch: &Scratch, environment: &[(&str, &str)]) {
             scratch.command("git").args(["init", "-q"]).arg(scratch.path(name)).status().unwrap().success()
         );
     }
-    let run_in = |folder: &str, line: &str| {
+    let run = |line: &str| {
         let mut command = scratch.docket(&line.split(' ').collect::<Vec<_>>());
         Ran::wait(
-            command.current_dir(scratch.path(folder)).envs(environment.iter().copied()).spawn().unwrap(),
+            command.current_dir(scratch.path("shop/src")).envs(environment.iter().copied()).spawn().unwrap(),
         )
     };
-    let run = |line: &str| run_in("shop/src", line);
     run("task add Here --budget $5").exits(0);
     run("task add There --repository ../../web/src").exits(0);
     run("task add Named --repository WEB").exits(0);
@@ -25,10 +24,16 @@ fn steer(scratch: &Scratch, environment: &[(&str, &str)]) {
     run("task list").says("Here  in shop; budget $5.00").says("There  in web").says("Named  in web");
 
     run("fleet pause").exits(0);
-    run("task claim --worker w --role implementer").exits(1);
+    // An approver's token would claim as a person, so the worker goes to the store.
+    let claim = || {
+        let mut command =
+            scratch.docket(&["task", "claim", "--json", "--worker", "w", "--role", "implementer"]);
+        Ran::wait(command.current_dir(scratch.path("web")).spawn().unwrap())
+    };
+    claim().exits(1);
     run("fleet").says("has paused the swarm");
     run("fleet resume").exits(0);
-    let claimed = run_in("web", "task claim --json --worker w --role implementer").json();
+    let claimed = claim().json();
     let lease = claimed["lease"].as_str().unwrap();
     assert_eq!(claimed["task"]["id"], "task-2");
     run("fleet").says("w (w) as implementer in web, 1 job, on task-2");

@@ -98,3 +98,14 @@ async fn a_run_that_spans_two_digests_is_counted_once(scratch: Scratch) {
     assert_eq!(swarm.digest_of_minutes(10).await.spent.micro_usd, 300_000);
     assert_eq!(swarm.digest_of_minutes(30).await.spent.micro_usd, 1_300_000);
 }
+
+#[test]
+fn the_digest_covers_the_tasks_of_the_released_version() {
+    let (scratch, fixture) = (Scratch::default(), docket_tests::repository().join("tests/fixtures/format_2"));
+    assert!(scratch.command("cp").arg("-r").arg(fixture).arg("home").status().unwrap().success());
+    let claimed = scratch.run(&["task", "claim", "--json", "--person", "--role", "reviewer"]).json();
+    scratch.run(&["task", "advance", "task-1", "--lease", claimed["lease"].as_str().unwrap()]).exits(0);
+    let digest = scratch.run(&["fleet", "--json", "--since", "2020-01-01"]).exits(0).json();
+    assert_eq!(digest["done"][0]["implementer"]["family"], "scripted");
+    assert_eq!(digest["spent"]["runs_without_cost"], 1);
+}
