@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::period::{Period, run_of};
 use crate::audit::Entry;
 use crate::base::error::Result;
-use crate::board::change::parse_all;
 use crate::board::usage::Usage;
 use crate::board::view::MOST_IN_A_TIMELINE;
 use crate::board::{BoardCore, Spent, StageKind, Task, TaskRun, Workflow};
@@ -61,7 +60,8 @@ impl BoardCore {
 }
 
 fn reported_before(store: &Store, period: &Period, task: &Task, run: &TaskRun) -> Result<Usage> {
-    let timeline: Vec<Entry> = parse_all(store.timeline(task.id.0, MOST_IN_A_TIMELINE)?)?;
+    let latest = store.timeline(task.id.0, MOST_IN_A_TIMELINE)?;
+    let timeline: Vec<_> = latest.iter().map(|(seq, entry)| Entry::shown(*seq, entry)).collect();
     let is_meant = |entry: &&Entry| {
         entry.action == "task.spent"
             && entry.ts < period.since
