@@ -27,6 +27,7 @@ mod store;
 mod task;
 mod telegram;
 mod token;
+mod transcript;
 mod undo;
 mod usage;
 mod work;

@@ -105,6 +105,8 @@ enum Command {
     },
     /// Show a task with its runs, and its timeline of moves, tool calls and approvals
     Show { id: TaskId },
+    /// Show what an agent was told and printed in one run, and the calls that it made
+    Transcript(crate::transcript::ShowTranscript),
     /// Check and list the workflows
     Workflows,
     /// Take the lease on the next task that you may do
@@ -220,6 +222,7 @@ impl Tasks {
                 output.result(&history, || describe_history(&history));
                 return Ok(Exit::Done);
             }
+            Command::Transcript(transcript) => return transcript.run(home, &backend, output).await,
             Command::Workflows => return list_workflows(home, output),
             Command::Add {
                 title,

@@ -45,7 +45,7 @@ fn plain_address(address: &str) -> String {
 }
 
 impl Checkout {
-    pub(super) fn tidy(&mut self) -> Result<(), String> {
+    pub(crate) fn tidy(&mut self) -> Result<(), String> {
         self.remotes.values_mut().for_each(|address| *address = plain_address(address));
         let is_plain = |text: &String| text.len() <= 4096 && crate::rules::render::visible(text) == **text;
         let is_sound = self.remotes.len() <= 100 && self.remotes.values().chain([&self.path]).all(is_plain);

@@ -4,22 +4,26 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::board::usage::Meter;
-use crate::board::{Preset, StageKind};
+use crate::board::usage::Usage;
+use crate::board::{Cause, Execution, Preset, StageKind};
 use crate::exec::sandbox::{ProcessGroup, is_system_path};
 use crate::rules::shell::SandboxAccess;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::AsyncWriteExt;
 
 use super::attempt::Attempt;
+use super::credit::{Limit, limit_at_end_of};
+use super::deliver::Statement;
 use super::endpoint::AgentEndpoint;
+use super::output::{AgentOutput, Heard, each_line};
 use super::presets::{self, PresetFiles};
 use super::prompt;
 use super::report::AttemptEnd;
-use super::shell::{OutputTail, TemporaryFiles, misconfigured};
+use super::shell::{TemporaryFiles, misconfigured};
 
-const LONGEST_LINE: u64 = 16 << 20;
+/// A program that prints no events, does nothing and fails within this time is taken to have used no model.
+const FAILS_AT_ONCE: Duration = Duration::from_secs(20);
 /// How long a preset may take to reach docket for the first time.
 const FIRST_CONTACT: Duration = Duration::from_secs(120);
 
@@ -53,6 +57,14 @@ struct Launch {
     listener: TcpListener,
     port: u16,
     files: TemporaryFiles,
+}
+
+/// How an agent ended.
+struct Exit<'a> {
+    status: &'a Result<(), String>,
+    /// Whether it has brought a call to the gate.
+    has_called: bool,
+    took: Duration,
 }
 
 impl Attempt {
@@ -92,7 +104,12 @@ impl Attempt {
         Ok(Launch { command, listener, port, files: TemporaryFiles::of(confinement) })
     }
 
-    pub(super) async fn run_agent(&self, prompt: &str) -> Result<AttemptEnd, AttemptEnd> {
+    /// `before` is the worktree's fingerprint. Any end but an advance is an error.
+    pub(super) async fn run_agent(
+        &self,
+        prompt: &str,
+        before: Option<&str>,
+    ) -> Result<Statement, AttemptEnd> {
         let (family, owned_prompt) = (&self.worker.family, prompt.to_owned());
         let Launch { mut command, listener, port, files: _files } =
             self.off_thread(move |attempt| attempt.prepare_agent(&owned_prompt)).await??;
@@ -115,83 +132,153 @@ impl Attempt {
         let endpoint = AgentEndpoint::open(self, listener).map_err(misconfigured("the gate"))?;
 
         let must_connect = family.preset.filter(|_| !has_own_checkpoint);
-        let mut meter = family.preset.map(presets::dialect).or(family.dialect).map(Meter::new);
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (mut printed, mut complaints, acted_ungated) =
-            (OutputTail::default(), OutputTail::default(), tokio::sync::Notify::new());
-        // Only the end of the output is kept, so a reviewer's objection is noted as it goes by.
-        let (is_review, mut objection) = (self.stage().kind == StageKind::Review, None);
+        let (output, acted_ungated, started) =
+            (AgentOutput::new(self), tokio::sync::Notify::new(), Instant::now());
+        self.recording.lock().section("prompt", &format!("{prompt}--- agent"));
         let feed = async {
             let Some(mut stdin) = stdin else { return };
             let _ = stdin.write_all(prompt.as_bytes()).await;
         };
-        let follow = async {
-            let (Some(mut stdout), mut line) = (stdout.map(BufReader::new), Vec::new()) else { return };
-            while let Ok(1..) = (&mut stdout).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
-                printed.push(&line);
-                let text = String::from_utf8_lossy(&line);
-                if is_review && objection.is_none() && prompt::objects(&text) {
-                    objection = Some(self.redactor.text(text.trim()).to_string());
-                }
-                if !endpoint.has_been_reached()
-                    && must_connect.is_some_and(|preset| presets::shows_work(preset, &text))
-                {
-                    acted_ungated.notify_one();
-                }
-                if let Some(meter) = &mut meter {
-                    meter.feed(&text);
-                    *self.usage.lock() = meter.usage();
-                }
-                line.clear();
+        let follow = each_line(stdout, |line| {
+            output.take_printed(line);
+            if !endpoint.has_been_reached()
+                && must_connect.is_some_and(|preset| presets::shows_work(preset, line))
+            {
+                acted_ungated.notify_one();
             }
-        };
+        });
         let never_connected = async {
             tokio::time::sleep(FIRST_CONTACT).await;
             if must_connect.is_none() || endpoint.has_been_reached() {
                 std::future::pending().await
             }
         };
-        let reading = async { _ = tokio::join!(feed, follow, complaints.read(stderr)) };
+        let reading =
+            async { _ = tokio::join!(feed, follow, each_line(stderr, |line| output.take_complaint(line))) };
         let status = tokio::select! {
             biased;
             () = acted_ungated.notified() => None,
             () = never_connected => None,
             status = self.wait(&mut child, group, reading) => Some(status),
+            () = output.keep_board_told() => return Err(AttemptEnd::Lost),
         };
-        let Some(status) = status.filter(|_| must_connect.is_none() || endpoint.has_been_reached()) else {
-            let said = [complaints.text(self), printed.text(self)].join("\n");
+        // From here on, a budget does not stop the run, so its last report comes after this.
+        self.enter(Execution::Checking, None).await?;
+        self.report_usage().await;
+
+        let (mut heard, stated) = (output.heard.into_inner(), endpoint.stated_end());
+        let is_ungated = must_connect.is_some() && (status.is_none() || !endpoint.has_been_reached());
+        // A preset reaches the gate when it starts, before it has done anything.
+        let has_called = family.preset.is_none() && endpoint.has_been_reached();
+        drop(endpoint);
+        if let Some(status) =
+            status.as_ref().filter(|_| matches!(stated, None | Some(AttemptEnd::Advance { .. })))
+        {
+            let exit = Exit { status, has_called, took: started.elapsed() };
+            self.look_for_outside_cause(&mut heard, exit, before).await?;
+        }
+        let Some(status) = status.filter(|_| !is_ungated) else {
+            let said = [heard.complaints.text(self), heard.printed.text(self)].join("\n");
             return Err(AttemptEnd::Misconfigured(format!(
                 "{program} never reached docket's gate, so it was stopped and its work is discarded. It said: {}",
                 said.trim()
             )));
         };
+        self.statement_of(heard, stated, status)
+    }
+
+    /// Ends the attempt if the agent ran out of credit, or failed before it did any work.
+    async fn look_for_outside_cause(
+        &self,
+        heard: &mut Heard,
+        Exit { status, has_called, took }: Exit<'_>,
+        before: Option<&str>,
+    ) -> Result<(), AttemptEnd> {
+        let (complaints, printed) = (heard.complaints.text(self), heard.printed.text(self));
+        let errors = &heard.errors;
+        let limit = match status {
+            // Some programs exit with 0 after the error that ended their turn.
+            Ok(()) => errors.limit().filter(|_| heard.meter.is_some()),
+            Err(_) if errors.last_message().is_some() && errors.has_events => errors.limit(),
+            Err(_) => errors
+                .limit()
+                .or_else(|| limit_at_end_of(&complaints))
+                .or_else(|| limit_at_end_of(&printed).filter(|_| !errors.has_events)),
+        };
+        if status.is_ok() && limit.is_none() {
+            return Ok(());
+        }
+        let has_spent = self.usage.lock().counts().into_iter().flatten().any(|count| count > 0);
+        let has_worked =
+            has_spent || errors.has_answered || has_called || self.fingerprint().await?.as_deref() != before;
+        let is_prompt = took < FAILS_AT_ONCE.min(self.worker.checkpoint.config().swarm.time_limit);
+        let would_have_said = self.worker.family.preset.is_some_and(|preset| preset != Preset::Docket);
+        let is_idle = !has_worked && (is_prompt || would_have_said);
+        if is_idle {
+            *self.usage.lock() = Usage::NOTHING;
+        }
+        match (limit, status) {
+            (Some(Limit { until, message }), _) => Err(AttemptEnd::Interrupt {
+                cause: Cause::OutOfCredit { until },
+                reason: format!("the agent is out of credit: {message}"),
+            }),
+            (None, Err(why)) if is_idle => {
+                let said = [errors.last_message().unwrap_or_default(), &complaints, &printed];
+                let said = said.into_iter().find(|text| !text.is_empty()).unwrap_or("it printed nothing");
+                Err(AttemptEnd::Interrupt {
+                    cause: Cause::Crashed,
+                    reason: format!("the agent failed ({why}): {said}"),
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn statement_of(
+        &self,
+        mut heard: Heard,
+        stated: Option<AttemptEnd>,
+        status: Result<(), String>,
+    ) -> Result<Statement, AttemptEnd> {
         // A verdict must be the model's own words, and never something that a tool printed.
-        let answer = match meter.as_ref().map(Meter::answer) {
-            Some(answer) if !answer.is_empty() || family.preset.is_some() => answer.to_owned(),
-            _ => match (objection, printed.text(self)) {
+        let answer = match heard.meter.as_ref().map(|meter| meter.answer()) {
+            Some(answer) if !answer.is_empty() || self.worker.family.preset.is_some() => answer.to_owned(),
+            _ => match (heard.objection, heard.printed.text(self)) {
                 (Some(objection), end) if !end.lines().any(|line| line.trim() == objection) => {
                     format!("{objection}\n{end}")
                 }
                 (_, end) => end,
             },
         };
-        let (verdict, stated) = (is_review.then(|| prompt::verdict_in(&answer)), endpoint.stated_end());
+        let verdict = (self.stage().kind == StageKind::Review).then(|| prompt::verdict_in(&answer));
+        let excuse = match &stated {
+            Some(AttemptEnd::Advance { note: Some(note), .. }) if !note.trim().is_empty() => {
+                prompt::excuse_in(note).or(Some(note.clone()))
+            }
+            _ => prompt::excuse_in(&answer),
+        };
         let contradicts =
             matches!(stated, Some(AttemptEnd::Advance { .. })) && answer.lines().any(prompt::objects);
         let overruling = verdict.clone().filter(|verdict| {
             status.is_ok() && (contradicts || matches!(verdict, AttemptEnd::Reject { .. }))
         });
-        Ok(match (overruling.or(stated), status) {
+        let end = match (overruling.or(stated), status) {
             (Some(stated), status) if status.is_ok() || !matches!(stated, AttemptEnd::Advance { .. }) => {
                 stated
             }
-            (_, Err(why)) => AttemptEnd::Fail(format!(
-                "the agent failed ({why}): {}",
-                Some(complaints.text(self)).filter(|text| !text.is_empty()).unwrap_or(answer)
-            )),
+            (_, Err(why)) => {
+                let complaints = Some(heard.complaints.text(self)).filter(|text| !text.is_empty());
+                let said = heard.errors.last_message().map(str::to_owned).or(complaints).unwrap_or(answer);
+                AttemptEnd::Fail(format!("the agent failed ({why}): {said}"))
+            }
             (_, Ok(())) => {
                 verdict.unwrap_or(AttemptEnd::Advance { to: None, commit: None, note: Some(answer) })
             }
-        })
+        };
+        match end {
+            AttemptEnd::Advance { to, note, .. } => Ok(Statement { to, note, excuse }),
+            other => Err(other),
+        }
     }
 }

@@ -7,14 +7,16 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::blame::Failure;
 use super::git::{Repository, TargetBranch};
 use super::report::{AttemptEnd, outage};
+use super::transcript::Recording;
 use super::{Phase, Report, Worker, off_thread, prompt};
 use crate::api::Failed;
 use crate::base::ids::LeaseToken;
 use crate::board::usage::Usage;
 use crate::board::{
-    Code, Execution, Outcome, Reply, Stage, StageKind, Status, Task, TaskRun, Verb, Workflow,
+    Cause, Code, Execution, Outcome, Reply, Stage, StageKind, Status, Task, TaskRun, Verb, Workflow,
 };
 use crate::checkpoint::Caller;
 use crate::rules::redact::Redactor;
@@ -33,6 +35,21 @@ pub(super) struct Attempt {
     pub(super) redactor: Redactor,
     /// The branch that the work starts from, once that is known.
     pub(super) branch: Arc<OnceLock<String>>,
+    pub(super) recording: Arc<Mutex<Recording>>,
+    /// Held while the transcript is written.
+    pub(super) saving: Arc<Mutex<()>>,
+}
+
+/// A worktree as its agent finds it.
+#[derive(Clone)]
+pub(super) struct Start {
+    /// The newest commit of the branch, which the work is measured against.
+    pub(super) base: String,
+    /// The commit that is checked out.
+    pub(super) head: String,
+    /// The files that conflict with the branch.
+    pub(super) conflicts: Vec<String>,
+    pub(super) failed_setup: Option<Failure>,
 }
 
 /// Whether the attempt that began with this run is at work, or parked and yet to be taken up.
@@ -62,7 +79,8 @@ impl Attempt {
         let redactor =
             Redactor::with_secrets(&secrets.chain([lease.to_string()]).collect::<Vec<_>>()).ok()?;
         let (worker, usage, branch) = (worker.clone(), Arc::default(), Arc::default());
-        Some(Self { worker, task, run, lease, workflow, folder, usage, redactor, branch })
+        let (recording, saving) = Default::default();
+        Some(Self { worker, task, run, lease, workflow, folder, usage, redactor, branch, recording, saving })
     }
 
     /// Runs work that reads or writes this attempt's files on a thread where it may block.
@@ -79,6 +97,16 @@ impl Attempt {
         self.run.execution == Execution::Claimed && self.run.gated_by.is_some()
     }
 
+    /// Whether it takes up an attempt that was parked.
+    pub(super) fn is_resumed(&self) -> bool {
+        self.run.began_with != self.run.number
+    }
+
+    /// What the log calls the run that the agent's calls belong to.
+    pub(super) fn run_name(&self) -> String {
+        format!("{}.{}", self.task.id, self.run.began_with)
+    }
+
     pub(super) fn stage(&self) -> &Stage {
         self.workflow.stage(&self.task.stage)
     }
@@ -93,8 +121,9 @@ impl Attempt {
     pub(super) async fn run(&self) -> (AttemptEnd, Report) {
         // Dropping the work ends its whole process group.
         let end = tokio::select! {
-            end = self.work() => end.unwrap_or_else(|early| early),
+            end = Box::pin(self.work()) => end.unwrap_or_else(|early| early),
             end = self.hold_lease() => end,
+            never = self.keep_transcript_saved() => never,
             () = self.worker.until(Phase::Stopping) => AttemptEnd::GiveBack,
         };
         // If this fails, the sandbox still ends once it is idle.
@@ -110,7 +139,7 @@ impl Attempt {
 
     /// Ends what the agent's commands have left running, so that nothing writes while its work is committed and checked.
     async fn end_run(&self) -> Result<bool, AttemptEnd> {
-        let caller = self.caller().run(format!("{}.{}", self.task.id, self.run.began_with));
+        let caller = self.caller().run(self.run_name());
         self.worker
             .checkpoint
             .end_run(&caller)
@@ -135,138 +164,125 @@ impl Attempt {
             }
             _ => {}
         }
-        let (base, conflicts) = self.prepare(repository).await?;
-        // A review's check runs first, so that the reviewer cannot change its result, and a failure costs no tokens.
-        if stage.kind == StageKind::Review
-            && self.run.began_with == self.run.number
-            && let Some(reason) = self.check().await?
-        {
-            return Ok(AttemptEnd::Reject { reason, no_fault: false });
+        let (start, failed_setup) = match repository {
+            Some(repository) => {
+                let start = self.prepare(repository).await?;
+                let failed_setup = start.failed_setup.clone();
+                (Some(start), failed_setup)
+            }
+            None => (None, self.set_up().await?),
+        };
+        let in_git = repository.zip(start.as_ref());
+        match (stage.kind, in_git, failed_setup) {
+            (_, None, Some(failure)) => return Ok(AttemptEnd::Fail(failure.to_string())),
+            (StageKind::Review, _, failed_setup) => self.check_before_review(in_git, failed_setup).await?,
+            (_, Some((repository, start)), _) => self.settle_without_agent(repository, start).await?,
+            (_, None, None) => {}
         }
+        let before = self.fingerprint().await?;
         self.worker.checkpoint.core.recorder.prepare(self.caller().workspace).await;
         self.enter(Execution::Running, None).await?;
-        let unmerged = conflicts.clone();
-        let prompt =
-            self.off_thread(move |attempt| prompt::write(attempt, base.as_deref(), &unmerged)).await?;
-        let end = self.run_agent(&prompt).await.unwrap_or_else(|early| early);
+        let for_prompt = start.clone();
+        let prompt = self.off_thread(move |attempt| prompt::write(attempt, for_prompt.as_ref())).await?;
+        let end = self.run_agent(&prompt, before.as_deref()).await;
         self.end_run().await?;
-        if self
-            .tell_board(Verb::Check { task: self.task.id, lease: self.lease.clone() })
-            .await
-            .request
-            .is_some()
-        {
+        let check = Verb::Check { task: self.task.id, lease: self.lease.clone() };
+        if self.tell_board(check).await.request.is_some() {
             return Ok(AttemptEnd::Park);
         }
-        let AttemptEnd::Advance { to, note, .. } = end else { return Ok(end) };
-        if stage.kind == StageKind::Review {
-            return Ok(AttemptEnd::Advance { to, commit: self.task.commit.clone(), note });
-        }
-        let made = match repository.filter(|_| stage.kind == StageKind::Work) {
-            Some(repository) => Some((repository, self.commit_work(&conflicts).await?)),
-            None => None,
+        let statement = end?;
+        let commit = match (stage.kind, in_git) {
+            (StageKind::Work, Some((repository, start))) => {
+                return self.deliver(repository, start, before.as_deref(), statement).await;
+            }
+            (StageKind::Review, _) => self.task.commit.clone(),
+            _ => match self.check().await? {
+                Some(failure) => return Ok(AttemptEnd::Fail(failure.to_string())),
+                None => None,
+            },
         };
-        if let Some(reason) = self.check().await? {
-            return Ok(AttemptEnd::Fail(reason));
+        Ok(AttemptEnd::Advance { to: statement.to, commit, note: statement.note })
+    }
+
+    /// A review's check runs first, so that the reviewer cannot change its result, and a failure costs no tokens.
+    async fn check_before_review(
+        &self,
+        in_git: Option<(&Repository, &Start)>,
+        failed_setup: Option<Failure>,
+    ) -> Result<(), AttemptEnd> {
+        let is_setup = failed_setup.is_some();
+        let failure = match failed_setup {
+            None if self.stage().check.is_some() && !self.is_resumed() => {
+                self.enter(Execution::Checking, None).await?;
+                self.check().await?
+            }
+            failure => failure,
+        };
+        let Some(failure) = failure else { return Ok(()) };
+        if let Some((repository, Start { base, head, .. })) = in_git {
+            if self.passes_once_merged(repository, (base, head), &failure).await? {
+                return Ok(());
+            }
+            self.blame_branch(repository, (base, Some(head)), &failure).await?.map_or(Ok(()), Err)?;
         }
-        if let Some((repository, commit)) = &made {
-            self.enter(Execution::Publishing, Some(format!("commit {commit}"))).await?;
-            repository
-                .publish(&self.workflow, self.task.id, self.run.number, commit)
-                .await
-                .map_err(outage)?;
+        let reason = failure.to_string();
+        Err(if is_setup { AttemptEnd::Fail(reason) } else { AttemptEnd::Reject { reason, no_fault: false } })
+    }
+
+    /// Ends the attempt if kept work now passes, or if the setup has failed and no agent could help that.
+    async fn settle_without_agent(&self, repository: &Repository, start: &Start) -> Result<(), AttemptEnd> {
+        self.deliver_kept_work(repository, start).await?.map_or(Ok(()), Err)?;
+        // A conflict may be in the very files that the setup reads, and the agent must still get to settle it.
+        let Some(failure) = start.failed_setup.as_ref().filter(|_| start.conflicts.is_empty()) else {
+            return Ok(());
+        };
+        let is_work = self.stage().kind == StageKind::Work;
+        match self.blame_branch(repository, (&start.base, None), failure).await? {
+            Some(_) if is_work && self.may_mend_setup(repository, &start.base, failure).await? => Ok(()),
+            end => Err(end.unwrap_or_else(|| AttemptEnd::Fail(failure.to_string()))),
         }
-        Ok(AttemptEnd::Advance { to, commit: made.map(|(_, commit)| commit), note })
     }
 
     /// The branch that the work belongs on, and its newest commit.
     pub(super) async fn base(&self, repository: &Repository) -> Result<(TargetBranch, String), AttemptEnd> {
-        let target =
-            repository.target(&self.workflow, &self.task).await.map_err(AttemptEnd::Misconfigured)?;
-        let base = repository.base(&target, self.task.id).await.map_err(outage)?;
+        let found = async {
+            let target =
+                repository.target(&self.workflow, &self.task).await.map_err(AttemptEnd::Misconfigured)?;
+            let base = repository.base(&target, self.task.id).await.map_err(outage)?;
+            Ok::<_, AttemptEnd>((target, base))
+        };
+        let found = found.await;
+        // The commit may be on a remote that is out of reach.
+        if let (None, Some(commit)) = (&self.task.repository, &self.task.commit)
+            && !matches!(found, Err(AttemptEnd::Outage(_)))
+            && !repository.has(commit).await
+        {
+            let reason = format!("its commit {commit:.10} is not in {}", repository.top.display());
+            return Err(AttemptEnd::Interrupt { cause: Cause::WrongRepository, reason });
+        }
+        let (target, base) = found?;
         self.branch.get_or_init(|| target.name.clone());
+        if self.task.runs.iter().rev().nth(1).is_some_and(|run| run.outcome == Some(Outcome::Interrupted)) {
+            self.doubt_trials_of(&base);
+        }
         Ok((target, base))
     }
 
-    /// Returns the commit that the work is measured against, and the files that conflict with it.
-    async fn prepare(
-        &self,
-        repository: Option<&Repository>,
-    ) -> Result<(Option<String>, Vec<String>), AttemptEnd> {
-        let Some(repository) = repository else { return self.set_up().await.map(|()| Default::default()) };
+    async fn prepare(&self, repository: &Repository) -> Result<Start, AttemptEnd> {
         let (_, base) = self.base(repository).await?;
-        let is_resumed = self.run.began_with != self.run.number;
-        let mut conflicts = Vec::new();
-        if is_resumed && tokio::fs::metadata(&self.folder).await.is_ok_and(|found| found.is_dir()) {
+        let mut head = self.task.commit.clone().unwrap_or_else(|| base.clone());
+        let (mut conflicts, mut failed_setup) = (Vec::new(), None);
+        if self.is_resumed() && tokio::fs::metadata(&self.folder).await.is_ok_and(|found| found.is_dir()) {
             let unmerged = self.shell("git diff --name-only --diff-filter=U -z", false, &[]).await?;
             conflicts.extend(unmerged.unwrap_or_default().split_terminator('\0').map(str::to_owned));
         } else {
-            repository
-                .add_worktree(self.task.id, self.run.began_with, self.task.commit.as_ref().unwrap_or(&base))
-                .await?;
+            repository.add_worktree(&self.folder, &head).await?;
             if self.task.commit.is_some() && self.stage().kind == StageKind::Work {
                 conflicts = repository.merge(&self.folder, &base, "Bring the work up to date", false).await?;
+                head = repository.head_of(&self.folder).await?;
             }
-            // A conflict may be in the very files that the setup reads, and the agent must still get to settle it.
-            let set_up = self.set_up().await;
-            if conflicts.is_empty() {
-                set_up?;
-            }
+            failed_setup = self.set_up().await?;
         }
-        Ok((Some(base), conflicts))
-    }
-
-    pub(super) async fn set_up(&self) -> Result<(), AttemptEnd> {
-        let Some(line) = &self.workflow.setup else { return Ok(()) };
-        self.shell(line, true, &[])
-            .await?
-            .map(drop)
-            .map_err(|output| AttemptEnd::Fail(format!("the setup `{line}` failed: {output}")))
-    }
-
-    /// Why the stage's check failed, if it did.
-    pub(super) async fn check(&self) -> Result<Option<String>, AttemptEnd> {
-        let Some(line) = &self.stage().check else { return Ok(None) };
-        self.enter(Execution::Checking, None).await?;
-        Ok(self
-            .shell(line, false, &[])
-            .await?
-            .err()
-            .map(|output| format!("the check `{line}` failed: {output}")))
-    }
-
-    /// Commits what the agent left. This runs in the sandbox, since the agent could have left anything in its worktree for git to run.
-    async fn commit_work(&self, conflicts: &[String]) -> Result<String, AttemptEnd> {
-        const SCRIPT: &str = r#"set -e
-            git() { command git -c core.hooksPath=/dev/null -c commit.gpgSign=false -c gc.auto=0 -c maintenance.auto=false "$@"; }
-            if [ $# -gt 2 ] && grep -s -l '^<<<<<<< ' -- "${@:3}"; then echo 'these still hold conflict markers'; exit 1; fi
-            git diff --name-only --diff-filter=U -z | while read -r -d '' path; do
-                if [ -e "$path" ] && [ ! "$path" -nt "$(git rev-parse --git-path MERGE_HEAD)" ]; then
-                    echo "$path is still in conflict; change it, delete it, or keep it with git add"; exit 1
-                fi
-            done
-            git add --all
-            git ls-files --stage -z | grep -z '^160000 ' | while IFS=$'\t' read -r -d '' _ path; do
-                if [ -e "$path/.git" ] && ! git config -f .gitmodules --get-regexp '\.path$' | cut -d' ' -f2- | grep -qxF -- "$path"; then
-                    echo "$path is a repository of its own, so its files would be lost; leave no .git in it"; exit 1
-                fi
-            done
-            if ! git diff --cached --quiet HEAD || git rev-parse -q --verify MERGE_HEAD; then
-                git -c user.name="$1" -c user.email=docket@localhost commit --quiet --message "$2"
-            fi
-            git rev-parse HEAD"#;
-        let message = format!("{}\n\nTask: {}", self.task.title, self.task.id);
-        let arguments = [&[self.run.worker.clone(), message], conflicts].concat();
-        let output = self
-            .shell(SCRIPT, false, &arguments)
-            .await?
-            .map_err(|output| AttemptEnd::Fail(format!("its work cannot be committed: {output}")))?;
-        let is_hash = |line: &&str| line.len() >= 40 && line.bytes().all(|byte| byte.is_ascii_hexdigit());
-        output
-            .lines()
-            .last()
-            .filter(is_hash)
-            .map(str::to_owned)
-            .ok_or_else(|| AttemptEnd::Fail("git named no commit".into()))
+        Ok(Start { base, head, conflicts, failed_setup })
     }
 }

@@ -55,6 +55,8 @@ pub enum AttemptOutcome {
     Parked,
     /// The worker gave the task back, which does not count against the task.
     Released,
+    /// A quota, a daily budget, a broken branch or the wrong repository stopped it, which counts against nobody.
+    Interrupted,
     /// The lease had ended, so the attempt counts for nothing.
     Lost,
 }
@@ -86,6 +88,10 @@ pub enum Notice {
     NoPolicies,
     /// Why the board turns this worker away, or cannot be reached. The worker keeps trying.
     CannotClaim(String),
+    /// A worker that runs until the board is empty stops, though tasks may be left, and this is why.
+    Stopped(String),
+    /// Why a run's transcript could not be kept.
+    NoTranscript(String),
 }
 
 impl fmt::Display for Notice {
@@ -105,6 +111,8 @@ impl fmt::Display for Notice {
                 "there are no policies yet, so every command will be held; `docket init` writes the allowlist",
             ),
             Self::CannotClaim(why) => f.write_str(why),
+            Self::Stopped(why) => write!(f, "stopping, with nothing to claim: {why}"),
+            Self::NoTranscript(why) => write!(f, "the run's transcript is not kept: {why}"),
         }
     }
 }

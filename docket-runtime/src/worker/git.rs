@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::board::{StageKind, Task, TaskId, Workflow};
+use crate::board::{BrokenBranch, StageKind, Task, TaskId, Workflow};
 use sha2::{Digest, Sha256};
 
 use super::off_thread;
@@ -116,20 +116,19 @@ impl Repository {
         &self.worktrees
     }
 
-    pub(super) async fn add_worktree(&self, task: TaskId, attempt: u32, commit: &str) -> Result<(), Failed> {
-        self.remove_worktree(task, attempt).await;
-        let (_locked, folder) = (self.lock().await?, self.worktree(task, attempt));
+    pub(super) async fn add_worktree(&self, folder: &Path, commit: &str) -> Result<(), Failed> {
+        self.remove_worktree(folder).await;
+        let _locked = self.lock().await?;
         git(&self.top, &["worktree", "add", "--quiet", "--detach", &folder.to_string_lossy(), commit])
             .await
             .map(drop)
     }
 
     /// The folder goes first, so that git looks at nothing that an agent has left.
-    pub(super) async fn remove_worktree(&self, task: TaskId, attempt: u32) {
-        let folder = self.worktree(task, attempt);
-        let _ = tokio::fs::remove_dir_all(&folder).await;
+    pub(super) async fn remove_worktree(&self, folder: &Path) {
+        let _ = tokio::fs::remove_dir_all(folder).await;
         if let Ok(_locked) = self.lock().await
-            && tokio::fs::metadata(&folder).await.is_err()
+            && tokio::fs::metadata(folder).await.is_err()
         {
             let _ = git(&self.top, &["worktree", "remove", "--force", "--force", &folder.to_string_lossy()])
                 .await;
@@ -187,6 +186,57 @@ impl Repository {
 
     pub(super) async fn contains(&self, tip: &str, commit: &str) -> bool {
         git(&self.top, &["merge-base", "--is-ancestor", commit, tip]).await.is_ok()
+    }
+
+    pub(super) async fn has(&self, commit: &str) -> bool {
+        git(&self.top, &["cat-file", "-e", &format!("{commit}^{{commit}}")]).await.is_ok()
+    }
+
+    pub(super) async fn fork_point(&self, base: &str, commit: &str) -> Result<String, Failed> {
+        git(&self.top, &["merge-base", base, commit]).await
+    }
+
+    /// The files that `commit` has changed since it left `base`.
+    pub(super) async fn changed_files(&self, base: &str, commit: &str) -> Result<Vec<String>, Failed> {
+        let start = self.fork_point(base, commit).await?;
+        let listed = git(&self.top, &["diff-tree", "-r", "--name-only", "-z", &start, commit]).await?;
+        Ok(listed.split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    /// The commit, and up to `steps` of those that its branch was at before.
+    pub(super) async fn first_parents(&self, commit: &str, steps: usize) -> Result<Vec<String>, Failed> {
+        let most = format!("--max-count={}", steps + 1);
+        let listed = git(&self.top, &["rev-list", "--first-parent", &most, commit]).await?;
+        Ok(listed.lines().map(str::to_owned).collect())
+    }
+
+    /// Whether the branch is known to have left the commit that failed.
+    pub(super) async fn has_moved(&self, broken: &BrokenBranch) -> bool {
+        let reference = format!("refs/heads/{}", broken.branch);
+        let tip = match &broken.remote {
+            Some(remote) => git(&self.top, &["ls-remote", "--", remote, &reference]).await,
+            None => git(&self.top, &["rev-parse", "--verify", &reference]).await,
+        };
+        tip.is_ok_and(|tip| !tip.is_empty() && !tip.starts_with(&broken.commit))
+            && (broken.repository.is_some() || self.has(&broken.commit).await)
+    }
+
+    /// Returns the remote's branch that now holds the commit. It never overwrites one that holds other work.
+    pub(super) async fn push_for_pull_request(
+        &self,
+        target: &TargetBranch,
+        task: TaskId,
+        commit: &str,
+    ) -> Result<String, Failed> {
+        let (remote, usual) = (target.remote.as_deref().unwrap_or("origin"), format!("docket/{task}"));
+        let tip = self.with_remote(&["ls-remote", remote, &format!("refs/heads/{usual}")]).await?;
+        let is_taken = match tip.split_whitespace().next() {
+            Some(tip) => !self.contains(commit, tip).await,
+            None => false,
+        };
+        let branch = if is_taken { format!("{usual}-{commit:.10}") } else { usual };
+        self.with_remote(&["push", "--quiet", remote, &format!("{commit}:refs/heads/{branch}")]).await?;
+        Ok(branch)
     }
 
     pub(super) async fn head_of(&self, worktree: &Path) -> Result<String, Failed> {

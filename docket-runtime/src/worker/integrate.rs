@@ -1,4 +1,5 @@
-//! A stage of the kind `integrate`: merges a task's work into its branch. Only a reviewed commit is merged.
+//! A stage of the kind `integrate`: merges a task's work into its branch, or opens a pull request for it.
+//! Only a reviewed commit is merged.
 
 use super::attempt::Attempt;
 use super::git::{Landing, Repository};
@@ -18,10 +19,8 @@ impl Attempt {
         let (target, base) = self.base(repository).await?;
         // A worker may have merged the commit, and crashed before it told the board.
         if !repository.contains(&base, commit).await {
-            repository.add_worktree(self.task.id, self.run.began_with, &base).await?;
-            let conflicts = repository
-                .merge(&self.folder, commit, &format!("Merge {}: {}", self.task.id, self.task.title), true)
-                .await?;
+            repository.add_worktree(&self.folder, &base).await?;
+            let conflicts = repository.merge(&self.folder, commit, &self.merge_message(), true).await?;
             if !conflicts.is_empty() {
                 return Ok(AttemptEnd::Reject {
                     reason: format!("it conflicts with newer work in: {}", conflicts.join(", ")),
@@ -31,13 +30,17 @@ impl Attempt {
             // The setup and the check run the task's code, which could move HEAD, so read it first.
             let merged = repository.head_of(&self.folder).await?;
             if self.stage().check.is_some() {
-                self.set_up().await?;
+                self.enter(Execution::Checking, None).await?;
+                if let Some(failure) = self.set_up_and_check().await? {
+                    let waits = self.blame_branch(repository, (&base, Some(commit)), &failure).await?;
+                    let reason = format!("once merged with newer work, {failure}");
+                    return Ok(waits.unwrap_or(AttemptEnd::Reject { reason, no_fault: true }));
+                }
             }
-            if let Some(reason) = self.check().await? {
-                return Ok(AttemptEnd::Reject {
-                    reason: format!("once merged with newer work, {reason}"),
-                    no_fault: true,
-                });
+            if self.stage().pull_request {
+                self.enter(Execution::Publishing, Some(format!("a pull request for {commit}"))).await?;
+                let note = Some(self.open_pull_request(repository, &target, commit).await?);
+                return Ok(AttemptEnd::Advance { to: None, commit: Some(commit.clone()), note });
             }
             self.enter(Execution::Publishing, Some(format!("merge {merged}"))).await?;
             match repository.land(&target, &base, &merged).await.map_err(outage)? {

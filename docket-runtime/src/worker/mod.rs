@@ -27,6 +27,9 @@
 
 mod agent;
 mod attempt;
+mod blame;
+mod credit;
+mod deliver;
 mod endpoint;
 mod events;
 mod gemini_home;
@@ -35,11 +38,18 @@ mod integrate;
 mod jobs;
 mod lease;
 mod options;
+mod output;
 mod presets;
 mod prompt;
+mod pull_request;
 mod report;
+mod reset_time;
 mod shell;
+mod spinning;
 mod startup;
+mod text;
+mod trailers;
+mod transcript;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -49,13 +59,15 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::api::{Backend, Failed};
-use crate::board::{Actor, Claim, Family};
+use crate::board::{Actor, Checkout, Claim, Family};
 use crate::checkpoint::Checkpoint;
+use blame::Trials;
 pub use events::{AttemptOutcome, Event, Notice, Report};
 use git::Repository;
 use jobs::Activity;
 pub use options::{Options, Server};
 pub use startup::sees_only_some_calls;
+pub use transcript::Transcript;
 
 /// Claims tasks and works on them. It needs a Tokio runtime with timers and I/O on.
 pub struct Worker {
@@ -74,6 +86,13 @@ pub struct Worker {
     /// Where the work is done if there is no repository.
     folder: PathBuf,
     repository: Option<Repository>,
+    /// The repository, as the board knows it.
+    checkout: Checkout,
+    /// The first of its slots, which keep it apart from other workers of the same name.
+    first_slot: u32,
+    trials: Trials,
+    /// When it last asked a remote whether a broken branch has moved.
+    asked_remote_at: Mutex<Option<std::time::Instant>>,
     startup_notices: Vec<Notice>,
     phase: watch::Sender<Phase>,
     activity: Mutex<Activity>,
@@ -102,7 +121,12 @@ impl Worker {
         self.remove_leftovers().await;
         let (worker, emit) = (&self, &emit);
         let job = |slot| async move { worker.run_job(slot, emit).await.inspect_err(|_| worker.drain()) };
-        join_all((0..self.options.jobs).map(job)).await.into_iter().collect()
+        let ended = tokio::select! {
+            ended = join_all((0..self.options.jobs).map(job)) => ended,
+            never = self.patrol() => never,
+        };
+        self.leave().await;
+        ended.into_iter().collect()
     }
 
     /// Claims no more tasks, and lets the running ones finish.

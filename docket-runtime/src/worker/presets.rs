@@ -31,9 +31,8 @@ pub(super) fn dialect(preset: Preset) -> Dialect {
 pub(super) fn shows_work(preset: Preset, line: &str) -> bool {
     let event: Value = serde_json::from_str(line).unwrap_or_default();
     match (preset, event["type"].as_str().unwrap_or_default()) {
-        (Preset::ClaudeCode, "assistant")
-        | (Preset::Gemini | Preset::Opencode, "tool_use")
-        | (Preset::Opencode, "step_start") => true,
+        (Preset::ClaudeCode, "assistant") => event["message"]["model"] != "<synthetic>",
+        (Preset::Gemini | Preset::Opencode, "tool_use") | (Preset::Opencode, "step_start") => true,
         (Preset::Codex, "item.started" | "item.completed") => event["item"]["type"] != "error",
         _ => false,
     }

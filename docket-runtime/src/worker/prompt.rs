@@ -1,12 +1,18 @@
 //! What an agent is told, and how its verdict is read.
 
-use crate::board::StageKind;
+use crate::board::{Outcome, StageKind, TaskAnswer};
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Start};
 use super::report::AttemptEnd;
+use super::text::{one_line, quoted};
+
+/// Starts the line in which an implementer says why it changed nothing.
+pub(super) const NO_CHANGE: &str = "NO CHANGE:";
 
 /// It looks at the worktree's files, so call it where it may block.
-pub(super) fn write(attempt: &Attempt, base: Option<&str>, conflicts: &[String]) -> String {
+pub(super) fn write(attempt: &Attempt, start: Option<&Start>) -> String {
+    let base = start.map(|start| start.base.as_str());
+    let conflicts = start.map_or(&[][..], |start| &start.conflicts);
     let (task, stage) = (&attempt.task, attempt.stage());
     let duty = match stage.kind {
         StageKind::Shape => "Sharpen this request: find out what it involves, and say what a finished result must do. Change no file. Your final answer is added to the task.".into(),
@@ -26,19 +32,41 @@ pub(super) fn write(attempt: &Attempt, base: Option<&str>, conflicts: &[String])
     // A preset distrusts the repository's settings, and the agent then skips these files too.
     let guides = ["AGENTS.md", "CLAUDE.md", "GEMINI.md"].into_iter();
     let guides: Vec<_> = guides.filter(|name| attempt.folder.join(name).is_file()).collect();
+    let delivery = task.runs.iter().rfind(|run| {
+        run.outcome == Some(Outcome::Advanced) && attempt.workflow.stage(&run.stage).kind == StageKind::Work
+    });
+    let excuse = delivery.and_then(|run| run.note.as_ref()?.strip_prefix(NO_CHANGE));
     let parts = [
         Some(format!("# {}: {}", task.id, task.title)),
         Some(task.body.to_string()),
+        task.parent.map(|parent| format!("The agent of {parent} added this task, as a part of its own. `docket task show {parent}` shows that one.")),
         Some(duty),
+        attempt.must_change_files().then(|| format!("If you find that nothing needs changing, end your answer with a line of `{NO_CHANGE}` and the reason. Otherwise an attempt that changes nothing fails.")),
+        excuse.filter(|_| stage.kind == StageKind::Review).map(|why| format!("The implementer changed nothing in its last attempt. Judge its reason:\n{}", quoted(why.trim()))),
         (!guides.is_empty()).then(|| format!("First read the project's instructions, in {}.", guides.join(" and "))),
         stage.instructions.clone(),
         stage.check.as_ref().filter(|_| stage.kind != StageKind::Review).map(|line| format!("Afterwards, `{line}` must succeed.")),
         task.rejection.as_ref().map(|reason| format!("Earlier work on it was sent back: {reason}")),
         task.reason.as_ref().map(|reason| format!("What became of the run before this one: {reason}")),
         (!conflicts.is_empty()).then(|| format!("First resolve the merge conflicts in: {}", conflicts.join(", "))),
+        start.and_then(|start| start.failed_setup.as_ref()).map(|failure| format!("Before you started, {failure}\nMend that only if it is a part of this task.")),
+        Some(task.answers.iter().map(describe_answer).collect::<Vec<_>>().join("\n\n")),
+        Some(format!("If you cannot go on without a person's decision, run `docket task block {} --reason 'YOUR QUESTION'` and stop. The next attempt is given the answer.", task.id)),
         Some("A call may be refused: read why, and do not try to get round it. If a call was granted, make exactly that call again.".into()),
     ];
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
+}
+
+fn describe_answer(TaskAnswer { by, question, note, .. }: &TaskAnswer) -> String {
+    let asked =
+        question.as_ref().map(|question| format!("The task was blocked with:\n{}\n", quoted(question)));
+    format!("{}A person, {}, says:\n{}", asked.unwrap_or_default(), one_line(by), quoted(note))
+}
+
+/// The reason that an answer gives for changing nothing.
+pub(super) fn excuse_in(answer: &str) -> Option<String> {
+    let reason = answer.lines().rev().find_map(|line| after(bare(line), NO_CHANGE))?;
+    (!reason.is_empty()).then(|| reason.to_owned())
 }
 
 fn bare(line: &str) -> &str {

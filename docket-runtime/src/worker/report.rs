@@ -4,7 +4,7 @@ use super::attempt::Attempt;
 use super::{AttemptOutcome, Report};
 use crate::api::Failed;
 use crate::board::usage::Usage;
-use crate::board::{Code, Verb};
+use crate::board::{Blocker, Cause, Code, Outcome, Task, TaskRun, Verb};
 
 /// How an attempt should end. The board may still refuse that; the [`Report`] says how it did end.
 #[derive(Clone)]
@@ -21,6 +21,11 @@ pub(super) enum AttemptEnd {
     Fail(String),
     Block(String),
     Park,
+    /// Something outside the task is in its way.
+    Interrupt {
+        cause: Cause,
+        reason: String,
+    },
     /// The worker is stopping, or another has got in its way.
     GiveBack,
     /// The git remote is out of reach, which is not the task's fault.
@@ -43,10 +48,44 @@ pub(super) fn outage(failure: Failed) -> AttemptEnd {
 }
 
 impl Attempt {
+    async fn send_usage(&self) -> Option<Task> {
+        let usage = *self.usage.lock();
+        self.tell_board(Verb::Spend { task: self.task.id, lease: self.lease.clone(), usage }).await.task
+    }
+
+    /// Reports the total so far, if there is one. Returns this run as the board then has it.
+    pub(super) async fn report_usage(&self) -> Option<TaskRun> {
+        if *self.usage.lock() == Usage::default() {
+            return None;
+        }
+        self.send_usage().await?.runs.into_iter().rfind(|run| run.number == self.run.number)
+    }
+
+    /// The report of a run that a budget has stopped. The board has ended such a run already.
+    fn stopped_by_budget(&self, task: Task) -> Option<Report> {
+        let run = task.runs.iter().rfind(|run| run.number == self.run.number)?;
+        let outcome = match run.outcome? {
+            Outcome::Blocked if task.blocker == Some(Blocker::Budget) => AttemptOutcome::Blocked,
+            Outcome::Interrupted => AttemptOutcome::Interrupted,
+            _ => return None,
+        };
+        Some(Report {
+            id: task.id,
+            role: run.role.clone(),
+            code: Code::LeaseLost,
+            outcome,
+            reason: run.note.as_ref().map(ToString::to_string),
+            stage: Some(task.stage),
+            usage: *self.usage.lock(),
+        })
+    }
+
     pub(super) async fn report(&self, end: AttemptEnd) -> Report {
         let (task, lease, usage) = (self.task.id, self.lease.as_str(), *self.usage.lock());
-        if usage != Usage::default() {
-            self.tell_board(Verb::Spend { task, lease: lease.into(), usage }).await;
+        if (usage != Usage::default() || matches!(end, AttemptEnd::Lost))
+            && let Some(report) = self.send_usage().await.and_then(|task| self.stopped_by_budget(task))
+        {
+            return report;
         }
         let masked = |text: String| self.redactor.text(&text).to_string();
         let release = |reason, no_fault| Verb::Release {
@@ -75,6 +114,14 @@ impl Attempt {
             AttemptEnd::Block(reason) => {
                 (AttemptOutcome::Blocked, Verb::Block { task, lease: Some(lease), reason: masked(reason) })
             }
+            AttemptEnd::Interrupt { cause, reason } => (
+                if matches!(cause, Cause::Crashed) {
+                    AttemptOutcome::Failed
+                } else {
+                    AttemptOutcome::Interrupted
+                },
+                Verb::Interrupt { task, lease, cause, reason: masked(reason) },
+            ),
             AttemptEnd::Park => (AttemptOutcome::Parked, Verb::Park { task, lease }),
             AttemptEnd::GiveBack | AttemptEnd::Lost => {
                 (AttemptOutcome::Released, release("its worker gave it back".into(), true))

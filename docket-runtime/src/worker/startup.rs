@@ -1,6 +1,7 @@
 //! Makes a worker from its options, and refuses one that could not work as it was asked to.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use super::{Notice, Options, Phase, Worker, off_thread};
 use crate::api::{Backend, Failed};
 use crate::base::error::{Error, Result};
 use crate::base::platform::host_name;
-use crate::board::{Actor, Claim, Family, Preset};
+use crate::board::{Actor, Checkout, Claim, Family, Preset};
 use crate::checkpoint::Checkpoint;
 use crate::exec::builtin;
 use crate::rules::policy::ApprovalTerms;
@@ -67,11 +68,17 @@ impl Worker {
                 doubts_about_home(&checkpoint, &options, &family),
             ),
         };
+        let mut checkout = Checkout::of(&folder);
+        checkout.tidy().map_err(Error::Setup)?;
         let roles = options.roles.clone();
         startup_notices.push(Notice::Started { name: name.clone(), roles, folder: folder.clone() });
         Ok(Self {
             actor: Actor::Worker(name),
-            claims: claims(&checkpoint, &options, &family),
+            claims: claims(&checkpoint, &options, &family, &checkout),
+            checkout,
+            first_slot: first_slot(),
+            trials: Default::default(),
+            asked_remote_at: Mutex::default(),
             options,
             family,
             board_name,
@@ -154,7 +161,12 @@ fn default_name(options: &Options) -> String {
     format!("{}/{}@{}", options.family.trim(), Vec::from_iter(roles).join("+"), host_name())
 }
 
-fn claims(checkpoint: &Checkpoint, options: &Options, family: &Family) -> Vec<Claim> {
+/// It is drawn by chance, since two workers of one name may share a process, or have the same id in two containers.
+fn first_slot() -> u32 {
+    (RandomState::new().hash_one(std::process::id()) as u32) << 8
+}
+
+fn claims(checkpoint: &Checkpoint, options: &Options, family: &Family, checkout: &Checkout) -> Vec<Claim> {
     let gated_by = match family.preset {
         None if family.command.is_empty() => "no agent".into(),
         _ if !checkpoint.has_sandbox() => UNCONFINED.into(),
@@ -166,6 +178,7 @@ fn claims(checkpoint: &Checkpoint, options: &Options, family: &Family) -> Vec<Cl
         family: Some(options.family.clone()),
         lease: options.lease.clone(),
         gated_by: Some(String::clone(&gated_by)),
+        checkout: Some(checkout.clone()),
         ..Claim::default()
     };
     options.roles.iter().map(claim).collect()

@@ -1,5 +1,7 @@
 //! How an agent is started, confined and ended.
 
+mod spending;
+
 use std::os::unix::fs::PermissionsExt;
 use std::process::Child;
 use std::time::Duration;
@@ -82,7 +84,7 @@ fn a_call_for_a_sleeping_person_parks_its_task() {
     let scratch = project(&with_merging("true"));
     scratch.write("home/config.toml", "[swarm]\npark_after = '100ms'");
     ["Ask", "Other"].into_iter().for_each(|title| add(&scratch, title));
-    let agent = "[ $DOCKET_TASK = task-2 ] && exit; echo run >>runs; docket exec -c 'uuidgen-of-mine; echo granted >>runs' || sleep 60";
+    let agent = "[ $DOCKET_TASK = task-2 ] && exec touch other; echo run >>runs; docket exec -c 'uuidgen-of-mine; echo granted >>runs' || sleep 60";
     assert_eq!(work(&scratch, "implementer", agent), ["parked", "advanced"]);
     scratch.run(&["fleet"]).says("waits for a person");
     scratch.run(&["approve", &scratch.pending(1)[0]]).exits(0);
@@ -96,7 +98,7 @@ fn an_answer_lasts_through_an_attempts_parks_or_in_every_worktree_of_its_project
     let scratch = project(&with_merging("true"));
     scratch.write("home/config.toml", "[swarm]\npark_after = '100ms'");
     let agent = r#"use() { call=$(docket gate --tool $1) && docket outcome $call --result done; }
-        use mail && use print && use mail || sleep 60"#;
+        use mail && use print && use mail && touch sent || sleep 60"#;
     let answer = |span| scratch.run(&["approve", &scratch.pending(1)[0], "--for", span, "--yes"]).exits(0);
     add(&scratch, "First");
     assert_eq!(work(&scratch, "implementer", agent), ["parked"]);
@@ -108,7 +110,11 @@ fn an_answer_lasts_through_an_attempts_parks_or_in_every_worktree_of_its_project
 
     add(&scratch, "Second");
     assert_eq!(
-        work(&scratch, "implementer", "docket gate --tool print && ! docket gate --unattended --tool mail"),
+        work(
+            &scratch,
+            "implementer",
+            "docket gate --tool print && ! docket gate --unattended --tool mail && touch printed"
+        ),
         ["advanced"]
     );
     scratch
@@ -135,7 +141,7 @@ fn a_cancel_or_a_crash_ends_all_that_the_agent_started() {
     service.kill().and_then(|()| service.wait()).unwrap();
     becomes(2, false);
     eventually("the lease runs out", || (task(&scratch, "2")["status"] == "ready").then_some(()));
-    assert_eq!(work(&scratch, "implementer", "true"), ["advanced"]);
+    assert_eq!(work(&scratch, "implementer", "touch new"), ["advanced"]);
     assert_eq!(git(&scratch, "worktree list").lines().count(), 1);
 }
 
@@ -225,7 +231,7 @@ async fn an_app_spawns_a_worker_and_names_the_program_that_its_hooks_run() {
     // As Claude Code does, it runs the hook in the settings that its last argument names.
     let agent = r#"for settings; do :; done
         hook=$(grep -o 'sh [^"|]* hook [^"|]*' "$settings" | head -1)
-        echo '{"hook_event_name": "SessionStart"}' | $hook"#;
+        echo '{"hook_event_name": "SessionStart"}' | $hook; touch new"#;
 
     let mut options = Options::new(scratch.home.clone(), "embedded", wrapper);
     options.roles = vec!["implementer".into(), "implmenter".into()];

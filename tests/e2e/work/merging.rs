@@ -1,5 +1,7 @@
 //! A task's way through checks, review and the merge.
 
+mod delivering;
+
 use docket_tests::Ran;
 use serde_json::json;
 
@@ -61,10 +63,9 @@ fn no_slip_of_a_reviewer_accepts() {
     let reordered = scratch.run(&[&reordered[..], &["--workspace", "ws", "--", "true"]].concat());
     assert!(outcomes(reordered).is_empty(), "so it is with its roles in another order");
     std::fs::create_dir(scratch.path("elsewhere")).unwrap();
-    scratch
-        .run(&["work", "--family", "r", "--role", "reviewer", "--workspace", "elsewhere", "--", "true"])
-        .exits(2)
-        .says("needs its git repository");
+    let elsewhere = ["work", "--json", "--until-empty", "--family", "r", "--role", "reviewer"];
+    let elsewhere = scratch.run(&[&elsewhere[..], &["--workspace", "elsewhere", "--", "true"]].concat());
+    assert!(outcomes(elsewhere).is_empty(), "the task belongs to its repository");
     assert_eq!(work(&scratch, "reviewer", &format!("echo good >notes.txt; {ACCEPT}")), ["rejected"]);
     work(&scratch, "implementer", "echo good >notes.txt");
     assert_eq!(

@@ -51,7 +51,8 @@ impl TwoMachines {
     fn start(&self, options: &[&str], agent: &str) -> Child {
         let (own, docket) = (self.machine.path("bin"), program(""));
         let path = format!("{}:{}:{}", own.display(), docket.display(), std::env::var("PATH").unwrap());
-        worker(&self.machine, "implementer", options, agent)
+        let agent = format!("echo 'NO CHANGE: it only makes calls'; {agent}");
+        worker(&self.machine, "implementer", options, &agent)
             .envs([("DOCKET_SERVER", &self.service.url), ("DOCKET_TOKEN", &self.token), ("PATH", &path)])
             .envs([("GH_TOKEN", "made-up-for-gh"), ("OTHER_TOKEN", "made-up-for-another")])
             .env_remove("GITHUB_TOKEN")

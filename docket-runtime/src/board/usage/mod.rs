@@ -33,6 +33,15 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Of a run that is known to have used no model.
+    pub const NOTHING: Self = Self {
+        input: Some(0),
+        output: Some(0),
+        cache_read: Some(0),
+        cache_write: Some(0),
+        micro_usd: Some(0),
+    };
+
     /// Reads all of an agent's output.
     pub fn parse(dialect: Dialect, mut output: impl BufRead) -> std::io::Result<Self> {
         let (mut meter, mut line) = (Meter::new(dialect), Vec::new());
@@ -79,6 +88,7 @@ pub struct Meter {
     dialect: Dialect,
     position: dialects::Position,
     tally: tally::Tally,
+    may_have_finished: bool,
     answer: String,
     /// A document that is printed over several lines, until its end.
     document: String,
@@ -91,6 +101,7 @@ impl Meter {
             dialect,
             position: Default::default(),
             tally: Default::default(),
+            may_have_finished: false,
             answer: String::new(),
             document: String::new(),
         }
@@ -124,6 +135,8 @@ impl Meter {
         let saved_chat = event["messages"].as_array().filter(|_| self.dialect == Dialect::Gemini);
         for event in event.as_array().or(saved_chat).map_or(std::slice::from_ref(event), Vec::as_slice) {
             if let Some(report) = self.dialect.report_in(event, &mut self.position) {
+                self.may_have_finished =
+                    matches!(report, tally::Report::Total(_)) || event["part"]["reason"] == "stop";
                 self.tally.add(&self.position.session, report);
             }
             self.dialect.follow_answer(event, &mut self.answer);
@@ -133,6 +146,11 @@ impl Meter {
     /// All that has been used so far.
     pub fn usage(&self) -> Usage {
         self.tally.sum().plausible()
+    }
+
+    /// Whether the latest report is of the kind that the program prints at its end.
+    pub fn may_have_finished(&self) -> bool {
+        self.may_have_finished
     }
 
     /// The model's own last words, which hold nothing that a tool printed.
