@@ -1,4 +1,4 @@
-// Run from the top of the repository, so that it covers the inbox too.
+// Run from the top of the repository, so that it covers the web pages too.
 
 import js from "@eslint/js";
 import globals from "globals";

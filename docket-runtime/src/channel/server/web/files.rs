@@ -1,0 +1,36 @@
+//! The files of the web pages, built into the program.
+
+macro_rules! with_texts {
+    ($($name:literal,)*) => { &[$(($name, include_str!($name))),*] };
+}
+
+/// Each file's name and text. Styles apply in this order.
+pub(super) const FILES: &[(&str, &str)] = with_texts![
+    "styles/base.css",
+    "styles/frame.css",
+    "styles/parts.css",
+    "core/address.js",
+    "core/connection.js",
+    "core/data.js",
+    "core/http.js",
+    "core/json.js",
+    "core/session.js",
+    "core/steady.js",
+    "core/view.js",
+    "frame.js",
+    "main.js",
+    "parts/action.js",
+    "parts/announce.js",
+    "parts/code.js",
+    "parts/dialog.js",
+    "parts/filters.js",
+    "parts/format.js",
+    "parts/icons.js",
+    "parts/layout.js",
+    "parts/list.js",
+    "screens/fleet.js",
+    "screens/log.js",
+    "screens/needs.js",
+    "screens/runs.js",
+    "screens/tasks.js",
+];

@@ -1,0 +1,4 @@
+import { component } from "../core/view.js";
+import { page } from "../parts/layout.js";
+
+export const runsScreen = component(() => (/** @type {import("../core/address.js").Place} */ { path }) => page({ title: path[1] ?? "Runs" }));
