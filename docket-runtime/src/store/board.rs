@@ -203,8 +203,16 @@ impl Store {
 
     /// An empty `status` or `stage` is any. The status `open` is all but done and cancelled.
     pub(crate) fn tasks(&self, status: &str, stage: &str, after: u64, count: u64) -> Result<Vec<String>> {
-        let sql = "SELECT body FROM tasks WHERE id > ?3 AND (?2 = '' OR stage = ?2)
-                   AND (?1 = '' OR status = ?1 OR (?1 = 'open' AND status NOT IN ('done', 'cancelled'))) ORDER BY id LIMIT ?4";
+        // Only a query without the other cases can use the index on the status.
+        let sql = match status {
+            "" | "open" => {
+                "SELECT body FROM tasks WHERE id > ?3 AND (?2 = '' OR stage = ?2)
+                 AND (?1 = '' OR status NOT IN ('done', 'cancelled')) ORDER BY id LIMIT ?4"
+            }
+            _ => {
+                "SELECT body FROM tasks WHERE status = ?1 AND id > ?3 AND (?2 = '' OR stage = ?2) ORDER BY id LIMIT ?4"
+            }
+        };
         self.texts(sql, cells![status, stage, after, count])
     }
 

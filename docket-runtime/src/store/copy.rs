@@ -7,28 +7,27 @@ use super::sql::{Cell, Row};
 use super::{Durability, Store};
 use crate::base::error::{Error, Result};
 
-/// How to read a table, how to write it, and whether each column is a number or a text.
-const TABLES: &[(&str, &str, &str)] = &[
+/// The format that brought a table, how to read it, how to write it, and whether each column is a number or a text.
+const TABLES: &[(i64, &str, &str, &str)] = &[
     (
+        1,
         "SELECT * FROM state WHERE name <> 'format'",
         "INSERT INTO state VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2",
         "tt",
     ),
-    ("SELECT * FROM requests", "INSERT INTO requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", "ttntnnt"),
-    ("SELECT * FROM gated_calls", "INSERT INTO gated_calls VALUES (?1, ?2)", "tt"),
-    ("SELECT * FROM passes", "INSERT INTO passes VALUES (?1, ?2, ?3, ?4)", "ttnn"),
-    ("SELECT * FROM records", "INSERT INTO records VALUES (?1, ?2, ?3)", "ttt"),
+    (1, "SELECT * FROM requests", "INSERT INTO requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", "ttntnnt"),
+    (1, "SELECT * FROM gated_calls", "INSERT INTO gated_calls VALUES (?1, ?2)", "tt"),
+    (1, "SELECT * FROM passes", "INSERT INTO passes VALUES (?1, ?2, ?3, ?4)", "ttnn"),
+    (1, "SELECT * FROM records", "INSERT INTO records VALUES (?1, ?2, ?3)", "ttt"),
     (
+        2,
         "SELECT * FROM tasks",
         "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
         "nttttnntnttt",
     ),
-    ("SELECT * FROM board", "INSERT INTO board VALUES (?1, ?2)", "tt"),
-    ("SELECT * FROM timeline", "INSERT INTO timeline VALUES (?1, ?2)", "nn"),
+    (2, "SELECT * FROM board", "INSERT INTO board VALUES (?1, ?2)", "tt"),
+    (2, "SELECT * FROM timeline", "INSERT INTO timeline VALUES (?1, ?2)", "nn"),
 ];
-
-/// How many of those a store of format 1 has.
-const FIRST_TABLES: usize = 5;
 
 impl Store {
     /// All or nothing. A target that holds this very log already is left as it is, so a move that was cut short can go on.
@@ -57,7 +56,8 @@ impl Store {
         self.each_in_pages(entries, i64::MIN, &mut |row| {
             insert("INSERT INTO audit VALUES (?1, ?2)", "nt", row)
         })?;
-        for (read, write, kinds) in if self.format()? == 1 { &TABLES[..FIRST_TABLES] } else { TABLES } {
+        let format = self.format()?;
+        for (_, read, write, kinds) in TABLES.iter().filter(|(since, ..)| *since <= format) {
             self.each(read, &[], &mut |row| insert(write, kinds, row))?;
         }
         target.commit()

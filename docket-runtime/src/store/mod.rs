@@ -32,7 +32,7 @@ use sqlite::Sqlite;
 pub(crate) use threads::{block_on, off_thread, start_thread};
 
 /// The version of the stored format that this docket writes.
-pub(crate) const FORMAT: i64 = 2;
+pub(crate) const FORMAT: i64 = 3;
 
 /// Whether a commit must reach the disk before it returns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -20,9 +20,9 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
 
-use super::Durability;
 use super::entries::End;
 use super::sql::{Cell, Row, Visit};
+use super::{Durability, FORMAT};
 use crate::base::error::{Error, Result};
 use address::Address;
 pub(crate) use address::password_in;
@@ -30,6 +30,9 @@ use driver::Driver;
 use errors::{is_fatal, is_passing};
 pub(crate) use listener::Listener;
 
+/// Each step, with the format that it leads to. The first format on PostgreSQL was 2. A released step never changes.
+const MIGRATIONS: [(i64, &str); FORMAT as usize - 1] =
+    [(2, include_str!("format_2.sql")), (3, include_str!("format_3.sql"))];
 const MOST_QUEUED: usize = 512;
 /// How long the server may stay silent, beyond the wait for its lock.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -205,13 +208,20 @@ impl Postgres {
     }
 
     pub(super) fn migrate(&self, format: i64) -> Result<()> {
-        if format > 0 {
+        if format == FORMAT {
             return Ok(());
         }
-        // Several hosts may start on a new database at once.
+        // Several hosts may start on a new or an older database at once.
         self.query("SELECT pg_advisory_lock(hashtextextended('docket setup', 0))")?;
-        if let (0, Some(Session { client, .. })) = (self.format()?, &*self.session.borrow()) {
-            self.block_on(client.batch_execute(include_str!("format_2.sql")))??;
+        let format = self.format()?;
+        if let Some(Session { client, .. }) = self.session.borrow().as_ref().filter(|_| format < FORMAT) {
+            // An older docket that is writing finishes first, and its next write finds the new format.
+            let wait = if format > 0 { "LOCK TABLE state IN EXCLUSIVE MODE;" } else { "" };
+            let steps: String =
+                MIGRATIONS.iter().filter(|(to, _)| *to > format).map(|(_, sql)| *sql).collect();
+            // The statements of one batch are one transaction.
+            let batch = format!("{wait}\n{steps}\nUPDATE state SET value = '{FORMAT}' WHERE name = 'format'");
+            self.block_on(client.batch_execute(&batch))??;
         }
         self.query("SELECT pg_advisory_unlock_all()").map(drop)
     }
@@ -227,7 +237,7 @@ impl Postgres {
         }
         let answers = answers?;
         let (lock, last) = (answers[1].first(), answers[2].first());
-        if lock.and_then(|row| row.text(2)?.parse().ok()) != Some(super::FORMAT) {
+        if lock.and_then(|row| row.text(2)?.parse().ok()) != Some(FORMAT) {
             self.roll_back();
             return Err(Error::Store(
                 "the database has another format now, or lost its head; upgrade docket, or restore a backup"

@@ -12,7 +12,8 @@ use crate::base::error::{Error, Result};
 use crate::base::platform::{self, FileId};
 
 /// Step `n` takes a store from format `n` to `n + 1`. A released step never changes.
-const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
+const MIGRATIONS: [&str; FORMAT as usize] =
+    [include_str!("format_1.sql"), include_str!("format_2.sql"), include_str!("format_3.sql")];
 
 pub(super) struct Sqlite {
     connection: Connection,

@@ -1,0 +1,1 @@
+CREATE INDEX tasks_by_status ON tasks (status, id);
