@@ -66,6 +66,10 @@ impl Run {
             Event::Called { tool, refusal: Some(refusal) } => note(plain(format_args!("{tool}: {refusal}"))),
             _ => {}
         });
+        let runtime = match self.caller.lease.as_deref().filter(|lease| !lease.is_empty()) {
+            Some(lease) => runtime.offering_task_add(lease)?,
+            None => runtime.into(),
+        };
         let caller = self.approval.apply(self.caller.caller());
         let mut conversation = self.conversation.as_deref().map(load).transpose()?.unwrap_or_default();
         // Before any tool runs, so that a file that cannot be written loses nothing.

@@ -89,8 +89,9 @@ pub use base::settings::{
 pub use base::telemetry;
 pub use board::usage;
 pub use checkpoint::{
-    ApprovalMode, CallError, Caller, Checkpoint, Clearance, ExampleResult, MinimumVerdict, Outcome, Played,
-    Refusal, RefusalKind, Rehearsal, Rehearsed, Scenario, Screened, ToolResult, Unreported, WorkspaceChanges,
+    Acted, ApprovalMode, CallError, Caller, Checkpoint, Clearance, ExampleResult, MinimumVerdict, Outcome,
+    Played, Refusal, RefusalKind, Rehearsal, Rehearsed, Scenario, Screened, Timing, ToolResult, Unreported,
+    WorkspaceChanges,
 };
 #[cfg(feature = "builtin")]
 pub use checkpoint::{Selection, UndoError};

@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::home::Home;
 use crate::base::settings::Limits;
 use crate::board::{Actor, Digest, Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
-use crate::checkpoint::{Caller, Checkpoint, Clearance, Outcome, Screened, ToolResult};
+use crate::checkpoint::{Acted, Caller, Checkpoint, Clearance, Outcome, Screened, Timing, ToolResult};
 use crate::exec::tool::{DescribedCall, ToolCall};
 
 const RUNS_NO_TOOLS: &str =
@@ -191,11 +191,21 @@ impl Backend {
         }
     }
 
-    /// Like [`Board::act`](crate::board::Board::act).
+    /// Like [`Checkpoint::act_for_agent`]. A worker's endpoint chooses the timing itself, and gives only its reply.
+    pub async fn act_for_agent(&self, caller: &Caller, verb: Verb, timing: Timing) -> Result<Acted, Failed> {
+        match self {
+            Self::Local(checkpoint) => Ok(checkpoint.act_for_agent(caller, verb, timing).await?),
+            Self::Server(client) => client.act_for_agent(caller, verb, timing).await,
+            Self::Worker(client) => Ok(Acted { reply: client.act_within(&verb, None).await?, allowed: None }),
+        }
+    }
+
+    /// Like [`Checkpoint::act`].
     pub async fn act(&self, actor: &Actor, verb: Verb) -> Result<Reply, Failed> {
         match self {
-            Self::Local(checkpoint) => Ok(checkpoint.board().act(actor, verb).await?),
-            Self::Server(client) | Self::Worker(client) => client.act(&verb).await,
+            Self::Local(checkpoint) => Ok(checkpoint.act(actor, &Caller::new(actor.name()), verb).await?),
+            Self::Server(client) => client.act(&verb).await,
+            Self::Worker(client) => client.act_within(&verb, None).await,
         }
     }
 

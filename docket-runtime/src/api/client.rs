@@ -6,21 +6,21 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::bodies::{
     AnswerAction, AnswerBody, AnswerSpan, LastingAnswers, OpenSignals, PendingRequests, TaskPage,
 };
 use super::texts::{TextHook, TextRequest};
-use super::wire::{CallRequest, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
+use super::wire::{BoardRequest, CallRequest, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
 use crate::approval::{Answer, Answered, LastingAnswer, Lasts, Rejected, Request};
 use crate::base::error::Error;
 use crate::base::home::Home;
 use crate::base::ids::CallId;
 use crate::board::{Fleet, History, Listing, Reply, Signal, Task, TaskId, Verb};
 use crate::checkpoint::{
-    CallError, Caller, Clearance, DecisionServer, Outcome, Recorder, Refusal, RefusalKind, Screened, Subject,
-    ToolResult, Unreported, describe_disk,
+    Acted, CallError, Caller, Clearance, DecisionServer, Outcome, Recorder, Refusal, RefusalKind, Screened,
+    Subject, Timing, ToolResult, Unreported, describe_disk,
 };
 use crate::exec::tool::DescribedCall;
 use crate::rules::policy::Action;
@@ -282,12 +282,24 @@ impl Client {
 
     /// Like [`Board::act`](crate::board::Board::act). The token names the actor.
     pub async fn act(&self, verb: &Verb) -> Result<Reply, Failed> {
-        let written = json!(verb);
-        let (name, fields) = written
-            .as_object()
-            .and_then(|verb| verb.iter().next())
-            .ok_or_else(|| Failed::Trouble("no verb".into()))?;
-        self.send(self.request(Method::POST, &["board", name]).timeout(TIMEOUT).json(fields)).await
+        self.act_within(verb, (!matches!(verb, Verb::Add(_))).then_some(TIMEOUT)).await
+    }
+
+    /// A verb that may wait for a person has no time limit.
+    pub(super) async fn act_within(&self, verb: &Verb, limit: Option<Duration>) -> Result<Reply, Failed> {
+        let (name, fields) = verb.parts();
+        let request = self.request(Method::POST, &["board", &name]).json(&fields);
+        self.send(limit.into_iter().fold(request, reqwest::RequestBuilder::timeout)).await
+    }
+
+    pub(super) async fn act_for_agent(
+        &self,
+        caller: &Caller,
+        verb: Verb,
+        timing: Timing,
+    ) -> Result<Acted, Failed> {
+        let body = BoardRequest { verb, timing, terms: CallRequest::terms_of(caller) };
+        self.send(self.request(Method::POST, &["calls", "board"]).json(&body)).await
     }
 
     /// One page of tasks.

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 
 use super::problem::{Body, Problem, bad_request, parse};
 use super::texts::{TextRequest, not_for_agents};
-use super::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
+use super::wire::{BoardRequest, CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
 use crate::base::ids::CallId;
-use crate::checkpoint::{Caller, Checkpoint, Outcome, Refusal, RefusalKind, ToolResult, Unreported};
+use crate::checkpoint::{Acted, Caller, Checkpoint, Outcome, Refusal, RefusalKind, ToolResult, Unreported};
 use crate::exec::tool::{DescribedCall, ToolCall};
 
 /// Who makes a request. Whoever mounts [`agent_routes`] checks the request's token, and adds this as an extension.
@@ -37,11 +37,12 @@ pub enum Identity {
 #[derive(Debug, Clone, Copy)]
 pub struct Verdict(pub Option<RefusalKind>);
 
-/// `POST /calls` and `POST /calls/CALL/outcome`; and `POST /tools/run`, which runs one of the checkpoint's own tools.
+/// `POST /calls`, `POST /calls/CALL/outcome` and `POST /calls/board`; and `POST /tools/run`, which runs one of the checkpoint's own tools.
 pub fn agent_routes<S>(checkpoint: &Checkpoint) -> Router<S> {
     Router::new()
         .route("/calls", post(gate))
         .route("/calls/{call}/outcome", post(outcome))
+        .route("/calls/board", post(act))
         .route("/tools/run", post(run))
         .layer(body_limit(checkpoint))
         .layer(Extension(GatedCalls::default()))
@@ -63,7 +64,7 @@ fn body_limit(checkpoint: &Checkpoint) -> DefaultBodyLimit {
 type GatedCalls = Arc<Mutex<HashMap<String, CallId>>>;
 
 impl Identity {
-    fn caller(&self, request: &mut CallRequest) -> Caller {
+    pub(crate) fn caller(&self, request: &mut CallRequest) -> Caller {
         match self.clone() {
             Self::Fixed(caller) => *caller,
             Self::Token { name, role, workspace } => {
@@ -165,6 +166,23 @@ async fn run(
     let request = CallRequest { reference: None, ..parse(&body)? };
     let (caller, DescribedCall { tool, arguments }) = identity.read_call(request, &headers)?;
     Ok(Json(checkpoint.dispatch_tool(&caller, ToolCall::new(tool.name(), arguments)).await))
+}
+
+async fn act(
+    checkpoint: State<Checkpoint>,
+    identity: Extension<Identity>,
+    body: Body,
+) -> Result<Json<Acted>, Problem> {
+    if let Identity::Fixed(_) = *identity {
+        return Err(Problem(
+            StatusCode::FORBIDDEN,
+            "this is for a worker; its agent uses POST /board/VERB".into(),
+        ));
+    }
+    let BoardRequest { verb, timing, mut terms } = parse(&body)?;
+    let caller = identity.caller(&mut terms);
+    let (caller, verb) = (terms.apply_to(caller).map_err(bad_request)?, verb.tidied().map_err(bad_request)?);
+    Ok(Json(checkpoint.act_for_agent(&caller, verb, timing).await?))
 }
 
 async fn screen(

@@ -72,6 +72,9 @@ pub struct CallRequest {
     #[schemars(skip)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hosted: Option<crate::exec::tool::HostedCommand>,
+    /// Whether a coding agent's hook brings the call. Its run is then watched for spinning, even without a lease.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hooked: bool,
     /// The least restrictive verdict that the call may get, by rules that only the caller knows.
     pub at_least: Option<MinimumVerdict>,
     /// What a person must know if the call is held, such as the files that no undo could bring back.
@@ -80,6 +83,19 @@ pub struct CallRequest {
     pub invalid: Option<String>,
     /// What the caller found on its own disk. Without it, paths are looked up on the server's.
     pub disk: Option<Arc<DiskFacts>>,
+}
+
+/// The body of `POST /calls/board`: a verb that a worker's agent has asked for.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct BoardRequest {
+    /// The verb.
+    pub verb: crate::board::Verb,
+    /// When it is carried out.
+    pub timing: crate::checkpoint::Timing,
+    /// The agent's workspace, and how it waits for a person. These are fields of `POST /calls`.
+    #[serde(default)]
+    pub terms: CallRequest,
 }
 
 /// What a call does when it needs a person.
@@ -127,6 +143,7 @@ impl CallRequest {
             reference,
             permit,
             hosted,
+            is_hooked,
             minimum,
             invalid,
             disk,
@@ -162,6 +179,7 @@ impl CallRequest {
             reserve: false,
             permit,
             hosted,
+            hooked: is_hooked,
             at_least: minimum,
             note_for_approver,
             invalid: invalid.or(caller.context.fault().map(str::to_owned)),
@@ -214,6 +232,7 @@ impl CallRequest {
             reference: self.reference,
             permit: self.permit,
             hosted: self.hosted,
+            is_hooked: self.hooked,
             minimum: self.at_least,
             invalid: self.invalid,
             note_for_approver: self.note_for_approver,

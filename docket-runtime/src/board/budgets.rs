@@ -185,7 +185,8 @@ impl BoardCore {
             run.usage.unwrap_or_default(),
             price,
             run.outcome.is_some() && run.may_have_used_a_model(),
-        );
+        )
+        .at_least(run.own_usage, price);
         let before = std::mem::replace(&mut run.spent, now);
         if before == now {
             return Ok(());

@@ -88,10 +88,14 @@ impl BoardCore {
         let workflow = self.workflow_of(change, &task)?;
         let usual = if family.is_some() { self.settings.lease } else { PERSONS_LEASE };
         let length = claim.lease.and_then(|lease| parse_duration(&lease).ok()).unwrap_or(usual);
-        let (number, parked) = (
-            task.runs.last().map_or(1, |run| run.number + 1),
-            task.runs.last().filter(|run| run.outcome == Some(Outcome::Parked)),
-        );
+        let number = task.runs.last().map_or(1, |run| run.number + 1);
+        let mut parked = task.runs.last().filter(|run| run.outcome == Some(Outcome::Parked));
+        // Its approver said yes to that family, so another starts afresh, and asks again.
+        if parked.take_if(|run| run.family != name).is_some()
+            && let Some((_, mut recent)) = load(change.store(), task.id)?
+        {
+            self.end_attempt(change, task.id, &mut recent)?;
+        }
         let earlier = task.runs.iter().rfind(|run| run.stage == task.stage).map_or(0, |run| run.attempt);
         let mut run = TaskRun {
             number,
@@ -114,6 +118,7 @@ impl BoardCore {
             outcome: None,
             failed: false,
             usage: None,
+            own_usage: None,
             spent: Default::default(),
             repository: claim.checkout.as_ref().and_then(|checkout| checkout.name_under(&workflow)),
             has_left_work: false,

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::change::{Change, load};
+use super::change::{Change, load, parse_all};
 use super::{BoardCore, Code, LeaseToken, Reply, Task, TaskId, TaskRun};
 use crate::audit::Transaction;
 use crate::base::error::Result;
@@ -78,6 +78,14 @@ impl Leaseholder {
 }
 
 impl BoardCore {
+    /// The leases that the worker of this name holds.
+    pub(crate) fn leases_of(&self, store: &Store, worker: &str, now: Timestamp) -> Result<Vec<LeaseToken>> {
+        let worker = worker.trim().to_lowercase();
+        let is_own = |run: &&TaskRun| run.worker.to_lowercase() == worker && run.has_time_left(now);
+        let lease = |task: &Task| Some(secret_of(&self.keys, task.id, task.holder().filter(is_own)?));
+        Ok(parse_all::<Task>(store.held_tasks()?)?.iter().filter_map(lease).collect())
+    }
+
     /// When the run's lease will end; `None` if it has.
     pub(crate) fn lease_end(
         &self,

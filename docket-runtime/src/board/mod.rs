@@ -73,6 +73,7 @@ pub use digest::{Contributor, Delivery, Digest, Fault};
 pub use interruptions::Cause;
 pub use ladder::Terms;
 pub(crate) use lease::Leaseholder;
+pub(crate) use recent_calls::hooked::HookedRun;
 pub(crate) use recent_calls::{CallEvent, follow_call};
 pub use record::{Revocation, Sum, TrackRecord};
 pub use repository::{Checkout, repository_name};
@@ -186,6 +187,7 @@ impl BoardCore {
             }
             Verb::Park { task, lease } => self.park(change, task, &lease),
             Verb::Spend { task, lease, usage } => self.spend(change, task, &lease, usage.plausible()),
+            Verb::OwnSpend { task, lease, usage } => self.own_spend(change, task, &lease, usage.plausible()),
             Verb::Block { task, lease: Some(lease), reason } => {
                 self.block_held(change, task, &lease, self.masked(reason))
             }

@@ -94,7 +94,31 @@ impl BoardCore {
                 self.count_usage(change, family_record, &task, &run)?;
             }
         }
-        let detail = json!({"run": run.number, "attempt": run.attempt, "role": run.role, "family": run.family, "usage": usage});
+        let detail = json!({"run": run.number, "attempt": run.attempt, "role": run.role, "family": run.family, "usage": usage, "own_usage": run.own_usage});
+        change.record(&task, &run.worker, "task.spent", detail)?;
+        self.enforce_budgets(change, &task)?;
+        Ok(load(change.store(), id)?.map_or_else(Reply::no_such_task, |(task, _)| Reply::ok(task)))
+    }
+
+    /// An agent may say anything, so its word can only add to what its run counts for.
+    pub(super) fn own_spend(
+        &self,
+        change: &mut Change,
+        id: TaskId,
+        lease: &LeaseToken,
+        usage: Usage,
+    ) -> Result<Reply> {
+        let (mut task, _) = super::moves::held!(self, change, id, lease, None);
+        let at = task.runs.len() - 1;
+        let before = task.runs[at].own_usage.unwrap_or_default();
+        let usage = usage.or_larger(before);
+        if usage == before {
+            return Ok(Reply::ok(task));
+        }
+        task.runs[at].own_usage = Some(usage);
+        self.charge(change, &mut task, at)?;
+        let run = &task.runs[at];
+        let detail = json!({"run": run.number, "attempt": run.attempt, "role": run.role, "family": run.family, "usage": run.usage, "own_usage": usage});
         change.record(&task, &run.worker, "task.spent", detail)?;
         self.enforce_budgets(change, &task)?;
         Ok(load(change.store(), id)?.map_or_else(Reply::no_such_task, |(task, _)| Reply::ok(task)))

@@ -44,6 +44,14 @@ impl Spent {
         }
     }
 
+    /// With what the run's agent says that it has used, where that is more. What is unmeasured stays so.
+    pub(super) fn at_least(self, own_usage: Option<Usage>, price: u64) -> Self {
+        let floor = Self::of_run(own_usage.unwrap_or_default(), price, false);
+        let Self { micro_usd, estimated_micro_usd, .. } =
+            if floor.cost() > self.cost() { floor } else { self };
+        Self { tokens: self.tokens.max(floor.tokens), micro_usd, estimated_micro_usd, ..self }
+    }
+
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
         Self {
             tokens: with(self.tokens, other.tokens),

@@ -200,6 +200,9 @@ pub struct TaskRun {
     pub failed: bool,
     /// `None` if it was not measured.
     pub usage: Option<Usage>,
+    /// What its agent says that it has used. It counts for at least that, but is not measured by it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_usage: Option<Usage>,
     /// What it counts for against budgets.
     #[serde(default, skip_serializing_if = "Spent::is_nothing")]
     pub spent: Spent,

@@ -161,6 +161,8 @@ pub enum Verb {
     Park { task: TaskId, lease: LeaseToken },
     /// Reports all that the run has used so far, also after the lease has ended. If that spends a budget, the lease ends.
     Spend { task: TaskId, lease: LeaseToken, usage: Usage },
+    /// For a worker's own program: passes on what its agent says that it has used. The run counts for at least that, but is not measured by it.
+    OwnSpend { task: TaskId, lease: LeaseToken, usage: Usage },
     /// Leaves the task for a person. A person needs no lease for this.
     Block { task: TaskId, lease: Option<LeaseToken>, reason: String },
     /// For a worker's own program: gives the task up for a cause that lies outside it.
@@ -332,6 +334,13 @@ impl Verb {
         serde_json::from_value(serde_json::json!({name: fields})).map_err(|error| error.to_string())
     }
 
+    /// Its name, and the JSON object of its fields: what [`Self::parse`] takes.
+    pub(crate) fn parts(&self) -> (String, serde_json::Map<String, serde_json::Value>) {
+        let written: std::collections::BTreeMap<_, _> =
+            serde_json::from_value(serde_json::json!(self)).unwrap_or_default();
+        written.into_iter().next().unwrap_or_default()
+    }
+
     /// Each verb's name, its description, and the JSON Schema of its fields.
     pub fn described() -> Vec<(String, String, serde_json::Value)> {
         let schema = crate::base::json::schema_of::<Self>();
@@ -347,6 +356,7 @@ impl Verb {
         matches!(
             self,
             Self::Spend { .. }
+                | Self::OwnSpend { .. }
                 | Self::Interrupt { .. }
                 | Self::Spinning { .. }
                 | Self::BranchMoved(_)

@@ -58,6 +58,7 @@ impl Checkpoint {
                     if runner != Runner::Caller {
                         take_access_request(spec, caller, &mut arguments);
                     }
+                    super::board_calls::name_parent(spec, caller, &mut arguments);
                     let idempotency = self.idempotency(caller, spec, &arguments);
                     return Ok((
                         tool,

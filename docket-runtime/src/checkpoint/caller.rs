@@ -73,6 +73,8 @@ pub(crate) struct CallOptions {
     pub(crate) disk: Option<Arc<DiskFacts>>,
     /// Whether the caller came over HTTP with a token, and so keeps its own snapshots.
     pub(crate) is_elsewhere: bool,
+    /// Whether a coding agent's hook brings the call, so that its run is watched for spinning.
+    pub(crate) is_hooked: bool,
     /// Whether the call needs a snapshot of the whole workspace, though its tool declares no writes.
     pub(crate) may_write_anywhere: bool,
     pub(crate) snapshot_time_limit: Option<Duration>,

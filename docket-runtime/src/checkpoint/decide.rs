@@ -263,7 +263,8 @@ impl Checkpoint {
         let access_by_rule = call.access_by_rule(judgement);
         entry.arguments = Some(assessed.shown.excerpt(ARGUMENT_BYTES));
         entry.digest = self.digest(Hook::PreToolCall, &spec.name, caller, arguments, &fingerprint);
-        if caller.lease.is_some() {
+        if label.is_followed() {
+            entry.is_own_task_verb = spec.tool_kind() == ToolKind::OwnTask;
             entry.waits = call.waits();
             entry.is_networked = spec.name == "fetch";
         }

@@ -38,6 +38,9 @@ pub(super) struct Label {
     /// Tells the runs of two tokens apart, which may choose the same name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) run_owner: Option<Redacted>,
+    /// Whether it is a call in a hooked agent's run, under no lease.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) hooked: bool,
 }
 
 impl Label {
@@ -54,7 +57,9 @@ impl Label {
         };
         let owner = caller.run_owner.as_ref().filter(|_| caller.holding.is_none());
         let run_owner = owner.map(|owner| redactor.text(owner).excerpt(NAME_BYTES));
-        Ok(Arc::new(Self { call, tool, agent, role, workspace, task, run, run_name, run_owner }))
+        let hooked =
+            caller.options.is_hooked && caller.lease.is_none() && RunKey::of(caller).given_name().is_some();
+        Ok(Arc::new(Self { call, tool, agent, role, workspace, task, run, run_name, run_owner, hooked }))
     }
 }
 
@@ -81,13 +86,15 @@ pub(super) struct DecisionEntry {
     pub(super) digest: String,
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "version")]
     pub(super) policies: Option<Arc<PolicySet>>,
-    /// For the board, which follows the calls under a lease.
+    /// For the board, which follows the calls under a lease and those of hooked agents.
     #[serde(skip)]
     pub(super) is_unknown_tool: bool,
     #[serde(skip)]
     pub(super) is_networked: bool,
     #[serde(skip)]
     pub(super) waits: bool,
+    #[serde(skip)]
+    pub(super) is_own_task_verb: bool,
 }
 
 /// What else it takes to judge a call again from its entry.
@@ -142,6 +149,7 @@ impl DecisionEntry {
             is_unknown_tool: false,
             is_networked: false,
             waits: false,
+            is_own_task_verb: false,
         }
     }
 
@@ -162,10 +170,11 @@ impl DecisionEntry {
             _ => "text.allowed",
         };
         let (approval, access) = (clearance.token.as_deref(), &clearance.access);
+        let prompt = self.new_prompt(transaction)?;
         let detail = Detail {
             entry: self,
             arguments: self.ordered_arguments(),
-            prompt: self.new_prompt(transaction)?,
+            prompt,
             verdict: clearance.action,
             rules: &clearance.rules,
             shadow: shadow.map(|shadow| redactor.value(&serde_json::json!(shadow))),
@@ -175,6 +184,9 @@ impl DecisionEntry {
             reason: None,
         };
         transaction.append_about(self.label.task, &self.label.agent, action, detail)?;
+        if prompt.is_some() || clearance.must_ask || approval.is_some() {
+            self.label.tell_of_person(transaction)?;
+        }
         self.tell_of_permit(transaction, clearance.token.as_ref(), access.network)
     }
 
@@ -204,11 +216,12 @@ impl DecisionEntry {
         refusal.call.clone_from(&self.label.call);
         let Refusal { kind, reason, rules, token, .. } = &refusal;
         let action = if self.hook == Hook::PreToolCall { CALL_REFUSED } else { "text.refused" };
+        let prompt = self.new_prompt(transaction)?;
         let detail = Detail {
             entry: self,
             access: None,
             arguments: self.ordered_arguments(),
-            prompt: self.new_prompt(transaction)?,
+            prompt,
             verdict,
             rules,
             shadow,
@@ -217,6 +230,9 @@ impl DecisionEntry {
             reason: Some(reason),
         };
         transaction.append_about(self.label.task, &self.label.agent, action, detail)?;
+        if prompt.is_some() || *kind == super::RefusalKind::ApprovalDenied {
+            self.label.tell_of_person(transaction)?;
+        }
         self.tell_of_refusal(transaction, &refusal).map(|()| refusal)
     }
 }

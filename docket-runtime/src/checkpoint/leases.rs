@@ -1,4 +1,5 @@
 //! Calls under a lease: the lease names the caller, must still be held, and is told of each call.
+//! The board is also told of the calls of a hooked agent that holds none.
 
 use std::borrow::Cow;
 
@@ -10,7 +11,7 @@ use super::{ApprovalMode, Caller, Checkpoint, Refusal, RefusalKind};
 use crate::audit::Transaction;
 use crate::base::error::Result;
 use crate::base::keys::hashed;
-use crate::board::{CallEvent, Leaseholder, follow_call};
+use crate::board::{CallEvent, HookedRun, Leaseholder, follow_call};
 use crate::rules::policy::Hook;
 use crate::rules::redact::Redacted;
 
@@ -74,14 +75,31 @@ impl Caller {
 }
 
 impl Label {
+    /// Whether the board looks at this call for signs of spinning.
+    pub(super) fn is_followed(&self) -> bool {
+        self.task.is_some() || self.hooked
+    }
+
+    fn hooked_run(&self) -> Option<HookedRun<'_>> {
+        let name = self.run_name.as_ref().filter(|_| self.hooked)?;
+        Some(HookedRun { agent: &self.agent, name, workspace: &self.workspace })
+    }
+
+    /// A person has written a prompt, or is asked about this call.
+    pub(super) fn tell_of_person(&self, transaction: &Transaction) -> Result<()> {
+        self.hooked_run().map_or(Ok(()), |run| run.forget_calls(transaction))
+    }
+
     pub(super) fn tell_board<'s>(
         &self,
         transaction: &mut Transaction,
         event: impl FnOnce() -> CallEvent<'s>,
     ) -> Result<()> {
-        self.task
-            .zip(self.run)
-            .map_or(Ok(()), |(task, run)| follow_call(transaction, task, run, &self.call, event()))
+        match (self.task.zip(self.run), self.hooked_run()) {
+            (Some((task, run)), _) => follow_call(transaction, task, run, &self.call, event()),
+            (None, Some(run)) => run.follow(transaction, &self.call, event()),
+            (None, None) => Ok(()),
+        }
     }
 }
 
@@ -114,7 +132,9 @@ impl DecisionEntry {
                 key,
                 shown,
                 waits: self.waits,
-                is_networked: self.is_networked || has_network,
+                // The board knows best what became of its own verb, which may end the lease before its outcome.
+                is_irreversible: !self.is_own_task_verb
+                    && (self.is_networked || has_network || request.is_some()),
                 request,
             }
         })

@@ -22,6 +22,7 @@ mod screen;
 mod accepted_tools;
 mod amendments;
 mod app_context;
+mod board_calls;
 mod caller;
 mod delegation;
 mod entry;
@@ -59,6 +60,7 @@ pub(crate) use app_context::AppContext;
 #[cfg(feature = "agent")]
 pub(crate) use approve::WAITERS;
 use approve::Wait;
+pub use board_calls::{Acted, Timing};
 #[cfg(any(feature = "client", feature = "server"))]
 pub(crate) use caller::CallOptions;
 pub use caller::{ApprovalMode, Caller, MinimumVerdict};

@@ -230,13 +230,13 @@ impl ScreenedResult {
         let result =
             pending.map(|pending| pending.shown.excerpt(TEXT_BYTES)).filter(|result| !result.is_null());
         let is_secret = result.is_some() && !self.secrecy.is_none();
-        let is_leased = pending.is_some_and(|pending| pending.entry.label.task.is_some());
+        let is_followed = pending.is_some_and(|pending| pending.entry.label.is_followed());
         let digest = |result: &Redacted<Value>| keys.digest(result.to_string().as_bytes())[..16].to_owned();
         OutcomeEntry {
             status: self.logged_status,
             exit_code: self.exit_code,
             unknown: self.is_error_of_unknown_effect(),
-            result_digest: result.as_ref().filter(|_| is_leased).map(digest),
+            result_digest: result.as_ref().filter(|_| is_followed).map(digest),
             result: result.filter(|_| !is_secret),
             result_is_secret: is_secret,
             ms,

@@ -16,8 +16,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use super::board;
 use crate::api::{Backend, Failed};
 use crate::base::ids::{LeaseToken, TaskId};
-use crate::board::{Actor, Reply};
-use crate::checkpoint::Caller;
+use crate::board::{Actor, Checkout, Reply, Verb};
+use crate::checkpoint::{Caller, Timing};
 use crate::exec::builtin;
 use crate::exec::tool::{Effect, Registry, ToolCall};
 
@@ -26,10 +26,21 @@ const PROGRESS: Duration = Duration::from_secs(5);
 const WORKERS_VERBS: &[&str] =
     &["claim", "add", "heartbeat", "progress", "advance", "reject", "release", "block"];
 /// For an agent under `docket work`, which claims the task and keeps its lease alive.
-const ATTEMPT_VERBS: &[&str] = &["progress", "advance", "reject", "release", "block"];
+const ATTEMPT_VERBS: &[&str] = &["add", "progress", "advance", "reject", "release", "block"];
 /// The fields of verbs that a model may not set. The server fills them in, or leaves them out.
-const HIDDEN_FIELDS: &[&str] =
-    &["task", "lease", "role", "family", "slot", "gated_by", "execution", "no_fault", "branch"];
+const HIDDEN_FIELDS: &[&str] = &[
+    "task",
+    "lease",
+    "role",
+    "family",
+    "slot",
+    "gated_by",
+    "execution",
+    "no_fault",
+    "branch",
+    "checkout",
+    "budget",
+];
 
 /// An MCP server for one agent. It offers the checkpoint's tools, and takes each call through the checkpoint.
 #[must_use]
@@ -93,6 +104,11 @@ impl ToolServer {
         }
     }
 
+    async fn checkout(&self) -> Result<Checkout, String> {
+        let workspace = self.caller.workspace.clone();
+        tokio::task::spawn_blocking(|| Checkout::of(workspace)).await.map_err(|error| error.to_string())
+    }
+
     async fn act(&self, verb: &str, mut fields: Map<String, Value>) -> Result<Reply, String> {
         let held = self.held.lock().clone();
         // No task has the id 0, so the board answers that there is no such task.
@@ -103,18 +119,32 @@ impl ToolServer {
         }
         fields.retain(|name, _| !HIDDEN_FIELDS.contains(&name.as_str()));
         let filled_in = match verb {
-            "add" => json!({}),
-            "claim" => json!({"role": self.caller.role, "family": self.family}),
+            "add" if held.lease.is_some() => json!({"lease": held.lease}),
+            "add" => json!({"checkout": self.checkout().await?}),
+            "claim" => {
+                json!({"role": self.caller.role, "family": self.family, "checkout": self.checkout().await?})
+            }
             _ => json!({"task": task, "lease": held.lease.ok_or("claim a task first")?}),
         };
         fields.extend(filled_in.as_object().cloned().unwrap_or_default());
         let worker = Actor::Worker(self.caller.agent.clone());
-        let mut reply = board::act(&self.backend, &worker, verb, fields).await?;
+        let reply = match Verb::parse(verb, fields.into())? {
+            verb @ (Verb::Claim(_) | Verb::Heartbeat { .. }) => self.backend.act(&worker, verb).await,
+            verb => {
+                let caller = Caller { lease: None, ..self.caller.clone() };
+                self.backend.act_for_agent(&caller, verb, Timing::Now).await.map(|acted| acted.reply)
+            }
+        };
+        let mut reply = reply.map_err(|failed| failed.to_string())?;
         if let (Some(lease), Some(task)) = (reply.lease.take(), &reply.task) {
             *self.held.lock() = HeldTask { task: Some(task.id), lease: Some(lease) };
         }
         Ok(reply)
     }
+}
+
+fn gave_up() -> CallToolResponse {
+    super::respond("REFUSED [run_cancelled]: the client gave up".into(), true)
 }
 
 /// A type of its own, so that `rmcp` stays out of the public API.
@@ -148,7 +178,10 @@ impl ServerHandler for Handler {
     ) -> Result<CallToolResponse, ErrorData> {
         let server = &self.0;
         if let Some(verb) = request.name.strip_prefix("task_").filter(|verb| server.verbs().contains(verb)) {
-            return Ok(board::respond(server.act(verb, request.arguments.unwrap_or_default()).await));
+            return Ok(tokio::select! {
+                reply = server.act(verb, request.arguments.unwrap_or_default()) => board::respond(reply),
+                () = context.ct.cancelled() => gave_up(),
+            });
         }
         let call = ToolCall::new(&*request.name, request.arguments.map_or(Value::Null, Value::Object));
         let mut caller = server.caller.clone();
@@ -170,7 +203,7 @@ impl ServerHandler for Handler {
                 Err(failed) => super::respond(failed.to_string(), true),
             }),
             // Dropping the call withdraws its request, or ends its command.
-            () = context.ct.cancelled() => Ok(super::respond("REFUSED [run_cancelled]: the client gave up".into(), true)),
+            () = context.ct.cancelled() => Ok(gave_up()),
             () = progress => Err(ErrorData::internal_error("the call never ended", None)),
         }
     }

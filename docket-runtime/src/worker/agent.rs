@@ -251,6 +251,9 @@ impl Attempt {
                 (_, end) => end,
             },
         };
+        let may_ask = self.worker.family.preset.is_some() && status.is_ok();
+        let stated =
+            stated.or_else(|| prompt::question_in(&answer).filter(|_| may_ask).map(AttemptEnd::Block));
         let verdict = (self.stage().kind == StageKind::Review).then(|| prompt::verdict_in(&answer));
         let excuse = match &stated {
             Some(AttemptEnd::Advance { note: Some(note), .. }) if !note.trim().is_empty() => {

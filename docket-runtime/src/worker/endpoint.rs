@@ -21,7 +21,8 @@ use super::report::AttemptEnd;
 use crate::api::problem::{Body, Problem, bad_request, parse};
 use crate::api::{Failed, Identity, agent_routes};
 use crate::base::ids::TaskId;
-use crate::board::{Code, History, Reply, Verb};
+use crate::board::{Code, History, NewTask, Reply, Verb};
+use crate::checkpoint::{Acted, Caller, Timing};
 
 const NOT_FOR_AGENTS: &str = "an agent under `docket work` may not do that";
 /// The agent's hook waits for this. It is short, since the worker has taken the first snapshot already.
@@ -51,13 +52,6 @@ impl AgentEndpoint {
             closed: watch::Sender::new(false),
             stated_end: Mutex::default(),
         });
-        let caller = attempt
-            .caller()
-            .lease(&attempt.lease)
-            // Where a server keeps the lease, this machine would not otherwise know the run's name.
-            .run(format!("{}.{}", attempt.task.id, attempt.run.began_with))
-            .prompt(attempt.task.title.as_str())
-            .snapshot_time_limit(LONGEST_SNAPSHOT);
         let routes = agent_routes(&attempt.worker.checkpoint)
             .route(
                 "/session",
@@ -66,7 +60,7 @@ impl AgentEndpoint {
             .route("/board/{verb}", post(act))
             .route("/tasks/{id}", get(task))
             .fallback(async || bad_request(NOT_FOR_AGENTS))
-            .layer(Extension(Identity::Fixed(Box::new(caller))))
+            .layer(Extension(Identity::Fixed(Box::new(caller_of(attempt)))))
             .layer(middleware::from_fn_with_state(state.clone(), check_lease))
             .with_state(state.clone());
         listener.set_nonblocking(true)?;
@@ -126,7 +120,7 @@ async fn check_lease(state: Shared, request: Request, next: Next) -> Result<Resp
     }
 }
 
-/// A verb that ends the attempt is only noted. The worker carries it out once the agent has exited, and the check has passed.
+/// A verb passes the checkpoint. One that ends the attempt is then only noted. The worker carries it out once the agent has exited, and the check has passed.
 async fn act(state: Shared, Path(name): Path<String>, body: Body) -> Result<Json<Reply>, Problem> {
     let Attempt { worker, task, lease, redactor, .. } = &state.attempt;
     let stage = state.attempt.stage();
@@ -140,15 +134,17 @@ async fn act(state: Shared, Path(name): Path<String>, body: Body) -> Result<Json
     {
         return no(Code::NotEligible, "an agent under `docket work` acts only on its own task");
     }
-    if ["heartbeat", "progress", "advance", "reject", "release", "block", "spend"].contains(&&*name) {
+    if ["add", "heartbeat", "progress", "advance", "reject", "release", "block", "spend"].contains(&&*name) {
         fields.insert("lease".into(), json!(lease));
     }
-    let end = match Verb::parse(&name, fields.into()).and_then(Verb::tidied).map_err(bad_request)? {
-        verb @ (Verb::Add(_)
-        | Verb::Heartbeat { .. }
-        | Verb::Progress { execution: None, .. }
-        | Verb::Spend { .. }) => {
-            return Ok(Json(worker.backend.act(&worker.actor, verb).await.map_err(problem)?));
+    let (backend, actor, caller) = (&worker.backend, &worker.actor, caller_of(&state.attempt));
+    let verb = match Verb::parse(&name, fields.into()).and_then(Verb::tidied).map_err(bad_request)? {
+        Verb::Add(new) => Verb::Add(NewTask { checkout: None, ..new }),
+        verb @ Verb::Heartbeat { .. } => return Ok(Json(backend.act(actor, verb).await.map_err(problem)?)),
+        Verb::Spend { task, lease, usage } => {
+            return Ok(Json(
+                backend.act(actor, Verb::OwnSpend { task, lease, usage }).await.map_err(problem)?,
+            ));
         }
         Verb::Advance { to: Some(to), .. } if !stage.next.contains(&to) => {
             return no(
@@ -159,18 +155,45 @@ async fn act(state: Shared, Path(name): Path<String>, body: Body) -> Result<Json
         Verb::Reject { .. } if stage.reject.is_none() => {
             return no(Code::IllegalTransition, "this stage has nowhere to send a task back to");
         }
+        verb @ Verb::Progress { execution: None, .. } => verb,
+        verb if end_of(&verb).is_some() => verb,
+        _ => return no(Code::NotEligible, NOT_FOR_AGENTS),
+    };
+    let timing = if end_of(&verb).is_some() { Timing::Later } else { Timing::Now };
+    let Acted { reply, allowed } = backend.act_for_agent(&caller, verb, timing).await.map_err(problem)?;
+    let end = match allowed {
+        Some(verb) => end_of(&verb),
+        // Otherwise the task would advance all the same, as soon as the agent exits.
+        None if name == "advance" => reply.reason.clone().map(AttemptEnd::Fail),
+        None => None,
+    };
+    if end.is_some() {
+        *state.stated_end.lock() = end;
+    }
+    Ok(Json(reply))
+}
+
+/// The worker chooses the commit, and whether anyone is at fault.
+fn end_of(verb: &Verb) -> Option<AttemptEnd> {
+    Some(match verb.clone() {
         Verb::Advance { to, note, .. } => AttemptEnd::Advance { to, commit: None, note },
         Verb::Reject { reason, .. } => AttemptEnd::Reject { reason, no_fault: false },
         Verb::Release { reason, .. } => {
             AttemptEnd::Fail(reason.unwrap_or_else(|| "the agent gave up".into()))
         }
         Verb::Block { reason, .. } => AttemptEnd::Block(reason),
-        _ => return no(Code::NotEligible, NOT_FOR_AGENTS),
-    };
-    let check = Verb::Check { task: task.id, lease: lease.clone() };
-    let held = worker.backend.act(&worker.actor, check).await.map_err(problem)?;
-    *state.stated_end.lock() = Some(end);
-    Ok(Json(held))
+        _ => return None,
+    })
+}
+
+fn caller_of(attempt: &Attempt) -> Caller {
+    attempt
+        .caller()
+        .lease(&attempt.lease)
+        // Where a server keeps the lease, this machine would not otherwise know the run's name.
+        .run(format!("{}.{}", attempt.task.id, attempt.run.began_with))
+        .prompt(attempt.task.title.as_str())
+        .snapshot_time_limit(LONGEST_SNAPSHOT)
 }
 
 /// An agent gets no timeline, as from a server.

@@ -8,6 +8,7 @@ use super::text::{one_line, quoted};
 
 /// Starts the line in which an implementer says why it changed nothing.
 pub(super) const NO_CHANGE: &str = "NO CHANGE:";
+const QUESTION: &str = "QUESTION FOR A PERSON:";
 
 /// It looks at the worktree's files, so call it where it may block.
 pub(super) fn write(attempt: &Attempt, start: Option<&Start>) -> String {
@@ -36,10 +37,17 @@ pub(super) fn write(attempt: &Attempt, start: Option<&Start>) -> String {
         run.outcome == Some(Outcome::Advanced) && attempt.workflow.stage(&run.stage).kind == StageKind::Work
     });
     let excuse = delivery.and_then(|run| run.note.as_ref()?.strip_prefix(NO_CHANGE));
+    // A preset's commands run the workspace's code, so they get neither the lease nor the endpoint.
+    let reaches_endpoint = attempt.worker.family.preset.is_none();
+    let way_to_ask = match reaches_endpoint {
+        true => format!("run `docket task block {} --reason 'YOUR QUESTION'` and stop", task.id),
+        false => format!("end your answer with a line of `{QUESTION}` and your question"),
+    };
     let parts = [
         Some(format!("# {}: {}", task.id, task.title)),
         Some(task.body.to_string()),
-        task.parent.map(|parent| format!("The agent of {parent} added this task, as a part of its own. `docket task show {parent}` shows that one.")),
+        task.parent.map(|parent| format!("The agent of {parent} added this task, as a part of its own.")),
+        task.parent.filter(|_| reaches_endpoint).map(|parent| format!("`docket task show {parent}` shows that one.")),
         Some(duty),
         attempt.must_change_files().then(|| format!("If you find that nothing needs changing, end your answer with a line of `{NO_CHANGE}` and the reason. Otherwise an attempt that changes nothing fails.")),
         excuse.filter(|_| stage.kind == StageKind::Review).map(|why| format!("The implementer changed nothing in its last attempt. Judge its reason:\n{}", quoted(why.trim()))),
@@ -51,7 +59,7 @@ pub(super) fn write(attempt: &Attempt, start: Option<&Start>) -> String {
         (!conflicts.is_empty()).then(|| format!("First resolve the merge conflicts in: {}", conflicts.join(", "))),
         start.and_then(|start| start.failed_setup.as_ref()).map(|failure| format!("Before you started, {failure}\nMend that only if it is a part of this task.")),
         Some(task.answers.iter().map(describe_answer).collect::<Vec<_>>().join("\n\n")),
-        Some(format!("If you cannot go on without a person's decision, run `docket task block {} --reason 'YOUR QUESTION'` and stop. The next attempt is given the answer.", task.id)),
+        Some(format!("If you cannot go on without a person's decision, {way_to_ask}. The next attempt is given the answer.")),
         Some("A call may be refused: read why, and do not try to get round it. If a call was granted, make exactly that call again.".into()),
     ];
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
@@ -67,6 +75,15 @@ fn describe_answer(TaskAnswer { by, question, note, .. }: &TaskAnswer) -> String
 pub(super) fn excuse_in(answer: &str) -> Option<String> {
     let reason = answer.lines().rev().find_map(|line| after(bare(line), NO_CHANGE))?;
     (!reason.is_empty()).then(|| reason.to_owned())
+}
+
+/// What an answer asks a person: all that follows the marker.
+pub(super) fn question_in(answer: &str) -> Option<String> {
+    let lines: Vec<_> = answer.lines().collect();
+    let (at, start) =
+        lines.iter().enumerate().find_map(|(at, line)| Some((at, after(bare(line), QUESTION)?)))?;
+    let question = [&[start], &lines[at + 1..]].concat().join("\n");
+    Some(question.trim().to_owned()).filter(|question| !question.is_empty())
 }
 
 fn bare(line: &str) -> &str {

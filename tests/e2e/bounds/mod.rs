@@ -1,7 +1,9 @@
 //! What bounds the board, and how it says that it is stuck.
 
+mod agents;
 mod budgets;
 mod children;
+mod hooked;
 mod repositories;
 mod steering;
 mod stuck;

@@ -220,6 +220,25 @@ fn dockets_own_loop_is_a_preset() {
     );
 }
 
+#[test]
+fn a_presets_agent_adds_a_child_and_asks_a_person() {
+    let scratch = project(&with_merging("true"));
+    scratch.write("home/config.toml", "[families.implementer]\npreset = 'docket'\nmodel = 'scripted'");
+    add(&scratch, "Store it");
+    let child = r#"{"title": "Migrate", "after": ["task-1"], "child_of": "task-9"}"#;
+    let api = ModelApi::replying([
+        calls(&[("task_add", child)]),
+        says("I am unsure.\n\n**Question for a person:** Postgres or SQLite?"),
+    ]);
+    let mut command = worker(&scratch, "implementer", &["--until-empty"], "");
+    assert_eq!(outcomes(Ran::wait(command.env("OPENAI_BASE_URL", &api.url).spawn().unwrap())), ["blocked"]);
+    assert_eq!(task(&scratch, "task-1")["reason"], "Postgres or SQLite?");
+    assert_eq!(task(&scratch, "task-2")["parent"], "task-1");
+    let entries = scratch.entries();
+    let call = &entries.iter().find(|entry| entry["detail"]["tool"] == "task_add").unwrap()["detail"];
+    assert_eq!(call["arguments"]["child_of"], "task-1");
+}
+
 #[tokio::test]
 async fn an_app_spawns_a_worker_and_names_the_program_that_its_hooks_run() {
     let scratch = project(&with_merging("true"));

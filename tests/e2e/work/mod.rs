@@ -1,6 +1,7 @@
 //! `docket work`, with real git, a real sandbox, and scripted agents.
 
 mod agents;
+mod endpoint;
 mod merging;
 mod remote;
 

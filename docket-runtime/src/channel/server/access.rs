@@ -129,7 +129,7 @@ pub(super) async fn as_agent(
         StatusCode::SERVICE_UNAVAILABLE,
         "the server is shutting down, so the call must not run; try again".into(),
     );
-    let may_wait = matches!(request.uri().path(), "/calls" | "/texts");
+    let may_wait = matches!(request.uri().path(), "/calls" | "/calls/board" | "/texts");
     let response = tokio::select! {
         response = next.run(request) => response,
         () = state.stopped(), if may_wait => return Err(stopped),

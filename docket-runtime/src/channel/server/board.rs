@@ -10,7 +10,9 @@ use serde::Serialize;
 use super::Shared;
 use super::access::Bearer;
 use super::problem::{Body, Problem, bad_request, parse};
+use crate::api::Identity;
 use crate::api::bodies::{OpenSignals, TaskPage};
+use crate::api::wire::CallRequest;
 use crate::audit::Entry;
 use crate::base::error::Error;
 use crate::board::{Actor, Code, Fleet, History, Listing, Reply, Task, TaskId, Verb};
@@ -18,6 +20,7 @@ use crate::channel::Scope;
 use crate::review::index::{Current, TaskQuery};
 
 /// The token names the actor. An agent's also fixes its role, and its family if it has one.
+/// A task that an agent adds passes the checkpoint.
 pub(super) async fn act(
     state: Shared,
     bearer: Bearer,
@@ -35,6 +38,8 @@ pub(super) async fn act(
         };
         (status, Json(reply))
     };
+    let (name, role, workspace) = (token.name.clone(), token.role.clone(), token.workspace.clone());
+    let caller = Identity::Token { name, role, workspace }.caller(&mut CallRequest::default());
     let actor = match (&mut verb, token.scope) {
         (Verb::Claim(claim) | Verb::Present(claim), Scope::Agent)
             if !claim.role.trim().eq_ignore_ascii_case(&token.role) =>
@@ -52,7 +57,13 @@ pub(super) async fn act(
         (_, Scope::Agent) => Actor::Worker(token.name),
         _ => Actor::Person(state.checkpoint.config().approvers.name_of(&token.name).to_owned()),
     };
-    state.checkpoint.board().act(&actor, verb).await.map(answer).map_err(problem_of)
+    let may_wait = matches!(verb, Verb::Add(_));
+    tokio::select! {
+        reply = state.checkpoint.act(&actor, &caller, verb) => reply.map(answer).map_err(problem_of),
+        () = state.stopped(), if may_wait => {
+            Err(Problem(StatusCode::SERVICE_UNAVAILABLE, "the server is shutting down; try again, with the same key".into()))
+        }
+    }
 }
 
 /// The board calls a malformed verb or listing a fault of setup.

@@ -39,6 +39,8 @@ fn describe_routes(api: &mut Document) {
         .header(LEASE_HEADER, "A lease. The call must then belong to that lease's task.")
         .body(schema_of::<Outcome>()).gives::<ScreenedOutcome>()
         .refuses::<Decision<Refusal>>(&[403, 503], "The result is withheld from the model.");
+    api.route("post", "/calls/board", "actForAgent", "For a worker: take a verb that its agent has asked for through the checkpoint, as the call `task_VERB`.")
+        .body(schema_of::<crate::api::wire::BoardRequest>()).gives::<crate::checkpoint::Acted>();
     api.route("post", "/texts", "screen", "Screen a user's message or a model's reply. An input is also the run's message from its user. Pass on only the text of a 200.")
         .body(schema_of::<TextRequest>()).gives::<Decision<Screened>>()
         .refuses::<Decision<Refusal>>(&[403, 503], "Refused, or parked. The text must not be passed on.");

@@ -40,6 +40,23 @@ const HOME_ENTRIES: &[&str] = &[
 ];
 /// The subcommands with which an agent can change nothing and learn nothing of the home.
 const HARMLESS: &[&str] = &["help", "gate", "outcome", "exec", "task"];
+/// Those of `docket task` that are for an agent. Any other is a person's or a program's, also one that is added later.
+const AGENTS_VERBS: &[&str] = &[
+    "help",
+    "list",
+    "show",
+    "workflows",
+    "add",
+    "claim",
+    "heartbeat",
+    "progress",
+    "advance",
+    "reject",
+    "release",
+    "block",
+];
+/// Without a lease in their environment, these act as the person at the terminal.
+const MAY_ACT_AS_A_PERSON: &[&str] = &["add", "block"];
 
 pub(crate) struct Guard {
     home: Option<Home>,
@@ -147,9 +164,10 @@ fn controls_docket(command: &Command, policies: &PolicySet) -> bool {
     let first = command.arguments.iter().find(|argument| !argument.starts_with('-'));
     // A permit that a person declined in the host's own prompt is still unspent.
     let brings_permit = command.arguments.iter().any(|argument| argument.starts_with("--permit"));
-    let is_persons = |word: &String| ["--person", "cancel", "unblock"].contains(&word.as_str());
-    let acts_as_a_person =
-        first.is_some_and(|word| word == "task") && command.arguments.iter().any(is_persons);
+    let is_persons =
+        |word: &String| ["--person", "--budget", "--no-budget"].iter().any(|option| word.starts_with(option));
+    let acts_as_a_person = task_verb(command)
+        .is_some_and(|verb| !AGENTS_VERBS.contains(&verb) || command.arguments.iter().any(is_persons));
     // With a context, or with an outcome that it has made up, it would earn what the app never gave it.
     let acts_as_the_app = command.arguments.iter().any(|argument| argument.starts_with("--context"))
         || (first.is_some_and(|word| word == "outcome") && policies.rewards_outcomes());
@@ -157,6 +175,31 @@ fn controls_docket(command: &Command, policies: &PolicySet) -> bool {
         || acts_as_a_person
         || acts_as_the_app
         || first.is_some_and(|word| !HARMLESS.contains(&word.as_str()))
+}
+
+/// The verb of a `docket task` command.
+fn task_verb(command: &Command) -> Option<&str> {
+    let mut words = command.arguments.iter().map(String::as_str);
+    let mut next_operand = || loop {
+        match words.next()? {
+            "--server" | "--home" => _ = words.next(),
+            option if option.starts_with('-') => {}
+            operand => return Some(operand),
+        }
+    };
+    (command.name().eq_ignore_ascii_case("docket") && next_operand()? == "task").then(next_operand)?
+}
+
+/// Why a person must see a line that could act on the board in their name, where no rule for `task_add` would judge it.
+/// A line under a lease and in the sandbox can reach only its worker's endpoint, which takes it for the agent's.
+pub(super) fn poses_as_a_person(call: &ResolvedCall, is_confined: impl FnOnce() -> bool) -> Option<String> {
+    let mut commands = call.resolved?.effects.commands.iter();
+    let command = commands
+        .find(|command| task_verb(command).is_some_and(|verb| MAY_ACT_AS_A_PERSON.contains(&verb)))?;
+    let is_agents_own = call.caller.lease.is_some() && is_confined();
+    (!is_agents_own).then(|| {
+        format!("`{}` could act on the board in your name, so no policy can allow it", command.source)
+    })
 }
 
 /// A token as a whole argument, or in the address at which it is answered.

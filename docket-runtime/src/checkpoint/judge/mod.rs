@@ -209,6 +209,10 @@ impl Judge {
         if let Some(why) = fail_closed(|| Ok(self.guard.objection(call)))? {
             judgement.require(Action::Block, why);
         }
+        let is_confined = || spec.is_builtin && self.sandbox_on(call.machine) == SandboxState::On;
+        if let Some(why) = guard::poses_as_a_person(call, is_confined) {
+            judgement.hold(assessed.redactor.text(&why).excerpt(QUOTED_BYTES).to_string());
+        }
         if let Some(MinimumVerdict { action, reason }) = &caller.options.minimum {
             match (*action, assessed.redactor.text(reason).excerpt(QUOTED_BYTES).to_string()) {
                 (Action::RequireApproval, reason) => judgement.hold(reason),

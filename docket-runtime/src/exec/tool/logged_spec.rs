@@ -5,7 +5,7 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Effect, ToolSpec};
+use super::{BoardUse, Effect, ToolSpec};
 use crate::rules::render::KeyOrder;
 use crate::rules::shell::Access;
 
@@ -20,6 +20,8 @@ pub(crate) struct LoggedSpec {
     paths: Vec<(String, Access)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    board: Option<BoardUse>,
     /// The order of its schema's properties, if the arguments came in another. Patterns see both.
     #[serde(skip_serializing_if = "Option::is_none")]
     order: Option<KeyOrder>,
@@ -34,6 +36,7 @@ impl ToolSpec {
             builtin: self.is_builtin,
             paths: self.paths.clone(),
             line: self.shell_line.clone(),
+            board: self.board_use,
             order: differs.then(|| KeyOrder::clone(&self.key_order)),
         }
     }
@@ -43,6 +46,7 @@ impl LoggedSpec {
     pub(crate) fn into_spec(self, name: &str) -> ToolSpec {
         let mut spec = ToolSpec::new(name, if self.reads { Effect::Reads } else { Effect::Writes });
         (spec.is_builtin, spec.paths, spec.shell_line) = (self.builtin, self.paths, self.line);
+        spec.board_use = self.board;
         spec.key_order = self.order.unwrap_or_default().into();
         spec
     }

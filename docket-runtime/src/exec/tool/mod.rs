@@ -41,6 +41,7 @@ pub(crate) use run::on_own_thread;
 pub(crate) use run::{Ending, ToolOutput};
 pub use run::{OutcomeUnknown, Status};
 pub use running_call::RunningCall;
+pub(crate) use spec::BoardUse;
 pub use spec::{Effect, ToolSpec};
 
 /// The error of a tool. Any error converts to it with `?`, and text with `.into()`.
@@ -106,7 +107,7 @@ impl Tool {
         Self::build(ToolSpec::new(name, effect).description(description), schema_of::<A>(), run)
     }
 
-    fn build<A, R, F>(
+    pub(crate) fn build<A, R, F>(
         spec: ToolSpec,
         schema: Value,
         run: impl Fn(A, RunningCall) -> F + Send + Sync + 'static,

@@ -49,6 +49,11 @@ impl Registry {
         Ok(registry)
     }
 
+    /// These tools, and one more.
+    pub(crate) fn with(&self, tool: Tool) -> Result<Self> {
+        Self::new(self.tools.iter().map(|(_, tool)| tool.clone()).chain([tool]).collect())
+    }
+
     /// The error names the nearest real tools.
     pub(crate) fn find(&self, name: &str) -> Result<&Tool, String> {
         if let Some(number) = self.by_name.get(name) {

@@ -25,6 +25,15 @@ pub enum Effect {
     Writes,
 }
 
+/// What one of the board's own tools does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum BoardUse {
+    AddsTask,
+    /// It acts on the task that its caller holds, so it is allowed unless a rule restricts it.
+    OwnTask,
+}
+
 /// A tool without its code: all that is needed to judge a call to it.
 #[derive(Debug, Clone)]
 pub struct ToolSpec {
@@ -41,6 +50,7 @@ pub struct ToolSpec {
     /// Set for docket's own tools. They keep to the paths and the sandbox access that were judged,
     /// which docket cannot know of other tools.
     pub(crate) is_builtin: bool,
+    pub(crate) board_use: Option<BoardUse>,
     /// A Rust type can reject what its schema accepts, such as 300 for a `u8`.
     fits_type: Option<FitsType>,
 }
@@ -68,6 +78,7 @@ impl ToolSpec {
             paths: Vec::new(),
             shell_line,
             is_builtin: false,
+            board_use: None,
             fits_type: None,
         }
     }
@@ -101,6 +112,7 @@ impl ToolSpec {
     pub(crate) fn tool_kind(&self) -> ToolKind {
         match self.effect {
             _ if self.shell_line.is_some() => ToolKind::Shell,
+            _ if self.board_use == Some(BoardUse::OwnTask) => ToolKind::OwnTask,
             Effect::Reads => ToolKind::Reads,
             Effect::Writes => ToolKind::Writes,
         }
@@ -191,7 +203,8 @@ impl ToolSpec {
         }
         self.fits_type.map_or(Ok(()), |fits| fits(arguments)).map_err(unfit)?;
         let mut mask = None;
-        if self.effect == Effect::Writes {
+        // The board stores only masked text, so there a mask replaces nothing.
+        if self.effect == Effect::Writes && self.board_use.is_none() {
             each_leaf(arguments, &mut |leaf| {
                 mask = mask.take().or_else(|| find_mask(&leaf.text()).map(str::to_owned))
             });

@@ -117,6 +117,7 @@ impl HostHook {
         let caller = self.caller(event, &call).reference(event.reference()).timeout(self.timeout(backend));
         let mut caller = self.with_way_to_ask(caller, host, may_prompt);
         caller.options.prompt = transcript::last_prompt(event);
+        caller.options.is_hooked = true;
         caller.options.may_write_anywhere = call.may_write_anywhere;
         // No other host's shell outlasts its command.
         let keeps_folder = host == Host::ClaudeCode

@@ -25,6 +25,8 @@ pub(crate) enum ToolKind {
     Reads,
     Writes,
     Shell,
+    /// A verb on the task that its caller holds.
+    OwnTask,
 }
 
 /// Rules that are known to be valid, in the order of their files.
@@ -275,6 +277,7 @@ impl PolicySet {
             None => (Action::Allow, "no rule matches"),
             Some(ToolKind::Shell) => (Action::Allow, "it runs and touches nothing that needs a rule"),
             Some(_) if coverage.call => (Action::Allow, "a rule allows it"),
+            Some(ToolKind::OwnTask) => (Action::Allow, "it only moves the task that its caller holds"),
             Some(ToolKind::Reads) if names_files => (Action::Allow, "it only reads in the workspace"),
             Some(ToolKind::Reads) => {
                 (defaults.read, "the tool only reads, and the default for such tools applies")

@@ -1,5 +1,7 @@
 //! The latest calls under a lease: what its end must clean up, and whether they are going anywhere.
 
+pub(super) mod hooked;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -43,7 +45,7 @@ struct RecentCall {
     result: Option<String>,
 }
 
-/// What the checkpoint tells the board about a call under a lease.
+/// What the checkpoint tells the board about a call under a lease, or of a hooked agent.
 pub(crate) enum CallEvent<'a> {
     Asked {
         request: &'a RequestToken,
@@ -61,7 +63,8 @@ pub(crate) enum CallEvent<'a> {
         key: String,
         shown: Redacted,
         waits: bool,
-        is_networked: bool,
+        /// Whether it could act on the world, so that a person must look if it gets no outcome.
+        is_irreversible: bool,
         request: Option<&'a RequestToken>,
     },
     /// `None` if its result is not known. A call that was cut short has no outcome.
@@ -81,16 +84,8 @@ pub(crate) fn follow_call(
     let Some((task, mut recent)) = load(transaction.store, id)? else { return Ok(()) };
     let Some(run) = task.holder().filter(|held| held.number == run) else { return Ok(()) };
     recent.take(call, event);
-    let spinning = spinning(&recent.calls);
-    if let Some((how, calls)) = spinning.filter(|_| run.family.is_some()) {
-        let line =
-            |call: &&RecentCall| format!("{}: {}", call.refusal.as_deref().unwrap_or("ran"), call.shown);
-        Signal::raise_in(
-            transaction,
-            Draft::of_spinning(&task, run, &how, calls.iter().map(line).collect()),
-        )?;
-        // If it goes on after its signal is dismissed, the calls from here on raise another.
-        recent.calls.clear();
+    if let Some((how, evidence)) = recent.take_spinning().filter(|_| run.family.is_some()) {
+        Signal::raise_in(transaction, Draft::of_spinning(&task, run, &how, evidence))?;
     }
     transaction.store.set_recent_calls(id.0, Some(&serde_json::to_string(&recent)?))
 }
@@ -111,9 +106,8 @@ impl RecentCalls {
                 self.went_unanswered |= kind == "approval_timeout";
                 (key, shown, false, Some(kind), request)
             }
-            CallEvent::Allowed { key, shown, waits, is_networked, request } => {
-                self.unfinished
-                    .extend((is_networked || request.is_some()).then(|| (id.clone(), shown.clone())));
+            CallEvent::Allowed { key, shown, waits, is_irreversible, request } => {
+                self.unfinished.extend(is_irreversible.then(|| (id.clone(), shown.clone())));
                 (key, shown, waits, None, request)
             }
         };
@@ -121,6 +115,17 @@ impl RecentCalls {
         self.requests.retain(|open| Some(open) != request);
         self.calls.drain(..self.calls.len().saturating_sub(LONGEST_CYCLE * ROUNDS - 1));
         self.calls.push(RecentCall { id: id.clone(), key, shown, waits, result: refusal.clone(), refusal });
+    }
+
+    /// How the calls go nowhere, and the lines that show it. They are then forgotten, so that only further
+    /// calls raise another signal once this one is dismissed.
+    fn take_spinning(&mut self) -> Option<(String, Vec<String>)> {
+        let (how, calls) = spinning(&self.calls)?;
+        let line =
+            |call: &RecentCall| format!("{}: {}", call.refusal.as_deref().unwrap_or("ran"), call.shown);
+        let evidence = calls.into_iter().map(line).collect();
+        self.calls.clear();
+        Some((how, evidence))
     }
 
     pub(super) fn for_next_run(self) -> Self {
