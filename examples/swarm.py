@@ -97,7 +97,7 @@ def run_swarm() -> None:
     work("scripted-reviewer", "reviewer", REVIEWER).wait()
     work("git", "integrator").wait()
 
-    for words in [("task", "show", "task-3"), ("fleet",), ("audit", "verify")]:
+    for words in [("task", "show", "task-3"), ("fleet",), ("fleet", "--since", "12h"), ("audit", "verify")]:
         heading(" ".join(["docket", *words]))
         print(docket(*words), end="")
 

@@ -89,13 +89,12 @@ async fn an_edited_or_cut_log_is_refused(scratch: Scratch) {
     scratch.assert_verifies();
 }
 
-/// Each folder in `tests/fixtures` is a home that a released docket wrote.
+/// Each of these is a home that a released docket wrote.
 #[test]
 fn every_released_format_opens_whole() {
-    for fixture in std::fs::read_dir(repository().join("tests/fixtures")).unwrap() {
-        let scratch = Scratch::default();
-        Ran::wait(scratch.command("cp").arg("-r").arg(fixture.unwrap().path()).arg("home").spawn().unwrap())
-            .exits(0);
+    for fixture in ["format_1", "format_2"] {
+        let (scratch, fixture) = (Scratch::default(), repository().join("tests/fixtures").join(fixture));
+        Ran::wait(scratch.command("cp").arg("-r").arg(fixture).arg("home").spawn().unwrap()).exits(0);
         scratch.assert_verifies();
         let before = scratch.entries();
         let replayed = scratch.run(&["policies", "replay", "--json"]).exits(0).lines().pop().unwrap();

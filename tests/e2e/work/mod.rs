@@ -3,6 +3,8 @@
 mod agents;
 mod endpoint;
 mod merging;
+mod night;
+mod released;
 mod remote;
 
 use std::process::Child;
