@@ -32,12 +32,22 @@ function says(errors: unknown[], words: RegExp): boolean {
   return errors.flatMap(labels).some((label) => typeof label === "string" && words.test(label));
 }
 
+/** The tool says so itself, or a server has failed while it had the request. */
+function leavesItOpen(error: unknown): boolean {
+  if (!isObject(error)) return false;
+  const statuses = [error.status, error.statusCode, isObject(error.response) ? error.response.status : undefined];
+  return error.unknown === true || statuses.some((status) => typeof status === "number" && status >= 500);
+}
+
 /** A tool that timed out, was aborted or lost its connection may still have had its effect, so that is no known failure. */
 export function failure(error: unknown, signal: AbortSignal | undefined): Outcome & { error: string } {
   const errors = chain(error);
   const message = errors.map(describe).join("\n").toWellFormed();
   if (says(errors, /timed?[ _-]?out|deadline[ _-]?exceeded/i)) return { error: message, timed_out: true };
   const isBrokenOff = says(errors, /^(AbortError|ABORT_ERR|ECONNRESET|ECONNABORTED|EPIPE|UND_ERR_SOCKET)$/);
-  if (signal?.aborted || isBrokenOff) return { error: message, unknown: true };
+  // A fault in the tool's own code may come after its work, as when an answer cannot be parsed.
+  const isOwnFault = [TypeError, SyntaxError, RangeError, ReferenceError].some((kind) => error instanceof kind);
+  const isUnknown = (isOwnFault && !says(errors, /^(ECONNREFUSED|ENOTFOUND)$/)) || errors.some(leavesItOpen);
+  if (signal?.aborted || isBrokenOff || isUnknown) return { error: message, unknown: true };
   return { error: message };
 }

@@ -117,7 +117,7 @@ fn each_call(
     longest: usize,
     output: &mut Output,
 ) -> Result<Exit, Failure> {
-    let (mut met, mut unmet) = (0u64, 0u64);
+    let (mut met, mut unmet, mut warnings) = (0u64, 0u64, std::collections::HashSet::new());
     let mut calls = input::open(file)?;
     let mut line = Vec::new();
     for number in 1.. {
@@ -141,6 +141,13 @@ fn each_call(
             // A whole file in another encoding must not pass as one that expects nothing.
             Err(_) => scenario.unreadable(number, "not UTF-8 text; save the file as UTF-8", true),
         };
+        if let Some(warning) = played
+            .warning
+            .as_ref()
+            .filter(|warning| warnings.len() < 20 && warnings.insert(warning.to_string()))
+        {
+            output::note(format_args!("docket: line {number}: {}", plain(warning)));
+        }
         met += u64::from(played.met == Some(true));
         unmet += u64::from(played.met == Some(false));
         output.result(&played, || describe(&played));

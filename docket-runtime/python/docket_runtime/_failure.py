@@ -1,5 +1,6 @@
 """An exception as the outcome that the log should have."""
 
+import json
 import re
 from typing import Any
 
@@ -8,6 +9,15 @@ _TIMED_OUT = re.compile("Timeout|TimedOut|DeadlineExceeded", re.IGNORECASE)
 _BROKEN_OFF = re.compile(
     "Cancell?ed|BrokenPipe|Connection(Reset|Aborted|Closed)|Disconnected|IncompleteRead|ProtocolError|ReadError"
 )
+# A fault in the function's own code may come after its work, as when an answer cannot be parsed.
+_OWN_FAULTS = (TypeError, AttributeError, NameError, KeyError, IndexError, json.JSONDecodeError)
+
+
+def _leaves_it_open(error: BaseException) -> bool:
+    """The function says so itself, or a server has failed while it had the request."""
+    holders = (error, getattr(error, "response", None))
+    statuses = [getattr(one, name, None) for one in holders for name in ("status", "status_code", "http_status")]
+    return getattr(error, "unknown", False) is True or any(isinstance(n, int) and n >= 500 for n in statuses)
 
 
 def _chain(error: BaseException) -> list[BaseException]:
@@ -34,5 +44,5 @@ def outcome(error: BaseException) -> dict[str, Any]:
     return {
         "error": "\n".join(lines).encode(errors="replace").decode(),
         "timed_out": bool(_TIMED_OUT.search(classes)),
-        "unknown": bool(_BROKEN_OFF.search(classes)),
+        "unknown": bool(_BROKEN_OFF.search(classes)) or isinstance(error, _OWN_FAULTS) or any(map(_leaves_it_open, chain)),
     }

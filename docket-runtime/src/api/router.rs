@@ -14,6 +14,7 @@ use super::problem::{Body, Problem, bad_request, parse};
 use super::texts::{TextRequest, not_for_agents};
 use super::wire::{BoardRequest, CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, ScreenedOutcome};
 use crate::base::ids::CallId;
+use crate::base::nearest::misspelt_field;
 use crate::checkpoint::{Acted, Caller, Checkpoint, Outcome, Refusal, RefusalKind, ToolResult, Unreported};
 use crate::exec::tool::{DescribedCall, ToolCall};
 
@@ -109,6 +110,14 @@ async fn gate(
     body: Body,
 ) -> Result<Response, Problem> {
     let request: CallRequest = parse(&body)?;
+    // The app would go on to run the tool with arguments, or in a context, that no rule has seen.
+    let lacks_a_part = request.arguments.is_none() || request.context.is_none() || request.run.is_none();
+    let text = body.as_ref().ok().filter(|_| lacks_a_part).and_then(|body| str::from_utf8(body).ok());
+    if let Some((written, meant)) =
+        text.and_then(|text| misspelt_field(text, &["arguments", "context", "run"]))
+    {
+        return Err(bad_request(format!("unknown field {written:?}; write \"{meant}\"")));
+    }
     let reserve = request.reserve;
     let (caller, DescribedCall { tool, arguments }) = identity.read_call(request, &headers)?;
     let gated = match (reserve, &*identity) {

@@ -23,3 +23,32 @@ pub(crate) fn instead_of(name: &str, choices: &[&str]) -> String {
         None => format!("use one of: {}", choices.join(", ")),
     }
 }
+
+/// For JSON whose other fields are ignored: the first field of a call that is plainly meant as a missing one, and that one.
+pub(crate) fn misspelt_field(json: &str, known: &[&'static str]) -> Option<(String, &'static str)> {
+    const ALSO_WRITTEN: [(&str, &str); 8] = [
+        ("args", "arguments"),
+        ("params", "arguments"),
+        ("parameters", "arguments"),
+        ("input", "arguments"),
+        ("ctx", "context"),
+        ("runid", "run"),
+        ("expected", "expect"),
+        ("readonly", "read_only"),
+    ];
+    let keys: std::collections::BTreeMap<String, serde::de::IgnoredAny> = serde_json::from_str(json).ok()?;
+    keys.keys().filter(|key| !known.contains(&key.as_str())).take(100).find_map(|key| {
+        let plain = key.to_lowercase().replace(['_', '-'], "");
+        let is_meant = |name: &&str| {
+            let is_typo =
+                name.len() > 5 && plain.len() < 20 && strsim::damerau_levenshtein(&plain, name) == 1;
+            plain == **name || is_typo || ALSO_WRITTEN.contains(&(&plain, name))
+        };
+        known
+            .iter()
+            .copied()
+            .filter(|name| !keys.contains_key(*name))
+            .find(is_meant)
+            .map(|name| (key.clone(), name))
+    })
+}

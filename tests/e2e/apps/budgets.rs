@@ -56,6 +56,9 @@ async fn only_a_known_failure_gives_its_share_back(scratch: Scratch) {
         ("c", json!({"result": "done"}), false),
         ("d", json!({"error": "no answer", "timed_out": true}), false),
         ("e", json!({"error": "no answer", "unknown": true}), false),
+        ("g", json!({"error": "Request failed with status code 504"}), false),
+        ("h", json!({"error": "An error occurred with our connection to the bank"}), false),
+        ("i", json!({"error": "connection refused, so 500 was not sent"}), true),
         ("f", json!({"result": "", "exit_code": 1}), false),
     ] {
         let caller = unattended("desk");
@@ -183,6 +186,11 @@ fn a_mistake_in_a_limit_is_named() {
         (json!({"sum": "/amount", "max": "5", "per": "day"}), "without quotes"),
         (json!({"sum": "/amount", "max": 5, "count": 1, "per": "day"}), "write two rules"),
         (json!({"count": 1, "per": "day", "by": "arg.customer"}), "args"),
+        (json!({"count": 1, "per": "day", "by": "/customer"}), "write \"args.customer\""),
+        (json!({"count": 1, "per": "day", "by": "'args.customer'"}), "same text"),
+        (json!({"count": 1, "per": "day", "by": "now"}), "another time"),
+        (json!({"count": 1, "per": "1M"}), "minutes or months"),
+        (json!({"sum": "args.amount", "max": 5, "per": "day"}), "write \"/amount\""),
     ] {
         let scratch = Scratch::with_policies(&with(rule("block", "refund"), json!({"limit": limit})));
         scratch.run(&["policies", "validate"]).exits(1).says(said);

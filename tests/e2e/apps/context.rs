@@ -137,3 +137,37 @@ fn an_agents_command_cannot_act_as_the_app() {
     scratch.write("home/policies/budget.json", super::daily_budget("block").to_string());
     assert_eq!(action("docket outcome call-1 --error no"), "block");
 }
+
+#[test]
+fn a_misspelt_part_of_a_call_over_http_is_refused_and_not_left_out() {
+    let scratch = Scratch::with_policies(&rule("allow", "refund"));
+    let (token, service) = (scratch.token("app", "agent"), scratch.serve(&[]));
+    for (field, status) in [("args", 400), ("contxt", 400), ("runId", 400), ("role", 200), ("trace", 200)] {
+        assert_eq!(
+            service.post("/calls", &token, &json!({"tool": "refund", field: "x"})).0,
+            status,
+            "{field}"
+        );
+    }
+}
+
+#[test]
+fn secrets_as_customers_type_them_are_masked_and_their_complaints_are_not() {
+    let redactor = docket_runtime::Redactor::default();
+    for (text, secret) in [
+        ("My password is correcthorse.", "correcthorse"),
+        ("my PIN is 4821, thanks", "4821"),
+        ("exp 12/29 cvv 737", "737"),
+    ] {
+        assert!(!redactor.text(text).contains(secret), "{text}");
+    }
+    assert!(!redactor.value(&json!({"verification_code": "445566"})).to_string().contains("445566"));
+    for text in [
+        "my password is incorrect",
+        "my password is not working",
+        "connect pin 13 to ground",
+        "pin 1024.5 mm away",
+    ] {
+        assert_eq!(redactor.text(text).as_str(), text);
+    }
+}

@@ -65,3 +65,34 @@ async fn the_result_can_be_tested_and_an_edit_starts_afresh() {
     let counts = scratch.run(&["policies", "replay", "--json"]).exits(0).lines().pop().unwrap();
     assert_eq!([&counts["unchanged"], &counts["newly_held"]], [7, 1]);
 }
+
+#[test]
+fn it_can_demand_the_same_customer_and_reads_a_wrapped_result() {
+    let more =
+        json!({"after_same": "args.customer", "after_result": {"type": "expression", "cel": "result.ok"}});
+    let line = |tool, customer: Value, more| {
+        with(json!({"run": "r", "tool": tool, "arguments": {"customer": customer}}), more)
+    };
+    let lines = [
+        line("verify", json!("a"), json!({"result": r#"{"ok": true}"#})),
+        line(
+            "verify",
+            json!("b"),
+            json!({"result": {"content": [{"type": "text", "text": r#"{"ok": true}"#}]}}),
+        ),
+        line("verify", json!("c"), json!({"result": r#"{"ok": false}"#})),
+        line("verify", json!(null), json!({"result": {"ok": true}})),
+    ];
+    let refunds = [
+        (json!("a"), "allow"),
+        (json!("b"), "allow"),
+        (json!("c"), "hold"),
+        (json!("A"), "hold"),
+        (json!(null), "hold"),
+    ];
+    let refunds = refunds.map(|(customer, expect)| line("refund", customer, json!({"expect": expect})));
+    let file: String = lines.iter().chain(&refunds).map(|line| format!("{line}\n")).collect();
+    let ran =
+        Scratch::with_policies(&policies(more)).run_with_input(&["policies", "test", "--calls", "-"], file);
+    ran.exits(0).says("with the same `args.customer`");
+}

@@ -86,10 +86,12 @@ fn a_scenario_that_cannot_be_read_does_not_pass() {
         (r#"{"tool": "t", "expect": "hold", "at": "2026-01-05 10:00"}"#, "offset"),
         (r#"{"tool": "t", "expect": "hold", "role": 7}"#, "role"),
         (r#"{"tool": "t", "expect": "hold",}"#, "line 1"),
+        (r#"{"tool": "t", "args": {"n": 1}, "expect": "hold"}"#, "arguments"),
         (r#"{"tol": "t", "expect": "hold"}"#, "not a call"),
     ] {
         play(&scratch, line).exits(1).says(said);
     }
+    play(&scratch, r#"{"tool": "t", "Expected": "allow"}"#).exits(0).says("did you mean \"expect\"");
     let wide: Vec<_> = "\u{feff}{}".encode_utf16().flat_map(u16::to_le_bytes).collect();
     play(&scratch, wide).exits(1).says("UTF-8");
 }
@@ -104,4 +106,51 @@ fn a_rules_examples_can_name_a_context_and_a_time() {
     let policy =
         with(when("block", "context.tenant == 'a' && now.getHours() > 20"), json!({"examples": examples}));
     Scratch::with_policies(&policy).run(&["policies", "test"]).exits(0).says("3 examples passed");
+}
+
+#[test]
+fn an_expression_that_can_never_be_true_does_not_load() {
+    for (cel, said) in [
+        (
+            "now.getHours('Europe/Berlin') >= 17 && tool == 'a' && 9 > now.getHours('Europe/Berlin')",
+            Some("write `||`"),
+        ),
+        ("!(tool == 'a' && tool == 'b')", Some("write `||`")),
+        ("args.items.exists(item, item.n > 5 && item.n <= 5)", Some("write `||`")),
+        ("now.getDayOfWeek() in [6, 7]", Some("Sunday is 0")),
+        ("now.getHours() > 23", Some("0 to 23")),
+        ("tool in ['refund, pay']", Some("no tool is named")),
+        (r"args.env.matches('\bprod\b')", Some("backspace")),
+        (r"args.env.matches(r'\bprod\b') && args.n >= 5 && args.n <= 5 && args.m < 5", None),
+        ("now.getHours('Asia/Tokyo') >= 17 && now.getHours() < 9 && now.getHours() < 24", None),
+    ] {
+        let ran = Scratch::with_policies(&when("block", cel)).run(&["policies", "validate"]);
+        ran.exits(said.is_some().into()).says(said.unwrap_or("Valid"));
+    }
+}
+
+#[test]
+fn a_mail_may_name_its_recipient_and_link_to_the_apps_own_site() {
+    let matches = json!([
+        {"type": "trusted", "path": "/to", "as": "address"},
+        {"type": "trusted", "path": "/cc/*", "as": "address"},
+        {"type": "trusted", "path": "/body", "links": true, "sites": "shop.example"},
+    ]);
+    let scratch = Scratch::with_policies(
+        &json!({"id": "mail", "match": {"type": "all", "of": matches}, "action": "allow"}),
+    );
+    let mut lines = json!({"run": "r", "user": "Write to jo@example.com"}).to_string();
+    for (to, body, expect) in [
+        ("Jo Doe <jo@example.com>", "See https://shop.example/returns?order=7", "allow"),
+        ("x@example.org, Jo <jo@example.com>", "Hello", "hold"),
+        ("jo@example.com <x@example.org>", "Hello", "hold"),
+        ("jo@example.com", "See https://shop.example.example.org/returns", "hold"),
+        ("jo@example.com", "See https://shop.example@example.org/", "hold"),
+        ("jo@example.com", "See https://shop.example/go?to=https://example.org", "hold"),
+    ] {
+        let arguments = json!({"to": to, "body": body, "order": "100234567"});
+        lines +=
+            &format!("\n{}", json!({"run": "r", "tool": "mail", "arguments": arguments, "expect": expect}));
+    }
+    play(&scratch, lines).exits(0);
 }

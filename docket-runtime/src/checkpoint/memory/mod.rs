@@ -32,6 +32,7 @@ pub(super) use run::RunKey;
 pub(super) use values::{PassedResult, RunValues, ValueNotes, forget_values};
 
 pub(super) const PREREQUISITES: &str = "prerequisite";
+const MOST_SUBJECTS: usize = 200;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Memory<'a> {
@@ -52,8 +53,15 @@ pub(crate) struct Account {
 pub(crate) struct Unsettled {
     /// These go back if it fails.
     shares: Vec<Share>,
-    /// The names of the prerequisites that it meets if it succeeds, each hashed, with its record's key.
-    prerequisites: Vec<[String; 2]>,
+    /// The names of the prerequisites that it meets if it succeeds, each hashed.
+    prerequisites: Vec<(String, Meeting)>,
+}
+
+/// Where a prerequisite is recorded as met, and for whom.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Meeting {
+    key: String,
+    subject: String,
 }
 
 /// How a call ended, as far as rules care.
@@ -61,12 +69,13 @@ pub(crate) struct Unsettled {
 pub(crate) struct Settlement {
     /// Empty unless it is known to have failed.
     returned: Vec<Share>,
-    /// The keys of the prerequisites that it has met.
-    met: Vec<String>,
+    met: Vec<Meeting>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Met {
+    /// The latest, oldest first.
+    subjects: Vec<String>,
     /// Once the entries up to then are archived, this may go too.
     lapses_at: Timestamp,
 }
@@ -109,12 +118,11 @@ impl Unsettled {
     fn succeeded(&self, policies: &PolicySet, result: Option<&RenderedInput>) -> Settlement {
         let is_met = |name: &String| {
             let mut all = policies.prerequisites().map(|(_, prerequisite)| prerequisite);
-            all.find(|prerequisite| hashed(&prerequisite.name) == *name).is_some_and(|prerequisite| {
-                let test = prerequisite.result.as_ref().zip(result);
-                test.is_none_or(|(wanted, result)| matches!(wanted.find(result), Ok(Some(_))))
-            })
+            let found = all.find(|prerequisite| hashed(&prerequisite.name) == *name);
+            found.is_some_and(|prerequisite| result.is_none_or(|result| prerequisite.accepts(result)))
         };
-        let met = self.prerequisites.iter().filter(|[name, _]| is_met(name)).map(|[_, key]| key.clone());
+        let met =
+            self.prerequisites.iter().filter(|(name, _)| is_met(name)).map(|(_, meeting)| meeting.clone());
         Settlement { met: met.collect(), ..Settlement::default() }
     }
 }
@@ -133,9 +141,9 @@ impl<'a> Memory<'a> {
         let mut past = RunPast::default();
         for (rule, prerequisite) in policies.prerequisites() {
             if let Some(key) = account.run.own_key(&prerequisite.name)
-                && self.store.record::<Met>(PREREQUISITES, &key)?.is_some()
+                && let Some(met) = self.store.record::<Met>(PREREQUISITES, &key)?
             {
-                past.met.push(rule.id.clone());
+                past.met.push((rule.id.clone(), met.subjects));
             }
         }
         Ok(past)
@@ -199,9 +207,11 @@ impl<'a> Memory<'a> {
             }
         }
         judgement.widest().arms.iter().try_for_each(|rule| self.arm(rule, account))?;
-        for prerequisite in judgement.widest().meets.iter().filter_map(|rule| rule.prerequisite.as_deref()) {
-            let key = account.run.own_key(&prerequisite.name);
-            unsettled.prerequisites.extend(key.map(|key| [hashed(&prerequisite.name), key]));
+        for (rule, subject) in &judgement.widest().meets {
+            let Some(prerequisite) = &rule.prerequisite else { continue };
+            let meeting =
+                account.run.own_key(&prerequisite.name).map(|key| Meeting { key, subject: subject.clone() });
+            unsettled.prerequisites.extend(meeting.map(|meeting| (hashed(&prerequisite.name), meeting)));
         }
         Ok(unsettled)
     }
@@ -217,7 +227,14 @@ impl<'a> Memory<'a> {
 
     pub(crate) fn settle(self, settlement: &Settlement) -> Result<()> {
         settlement.returned.iter().try_for_each(|share| share.give_back(self.store))?;
-        let met = Met { lapses_at: self.now };
-        settlement.met.iter().try_for_each(|key| self.store.put_record(PREREQUISITES, key, &met))
+        for Meeting { key, subject } in &settlement.met {
+            let mut subjects =
+                self.store.record::<Met>(PREREQUISITES, key)?.map(|met| met.subjects).unwrap_or_default();
+            subjects.retain(|earlier| earlier != subject);
+            subjects.drain(..subjects.len().saturating_sub(MOST_SUBJECTS - 1));
+            subjects.push(subject.clone());
+            self.store.put_record(PREREQUISITES, key, &Met { subjects, lapses_at: self.now })?;
+        }
+        Ok(())
     }
 }

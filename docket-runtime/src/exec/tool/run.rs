@@ -43,6 +43,31 @@ pub(crate) enum Ending {
 #[error("{0}")]
 pub struct OutcomeUnknown(pub String);
 
+/// Libraries and hosts share no type for an error after which the work may have been done, but they share these words.
+fn leaves_the_outcome_open(error: &str) -> bool {
+    const SIGNS: [&str; 17] = [
+        "timeout",
+        "timed out",
+        "deadline",
+        "interrupt",
+        "abort",
+        "request cancel",
+        "request was cancel",
+        "connection",
+        "socket",
+        "network error",
+        "bad gateway",
+        "internal server error",
+        "status code 5",
+        "status 5",
+        "status: 5",
+        "http 5",
+        "unknown outcome",
+    ];
+    let error = error.to_lowercase().replace("connection refused", "");
+    SIGNS.iter().any(|sign| error.contains(sign))
+}
+
 /// A tool's error, with its causes.
 pub(super) struct Failure {
     message: String,
@@ -99,10 +124,13 @@ impl ToolOutput {
                 status: Status::Ok,
                 exit_code: ["exit_code", "exitCode"].iter().find_map(|name| content[name].as_i64()),
                 timed_out: content["timed_out"] == true,
-                did_nothing: content["isError"] == true,
+                did_nothing: content["isError"] == true && !leaves_the_outcome_open(&content.to_string()),
                 content,
             },
-            Err(message) => Self { did_nothing: true, ..Self::failed(Status::Error, message) },
+            Err(message) => Self {
+                did_nothing: !leaves_the_outcome_open(&message),
+                ..Self::failed(Status::Error, message)
+            },
         }
     }
 
@@ -144,7 +172,8 @@ impl Tool {
             Ok(poll) => poll.map(|result| match result {
                 Ok(result) => ToolOutput::of(Ok(result)),
                 Err(Failure { message, did_nothing }) => {
-                    ToolOutput { did_nothing, ..ToolOutput::of(Err(message)) }
+                    let output = ToolOutput::of(Err(message));
+                    ToolOutput { did_nothing: did_nothing && output.did_nothing, ..output }
                 }
             }),
             Err(panic) => Poll::Ready(ToolOutput::failed(

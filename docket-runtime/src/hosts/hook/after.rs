@@ -55,7 +55,6 @@ impl HostHook {
         result: &Result<Value, String>,
     ) -> Result<Outcome, Fault> {
         let mut outcome = Outcome::from(result.clone());
-        outcome.unknown = result.as_ref().is_err_and(|message| was_cut_off(message));
         if call.line().is_some() {
             let command_end = self.host.sender_of(event).profile().command_end;
             let end = match result {
@@ -107,12 +106,4 @@ impl HostHook {
 /// checkpoint refuses a line that brings its own permit, or runs `docket hook`.
 fn ran_in_sandbox(call: &TranslatedCall) -> bool {
     call.line().is_some_and(|line| line.contains(" --permit ") || line.contains(" --ticket "))
-}
-
-/// A host gives a failure only as text. These words tell of a tool that may have done its work all the same.
-fn was_cut_off(message: &str) -> bool {
-    let message = message.to_lowercase();
-    let signs =
-        ["timeout", "timed out", "interrupt", "abort", "cancel", "connect", "closed", "socket", "terminated"];
-    signs.iter().any(|sign| message.contains(sign))
 }

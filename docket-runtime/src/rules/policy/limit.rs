@@ -106,7 +106,7 @@ impl Limit {
         Ok(Self {
             measure,
             per: node.required("per", "\"hour\"")?.parsed(read_window)?,
-            by: node.optional("by", |by| by.parsed(|text| Expression::read(text, hook)))?,
+            by: node.optional("by", |by| by.parsed(|text| Expression::read_key(text, hook)))?,
         })
     }
 
@@ -193,12 +193,15 @@ fn key_of(value: &Value) -> Option<String> {
 }
 
 fn read_window(per: &str) -> Result<Duration, String> {
+    if per.trim_end().strip_suffix('M').is_some_and(|number| number.trim().parse::<u32>().is_ok()) {
+        return Err(format!("{per:?} may be minutes or months; write a small `m`, or the word"));
+    }
     let length = if per.starts_with(char::is_alphabetic) {
         parse_duration(&format!("1{per}"))
     } else {
         parse_duration(per)
     };
     length.ok().filter(|length| !length.is_zero()).ok_or_else(|| {
-        format!("unknown period {per:?}; use second, minute, hour, day, week, or a duration such as \"15m\"")
+        format!("unknown period {per:?}; use second, minute, hour, day, week, month, or a duration such as \"15m\"")
     })
 }

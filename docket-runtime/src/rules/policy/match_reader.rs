@@ -56,7 +56,8 @@ fn read_by_type(node: &Node, hook: Hook, mode: MatchMode) -> Result<Matcher, Pro
     if node.field("type").is_none() {
         node.only(&["type", "pattern", "names", "path", "cel", "of", "match"])?;
     }
-    let kind = node.required("type", "\"regex\"")?;
+    let kind =
+        node.required("type", if node.field("of").is_some() { "\"all\" or \"any\"" } else { "\"regex\"" })?;
     let one_field = |name, example| node.only(&["type", name]).and_then(|()| node.required(name, example));
     let parts = || one_field("of", "[…]")?.list(|part| read_match(part, hook, mode));
     let has_tool = matches!(hook, Hook::PreToolCall | Hook::PostToolCall);

@@ -24,7 +24,8 @@ impl Pointer {
     pub(super) fn read(written: &str, mode: MatchMode) -> Result<Self, String> {
         let loose = loose_steps(written.trim_start_matches(['$', '#']));
         if !written.starts_with('/') {
-            return Err(format!("a path is a JSON Pointer; write \"/{}\"", loose.join("/")));
+            let wrappers = usize::from(loose.len() > 1 && WRAPPERS.contains(&loose[0]));
+            return Err(format!("a path is a JSON Pointer; write \"/{}\"", loose[wrappers..].join("/")));
         }
         let steps: Vec<_> = written.split('/').skip(1).map(unescape).collect();
         let mut pointer = Self { written: written.to_owned(), steps, also: Vec::new(), renamed: None };

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use super::expression::Expression;
 use super::match_reader::read_match;
 use super::matcher::MatchMode;
 use super::names::Roles;
@@ -27,6 +28,7 @@ const FIELDS: &[&str] = &[
     "limit",
     "after",
     "after_result",
+    "after_same",
     "shadow",
     "sandbox",
     "trust",
@@ -136,16 +138,24 @@ fn read_after(policy: &Node, mut rule: Rule) -> Result<Rule, Problem> {
         },
         _ => Err(after.problem("\"after\" goes with the hook pre_tool_call")),
     })?;
-    let result =
-        policy.optional("after_result", |result| match rule.action == Action::Allow && call.is_some() {
-            true => read(result, Hook::PostToolCall),
-            false => Err(result.problem("\"after_result\" goes with \"after\", in a rule that allows")),
-        })?;
+    for name in ["after_result", "after_same"] {
+        if let Some(field) = policy.field(name).filter(|_| rule.action != Action::Allow || call.is_none()) {
+            return Err(field.problem(format!("\"{name}\" goes with \"after\", in a rule that allows")));
+        }
+    }
+    let result = policy.optional("after_result", |result| read(result, Hook::PostToolCall))?;
+    let same =
+        policy.optional("after_same", |same| same.parsed(|text| Expression::read_key(text, rule.hook)))?;
     match call {
         Some(call) if rule.action == Action::Allow => {
-            let written = serde_json::json!([rule.id, policy.value["after"], policy.value["after_result"]]);
+            let written = serde_json::json!([
+                rule.id,
+                policy.value["after"],
+                policy.value["after_result"],
+                policy.value["after_same"]
+            ]);
             let name = serde_json::json!(Sorted(&written)).to_string();
-            rule.prerequisite = Some(Box::new(Prerequisite { call, result, name }));
+            rule.prerequisite = Some(Box::new(Prerequisite { call, result, same, name }));
         }
         call => rule.after = call.map(Box::new),
     }

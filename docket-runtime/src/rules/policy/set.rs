@@ -251,8 +251,8 @@ impl PolicySet {
                 let rule = &self.rules[number];
                 let why = match rule.action {
                     _ if !rule.applies_to(input.role) => None,
-                    _ if rule.awaits_prerequisite(input.facts.past) => {
-                        waiting.extend(rule.find(rendered)?.map(|_| &rule.id));
+                    _ if let Some(prerequisite) = rule.unmet_prerequisite(&input) => {
+                        waiting.extend(rule.find(rendered)?.map(|_| (&rule.id, prerequisite)));
                         None
                     }
                     _ if input.confinement.is_some() && rule.needs_standing() => {
@@ -311,13 +311,13 @@ impl PolicySet {
                 judgement.arms.extend(after.find(rendered)?.map(|_| rule.id.clone()));
             }
             if let Some(prerequisite) = &rule.prerequisite {
-                judgement.meets.extend(prerequisite.call.find(rendered)?.map(|_| rule.clone()));
+                let subject = prerequisite.call.find(rendered)?.and_then(|_| prerequisite.subject_of(&input));
+                judgement.meets.extend(subject.map(|subject| (rule.clone(), subject)));
             }
         }
-        for id in waiting {
-            judgement.warn_approver(format!(
-                "policy '{id}' allows it only after an earlier call, which has not succeeded in this run"
-            ));
+        for (id, prerequisite) in waiting {
+            judgement
+                .warn_approver(format!("policy '{id}' allows it only after {}", prerequisite.describe()));
         }
         if let Some((action, why)) = strictest_uncovered {
             let explained =

@@ -121,8 +121,8 @@ pub(crate) struct Judgement {
     pub(super) matches: Vec<Match>,
     /// The rules whose `after` this call matches.
     pub(crate) arms: Vec<String>,
-    /// The rules whose prerequisite this call meets, if it succeeds.
-    pub(crate) meets: Vec<Arc<Rule>>,
+    /// The rules whose prerequisite this call meets, if it succeeds, and for which subject.
+    pub(crate) meets: Vec<(Arc<Rule>, String)>,
     /// The same input, judged with the shadow rules in force.
     pub(crate) trial: Option<Box<Result<Self, Undecided>>>,
     /// What applies to whatever the `allow` rules do not cover, and why.

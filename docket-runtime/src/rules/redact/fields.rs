@@ -26,7 +26,7 @@ const SECRET_ENDINGS: &str = "password passwd passphrase passcode secret apikey 
     accesskey accountkey signingkey encryptionkey masterkey authkey appkey sshkey licensekey subscriptionkey \
     presharedkey secretkeybase clientkeydata authorization credential cookie cardnumber securitycode seedphrase \
     recoveryphrase mnemonic storepass keypass sshpass dbpass requirepass masterauth rootpw bindpw \
-    recoverycode recoverykey backupcode securityanswer secretanswer";
+    recoverycode recoverykey backupcode securityanswer secretanswer verificationcode";
 /// Too short to recognise inside a longer word.
 const SECRET_LAST_WORDS: &str = "auth bearer cvc cvv jwt otp pass pin pw pwd psk";
 /// These have everyday meanings too, so the value must look like a secret.
@@ -76,6 +76,7 @@ pub(super) fn may_name_secret(word: &str) -> bool {
             b'r' => &["recovery"],
             b's' => &["secret", "salt", "session", "security"],
             b't' => &["token"],
+            b'v' => &["verification"],
             _ => &[],
         };
         signs.iter().any(|sign| {

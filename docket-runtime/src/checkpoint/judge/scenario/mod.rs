@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{Rehearsal, Rehearsed};
 use crate::base::error::Result;
 use crate::base::keys::Keys;
+use crate::base::nearest::misspelt_field;
 use crate::checkpoint::memory::{PassedResult, RunValues};
 use crate::checkpoint::{Account, Caller, Memory};
 use crate::exec::tool::{DescribedCall, Ending, ToolOutput};
@@ -42,6 +43,9 @@ pub struct Played {
     /// Whether the verdict meets that. It is false for a line that has an `expect` and cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub met: Option<bool>,
+    /// Set if it has a field that looks like a misspelling.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 impl Rehearsal {
@@ -65,6 +69,16 @@ impl Scenario<'_> {
             Ok(read) => read,
             Err(fault) => return Ok(self.unreadable(number, &fault, text.contains("expect"))),
         };
+        let misspelt = misspelt_field(
+            text.trim_start_matches('\u{feff}'),
+            &["arguments", "context", "run", "expect", "read_only"],
+        );
+        let warning = misspelt
+            .map(|(written, meant)| format!("the field {written:?} is ignored; did you mean \"{meant}\"?"));
+        // The line would otherwise pass for a reason that its author did not mean.
+        if let Some(warning) = warning.as_ref().filter(|_| expected.is_some()) {
+            return Ok(self.unreadable(number, warning, true));
+        }
         self.now = time.unwrap_or(self.now);
         let caller = line.caller(&self.caller);
         let rehearsed = match line.subject(text) {
@@ -73,13 +87,13 @@ impl Scenario<'_> {
             Err(fault) => return Ok(self.unreadable(number, &fault, expected.is_some())),
         };
         let met = expected.map(|expected| expected.is_met_by(rehearsed.verdict.action));
-        Ok(Played { line: number, rehearsed, expected: expected.map(Expected::name), met })
+        Ok(Played { line: number, rehearsed, expected: expected.map(Expected::name), met, warning })
     }
 
     /// The verdict on a line that cannot be read. If it `may_expect` something, that is not met.
     pub fn unreadable(&self, number: usize, fault: &str, may_expect: bool) -> Played {
         let rehearsed = self.rehearsal.invalid(&format!("line {number}: {fault}"));
-        Played { line: number, rehearsed, expected: None, met: may_expect.then_some(false) }
+        Played { line: number, rehearsed, expected: None, met: may_expect.then_some(false), warning: None }
     }
 
     fn memory(&self) -> Memory<'_> {

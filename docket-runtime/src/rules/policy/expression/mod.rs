@@ -9,6 +9,7 @@ mod equality;
 mod evaluator;
 mod functions;
 mod library;
+mod mistakes;
 mod number;
 mod pattern;
 mod reader;
@@ -35,7 +36,30 @@ impl Expression {
     /// Reads an expression with a result of any type. The error says what to fix.
     pub(crate) fn read(text: &str, hook: Hook) -> Result<Self, String> {
         let (term, kind) = reader::read(&syntax::parse(text)?, hook)?;
+        mistakes::check(&term)?;
         Ok(Self { source: text.to_owned(), term, kind })
+    }
+
+    /// Reads an expression that tells calls apart, such as `args.customer`.
+    pub(super) fn read_key(text: &str, hook: Hook) -> Result<Self, String> {
+        let as_fields =
+            |path: &str| format!("this is CEL, not a path; write \"args{}\"", path.replace('/', "."));
+        match text
+            .trim()
+            .starts_with('/')
+            .then(|| as_fields(text.trim()))
+            .map_or_else(|| Self::read(text, hook), Err)?
+        {
+            Self { kind: Kind::Timestamp, .. } => {
+                Err("each call has another time, so this would set every call apart".into())
+            }
+            Self { term: Term::Constant(Value::Text(quoted)), .. }
+                if quoted.starts_with("args.") || quoted.starts_with("context.") =>
+            {
+                Err(format!("in single quotes this is the same text for every call; write \"{}\"", &*quoted))
+            }
+            key => Ok(key),
+        }
     }
 
     pub(super) fn read_condition(text: &str, hook: Hook) -> Result<Self, String> {
@@ -55,7 +79,6 @@ impl Expression {
     }
 
     /// The result, or why there is none. The error quotes nothing of the input.
-    #[allow(dead_code, reason = "it is for the `by` of a limit")]
     pub(crate) fn value(&self, input: &RuleInput) -> Result<Json, String> {
         let mut evaluator = Evaluator::new(input);
         let value = evaluator.evaluate(&self.term);

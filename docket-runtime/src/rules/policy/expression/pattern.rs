@@ -27,6 +27,9 @@ pub(super) struct Pattern {
 impl Pattern {
     /// A pattern that the expression spells out.
     pub(super) fn written(source: &str) -> Result<Self, String> {
+        if source.contains('\u{8}') {
+            return Err("to CEL, `\\b` in a string is a backspace; put an r before the pattern's quote, as in r'\\bprod\\b'".into());
+        }
         let syntax = regex_syntax::parse(source).map_err(|error| {
             let cause = match &error {
                 regex_syntax::Error::Parse(error) => error.kind().to_string(),

@@ -25,6 +25,8 @@ pub(in crate::rules::policy) struct Trusted {
     optional: bool,
     /// E-mail addresses at these are trusted in every run.
     mail_domains: Vec<String>,
+    /// So are links to these hosts.
+    sites: Vec<String>,
 }
 
 /// The values that one match asks about.
@@ -44,7 +46,7 @@ impl Trusted {
                 "a \"trusted\" match judges a call's arguments; use the hook pre_tool_call, or \"trust\" to name the fields of a result",
             ));
         }
-        node.only(&["type", "path", "as", "links", "optional", "mail_domains"])?;
+        node.only(&["type", "path", "as", "links", "optional", "mail_domains", "sites"])?;
         let switch = |name| Ok::<_, Problem>(node.optional(name, Node::switch)?.unwrap_or(false));
         let links = switch("links")?;
         let domain = |domain: &str| match shapes::is_mail_address(&format!("someone@{domain}")) {
@@ -61,6 +63,7 @@ impl Trusted {
             },
             links,
             optional: switch("optional")?,
+            sites: node.optional("sites", domains)?.unwrap_or_default(),
             mail_domains: node.optional("mail_domains", domains)?.unwrap_or_default(),
         })
     }
@@ -75,6 +78,9 @@ impl Trusted {
                 match scalar(value) {
                     _ if value.is_null() || value == "" => is_missing = true,
                     _ if self.links => asked.at_path.extend(links_among(value)),
+                    Some(value) if self.kinds == [ADDRESS] => {
+                        asked.at_path.push(shapes::without_name(&value).to_owned())
+                    }
                     Some(value) => asked.at_path.push(value),
                     None => {
                         asked.doubt = Some(format!("{path} is {}, which cannot be trusted", kind_of(value)))
@@ -87,7 +93,12 @@ impl Trusted {
             if self.links {
                 asked.elsewhere = links_among(arguments).collect();
             } else if self.kinds.iter().any(|kind| kind == ADDRESS) {
+                // A copy of a mail cannot go to a number, so that is an order's or the like.
+                let is_bare_number = |text: &String| text.bytes().all(|byte| byte.is_ascii_digit());
                 asked.elsewhere = addresses_among(arguments).collect();
+                if ["/cc", "/bcc"].contains(&path.trim_end_matches("/*")) {
+                    asked.elsewhere.retain(|text| !is_bare_number(text));
+                }
             }
             if asked.elsewhere.is_empty() && !self.links && (is_missing || needs_a_value) {
                 asked.doubt.get_or_insert_with(|| format!("{path} is missing"));
@@ -113,7 +124,19 @@ impl Trusted {
         let domain =
             value.rsplit_once('@').filter(|_| shapes::is_mail_address(value)).map(|(_, domain)| domain);
         domain.is_some_and(|domain| self.mail_domains.iter().any(|ours| ours.eq_ignore_ascii_case(domain)))
+            || self.is_on_a_site(value)
             || self.claims_for(value).any(|claim| known.trusted.contains(&claim))
+    }
+
+    fn is_on_a_site(&self, value: &str) -> bool {
+        let link = shapes::normal_address(value);
+        // A backslash or a second address further on could make a browser go elsewhere.
+        let leads_on = |rest: &str| {
+            rest.contains(['\\', '@']) || rest.contains("//") || rest.to_ascii_lowercase().contains("%2f")
+        };
+        let is_within =
+            |rest: &str| (rest.is_empty() || rest.starts_with(['/', '?', '#'])) && !leads_on(rest);
+        self.sites.iter().any(|site| link.strip_prefix(site.as_str()).is_some_and(is_within))
     }
 
     pub(in crate::rules::policy) fn find(&self, evaluation: &Evaluation, mode: MatchMode) -> Option<String> {

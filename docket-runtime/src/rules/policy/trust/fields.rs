@@ -119,7 +119,7 @@ impl Condition {
 /// What a result stands for, if it is JSON in a text or in the wrapping of MCP or a host. None for any other result.
 ///
 /// Only the outside is unwrapped. JSON inside a field is that field's text, which anyone may have written.
-pub(super) fn readings(result: &Value) -> Vec<Value> {
+pub(in crate::rules::policy) fn readings(result: &Value) -> Vec<Value> {
     let parsed = |text: &str| {
         let text = text.trim();
         // Gemini CLI marks what an MCP server returns.

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub(super) use arguments::Trusted;
-pub(super) use fields::TrustedField;
+pub(super) use fields::{TrustedField, readings};
 pub(crate) use message::lines_for_another_agent;
 pub(crate) use origins::{Sightings, addresses_in};
 

@@ -51,6 +51,15 @@ pub(super) fn is_mail_address(text: &str) -> bool {
     text.contains('@') && MAIL.is_match(text)
 }
 
+/// The address in `Jo Doe <jo@example.com>`, if the name is too plain to hide a second one.
+pub(super) fn without_name(text: &str) -> &str {
+    let is_plain = |name: &str| name.chars().all(|c| c.is_alphabetic() || " .'-".contains(c));
+    let parts = text.strip_suffix('>').and_then(|text| text.split_once('<'));
+    parts
+        .filter(|(name, address)| is_plain(name) && is_mail_address(address))
+        .map_or(text, |(_, address)| address)
+}
+
 fn is_iban(text: &str) -> bool {
     text.len() <= 50
         && text.bytes().filter(u8::is_ascii_digit).count() >= 8

@@ -5,6 +5,7 @@
 
 mod pairs;
 mod separators;
+mod spoken;
 mod yaml;
 
 use std::ops::Range;
@@ -61,6 +62,9 @@ pub(super) fn after(values: &Values, word: &Range<usize>, spans: &mut Vec<Span>)
         _ => fields::classify(word),
     };
     let name = Name { word, field, before, end };
+    if let Some(at) = spoken::after(&name) {
+        return values.mask(at, spans);
+    }
     for place in separators::places(&name) {
         if let Some(at) = secret_at(values, &name, place) {
             values.mask(at, spans);
