@@ -160,7 +160,7 @@ fn a_malformed_entry_is_marked_alone_and_the_next_check_names_it() {
         assert_ne!(broken["checked_at"], sound["checked_at"]);
         let actions = site.all("/audit?tool=refund", "entries", "/entry/action");
         assert_eq!(actions, ["call.allowed", "malformed", "call.allowed", "call.allowed"]);
-        assert_eq!(site.entries("q=refund").len(), 3);
+        assert_eq!(site.entries("q=refund+amount").len(), 3);
         site.get("/fleet");
     });
 }

@@ -64,7 +64,9 @@ impl<'f> Batch<'f> {
         named.into_iter().try_for_each(|(field, name)| self.post(field, entry.text(name), seq))?;
         let in_shadow =
             entry.detail["shadow"]["rules"].as_array().into_iter().flatten().map(|rule| &rule["id"]);
-        let mut rules = entry.list("rules").iter().chain(in_shadow).filter_map(|id| id.as_str());
+        // The entry for a new set of policies lists every rule, though none has matched.
+        let matched = if entry.action == "policies.loaded" { &[] } else { entry.list("rules") };
+        let mut rules = matched.iter().chain(in_shadow).filter_map(|id| id.as_str());
         rules.try_for_each(|id| self.post(Field::Rule, id, seq))?;
         if entry.action.starts_with("task.") {
             self.changed_tasks.extend(entry.text("task").parse::<TaskId>().ok());

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::number::Number;
 use super::term::{Body, Operator, Term, Variable};
-use super::value::Value;
+use super::value::{List, Value};
 
 /// The least and the most that each function of a time gives, and how it counts.
 const RANGES: [(&str, i64, i64, &str); 6] = [
@@ -38,11 +38,8 @@ pub(super) fn check(term: &Term) -> Result<(), String> {
             parts.into_iter().try_for_each(check)
         }
         Term::Operator(Operator::In, sides) => match &sides[1] {
-            Term::List(choices) => choices.iter().try_for_each(|choice| match choice {
-                Term::Constant(constant) => {
-                    Test { subject: &sides[0], operator: Operator::Equal, constant }.check()
-                }
-                _ => Ok(()),
+            Term::Constant(Value::List(List::Made(choices))) => choices.iter().try_for_each(|constant| {
+                Test { subject: &sides[0], operator: Operator::Equal, constant }.check()
             }),
             _ => Ok(()),
         },
