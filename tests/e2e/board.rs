@@ -255,7 +255,7 @@ async fn a_parked_attempt_uses_its_grant_under_a_new_lease(scratch: Scratch) {
     // Another task of the same worker has no claim on that grant.
     assert_ne!(swarm.call(&other.caller(), "pay").await.unwrap_err().token, Some(token));
 
-    let second = swarm.claim("b", "implementer").await;
+    let second = swarm.claim("a.2", "implementer").await;
     let task = swarm.task(&id).await;
     assert_eq!((second.id(), task.runs[1].attempt), (&*id, 1));
     assert!(task.reason.unwrap().contains("granted by ana"));
