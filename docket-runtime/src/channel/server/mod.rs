@@ -1,4 +1,4 @@
-//! The HTTP API and the web inbox. [`openapi`] describes the routes.
+//! The HTTP API and the web pages. [`openapi`] describes the routes.
 
 mod access;
 mod board;
@@ -13,6 +13,7 @@ mod requests;
 mod socket;
 mod status;
 mod verification;
+mod web;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -97,7 +98,7 @@ impl Server {
         Ok(secret)
     }
 
-    /// A link that signs one browser in to the inbox, once: as one of this server's own approvers, or else
+    /// A link that signs one browser in to the web pages, once: as one of this server's own approvers, or else
     /// with [that person's scope](Tokens::scope_of).
     pub async fn sign_in_link(&self, name: &str) -> Result<String> {
         let mut address = self.address()?;
@@ -119,7 +120,7 @@ impl Server {
             .merge(text_route(&state.checkpoint))
             .route_layer(middleware::from_fn_with_state(state.clone(), access::as_agent));
         let routes = Router::new()
-            .route("/", get(inbox::page))
+            .route("/", get(web::page))
             .route("/session", post(inbox::sign_in).get(inbox::who).delete(inbox::sign_out))
             .route("/approvals", get(feed::list))
             .route("/approvals/{token}", get(follow::show).post(requests::answer).delete(follow::withdraw))
@@ -146,6 +147,7 @@ impl Server {
             .layer(DefaultBodyLimit::max(SMALL_BODY))
             .merge(gate)
             .layer(middleware::from_fn_with_state(state.clone(), access::guard))
+            .merge(web::file_route())
             .with_state(state.clone())
             .into_make_service_with_connect_info::<socket::Connection>();
         let listener = connections::Listener::new(self.listener, state.connections.clone());

@@ -25,7 +25,7 @@
 // Read with `read`, change things only through `action`, and put rows that can change in `liveList` or `liveTable`.
 // Code that changes state outside a handler, as after an `await`, calls `redraw`.
 
-import { href, place, signInCode } from "./core/address.js";
+import { go, href, place, signInCode } from "./core/address.js";
 import { connect } from "./core/connection.js";
 import { session } from "./core/session.js";
 import { aroundEachDraw, h, mount, redraw } from "./core/view.js";
@@ -33,19 +33,33 @@ import { doorstep, frame } from "./frame.js";
 import { announcement } from "./parts/announce.js";
 import { dialog } from "./parts/dialog.js";
 import { empty, page } from "./parts/layout.js";
+import { answersScreen } from "./screens/answers.js";
 import { fleetScreen } from "./screens/fleet.js";
 import { logScreen } from "./screens/log.js";
-import { needsScreen } from "./screens/needs.js";
+import { countNeeds } from "./screens/needs/items.js";
+import { needsScreen, requestScreen } from "./screens/needs/screen.js";
 import { runsScreen } from "./screens/runs.js";
 import { tasksScreen } from "./screens/tasks.js";
 
-/** By the first part of the address's path. A screen also gets the addresses under its own, such as `#/tasks/task-7`. */
-const SCREENS = new Map([["", needsScreen], ["runs", runsScreen], ["tasks", tasksScreen], ["fleet", fleetScreen], ["log", logScreen]]);
+/**
+ * By the first part of the address's path. A screen also gets the addresses under its own, such as `#/tasks/task-7`.
+ * @type {Map<string, (props: any) => import("./core/view.js").View>}
+ */
+const SCREENS = new Map([
+  ["", needsScreen],
+  ["requests", requestScreen],
+  ["answers", answersScreen],
+  ["runs", runsScreen],
+  ["tasks", tasksScreen],
+  ["fleet", fleetScreen],
+  ["log", logScreen],
+]);
 
 let waiting = 0;
 
 function app() {
   if (session.hasEnded || !session.name) return doorstep();
+  waiting = countNeeds();
   const screen = SCREENS.get(place.path[0] ?? "")?.({ ...place, key: href(place.path) });
   const missing = () => page({ title: "No such page" }, empty("Nothing has this address", h("a", { href: href([]) }, "See what needs you")));
   return [frame(screen ?? missing(), waiting), dialog(), announcement()];
@@ -56,6 +70,15 @@ aroundEachDraw((patch) => {
   const heading = document.querySelector("main h1")?.textContent;
   const title = `${waiting > 0 && !session.hasEnded ? `(${waiting}) ` : ""}${heading ? `${heading} · ` : ""}docket`;
   if (document.title !== title) document.title = title;
+});
+
+/** The key `/` leads to this screen's search, or else to the log's. */
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || /** @type {Element} */ (event.target).closest("input, textarea, select, dialog")) return;
+  event.preventDefault();
+  const search = () => /** @type {HTMLElement | null} */ (document.querySelector("main input[type=search]"));
+  if (!search()) go(href(["log"]));
+  queueMicrotask(() => search()?.focus());
 });
 
 mount(/** @type {Element} */ (document.getElementById("app")), app);

@@ -16,8 +16,9 @@ export const page = ({ title, lead, actions, back }, ...content) =>
   h("div.page",
     h("div.page-head",
       back && h("a.back", { href: back.href }, icon("back"), back.label),
-      h("div.page-title", h("h1", { tabindex: -1 }, title), lead && h("div.lead", lead)),
-      actions && h("div.actions", actions)),
+      h("h1", { tabindex: -1 }, title),
+      actions && h("div.actions", actions),
+      lead && h("div.lead", lead)),
     content);
 
 /**

@@ -1,7 +1,7 @@
 // Lists and tables that change while a person uses them.
 //
-// While the pointer or the keyboard is in a list, or just after a touch, its rows keep their places and do not shrink.
-// New rows are added only at the end; the others wait behind a notice. A row that has left stays, marked as gone.
+// While the pointer or the keyboard is in a list, or just after a touch, its rows keep their places.
+// New rows are added only at the end; the others wait behind a notice. A row that has left stays at its height, marked as gone.
 
 import { component, h, redraw } from "../core/view.js";
 
@@ -19,7 +19,7 @@ import { component, h, redraw } from "../core/view.js";
  * @property {unknown} [key] change it with the filters, so that the old rows go at once
  */
 
-const AFTER_A_TOUCH_MS = 4000;
+const AFTER_A_TOUCH_MS = 8000;
 
 let touchedAt = -Infinity;
 for (const name of ["touchstart", "touchend"]) addEventListener(name, () => (touchedAt = performance.now()), { passive: true, capture: true });
@@ -58,8 +58,7 @@ const steadyList = component((self) => {
     const rows = [...shown].map(([key, item]) => {
       const [isGone, height] = [!latest.has(key), heights.get(key)];
       const view = row(item, isGone);
-      // A row that the person folds may shrink.
-      const style = { ...view.props.style, [view.tag === "tr" ? "height" : "min-height"]: height && (isGone || view.props["data-ended"]) ? `${height}px` : undefined };
+      const style = { ...view.props.style, [view.tag === "tr" ? "height" : "min-height"]: height && isGone ? `${height}px` : undefined };
       return { ...view, key, props: { ...view.props, style, "data-row": true, "data-gone": isGone } };
     });
     return h("div.live", { tabindex: -1, onpointerleave: redraw },
