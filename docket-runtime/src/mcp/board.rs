@@ -9,7 +9,7 @@ use crate::board::{Actor, Code, Reply, Verb};
 /// `hidden` are the fields that the server fills in, and a model cannot.
 pub(super) fn define(verbs: &[&str], hidden: &[&str]) -> Vec<Tool> {
     let tool = |(name, description, mut schema): (String, String, Value)| {
-        if let Some(fields) = schema["properties"].as_object_mut() {
+        if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
             fields.retain(|field, _| !hidden.contains(&field.as_str()));
         }
         if let Some(required) = schema.get_mut("required").and_then(Value::as_array_mut) {
