@@ -12,6 +12,8 @@ use crate::output::{Output, note};
 
 const PATROL_EVERY: Duration = Duration::from_secs(3);
 
+pub const USUAL_ADDRESS: &str = "127.0.0.1:7331";
+
 /// Serve the HTTP API and the web inbox, and run Telegram and the webhook if they are set up
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -21,7 +23,7 @@ Environment:
   DOCKET_WEBHOOK_URL      where to post requests, signals and digests, with DOCKET_WEBHOOK_SECRET")]
 pub struct Serve {
     /// Where to listen. It speaks plain HTTP, so put TLS in front of any address but loopback
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7331")]
+    #[arg(long, value_name = "ADDR", default_value = USUAL_ADDRESS)]
     listen: String,
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use docket_runtime::channel::{Scope, Token, Tokens};
+use docket_runtime::channel::{Scope, Server, Token, Tokens};
 use docket_runtime::{Home, parse_duration};
 use serde_json::json;
 
@@ -40,9 +40,9 @@ pub enum Command {
     Link {
         /// The person. They get the scope of their tokens; a name that never had one is an approver [default: you]
         name: Option<String>,
-        /// The address at which the browser reaches `docket serve`
-        #[arg(long, default_value = "http://127.0.0.1:7331")]
-        url: String,
+        /// The address at which the browser reaches `docket serve` [default: where it listens now]
+        #[arg(long)]
+        url: Option<String>,
     },
 }
 
@@ -85,10 +85,18 @@ impl Command {
             },
             Self::Link { name, url } => {
                 let name = name.unwrap_or(person);
+                let known =
+                    url.or_else(|| Server::address_in(home).map(|address| format!("http://{address}")));
+                let url = known.clone().unwrap_or_else(|| format!("http://{}", crate::serve::USUAL_ADDRESS));
                 let link = format!("{}/#{}", url.trim_end_matches('/'), tokens.sign_in_code(&name).await?);
                 let scope = tokens.scope_of(&name)?;
                 output.result(&json!({"sign_in": link, "name": name, "scope": scope}), || &link);
                 note(format_args!("It signs {name} in with the scope {scope}."));
+                if known.is_none() {
+                    note(
+                        "No server is running on this home. Start one with `docket serve`, or give its address with --url.",
+                    );
+                }
             }
         }
         Ok(Exit::Done)

@@ -3,6 +3,8 @@ mod description;
 mod follow;
 mod lists;
 mod load;
+mod runs;
+mod tasks;
 mod texts;
 
 use std::io::{BufRead, BufReader};

@@ -100,7 +100,8 @@ impl Entry {
         let effects = self.effects();
         let all = [
             version.as_deref().unwrap_or_default(),
-            self.text("stage"),
+            // The usual last stage has the name of its status.
+            if self.text("stage") == self.text("status") { "" } else { self.text("stage") },
             self.text("status"),
             exit_code.as_deref().unwrap_or_default(),
             &effects,

@@ -235,7 +235,11 @@ impl BoardCore {
 }
 
 /// Why the family may start no agent now, and whether it may not merge either, which takes none.
-fn obstacle_to(family: &str, controls: &Controls, overdrawn: &[Overdrawn]) -> Option<(String, bool)> {
+pub(super) fn obstacle_to(
+    family: &str,
+    controls: &Controls,
+    overdrawn: &[Overdrawn],
+) -> Option<(String, bool)> {
     if let Some(person) = &controls.paused_by {
         return Some((format!("{person} has paused the swarm; `docket fleet resume` lets it go on"), true));
     }

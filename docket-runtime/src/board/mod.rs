@@ -41,8 +41,12 @@ mod safeguards;
 mod signal;
 mod spend;
 mod spent;
+#[cfg(feature = "server")]
+mod standing;
 mod steering;
 mod task;
+#[cfg(feature = "server")]
+mod turn;
 pub mod usage;
 mod verb;
 mod view;
@@ -84,6 +88,8 @@ pub use verb::{Actor, Claim, Code, NewTask, Reply, TaskEdit, Verb};
 pub use view::{Count, Fleet, History, Listing};
 pub use workers::LiveWorker;
 pub use workflow::{Stage, StageKind, Workflow};
+#[cfg(feature = "server")]
+pub(crate) use {standing::Standing, turn::Turn, view::MOST_IN_A_TIMELINE};
 
 const LONGEST_REASON: usize = 8 << 10;
 

@@ -183,6 +183,12 @@ impl Signal {
         Ok(body.as_deref().map(serde_json::from_str).transpose()?)
     }
 
+    /// The signal with this subject, while it is open or has only been dismissed.
+    #[cfg(feature = "server")]
+    pub(super) fn latest_about(store: &Store, subject: &str) -> Result<Option<Self>> {
+        Latest::read(store, subject)?.map_or(Ok(None), |latest| Self::load(store, &latest.signal))
+    }
+
     /// While one with the same subject is open, a person is not told again.
     pub(crate) fn raise_in(transaction: &mut Transaction, draft: Draft) -> Result<()> {
         Self::raise(&mut Change::new(transaction), draft)

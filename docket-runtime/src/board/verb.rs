@@ -12,6 +12,7 @@ use crate::board::usage::Usage;
 
 const LONGEST_TITLE: usize = 500;
 pub(super) const LONGEST_BODY: usize = 64 << 10;
+pub(super) const GIVE_A_REASON: &str = "give a reason: it is all that the next one to take the task is told";
 const MOST_LISTED: usize = 100;
 
 /// Who acts. The front end vouches for this.
@@ -421,7 +422,7 @@ impl Verb {
                 commit.as_deref().map_or(Ok(()), check_commit)?;
             }
             Self::Reject { reason, .. } | Self::Block { reason, .. } if reason.trim().is_empty() => {
-                return Err("give a reason: it is all that the next one to take the task is told".into());
+                return Err(GIVE_A_REASON.into());
             }
             Self::Revoke { family, role } | Self::Restore { family, role } => {
                 [family].into_iter().chain(role).try_for_each(|name| tidy("a family or a role", name))?

@@ -17,7 +17,7 @@ use crate::base::error::Result;
 use crate::store::{Store, block_on};
 
 const MOST_SHOWN: u64 = 200;
-pub(super) const MOST_IN_A_TIMELINE: u64 = 2000;
+pub(crate) const MOST_IN_A_TIMELINE: u64 = 2000;
 const POLL: Duration = Duration::from_millis(250);
 const GLANCE: Duration = Duration::from_millis(20);
 

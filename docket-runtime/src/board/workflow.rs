@@ -192,6 +192,12 @@ impl Workflow {
         self.attempts.map_or(3, NonZeroU32::get)
     }
 
+    /// Those of the shipped workflows, and of the home's own.
+    pub(crate) fn names(home: Option<&Home>) -> Result<BTreeSet<String>> {
+        let own = home.map(files).transpose()?.into_iter().flatten().map(|(name, _)| name);
+        Ok(SHIPPED.iter().map(|(name, _)| name.to_string()).chain(own).collect())
+    }
+
     /// The file `workflows/NAME.json` in the home, or else the shipped workflow of that name.
     pub(super) fn named(home: Option<&Home>, name: &str) -> Result<Result<Self, String>> {
         let (name, files) = (name.trim().to_lowercase(), home.map(files).transpose()?.unwrap_or_default());
@@ -214,8 +220,7 @@ impl Workflow {
 impl Home {
     /// The shipped workflows, and those in `workflows/`, which replace any of the same name.
     pub fn workflows(&self) -> Result<Vec<Workflow>> {
-        let own = files(self)?.into_iter().map(|(name, _)| name);
-        let names: BTreeSet<_> = SHIPPED.iter().map(|(name, _)| name.to_string()).chain(own).collect();
+        let names = Workflow::names(Some(self))?;
         names.iter().map(|name| Workflow::named(Some(self), name)?.map_err(Error::Setup)).collect()
     }
 }

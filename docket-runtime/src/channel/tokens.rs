@@ -143,6 +143,21 @@ impl Tokens {
         Ok(self.journal.record::<Token>(TOKENS, hash).await?.filter(|token| token.is_live(self.clock.now())))
     }
 
+    /// Why a token that was sent is not accepted, and what to do. Nothing is kept of one that was revoked.
+    pub(super) async fn why_refused(&self, hash: &str) -> Result<String> {
+        const NEW_LINK: &str = "`docket token link` makes a new sign-in link";
+        const NEW_TOKEN: &str = "`docket token create` makes a new token";
+        Ok(match self.journal.record::<Token>(TOKENS, hash).await? {
+            Some(Token { is_session: true, .. }) => format!("this sign-in has expired; {NEW_LINK}"),
+            Some(Token { expires_at: Some(end), .. }) => {
+                format!("this token expired at {end:.0}; {NEW_TOKEN}")
+            }
+            _ => format!(
+                "this token or sign-in has been revoked or has expired, or was never valid here; {NEW_LINK}, and {NEW_TOKEN}"
+            ),
+        })
+    }
+
     pub(super) async fn sign_out(&self, hash: String, name: String) -> Result<()> {
         let work = move |transaction: &mut Transaction| {
             transaction.append(&name, "token.revoked", json!({"name": name, "count": 1}))?;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::audit::Entry;
 
 /// How a path differs between a run's start and its end.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FileChange {
     /// It was not there before.
@@ -20,7 +20,7 @@ pub enum FileChange {
 }
 
 /// A path that a run left different from how it found it.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct ChangedFile {
     /// From the workspace, masked.
@@ -33,7 +33,7 @@ pub struct ChangedFile {
 }
 
 /// A branch, a tag or the stash, which one call made, moved or deleted.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct MovedRef {
     /// Such as `refs/heads/main`.
@@ -48,7 +48,7 @@ pub struct MovedRef {
 }
 
 /// What a run changed in its workspace.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct RunEffects {
     /// By path. A file that was added and then deleted, or changed and changed back, is left out.

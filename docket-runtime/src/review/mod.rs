@@ -15,6 +15,8 @@ mod runs;
 mod selection;
 mod shadows;
 mod suggest;
+#[cfg(feature = "server")]
+pub(crate) mod timeline;
 mod undos;
 
 pub use effects::{ChangedFile, FileChange, MovedRef, RunEffects};

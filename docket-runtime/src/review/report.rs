@@ -95,13 +95,21 @@ impl Runs {
     /// The report on a run that [`Self::find`] or [`Self::list`] gave.
     pub fn report(&self, run: &Run) -> Result<Report> {
         let (entries, oldest) = self.gather(run)?;
+        let (same_name, missing_before) = (self.namesakes(run)?, (oldest > 1).then_some(oldest));
+        Ok(Report { same_name, missing_before, ..Report::of(run, &entries) })
+    }
+}
+
+impl Report {
+    /// All that a run's own entries tell, which are given oldest first.
+    pub(crate) fn of(run: &Run, entries: &[Entry]) -> Self {
         let with_action = |action: &'static str| entries.iter().filter(move |entry| entry.action == action);
         let decisions: Vec<_> = entries.iter().filter(|entry| entry.is_call_decision()).collect();
         let outcomes: HashMap<_, _> = with_action(CALL_FINISHED).map(|end| (end.text("call"), end)).collect();
         let first = decisions.first().copied().or(entries.first());
         let last = entries.iter().rfind(|entry| entry.action.starts_with("call.")).or(first);
-        let (undos, undone) = undos(run, &entries);
-        let mut report = Report {
+        let (undos, undone) = undos(run, entries);
+        let mut report = Self {
             run: run.clone(),
             agent: decisions.last().copied().or(first).map(|entry| entry.actor.clone()).unwrap_or_default(),
             agents: decisions.iter().copied().chain(first).map(|entry| entry.actor.clone()).collect(),
@@ -127,21 +135,19 @@ impl Runs {
             without_snapshot: Vec::new(),
             undone,
             undos,
-            same_name: self.namesakes(run)?,
-            missing_before: (oldest > 1).then_some(oldest),
+            same_name: Vec::new(),
+            missing_before: None,
         };
         report.requests.dedup();
-        let approvers = approvers(&entries);
+        let approvers = approvers(entries);
         for decision in final_decisions(&decisions) {
             let by = approvers.get(decision.text("approval")).cloned();
             report.add_call(decision, outcomes.get(decision.text("call")).copied(), by);
         }
         (report.refused, report.failed) = (report.refusals.len(), report.failures.len());
-        Ok(report)
+        report
     }
-}
 
-impl Report {
     fn add_call(&mut self, decision: &Entry, outcome: Option<&Entry>, approvers: Option<Vec<String>>) {
         self.calls += 1;
         let with_reason = |reason: &str| ReportedCall::new(decision, reason);
@@ -189,7 +195,7 @@ impl ReportedCall {
 }
 
 /// One decision for each call. A parked call has several, of which the one that let it run counts, or else the last.
-fn final_decisions<'a>(decisions: &[&'a Entry]) -> Vec<&'a Entry> {
+pub(super) fn final_decisions<'a>(decisions: &[&'a Entry]) -> Vec<&'a Entry> {
     let mut by_call = HashMap::<_, &Entry>::new();
     for decision in decisions {
         let kept = by_call.entry(call_key(decision)).or_insert(decision);

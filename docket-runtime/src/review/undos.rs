@@ -9,7 +9,7 @@ use crate::audit::{CALL_FINISHED, Entry, Run, UNDO_FINISHED};
 use crate::base::ids::CallId;
 
 /// How much of a run has been taken back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Undone {
     /// Nothing, or each undo was itself undone.
@@ -21,12 +21,13 @@ pub enum Undone {
 }
 
 /// One use of `docket undo`.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Undo {
     /// Its own id, by which it can be undone.
     pub call: CallId,
     /// When it ended, or else started.
+    #[schemars(with = "String")]
     pub at: Timestamp,
     /// The person who ran it.
     pub by: String,

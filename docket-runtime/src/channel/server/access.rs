@@ -155,8 +155,8 @@ async fn admit(state: &State, connection: &Connection, request: &mut Request) ->
     let hash = given
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map(|(_, secret)| hashed(secret.trim()));
-    let holder = match hash {
-        Some(hash) => state.holder_of(&hash).await?.map(|token| (token, hash)),
+    let holder = match &hash {
+        Some(hash) => state.holder_of(hash).await?.map(|token| (token, hash.clone())),
         None => None,
     };
     let (key, rate) = match &holder {
@@ -173,7 +173,13 @@ async fn admit(state: &State, connection: &Connection, request: &mut Request) ->
             "too many requests; slow down, or raise `requests_per_second` in config.toml".into(),
         ));
     }
-    let (token, hash) = holder.ok_or_else(unauthorised)?;
+    let (token, hash) = match (holder, hash) {
+        (Some(holder), _) => holder,
+        (None, Some(hash)) => {
+            return Err(Problem(StatusCode::UNAUTHORIZED, state.tokens.why_refused(&hash).await?));
+        }
+        (None, None) => return Err(unauthorised()),
+    };
     let follows_a_request =
         path.starts_with("/approvals/") && request.method() == Method::GET && request.uri().query().is_some();
     let may_last = follows_a_request || matches!(path, "/calls" | "/texts" | "/events");

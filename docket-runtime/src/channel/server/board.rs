@@ -4,8 +4,6 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use schemars::JsonSchema;
-use serde::Serialize;
 
 use super::Shared;
 use super::access::Bearer;
@@ -13,9 +11,8 @@ use super::problem::{Body, Problem, bad_request, parse};
 use crate::api::Identity;
 use crate::api::bodies::{OpenSignals, TaskPage};
 use crate::api::wire::CallRequest;
-use crate::audit::Entry;
 use crate::base::error::Error;
-use crate::board::{Actor, Code, Fleet, History, Listing, Reply, Task, TaskId, Verb};
+use crate::board::{Actor, Code, Fleet, Listing, Reply, Verb};
 use crate::channel::Scope;
 use crate::review::index::{Current, TaskQuery};
 
@@ -29,15 +26,6 @@ pub(super) async fn act(
 ) -> Result<(StatusCode, Json<Reply>), Problem> {
     bearer.require(&[Scope::Agent, Scope::Approver])?;
     let (mut verb, token) = (Verb::parse(&name, parse(&body)?).map_err(bad_request)?, bearer.token);
-    let answer = |reply: Reply| {
-        let status = match reply.code {
-            Code::Ok | Code::Empty => StatusCode::OK,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::NotEligible => StatusCode::FORBIDDEN,
-            _ => StatusCode::CONFLICT,
-        };
-        (status, Json(reply))
-    };
     let (name, role, workspace) = (token.name.clone(), token.role.clone(), token.workspace.clone());
     let caller = Identity::Token { name, role, workspace }.caller(&mut CallRequest::default());
     let actor = match (&mut verb, token.scope) {
@@ -48,7 +36,7 @@ pub(super) async fn act(
                 "this token is for the role {}; make one with `docket token create NAME --scope agent --role ROLE`",
                 token.role
             );
-            return Ok(answer(Reply::no(Code::NotEligible, why)));
+            return Ok(with_status(Reply::no(Code::NotEligible, why)));
         }
         (Verb::Claim(claim) | Verb::Present(claim), Scope::Agent) => {
             claim.family = token.family.or(claim.family.take());
@@ -59,15 +47,25 @@ pub(super) async fn act(
     };
     let may_wait = matches!(verb, Verb::Add(_));
     tokio::select! {
-        reply = state.checkpoint.act(&actor, &caller, verb) => reply.map(answer).map_err(problem_of),
+        reply = state.checkpoint.act(&actor, &caller, verb) => reply.map(with_status).map_err(problem_of),
         () = state.stopped(), if may_wait => {
             Err(Problem(StatusCode::SERVICE_UNAVAILABLE, "the server is shutting down; try again, with the same key".into()))
         }
     }
 }
 
+pub(super) fn with_status(reply: Reply) -> (StatusCode, Json<Reply>) {
+    let status = match reply.code {
+        Code::Ok | Code::Empty => StatusCode::OK,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::NotEligible => StatusCode::FORBIDDEN,
+        _ => StatusCode::CONFLICT,
+    };
+    (status, Json(reply))
+}
+
 /// The board calls a malformed verb or listing a fault of setup.
-fn problem_of(error: Error) -> Problem {
+pub(super) fn problem_of(error: Error) -> Problem {
     if let Error::Setup(fault) = error { bad_request(fault) } else { error.into() }
 }
 
@@ -78,46 +76,6 @@ pub(super) async fn tasks(
 ) -> Result<Json<TaskPage>, Problem> {
     let tasks = state.checkpoint.board().tasks(&listing.map_err(bad_request)?.0).await.map_err(problem_of)?;
     Ok(Json(TaskPage { tasks }))
-}
-
-/// A task with its entries in the log.
-#[derive(Serialize, JsonSchema)]
-pub(super) struct TaskWithTimeline {
-    #[serde(flatten)]
-    task: Task,
-    /// What it and the other tasks that share its budget have spent.
-    spent_in_all: crate::board::Spent,
-    /// Empty for an agent's token.
-    timeline: Vec<TimelineEntry>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct TimelineEntry {
-    #[serde(flatten)]
-    entry: Entry,
-    /// What the entry is about, in words.
-    subject: String,
-    /// Its other details, in words.
-    remarks: String,
-}
-
-pub(super) async fn task(
-    state: Shared,
-    bearer: Bearer,
-    Path(id): Path<TaskId>,
-) -> Result<Json<TaskWithTimeline>, Problem> {
-    let missing = || Problem(StatusCode::NOT_FOUND, "there is no such task".into());
-    let History { task, spent_in_all, timeline } =
-        state.checkpoint.board().task(id).await?.ok_or_else(missing)?;
-    // Other workers' calls are not for an agent to read.
-    let timeline = if bearer.may_look().is_ok() { timeline } else { Vec::new() };
-    let with_summary =
-        |entry: Entry| TimelineEntry { subject: entry.subject(), remarks: entry.remarks(), entry };
-    Ok(Json(TaskWithTimeline {
-        task,
-        spent_in_all,
-        timeline: timeline.into_iter().map(with_summary).collect(),
-    }))
 }
 
 pub(super) async fn fleet(state: Shared, bearer: Bearer) -> Result<Json<Fleet>, Problem> {

@@ -1,6 +1,7 @@
 //! The HTTP API and the web pages. [`openapi`] describes the routes.
 
 mod access;
+mod address;
 mod board;
 mod connections;
 mod digest;
@@ -10,8 +11,12 @@ mod inbox;
 mod openapi;
 mod pages;
 mod requests;
+mod run;
+#[cfg(feature = "builtin")]
+mod run_files;
 mod socket;
 mod status;
+mod task;
 mod verification;
 mod web;
 
@@ -39,6 +44,8 @@ const GRACE: Duration = Duration::from_secs(5);
 /// A bound socket that is not yet served.
 pub struct Server {
     listener: TcpListener,
+    /// Tells `docket token link` where to lead, for as long as it is open.
+    _announcement: Option<std::fs::File>,
     state: State,
 }
 
@@ -82,7 +89,11 @@ impl Server {
             index: LogIndex::new(checkpoint.core.journal.clone()),
             stopping: watch::Sender::new(false),
         };
-        Ok(Self { listener: TcpListener::bind(address).await.map_err(cannot)?, state })
+        let listener = TcpListener::bind(address).await.map_err(cannot)?;
+        // Without it, a link still works with `--url`.
+        let home_and_address = checkpoint.core.journal.home().zip(listener.local_addr().ok());
+        let _announcement = home_and_address.and_then(|(home, bound)| address::announce(home, bound).ok());
+        Ok(Self { listener, _announcement, state })
     }
 
     /// Where it listens.
@@ -101,10 +112,7 @@ impl Server {
     /// A link that signs one browser in to the web pages, once: as one of this server's own approvers, or else
     /// with [that person's scope](Tokens::scope_of).
     pub async fn sign_in_link(&self, name: &str) -> Result<String> {
-        let mut address = self.address()?;
-        if address.ip().is_unspecified() {
-            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
-        }
+        let address = address::reachable(self.address()?);
         let State { tokens, own_tokens, .. } = &self.state;
         let code = match own_tokens.iter().find(|(_, token)| token.name == name) {
             Some((_, token)) => tokens.code_for(token.clone()).await?,
@@ -129,7 +137,9 @@ impl Server {
             .route("/events", get(feed::events))
             .route("/board/{verb}", post(board::act).layer(DefaultBodyLimit::max(4 * SMALL_BODY)))
             .route("/tasks", get(board::tasks))
-            .route("/tasks/{id}", get(board::task))
+            .route("/tasks/{id}", get(task::show))
+            .route("/tasks/{id}/turn", post(task::take_turn))
+            .route("/tasks/options", get(task::options))
             .route("/fleet", get(board::fleet))
             .route("/signals", get(board::signals))
             .route("/signals/{id}", get(digest::signal))
@@ -139,10 +149,16 @@ impl Server {
             .route("/audit/state", get(verification::state))
             .route("/overview", get(pages::overview))
             .route("/runs", get(pages::runs))
+            .route("/runs/{id}", get(run::show))
             .route("/tasks/search", get(pages::tasks))
             .route("/health", get(status::health))
             .route("/metrics", get(status::metrics))
-            .route("/openapi.json", get(openapi::document))
+            .route("/openapi.json", get(openapi::document));
+        #[cfg(feature = "builtin")]
+        let routes = routes
+            .route("/runs/{id}/diff", get(run_files::diff))
+            .route("/runs/{id}/undo", get(run_files::preview_undo).post(run_files::undo));
+        let routes = routes
             .fallback(problem::no_such_route)
             .layer(DefaultBodyLimit::max(SMALL_BODY))
             .merge(gate)

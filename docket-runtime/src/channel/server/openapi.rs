@@ -5,21 +5,24 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::board::TaskWithTimeline;
 use super::digest::DigestPeriod;
 use super::follow::{Patience, RequestStatus, ShownRequest};
 use super::inbox::{SignIn, SignedIn};
 use super::pages::{Overview, Period};
 use super::problem::ProblemBody;
 use super::requests::AnswerReceipt;
+use super::run::{RunPage, TimelineQuery};
+#[cfg(feature = "builtin")]
+use super::run_files::{DiffQuery, Diffs, UndoOrder, UndoPreview, UndoReceipt};
 use super::status::Done;
+use super::task::{TaskOptions, TaskWithTimeline};
 use super::verification::{LogCheck, LogState};
 use crate::api::TextRequest;
 use crate::api::bodies::{AnswerBody, LastingAnswers, OpenSignals, PendingRequests, TaskPage};
 use crate::api::wire::{CallRequest, Decision, IDEMPOTENCY_HEADER, LEASE_HEADER, Outcome, ScreenedOutcome};
 use crate::approval::LastingAnswer;
 use crate::base::json::schema_of;
-use crate::board::{Digest, Fleet, Listing, Reply, Signal, Verb};
+use crate::board::{Digest, Fleet, Listing, Reply, Signal, Turn, Verb};
 use crate::channel::Token;
 use crate::checkpoint::{Clearance, Refusal, Screened, ToolResult};
 use crate::review::index::{FoundEntries, FoundRuns, FoundTasks, LogQuery, RunQuery, TaskQuery};
@@ -62,7 +65,10 @@ fn describe_routes(api: &mut Document) {
             .body(fields).gives::<Reply>().refuses::<Reply>(&[403, 404, 409], NOT_DONE);
     }
     api.route("get", "/tasks", "listTasks", "One page of tasks, oldest first. Give the last id as `after` for the next.").query::<Listing>().gives::<TaskPage>();
-    api.route("get", "/tasks/{id}", "showTask", "A task with its timeline.").gives::<TaskWithTimeline>();
+    api.route("get", "/tasks/{id}", "showTask", "A task with its timeline, and what it waits for.").gives::<TaskWithTimeline>();
+    api.route("post", "/tasks/{id}/turn", "takeTurn", "For a person: claim a task, and advance or reject it, in one step. If that cannot be done, nothing is recorded.")
+        .body(schema_of::<Turn>()).gives::<Reply>().refuses::<Reply>(&[403, 404, 409], NOT_DONE);
+    api.route("get", "/tasks/options", "showTaskOptions", "The workflows and repositories that a new task may name, and the stages that tasks are at.").gives::<TaskOptions>();
     api.route("get", "/fleet", "showFleet", "Counts, held tasks, those that need a person, track records and open signals.").gives::<Fleet>();
     api.route("get", "/signals", "listSignals", "The open signals, each with its evidence.").gives::<OpenSignals>();
     api.route("get", "/signals/{id}", "showSignal", "One signal, open or closed.").gives::<Signal>();
@@ -73,6 +79,14 @@ fn describe_routes(api: &mut Document) {
     api.route("get", "/audit/state", "showLogState", "The latest check of the log, at once. It starts another if one is due.").gives::<LogState>();
     api.route("get", "/overview", "showOverview", "What needs a person besides the requests, what has happened and what it cost.").query::<Period>().gives::<Overview>();
     api.route("get", "/runs", "listRuns", "One page of runs, newest first.").query::<RunQuery>().gives::<FoundRuns>();
+    api.route("get", "/runs/{id}", "showRun", "What a run did, with one page of its calls.").query::<TimelineQuery>().gives::<RunPage>();
+    #[cfg(feature = "builtin")]
+    {
+        api.route("get", "/runs/{id}/diff", "showDiff", "For an approver: the run's changes as unified diffs.").query::<DiffQuery>().gives::<Diffs>();
+        api.route("get", "/runs/{id}/undo", "previewUndo", "For an approver: what an undo would do, or why this server cannot do one.").gives::<UndoPreview>();
+        api.route("post", "/runs/{id}/undo", "undo", "For an approver: take the run's changes back, as previewed. If the files have changed since, it answers 409.")
+            .body(schema_of::<UndoOrder>()).gives::<UndoReceipt>();
+    }
     api.route("get", "/tasks/search", "searchTasks", "One page of tasks, newest first, by words and filters.").query::<TaskQuery>().gives::<FoundTasks>();
 
     api.route("get", "/session", "whoAmI", "The token's holder.").gives::<Token>();

@@ -25,6 +25,7 @@ const HOME_ENTRIES: &[&str] = &[
     "sandboxes",
     "lines",
     "codex",
+    "servers",
     "config.toml",
     "audit.head",
     "index.db",

@@ -49,6 +49,15 @@ pub enum UndoError {
 impl Checkpoint {
     /// What a run or a call changed. It blocks.
     pub fn diff(&self, selection: &Selection) -> Result<RunDiff, UndoError> {
+        self.diff_of_files(selection, &|_| true)
+    }
+
+    /// `is_wanted` is asked once about each changed file outside git's folders, by its name as it is shown.
+    pub(crate) fn diff_of_files(
+        &self,
+        selection: &Selection,
+        is_wanted: &dyn Fn(&str) -> bool,
+    ) -> Result<RunDiff, UndoError> {
         let snapshots = self.snapshots_of_home()?;
         let kept = selection.changes(&snapshots, self.redactor())?;
         let (policies, caller) = (self.policies()?, Caller::new(UNDO));
@@ -60,7 +69,7 @@ impl Checkpoint {
                 crate::exec::sandbox::is_restricted(&policies, &caller.role, "read", &file, &surroundings)
             })
         };
-        let files = kept.history.diff(&snapshots, self.redactor(), is_secret);
+        let files = kept.history.diff(&snapshots, self.redactor(), is_secret, is_wanted);
         let unconfirmed: BTreeSet<_> = kept.history.unconfirmed.iter().map(|(_, call, _)| call).collect();
         let mut notes = kept.gaps.clone();
         notes.extend(unconfirmed.iter().map(|call| format!("what changed while {call} was open, since nothing shows that it ran; `docket diff {call}` has it")));

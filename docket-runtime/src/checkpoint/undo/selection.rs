@@ -35,6 +35,12 @@ pub(super) struct KeptChanges {
 }
 
 impl Selection {
+    /// All of a run whose entries have been read already.
+    #[cfg(feature = "server")]
+    pub(crate) fn of_logged_run(run: Run, entries: Vec<Entry>) -> Self {
+        Self { folder: run.workspace.clone().into(), run, is_named: true, entries, paths: Vec::new() }
+    }
+
     /// The run, or the one call of it.
     pub fn run(&self) -> &Run {
         &self.run

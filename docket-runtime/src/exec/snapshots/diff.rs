@@ -26,7 +26,7 @@ pub struct RunDiff {
 }
 
 /// What happened to one path. All of it is masked.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct FileDiff {
     /// From the workspace.
@@ -48,12 +48,17 @@ impl History {
         snapshots: &Snapshots,
         redactor: &Redactor,
         is_secret: impl Fn(&Path) -> bool,
+        is_wanted: &dyn Fn(&str) -> bool,
     ) -> Vec<FileDiff> {
         let mask = |text: &str| redactor.text(text).to_string();
         let mut files = Vec::new();
         for (path, changes) in self.paths.iter().filter(|(path, _)| self.repository_of(path).is_none()) {
-            for change in net_changes(changes) {
-                let (name, mut notes) = (mask(&self.shown(path)), notes_on(&change));
+            let (name, changes) = (mask(&self.shown(path)), net_changes(changes));
+            if changes.is_empty() || !is_wanted(&name) {
+                continue;
+            }
+            for change in changes {
+                let (name, mut notes) = (name.clone(), notes_on(&change));
                 let is_secret = is_secret(path) || self.may_be_renamed_from(&change.after).is_some();
                 let diff = content_diff(snapshots, &name, &change, is_secret, mask).unwrap_or_else(|why| {
                     notes.push(why);

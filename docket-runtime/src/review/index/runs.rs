@@ -75,7 +75,7 @@ impl RunSummary {
             run: run.name,
             workspace: run.workspace,
             owner: run.owner,
-            task: decision.text("task").parse().ok(),
+            task: decision.detail["task"].as_str().and_then(|task| task.parse().ok()),
             agent: String::new(),
             first_at: decision.ts,
             last_at: decision.ts,
@@ -127,6 +127,11 @@ impl Current<'_> {
             runs.extend((words.is_empty() || words.are_in(&run.text())).then_some(run));
         }
         Ok(FoundRuns { runs, next: None })
+    }
+
+    /// The id of the run that a call was made in.
+    pub(crate) fn run_of_call(&self, call: &str) -> Result<Option<u64>> {
+        Ok(self.file.linked(Field::Call.term(call))?.map(|(id, _)| id))
     }
 
     /// A run with its decisions, outcomes, approvals and undos, oldest first.

@@ -57,7 +57,7 @@ impl UndoPlan {
 }
 
 /// One line of a plan: a path, or something in a git repository.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct UndoItem {
     /// What happens to it.
@@ -72,7 +72,7 @@ pub struct UndoItem {
 }
 
 /// What an undo does with a path.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum UndoAction {
     /// It gets back what it held before.
