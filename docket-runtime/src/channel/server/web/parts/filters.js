@@ -78,9 +78,10 @@ export const paging = ({ next, summary }) =>
  * @param {string} label
  * @param {string} name its parameter in the address
  * @param {[string, string][]} options values with labels
+ * @param {Record<string, unknown>} [also] other parameters that a choice sets, such as the page
  */
-export const choices = (label, name, options) =>
+export const choices = (label, name, options, also) =>
   h("div.choices", { role: "group", "aria-label": label }, options.map(([value, text], index) => {
-    const address = href(place.path, { ...place.query, [name]: index > 0 && value });
+    const address = href(place.path, { ...place.query, ...also, [name]: index > 0 && value });
     return h("a", { href: address, "data-keeps-scroll": true, "aria-current": (place.query[name] ?? options[0][0]) === value ? "true" : undefined }, text);
   }));
