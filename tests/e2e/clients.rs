@@ -1,24 +1,21 @@
 //! A browser and other people's clients, from `tests/node`; the TypeScript client; and the Python example.
 
 mod embedded_mcp;
+mod pages;
 
 use docket_tests::{Ran, Scratch, is_installed, program, repository};
 
 fn node_test(name: &str) {
+    node_test_in(&Scratch::default(), name);
+}
+
+fn node_test_in(scratch: &Scratch, name: &str) {
     let folder = repository().join("tests/node");
     if is_installed("node") && is_installed(folder.join("node_modules/.bin/eslint").to_str().unwrap()) {
-        let scratch = Scratch::default();
         let mut node = scratch.command("node");
         Ran::wait(node.arg(folder.join(name)).env("DOCKET", program("docket")).spawn().unwrap())
             .exits(0)
             .says("# fail 0");
-    }
-}
-
-#[test]
-fn the_inbox_in_chromium() {
-    if is_installed("chromium") {
-        node_test("inbox.test.js");
     }
 }
 

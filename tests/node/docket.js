@@ -46,6 +46,12 @@ export async function scratch(test) {
       execFile(program, ["--json", ...words], { cwd, env }, (_, out) => resolve(out.split("\n").filter(Boolean).map((line) => JSON.parse(line))));
     });
 
+  /**
+   * Leaves it running until the test ends.
+   * @param {...string} words
+   */
+  const start = (...words) => void services.push(spawn(program, words, { cwd, env, stdio: ["ignore", "ignore", "inherit"] }));
+
   /** @param {Record<string, string>} more variables */
   async function serve(more = {}) {
     const service = spawn(program, ["serve", "--json", "--listen", "127.0.0.1:0"], { env: { ...env, ...more }, stdio: ["ignore", "pipe", "inherit"] });
@@ -73,5 +79,5 @@ export async function scratch(test) {
   }
 
   await run("init", "--strict");
-  return { cwd, env, run, serve, stop, park, spin };
+  return { cwd, env, run, start, serve, stop, park, spin };
 }

@@ -61,4 +61,5 @@ pub(super) const FILES: &[(&str, &str)] = with_texts![
     "screens/tasks/orders.js",
     "screens/tasks/page.js",
     "screens/tasks/waits.js",
+    "shortcuts.js",
 ];

@@ -2,10 +2,9 @@
 
 import { href, place } from "./core/address.js";
 import { connection, now } from "./core/connection.js";
-import { messageOf, send } from "./core/http.js";
+import { send } from "./core/http.js";
 import { endSession, session } from "./core/session.js";
 import { h } from "./core/view.js";
-import { announce } from "./parts/announce.js";
 import { duration } from "./parts/format.js";
 import { icon } from "./parts/icons.js";
 
@@ -23,8 +22,12 @@ function navigation(waiting) {
       icon(drawing), h("span", label), !name && waiting > 0 && h("span.count", waiting))));
 }
 
-/** A token that the server could not be told to revoke would still work, so the session stays until it has been. */
-const signOut = () => send("DELETE", "session").then(() => endSession("You have signed out."), (error) => announce(`You are still signed in. ${messageOf(error)}`, "bad"));
+/** This browser forgets the token even if the server cannot be told. */
+const signOut = () =>
+  send("DELETE", "session", { limitMs: 5000 }).then(
+    () => endSession("You have signed out."),
+    () => endSession("This browser has forgotten your sign-in, but the server could not be told. It stays valid there until it expires or is revoked."),
+  );
 
 function outage() {
   const { state, heardAt } = connection;

@@ -25,12 +25,12 @@
 // Read with `read`, change things only through `action`, and put rows that can change in `liveList` or `liveTable`.
 // Code that changes state outside a handler, as after an `await`, calls `redraw`.
 
-import { go, href, place, signInCode } from "./core/address.js";
+import { href, place, signInCode } from "./core/address.js";
 import { connect } from "./core/connection.js";
 import { session } from "./core/session.js";
 import { aroundEachDraw, h, mount, redraw } from "./core/view.js";
 import { doorstep, frame } from "./frame.js";
-import { announcement } from "./parts/announce.js";
+import { announce, announcement } from "./parts/announce.js";
 import { dialog } from "./parts/dialog.js";
 import { empty, page } from "./parts/layout.js";
 import { answersScreen } from "./screens/answers.js";
@@ -40,6 +40,7 @@ import { countNeeds } from "./screens/needs/items.js";
 import { needsScreen, requestScreen } from "./screens/needs/screen.js";
 import { runsScreen } from "./screens/runs.js";
 import { tasksScreen } from "./screens/tasks.js";
+import { onShortcut } from "./shortcuts.js";
 
 /**
  * By the first part of the address's path. A screen also gets the addresses under its own, such as `#/tasks/task-7`.
@@ -59,7 +60,9 @@ let waiting = 0;
 
 function app() {
   if (session.hasEnded || !session.name) return doorstep();
+  const before = waiting;
   waiting = countNeeds();
+  if (waiting > before) announce(`${waiting} waiting for you`, "unseen");
   const screen = SCREENS.get(place.path[0] ?? "")?.({ ...place, key: href(place.path) });
   const missing = () => page({ title: "No such page" }, empty("Nothing has this address", h("a", { href: href([]) }, "See what needs you")));
   return [frame(screen ?? missing(), waiting), dialog(), announcement()];
@@ -72,15 +75,7 @@ aroundEachDraw((patch) => {
   if (document.title !== title) document.title = title;
 });
 
-/** The key `/` leads to this screen's search, or else to the log's. */
-addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.ctrlKey || event.metaKey || /** @type {Element} */ (event.target).closest("input, textarea, select, dialog")) return;
-  event.preventDefault();
-  const search = () => /** @type {HTMLElement | null} */ (document.querySelector("main input[type=search]"));
-  if (!search()) go(href(["log"]));
-  queueMicrotask(() => search()?.focus());
-});
-
+addEventListener("keydown", onShortcut);
 mount(/** @type {Element} */ (document.getElementById("app")), app);
 setInterval(redraw, 1000);
 void connect(signInCode);

@@ -13,7 +13,7 @@ let [count, timer] = [0, 0];
  * @param {keyof typeof STAYS_MS} [tone] `unseen` is only for a screen reader, where the page already shows the news
  */
 export function announce(text, tone = "good") {
-  if (tone === "unseen" && latest?.tone === "bad") return;
+  if (tone === "unseen" && latest && latest.tone !== "unseen") return;
   latest = { text, tone, number: ++count };
   clearTimeout(timer);
   timer = setTimeout(() => ((latest = undefined), redraw()), STAYS_MS[tone]);

@@ -31,11 +31,21 @@ function argumentAspect(name, value) {
   return { id, name, text: json.length > LONGEST_INLINE_JSON ? writeJson(value, 2) : json, form: "value" };
 }
 
+/** @type {WeakMap<ApprovalRequest, Aspect[]>} a call can be megabytes long, and is drawn again every second */
+const known = new WeakMap();
+
+/** @param {ApprovalRequest} request */
+export function aspectsOf(request) {
+  const aspects = known.get(request) ?? findAspects(request);
+  known.set(request, aspects);
+  return aspects;
+}
+
 /**
  * @param {ApprovalRequest} request
  * @returns {Aspect[]}
  */
-export function aspectsOf({ tool, arguments: given, diff }) {
+function findAspects({ tool, arguments: given, diff }) {
   if (!isObject(given)) return [{ id: "text", name: "text", text: typeof given === "string" ? given : writeJson(given, 2), form: "lines" }];
   const inDiff = !diff ? [] : tool === "write" ? ["content"] : "content" in given ? [] : ["old_string", "new_string"];
   const all = Object.entries(given).filter(([name]) => !inDiff.includes(name)).map(([name, value]) => argumentAspect(name, value));

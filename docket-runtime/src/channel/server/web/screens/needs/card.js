@@ -3,7 +3,7 @@
 import { href } from "../../core/address.js";
 import { now } from "../../core/connection.js";
 import { session } from "../../core/session.js";
-import { component, h } from "../../core/view.js";
+import { component, h, redraw } from "../../core/view.js";
 import { action } from "../../parts/action.js";
 import { announce } from "../../parts/announce.js";
 import { codeBlock } from "../../parts/code.js";
@@ -92,7 +92,8 @@ export const card = component((self) => {
   function offerChanges(request) {
     fields ??= fieldsFor(request.arguments);
     // The fields are there only once the card has been drawn again.
-    setTimeout(() => /** @type {HTMLElement | null | undefined} */ (self.element()?.querySelector(".changes :is(input, textarea)"))?.focus());
+    redraw();
+    queueMicrotask(() => /** @type {HTMLElement | null | undefined} */ (self.element()?.querySelector(".changes :is(input, textarea)"))?.focus());
   }
 
   /** @param {ApprovalRequest} request */

@@ -102,7 +102,7 @@ export const needsScreen = component((self) => {
     const needs = boardNeeds(overview);
     const items = [...requestItems(most), ...boardItems(needs)];
     const unseen = requests.pending().length - most;
-    const isKnown = requests.areKnown && (overview || items.length > 0);
+    const isKnown = requests.areKnown && ((overview && !reading.error) || items.length > 0);
     const nothing = empty("Nothing is waiting for you", "Requests, blocked tasks and signals appear here as they come.");
     const pausedBy = overview?.controls.paused_by;
     return page({ title: "Needs you", lead: overview ? inASentence(overview) : "\u00a0", actions: h("a.small", { href: href(["answers"]) }, "Lasting answers") },
@@ -111,7 +111,7 @@ export const needsScreen = component((self) => {
           pausedBy && notice("held", h("div.actions", `${pausedBy} has paused the workers, so no task is claimed.`, action({ label: "Resume", run: () => order("resume", {}), done: "The workers go on." }))),
           h("section.needs.stack",
             h("h2.unseen", "Waiting"),
-            isKnown ? liveList({ items, keyOf: ({ key }) => key, row: ({ row }, isGone) => row(isGone), empty: nothing }) : h("div.loading", reading.error ? "The board could not be read." : "Loading…"),
+            isKnown ? liveList({ items, keyOf: ({ key }) => key, row: ({ row }, isGone) => row(isGone), empty: nothing }) : h("div.loading", reading.error ? "The board cannot be read, so something may be waiting." : "Loading…"),
             unseen > 0 && h("p.row.faint", `${count(unseen, "more request is", "more requests are")} waiting.`, h("button", { type: "button", onclick: () => (most += REQUESTS_AT_A_TIME) }, "Show more")),
             needs.unlisted > 0 && h("p", h("a", { href: href(["tasks"], { needs_person: true }) }, `${count(needs.unlisted, "older task needs", "older tasks need")} a person too`)),
             session.mayAct && requests.pending().length > 0 && h("p.keys.wide-only", KEYS.map(([keys, what]) => h("span", keys.split(" ").map((key) => [h("kbd", key), " "]), what)))),
@@ -124,7 +124,7 @@ export const needsScreen = component((self) => {
 export const requestScreen = component((self) => {
   addEventListener("keydown", onKey, { signal: self.signal });
   return (/** @type {Place} */ { path: [, token = ""] }) => {
-    const view = (/** @type {ApprovalRequest} */ request) => h("div.card.needs", card({ request: requests.find(request.token) ?? request, opens: true }));
+    const view = (/** @type {ApprovalRequest} */ request) => h("div.card.needs", h("h2.unseen", "The call"), card({ request: requests.find(request.token) ?? request, opens: true }));
     const entries = h("a.button", { href: href(["log"], { request: token }) }, "Its entries in the log");
     return page({ title: "Request", lead: token, back: { label: "Needs you", href: href([]) }, actions: entries },
       loaded(read(`approvals/${encodeURIComponent(token)}`, { isLive: false }), view));
