@@ -14,7 +14,7 @@ const PATROL_EVERY: Duration = Duration::from_secs(3);
 
 pub const USUAL_ADDRESS: &str = "127.0.0.1:7331";
 
-/// Serve the HTTP API and the web inbox, and run Telegram and the webhook if they are set up
+/// Serve the HTTP API and the web pages, and run Telegram and the webhook if they are set up
 #[derive(clap::Args)]
 #[command(after_help = "\
 Environment:
@@ -56,7 +56,7 @@ impl Serve {
 
         output.data(&json!({"url": format!("http://{address}"), "sign_in": link, "token": made, "telegram": telegram.is_some(), "webhook": webhook.is_some()}));
         output.text(format_args!(
-            "Listening on http://{address}\nSign in to the inbox as {person}, once: {link}"
+            "Listening on http://{address}\nSign in to the web pages as {person}, once: {link}"
         ));
         made.iter()
             .for_each(|token| output.text(format_args!("An approver's token, until this stops: {token}")));

@@ -36,7 +36,7 @@ pub enum Command {
     List,
     /// End all of a name's tokens and browser sessions, at once
     Revoke { name: String },
-    /// Print a link that signs one browser in to the inbox, once
+    /// Print a link that signs one browser in to the web pages, once
     Link {
         /// The person. They get the scope of their tokens; a name that never had one is an approver [default: you]
         name: Option<String>,

@@ -1,4 +1,4 @@
-//! The ways in which a request reaches a person: HTTP with the web inbox, Telegram, and a webhook.
+//! The ways in which a request reaches a person: HTTP with the web pages, Telegram, and a webhook.
 //!
 //! Each runs beside any others on one store, in any process. None holds a rule of its own: they
 //! vouch for who answers, and hand the answer to [`Approvals`](crate::Approvals).

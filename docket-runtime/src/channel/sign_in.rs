@@ -25,7 +25,7 @@ impl Tokens {
     }
 
     /// A code that signs one browser in with [this person's scope](Self::scope_of_async), once, within 15 minutes.
-    /// The link is the inbox's address, `#`, and the code.
+    /// The link is the server's address, `#`, and the code.
     pub async fn sign_in_code(&self, name: &str) -> Result<String> {
         let token = self.widest_token_of(name).await?;
         if token.scope == Scope::Agent {

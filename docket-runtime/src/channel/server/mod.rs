@@ -7,13 +7,13 @@ mod connections;
 mod digest;
 mod feed;
 mod follow;
-mod inbox;
 mod openapi;
 mod pages;
 mod requests;
 mod run;
 #[cfg(feature = "builtin")]
 mod run_files;
+mod session;
 mod socket;
 mod status;
 mod task;
@@ -129,7 +129,7 @@ impl Server {
             .route_layer(middleware::from_fn_with_state(state.clone(), access::as_agent));
         let routes = Router::new()
             .route("/", get(web::page))
-            .route("/session", post(inbox::sign_in).get(inbox::who).delete(inbox::sign_out))
+            .route("/session", post(session::sign_in).get(session::who).delete(session::sign_out))
             .route("/approvals", get(feed::list))
             .route("/approvals/{token}", get(follow::show).post(requests::answer).delete(follow::withdraw))
             .route("/answers", get(requests::lasting))

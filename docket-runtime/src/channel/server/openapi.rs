@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use super::digest::DigestPeriod;
 use super::follow::{Patience, RequestStatus, ShownRequest};
-use super::inbox::{SignIn, SignedIn};
 use super::pages::{Overview, Period};
 use super::problem::ProblemBody;
 use super::requests::AnswerReceipt;
 use super::run::{RunPage, TimelineQuery};
 #[cfg(feature = "builtin")]
 use super::run_files::{DiffQuery, Diffs, UndoOrder, UndoPreview, UndoReceipt};
+use super::session::{SignIn, SignedIn};
 use super::status::Done;
 use super::task::{TaskOptions, TaskWithTimeline};
 use super::verification::{LogCheck, LogState};
@@ -92,7 +92,7 @@ fn describe_routes(api: &mut Document) {
     api.route("get", "/session", "whoAmI", "The token's holder.").gives::<Token>();
     api.route("post", "/session", "signIn", "Spend a sign-in link's code on a token.").needs_no_token().body(schema_of::<SignIn>()).gives::<SignedIn>();
     api.route("delete", "/session", "signOut", "Revoke this token.").gives::<Done>();
-    api.route("get", "/", "inbox", "The web inbox. Without a token, the same page comes with status 401, and signs in by itself.").gives_text("text/html");
+    api.route("get", "/", "inbox", "The web pages. Without a token, the same page comes with status 401, and signs in by itself.").gives_text("text/html");
 
     api.route("get", "/health", "health", "Whether the server is up.").needs_no_token().gives::<Done>();
     api.route("get", "/metrics", "metrics", "Prometheus metrics.").gives_text("text/plain");
