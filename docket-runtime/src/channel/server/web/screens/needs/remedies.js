@@ -5,6 +5,7 @@ import { order } from "../../core/http.js";
 import { session } from "../../core/session.js";
 import { component, h } from "../../core/view.js";
 import { action } from "../../parts/action.js";
+import { budgetField, typedBudget } from "../../parts/budget.js";
 import { codeBlock } from "../../parts/code.js";
 import { age, budgetText, cost, microUsd, words } from "../../parts/format.js";
 import { badge, meta, taskLink } from "../../parts/layout.js";
@@ -22,15 +23,15 @@ const settled = () => h("p.outcome.plain", "This no longer needs you.");
 
 /**
  * @param {string} title
- * @param {(budget: string | number) => Promise<unknown>} save
+ * @param {(budget: string | undefined) => Promise<unknown>} save
  */
 function raiseBudget(title, save) {
-  const fields = [{ name: "budget", label: "New budget", isRequired: true, hint: "In all, not on top: dollars as $20, or tokens as 2000000." }];
-  return action({ label: "Raise the budget…", tone: "primary", confirm: { title, fields }, run: ({ budget }) => save(budget.trim()), done: "The budget is raised." });
+  const fields = [{ ...budgetField("New budget", "In all, not on top."), isRequired: true }];
+  return action({ label: "Raise the budget…", tone: "primary", confirm: { title, fields }, run: ({ budget }) => save(typedBudget(budget)), done: "The budget is raised." });
 }
 
 /** @param {Signal} signal */
-function answersTo({ id, kind, actions, task, family, role, worker }) {
+export function answersTo({ id, kind, actions, task, family, role, worker }) {
   const run = (/** @type {string} */ name) => () => order("answer", { signal: id, action: name });
   const suspension = { title: `Suspend ${family}?`, text: `All work of the family ${family} stops, and it claims nothing until you restore it on the Fleet screen.`, label: `Suspend ${family}` };
   const takingAll = { title: `Take back all tasks of ${family}?`, text: `Every task that ${family} holds as ${role} goes back to the board, and it cannot claim those again.` };

@@ -37,7 +37,7 @@ function turn({ id, stage, commit, context: { advances_to, rejects_to } }) {
 const raiseBudget = ({ id, ancestors, context }) =>
   action({ label: "Raise the budget…", tone: "primary", done: `${id} can go on.`,
     run: ({ budget }) => order("unblock", { task: id, budget: typedBudget(budget) }),
-    confirm: { title: `Raise the budget of ${ancestors?.[0] ?? id}`, fields: [budgetField("New budget", "It includes what is spent already.", context.shared_budget)] } });
+    confirm: { title: `Raise the budget of ${ancestors?.[0] ?? id}`, fields: [{ ...budgetField("New budget", "In all, not on top.", context.shared_budget), isRequired: true }] } });
 
 /** @param {Task} task */
 const unblock = ({ id, reason, blocker }) =>

@@ -1,16 +1,15 @@
 // What keeps a task from moving, each with its remedy.
 
 import { href } from "../../core/address.js";
-import { order } from "../../core/http.js";
 import { h } from "../../core/view.js";
-import { action } from "../../parts/action.js";
 import { codeBlock } from "../../parts/code.js";
 import { age, words } from "../../parts/format.js";
 import { badge, meta, section } from "../../parts/layout.js";
 import { liveList } from "../../parts/list.js";
+import { answersTo } from "../needs/remedies.js";
 
 /**
- * @typedef {{id: string, kind: string, family: string | null, actions: string[], summary: string, evidence: string[], raised_at: string}} Signal
+ * @typedef {import("../needs/items.js").Signal} Signal
  * @typedef {import("../../core/view.js").Child} Child
  * @typedef {import("./page.js").Task} Task
  */
@@ -25,19 +24,14 @@ export const relatedTask = ({ id, title, status }) => h("div.row", h("a", { href
 const sentence = (text) => h("p.written", text.replace(/^[a-z]+(?= )/, words).split("`").map((part, place) => (place % 2 ? h("code", part) : part)));
 
 /** @param {Signal} signal */
-function signalView({ id, kind, family, actions, summary, evidence, raised_at }) {
-  const answer = (/** @type {string} */ name, /** @type {Omit<import("../../parts/action.js").Action, "run">} */ look) =>
-    actions.includes(name) && action({ ...look, run: () => order("answer", { signal: id, action: name }) });
+function signalView(signal) {
+  const { id, kind, summary, evidence, raised_at } = signal;
   return [
     h("h3", `A signal: ${kind.replaceAll("_", " ")}`),
     sentence(summary),
     evidence.length > 0 && codeBlock(evidence.join("\n")),
     meta(h("a", { href: href(["log"], { q: id }) }, id), age(raised_at)),
-    h("div.actions",
-      answer("take_back", { label: "Take the task back", done: "The task is taken back." }),
-      answer("retry", { label: "Try again" }),
-      answer("suspend", { label: `Suspend ${family}…`, tone: "danger", confirm: { title: `Suspend the family ${family}?`, text: "Its workers lose their tasks, and claim no more until you restore it on the Fleet screen." } }),
-      answer("dismiss", { label: "Dismiss", tone: "quiet" })),
+    h("div.actions", answersTo(signal)),
   ];
 }
 
