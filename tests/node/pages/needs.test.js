@@ -56,6 +56,22 @@ test("a list under the pointer holds still, and says what is new", async (t) => 
   await cardOf(second).waitFor();
 });
 
+test("cards that are answered one after another stay where they were, however long that takes", async (t) => {
+  const { page, park, cardOf, waiting } = await signedIn(t, { device: { viewport: { width: 1200, height: 2000 } } });
+  await page.clock.install();
+  await page.reload();
+  const cards = [];
+  for (const name of "abcdef") cards.push(cardOf(await park(`pay_${name}`, { to: name })));
+  for (const card of cards) await ready(card);
+  const places = await Promise.all(cards.map((card) => button(card, "Approve").boundingBox()));
+  for (const [number, place] of places.entries()) {
+    await page.mouse.click(Number(place?.x) + 10, Number(place?.y) + 10);
+    await cards[number].getByText("Approved by ana").waitFor();
+    await page.clock.fastForward(10_000);
+  }
+  assert.deepEqual(await waiting(), []);
+});
+
 test("a press on a control that has just appeared does nothing, and says so", async (t) => {
   const { page, park, cardOf, waiting } = await signedIn(t);
   // It presses in the very moment that the button is there, which no clock of the test's could do.

@@ -32,7 +32,7 @@ export function summaryView({ activity, spent, since, counts, controls }) {
         { label: "Tasks done", value: number(tasks_done), note: count(attempts_failed, "failed attempt"), href: href(["tasks"], { status: "done" }) },
         { label: "Spent", value: cost(spent), note: spendNote, href: href(["fleet"]) },
         { label: "Calls allowed", value: number(calls_allowed), note: `${number(requests)} asked a person`, href: href(["runs"]) },
-        { label: "Calls refused", value: number(calls_refused), href: href(["log"], { action: "call.refused", since: since.replace(/:\d\d(\.\d+)?Z$/, ":00Z") }) },
+        { label: "Calls refused", value: number(calls_refused), href: href(["log"], { action: "call.refused", since: since.slice(0, "2000-01-01T00:00".length) }) },
       ]),
       controls.daily_budget && h("p.small.faint", `The daily budget is ${budgetText(controls.daily_budget)}.`)),
     open.length > 0 && section({ title: "On the board" },
