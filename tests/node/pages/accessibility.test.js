@@ -23,6 +23,9 @@ async function faultsOf(page, name) {
   for (const [width, colorScheme] of LOOKS) {
     await page.setViewportSize({ width, height: 860 });
     await page.emulateMedia({ colorScheme, reducedMotion: "reduce" });
+    // The contrast of a button is not checked while it is guarded, as it is after the width has changed.
+    await page.evaluate("new Promise(requestAnimationFrame)");
+    await page.locator("[data-guarded][aria-disabled]").first().waitFor({ state: "detached" });
     const where = `${name}-${width}-${colorScheme}`;
     // Only the colours differ in the dark.
     const rules = JSON.stringify({ resultTypes: ["violations"], ...(colorScheme === "dark" && { runOnly: ["color-contrast"] }) });
