@@ -86,7 +86,7 @@ export const figures = (all) =>
  * Small facts on one line, with dots between them.
  * @param {...Child} parts
  */
-export const meta = (...parts) => h("p.meta", parts.map((part) => part && h("span", part)));
+export const meta = (...parts) => h("p.meta", parts.map((part) => part && [h("span", part), " "]));
 
 /**
  * How much of a limit is used.

@@ -41,7 +41,7 @@ function listing(filters, badEntry) {
   const nothing = Object.values(filters).some(Boolean) ? empty("No entry matches", "A filter takes a whole name. The search finds a part of one.") : empty("The log is empty", "Every decision will be here.");
   return loaded(found, ({ entries, next, head }) => [
     entryList(found.path, entries, badEntry, nothing),
-    paging({ next, summary: entries.length > 0 ? `${number(entries.length)} of the log's ${count(head, "entry", "entries")}` : "" }),
+    paging({ next, summary: entries.length === head ? count(head, "entry", "entries") : entries.length > 0 ? `${number(entries.length)} of the log's ${count(head, "entry", "entries")}` : "" }),
   ]);
 }
 

@@ -24,6 +24,9 @@ const TONES = [
   [/\.(allowed|granted|advanced)$/, "good"],
 ];
 
+/** @param {string} time */
+export const utcTime = (time) => time.slice(0, 19).replace("T", " ");
+
 /** @param {number} seq */
 export const entryAddress = (seq) => href(["log"], { before: seq + FOLLOWING + 1, entry: seq });
 
@@ -41,9 +44,9 @@ export function entryRow({ entry, subject, remarks, run_id }, isBad = false) {
   const text = (/** @type {unknown} */ value) => typeof value === "string" && value;
   const task = text(detail.task);
   const summary = h("div.entry",
-    h("span.when.faint.small", !isMalformed && h("time", { datetime: ts, title: moment(ts) }, ts.slice(0, 19).replace("T", " ")), " ", h("span.id", seq)),
+    h("span.when.faint.small", !isMalformed && h("time", { datetime: ts, title: moment(ts) }, utcTime(ts)), " ", h("span.id", seq)),
     h("span.who", h("span.badge", { class: TONES.find(([pattern]) => pattern.test(action))?.[1] ?? "plain" }, action), " ", h("span.small", actor)),
-    h("div.what", subject && h("code.clamped", subject.slice(0, 1000)), h("div.one-line", meta(detail.verdict !== "allow" && text(detail.verdict), rules.join(", "), remarks.slice(0, 1000)))));
+    h("div.what", subject && h("code.clamped", subject.slice(0, 1000)), h("div.one-line", meta(detail.verdict !== "allow" && text(detail.verdict), ...rules.slice(0, 10), remarks.slice(0, 1000)))));
   const body = () => [
     meta(!isMalformed && moment(ts), run_id !== undefined && h("a", { href: runAddress(run_id) }, "Its run"), task && taskLink(task),
       text(detail.approval) && h("a", { href: href(["log"], { request: detail.approval }) }, "Its request"), ...ruleLinks(rules)),

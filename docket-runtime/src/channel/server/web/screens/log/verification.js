@@ -4,7 +4,7 @@ import { reloadAll } from "../../core/data.js";
 import { messageOf, send } from "../../core/http.js";
 import { component, h, redraw } from "../../core/view.js";
 import { count, moment, words } from "../../parts/format.js";
-import { entryAddress } from "./entry.js";
+import { entryAddress, utcTime } from "./entry.js";
 
 /**
  * @typedef {{ok: boolean, checked_at: string, entries: number, fault: {seq: number | null, reason: string} | null, breaks: {seq: number}[]}} Check
@@ -20,7 +20,7 @@ const LIMIT_MS = 600_000;
  * @returns {[import("../../parts/layout.js").Tone, string, import("../../core/view.js").Child]} a tone, a headline, and more
  */
 function standing(latest, problem) {
-  const when = latest && [`Checked ${count(latest.entries, "entry", "entries")} at `, h("time", { datetime: latest.checked_at }, moment(latest.checked_at)), ". "];
+  const when = latest && [`Checked ${count(latest.entries, "entry", "entries")} at `, h("time", { datetime: latest.checked_at, title: moment(latest.checked_at) }, utcTime(latest.checked_at)), ". "];
   const link = (/** @type {number} */ seq) => [h("a", { href: entryAddress(seq) }, `Show entry ${seq}`), ". "];
   if (latest?.fault) return ["bad", "The log does not verify", [`${latest.fault.reason.replace(/^[a-z]+(?= )/, words)}. `, latest.fault.seq && link(latest.fault.seq), when]];
   if (problem) return ["held", "The log could not be checked", [`${problem} `, when]];

@@ -32,7 +32,9 @@ function verdictBadge({ action, kind, verdict, answers, outcome }) {
 
 /** @param {Item} item */
 function row(item) {
-  const { seq, at, action, actor, line, prompt, verdict, rules, reason, request, answers, outcome } = item;
+  const { seq, at, action, actor, line, prompt, verdict, rules, kind, request, answers, outcome } = item;
+  // A parked call's reason only tells the model how to come back.
+  const reason = kind === "approval_parked" ? "" : item.reason;
   const isCall = action.startsWith("call.");
   const ending = outcome ? outcome.remarks.replace(/^ok(, exit status 0)?(, |$)/, "") : isCall && action !== "call.refused" && "no outcome was reported";
   const summary = h("div.step",
@@ -47,7 +49,7 @@ function row(item) {
     codeBlock(line),
     reason && h("p.small", reason),
     outcome?.result && [h("p.faint.small", "Its result"), codeBlock(outcome.result)],
-    meta(h("a", { href: entryAddress(seq) }, `Entry ${seq}`), request && h("a", { href: href(["log"], { request }) }, request), ...ruleLinks(rules)),
+    meta(h("a", { href: entryAddress(seq) }, `Entry ${seq}`), request && h("a", { href: href(["requests", request]) }, "Its request"), ...ruleLinks(rules)),
   ];
   return h("li.folding", prompt && h("p.prompt", h("span.faint", "Asked: "), prompt), fold({ summary, body }));
 }

@@ -41,7 +41,7 @@ export function addTask(board, repository) {
     budgetField("Budget"),
     { name: "priority", label: "Priority", hint: "Higher comes first. The usual is 0." },
     { name: "after", label: "After", hint: "Tasks that must be done first, as task-3, task-4." },
-    { name: "needs", label: "Needs", hint: "Capabilities that a family needs for it." },
+    { name: "needs", label: "Needs", hint: "Capabilities of a family." },
   ];
   return action({ label: "Add a task…", tone: "primary", done: "The task is added.", run: add, confirm: { title: "Add a task", label: "Add the task", isWide: true, fields: fields.filter((field) => field !== false) } });
 }

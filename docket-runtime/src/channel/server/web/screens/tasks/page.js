@@ -48,7 +48,8 @@ function attempts({ runs, context }) {
   const columns = [
     { name: "Attempt", class: "main", cell: ({ stage, attempt, began_with, worker, family, gated_by, note }) => {
       const [name, run] = [`${stage}, attempt ${attempt}`, context.run_ids[began_with]];
-      return [run ? h("a.title", { href: runAddress(run) }, name) : h("span.title", name), meta(worker, family !== worker && (family ?? "a person"), gated_by), note && h("p.small.clamped", note)];
+      const link = run && h("a", { href: runAddress(run), "aria-label": `Its calls and files: ${name}` }, "Its calls and files");
+      return [h("span.title", name), meta(worker, family !== worker && (family ?? "a person"), gated_by, link), note && h("p.small.clamped", note)];
     } },
     { name: "Outcome", cell: ({ outcome, execution, failed }) => (outcome ? badge(outcome, failed ? "bad" : undefined) : badge(execution, "busy")) },
     { name: "Took", class: "number", cell: ({ outcome, started_at, until }) => (outcome ? duration(Date.parse(until) - Date.parse(started_at)) : ["began ", age(started_at)]) },
@@ -61,16 +62,17 @@ function attempts({ runs, context }) {
 const history = component(() => {
   let shown = ENTRIES_AT_FIRST;
   return (/** @type {{task: Task}} */ { task: { id, timeline, context } }) => {
-    const items = timeline.slice(-shown).reverse();
+    const told = timeline.filter(({ action, detail }) => action !== "task.spent" && !(action === "call.finished" && detail.status === "ok"));
+    const items = told.slice(-shown).reverse();
     const row = (/** @type {Task["timeline"][0]} */ { subject, remarks, ...entry }) => {
       const began = /\.(\d+)$/.exec(entry.detail.run_name ?? "")?.[1] ?? "";
       return entryRow({ entry, remarks, subject: entry.action.startsWith("task.") ? "" : subject, run_id: context.run_ids[began] });
     };
-    return section({ title: "History", aside: h("a", { href: href(["log"], { task: id }) }, "Search it in the log") },
+    return section({ title: "History", aside: ["Times are in UTC. ", h("a", { href: href(["log"], { task: id }) }, "All its entries")] },
       liveList({ items, keyOf: (entry) => entry.seq, row }),
-      (timeline.length > items.length || context.is_timeline_cut) && h("div.paging",
-        h("span.faint", `The latest ${number(items.length)} of ${context.is_timeline_cut ? "more than " : ""}${count(timeline.length, "entry", "entries")}`),
-        timeline.length > items.length && h("button", { type: "button", onclick: () => (shown += 100) }, "Show older")));
+      (told.length > items.length || context.is_timeline_cut) && h("div.paging",
+        h("span.faint", `The latest ${number(items.length)} of ${context.is_timeline_cut ? "more than " : ""}${count(told.length, "entry", "entries")}`),
+        told.length > items.length && h("button", { type: "button", onclick: () => (shown += 100) }, "Show older")));
   };
 });
 
@@ -78,7 +80,9 @@ const history = component(() => {
 function spend({ id, spent, spent_in_all, ancestors, children, context: { shared_budget } }) {
   const isShared = Boolean(ancestors ?? children);
   return section({ title: "Cost" }, h("div.card.stack",
-    h("div", h("p.figure", cost(spent)), meta(count(spent?.tokens ?? 0, "token"), Boolean(spent?.runs_without_cost) && `${count(spent?.runs_without_cost ?? 0, "attempt")} unmeasured`)),
+    spent
+      ? h("div", h("p.figure", cost(spent)), meta(spent.tokens ? count(spent.tokens, "token") : "", spent.runs_without_cost ? `${count(spent.runs_without_cost, "attempt")} unmeasured` : ""))
+      : h("p", "No spend has been reported."),
     Boolean(spent?.estimated_micro_usd) && h("p.faint.small", "Estimated from tokens, where the agent reported no cost."),
     shared_budget ? budgetMeter("Budget used", spent_in_all, shared_budget) : h("p.faint.small", "It has no budget."),
     isShared && h("p.faint.small", `${cost(spent_in_all)} in all, for `, taskLink(ancestors?.[0] ?? id), " and the tasks under it.")));
@@ -117,7 +121,7 @@ export function taskPage(id) {
   const reading = read(`tasks/${encodeURIComponent(id)}`);
   /** @type {Task | undefined} */
   const known = reading.data;
-  const lead = known && h("div.row", badge(known.status), h("span.id", known.id), stages(known));
+  const lead = known && h("div.row", badge(known.status), h("span.id", known.id), known.spent && h("span.narrow-only", cost(known.spent)), stages(known));
   return page({ title: known?.title ?? id, lead, back: { label: "Tasks", href: href(["tasks"]) }, actions: known && orders(known) },
     loaded(reading, (/** @type {Task} */ task) => h("div.columns.task", story(task), h("div.side", spend(task), details(task)), history({ task }))));
 }

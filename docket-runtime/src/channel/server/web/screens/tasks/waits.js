@@ -56,7 +56,7 @@ function causes({ status, stage, reason, blocker, terms, context }) {
     ]],
     status === "ready" && terms.people && ["person", [h("h3", `A person's turn, at ${stage}`), remedy(`No worker takes this stage. Advance it${rejects_to ? `, or reject it back to ${rejects_to}` : ""}.`)]],
     ...requests.map(({ token, rendered, expires_at }) => /** @type {[string, Child]} */ ([token, [
-      h("h3", "A call waits for an answer"), codeBlock(rendered), meta(h("a", { href: href(["requests", token]) }, `Answer ${token}`), ["silence denies it ", age(expires_at)]),
+      h("h3", "A call waits for an answer"), h("code.clamped", rendered), meta(h("a", { href: href(["requests", token]) }, `Answer ${token}`), ["silence denies it ", age(expires_at)]),
     ]])),
     isOpen && dependencies.length > 0 && ["after", [h("h3", "Other tasks must be done first"), dependencies.map(relatedTask), remedy("It becomes ready by itself. Open one to see what holds it up.")]],
     unmet_needs.length > 0 && ["needs", [
