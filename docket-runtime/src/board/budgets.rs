@@ -153,12 +153,16 @@ impl Overdrawn {
     }
 
     pub(super) fn signal(&self) -> Draft {
-        let subject = json!(["daily budget", self.family]).to_string();
+        let subject = daily_subject(self.family.as_deref());
         Draft {
             family: self.family.clone(),
             ..Draft::new(SignalKind::BudgetSpent, subject, self.summary.clone())
         }
     }
+}
+
+pub(super) fn daily_subject(family: Option<&str>) -> String {
+    json!(["daily budget", family]).to_string()
 }
 
 pub(super) fn budget_subject(root: TaskId) -> String {
@@ -175,12 +179,16 @@ impl TaskRun {
 }
 
 impl BoardCore {
+    pub(super) fn price_of(&self, family: &str) -> u64 {
+        self.families.0.get(family).and_then(|family| family.price).unwrap_or(ASSUMED_PRICE)
+    }
+
     /// Brings the totals up to date with what is known of one run. The caller records the task.
     pub(super) fn charge(&self, change: &mut Change, task: &mut Task, at: usize) -> Result<()> {
         let root = task.root();
         let Some(run) = task.runs.get_mut(at) else { return Ok(()) };
         let Some(family) = run.family.clone() else { return Ok(()) };
-        let price = self.families.0.get(&family).and_then(|family| family.price).unwrap_or(ASSUMED_PRICE);
+        let price = self.price_of(&family);
         let now = Spent::of_run(
             run.usage.unwrap_or_default(),
             price,
@@ -285,7 +293,7 @@ impl BoardCore {
         if before != budget {
             controls.save(change)?;
             change.log(None, by, "fleet.budget", json!({"family": family, "budget": budget}))?;
-            Signal::clear(change, &Overdrawn { family, summary: String::new() }.signal().subject)?;
+            Signal::clear(change, &daily_subject(family.as_deref()))?;
             self.enforce_daily_budgets(change)?;
         }
         Ok(Reply::of(Code::Ok))

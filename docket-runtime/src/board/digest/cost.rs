@@ -16,10 +16,6 @@ fn spent_in(report: &Entry, price: u64) -> Spent {
 }
 
 impl BoardCore {
-    fn price_of(&self, family: &str) -> u64 {
-        self.families.get(family).price.unwrap_or(crate::board::spent::ASSUMED_PRICE)
-    }
-
     pub(super) fn add_cost(
         &self,
         store: &Store,

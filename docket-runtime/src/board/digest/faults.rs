@@ -6,6 +6,7 @@ use super::Fault;
 use super::period::Period;
 use super::text::one_line;
 use crate::base::error::Result;
+use crate::board::budgets::daily_subject;
 use crate::board::interruptions::crash_subject;
 use crate::board::{BrokenBranch, Cause, Controls, Outcome, Status, Task, TaskId, TaskRun, repository_name};
 use crate::store::Store;
@@ -126,7 +127,7 @@ fn fault_of(period: &Period, task: &Task, run: &TaskRun) -> Option<(Vec<Topic>, 
         // Only a daily budget interrupts a run without its worker's word.
         (None, Outcome::Interrupted) => {
             let topics = [Some(who), None]
-                .map(|family| serde_json::json!(["daily budget", family]).to_string())
+                .map(daily_subject)
                 .map(Topic::Subject);
             (topics.into(), why.to_owned())
         }
