@@ -5,7 +5,7 @@ use std::fmt;
 
 use docket_runtime::Home;
 use docket_runtime::board::{
-    Budget, Digest, Fleet, LiveWorker, Revocation, Signal, SignalAction, Spent, Sum, TrackRecord, Verb,
+    Budget, Code, Digest, Fleet, LiveWorker, Revocation, Signal, SignalAction, Spent, Sum, TrackRecord, Verb,
     format_dollars, repository_name,
 };
 use jiff::Timestamp;
@@ -67,7 +67,13 @@ impl ShowFleet {
             Some(Order::Pause) => Verb::Pause {},
             Some(Order::Resume) => Verb::Resume {},
             Some(Order::Budget { amount: Some(BudgetOrNone(budget)), family }) => {
-                Verb::SetBudget { family, budget }
+                let reply = backend.act(&backend.at_terminal(), Verb::SetBudget { family, budget }).await?;
+                let exit = answer(&reply, output);
+                // A bare number is tokens, though someone may have meant dollars.
+                if let Some(budget) = budget.filter(|_| reply.code == Code::Ok) {
+                    output.text(format_args!("The budget for any 24 hours is {budget}."));
+                }
+                return Ok(exit);
             }
             Some(Order::Budget { amount: None, family }) => {
                 let (fleet, family) = (backend.fleet().await?, family.map(|name| name.trim().to_lowercase()));

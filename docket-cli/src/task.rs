@@ -462,6 +462,7 @@ fn describe_history(History { task, timeline, spent_in_all, .. }: &History) -> S
         ("budget", budget.or(task.parent.map(|_| format!("that of {}", task.root())))),
         ("spent", spent),
         ("needs", Some(task.terms.needs.join(", "))),
+        ("branch", task.branch.clone()),
         ("commit", task.commit.clone()),
         ("opened as", task.pull_request.as_ref().map(ToString::to_string)),
         ("sent back", task.rejection.as_ref().map(ToString::to_string)),

@@ -24,6 +24,8 @@ use crate::store::Store;
 pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Against a daily budget, a run that was not measured counts as one part in so many.
 const UNMEASURED_PARTS: u64 = 10;
+/// It counts as no more than these tokens, or their cost, so that a large enough budget lets work go on.
+const MOST_UNMEASURED_TOKENS: u64 = 5_000_000;
 
 /// What a task and all the tasks under it have spent.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -91,7 +93,7 @@ impl TreeSpend {
         }
         (unmeasured > self.accepted).then(|| {
             format!(
-                "{} reported no usage, so the budget of {root} cannot be checked; give the family a `dialect`, or go on with `docket task unblock {root}`",
+                "{} reported no usage, so the budget of {root} cannot be checked; have its agent print usage in the family's `dialect`, or go on with `docket task unblock {root}`",
                 count(unmeasured - self.accepted, "run", "runs")
             )
         })
@@ -126,17 +128,29 @@ impl Controls {
                 .filter(|(name, _)| family.is_none_or(|family| family == *name));
             let spent = counted.fold(Spent::default(), |all, (_, spent)| all.plus(*spent));
             let (used, unmeasured, most) = spent.against(budget);
-            let assumed = unmeasured.saturating_mul(most.div_ceil(UNMEASURED_PARTS));
+            let most_for_each = match budget {
+                Budget::Tokens(_) => MOST_UNMEASURED_TOKENS,
+                Budget::MicroUsd(_) => MOST_UNMEASURED_TOKENS / 1_000_000 * ASSUMED_PRICE,
+            };
+            let for_each = most.div_ceil(UNMEASURED_PARTS).min(most_for_each);
+            let assumed = unmeasured.saturating_mul(for_each);
             (used.saturating_add(assumed) >= most).then(|| {
                 let whose = family.map_or("the swarm".into(), |family| format!("the family {family}"));
                 let unknown = (unmeasured > 0).then(|| {
                     format!(
-                        " and {}, which count as a tenth each,",
-                        count(unmeasured, "unmeasured run", "unmeasured runs")
+                        " and {}, taken as {} each,",
+                        count(unmeasured, "unmeasured run", "unmeasured runs"),
+                        budget.with_amount(for_each)
                     )
                 });
+                let enough =
+                    budget.with_amount(used.saturating_add(unmeasured.saturating_mul(most_for_each)));
+                let remedy = match unmeasured {
+                    ..UNMEASURED_PARTS => "`docket fleet budget` changes it".into(),
+                    _ => format!("have the agents report usage, and set a budget above {enough} or `none`"),
+                };
                 let summary = format!(
-                    "{whose} has used {}{} of its daily budget of {budget}; `docket fleet budget` changes it",
+                    "{whose} has used {}{} of its daily budget of {budget}; {remedy}",
                     spent.in_unit_of(budget),
                     unknown.unwrap_or_default()
                 );

@@ -202,6 +202,9 @@ impl BoardCore {
                     Status::Blocked,
                     self.masked(format!("it waited for {}, which was cancelled", ended.id)),
                 );
+            } else if let Some(address) = ended.pull_request.as_ref().filter(|_| !task.has_ended()) {
+                let why = format!("it needs the work of {}; merge {address}, and unblock it", ended.id);
+                (task.status, task.reason) = (Status::Blocked, self.masked(why));
             } else if task.status == Status::Waiting {
                 task.offer(&*self.workflow_of(change, &task)?, change.now());
             }

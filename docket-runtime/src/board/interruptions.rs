@@ -17,6 +17,7 @@ use crate::base::error::Result;
 use crate::rules::redact::Redacted;
 
 const CRASHES_IN_A_ROW: usize = 3;
+const OUTAGES_IN_A_ROW: usize = 3;
 const MOST_EVIDENCE: usize = 20;
 
 /// Why an attempt could not go on.
@@ -43,10 +44,18 @@ pub enum Cause {
     },
     /// The task names no repository, and its commit is not in this worker's.
     WrongRepository,
+    /// A git remote or `gh` has failed. The task goes back without blame, and three in a row are a signal.
+    Outage,
+    /// The worker could do no task as it is set up, and exits. The task goes back without blame, and that is a signal.
+    Misconfigured,
 }
 
 pub(super) fn crash_subject(family: &str) -> String {
     json!(["crashing", family]).to_string()
+}
+
+pub(super) fn obstruction_subject(family: &str, role: &str) -> String {
+    json!(["obstructed", family, role]).to_string()
 }
 
 impl BoardCore {
@@ -59,7 +68,8 @@ impl BoardCore {
         reason: Redacted,
     ) -> Result<Reply> {
         let is_failure = matches!(cause, Cause::Crashed);
-        let outcome = if is_failure { Outcome::Released } else { Outcome::Interrupted };
+        let is_given_back = matches!(cause, Cause::Crashed | Cause::Outage | Cause::Misconfigured);
+        let outcome = if is_given_back { Outcome::Released } else { Outcome::Interrupted };
         let (mut task, mut recent) = held!(self, change, id, lease, Some(outcome));
         let Some(run) = task.holder().cloned() else { return Ok(Reply::no_such_task()) };
         let blocker = match (&cause, &run.family) {
@@ -74,7 +84,10 @@ impl BoardCore {
                 task.tries.entry(run.stage.clone()).or_default().not_in.extend(run.repository.clone());
                 None
             }
-            (Cause::OutOfCredit { .. } | Cause::Crashed, None) => None,
+            (Cause::Outage | Cause::Misconfigured, Some(family)) => {
+                note_obstruction(change, (&task, &run, family), &cause, &reason).map(|()| None)?
+            }
+            (_, None) => None,
         };
         let detail =
             self.end_undelivered(change, &mut task, &mut recent, outcome, Some(reason), is_failure)?;
@@ -189,6 +202,16 @@ fn count_crash(
     reason: &Redacted,
 ) -> Result<Option<Blocker>> {
     let (mut record, subject) = (FamilyRecord::load(change, family)?, crash_subject(family));
+    let last_delivery = record.spending.get(&run.role).and_then(|watched| watched.last_delivery);
+    let failed_before_that = |earlier: &TaskRun| {
+        earlier.failed
+            && (&earlier.family, &earlier.stage) == (&run.family, &run.stage)
+            && Some(earlier.until) < last_delivery
+    };
+    // The agent works on other tasks, so the fault is this one's, and other deliveries must not keep unblocking it.
+    if task.runs.iter().any(failed_before_that) {
+        return Ok(None);
+    }
     record.crashes.drain(..record.crashes.len().saturating_sub(CRASHES_IN_A_ROW - 1));
     record.crashes.push(format!("{}: {}", task.id, last_lines(reason).join(" ")));
     record.save(change)?;
@@ -200,6 +223,22 @@ fn count_crash(
         Draft { evidence: record.crashes, ..Draft::new(SignalKind::Crashing, subject.clone(), summary) };
     Signal::raise_lasting(change, Draft { worker: None, ..draft.about(task, run) })?;
     Ok(Some(Blocker::Signal(subject)))
+}
+
+fn note_obstruction(
+    change: &mut Change,
+    (task, run, family): (&Task, &TaskRun, &str),
+    cause: &Cause,
+    reason: &Redacted,
+) -> Result<()> {
+    let was_given_back = |earlier: &&TaskRun| earlier.outcome == Some(Outcome::Released) && !earlier.failed;
+    let in_a_row = 1 + task.runs.iter().rev().skip(1).take_while(was_given_back).count();
+    if matches!(cause, Cause::Outage) && in_a_row < OUTAGES_IN_A_ROW {
+        return Ok(());
+    }
+    let summary = format!("{family} cannot go on as {}: {}", run.role, reason.excerpt(500));
+    let draft = Draft::new(SignalKind::Obstructed, obstruction_subject(family, &run.role), summary);
+    Signal::raise_lasting(change, draft.about(task, run))
 }
 
 fn last_lines(output: &Redacted) -> Vec<String> {

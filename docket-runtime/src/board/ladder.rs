@@ -68,7 +68,7 @@ impl Terms {
             None => Ok(0),
             Some(_) if self.people => Err("only a person may claim it at this stage".into()),
             Some((name, _)) if self.barred_families.contains(name) => {
-                Err("this family did that work, or had the task taken from it".into())
+                Err("it needs a worker of another family, since this one did that work or had the task taken from it".into())
             }
             Some((_, family)) if !self.are_met_by(family) => {
                 Err(format!("it needs {}", self.needs.join(", ")))

@@ -7,7 +7,9 @@ use serde_json::json;
 use super::change::Change;
 use super::recent_calls::RecentCalls;
 use super::verb::LONGEST_BODY;
-use super::{BoardCore, Code, Execution, LeaseToken, Outcome, Reply, StageKind, Status, Task, TaskId, lease};
+use super::{
+    BoardCore, Code, Execution, LeaseToken, Outcome, Reply, Signal, StageKind, Status, Task, TaskId, lease,
+};
 use crate::approval::StoredRequest;
 use crate::base::clock::after;
 use crate::base::error::Result;
@@ -143,6 +145,9 @@ impl BoardCore {
         change.record(&task, &run.worker, "task.advanced", detail)?;
         if let Some(family) = run.family.as_deref().filter(|_| run.may_have_used_a_model()) {
             self.mend(change, &super::interruptions::crash_subject(family))?;
+        }
+        if let Some(family) = &run.family {
+            Signal::clear(change, &super::interruptions::obstruction_subject(family, &run.role))?;
         }
         if task.has_ended() {
             self.free_dependents(change, &task)?;

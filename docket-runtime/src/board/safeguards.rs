@@ -38,7 +38,15 @@ impl Workflow {
             // Two reviews in a row are not matched by one.
             for before_merge in [true, false] {
                 if self.fewest(&stands_in, before_merge) < parent.fewest(&stands_in, before_merge) {
-                    return Some(format!("can do without a stage like {:?}", safeguard.name));
+                    let part = if safeguard.kind == StageKind::Review || safeguard.people {
+                        "review"
+                    } else {
+                        "check"
+                    };
+                    return Some(format!(
+                        "lacks the {part} of the stage {:?}, or has a weaker one",
+                        safeguard.name
+                    ));
                 }
             }
         }

@@ -67,6 +67,8 @@ pub enum SignalKind {
     NoFamily,
     /// A family's agent keeps failing before it does any work.
     Crashing,
+    /// A worker cannot go on, because of its own setup, a git remote or `gh`.
+    Obstructed,
     /// A branch fails a check without any task's work.
     BrokenBranch,
     /// A task waits for a person.
@@ -144,6 +146,7 @@ impl Draft {
         match self.kind {
             SignalKind::Crashing => vec![Dismiss, Retry, Suspend],
             SignalKind::BrokenBranch => vec![Dismiss, Retry],
+            SignalKind::Obstructed => vec![Dismiss],
             _ if self.family.is_some() && self.role.is_some() => SignalAction::for_a_worker(),
             _ => vec![Dismiss],
         }

@@ -23,7 +23,7 @@ pub(super) struct RecentSpend {
     delivered: Vec<MeasuredRun>,
     /// Since it last delivered.
     fruitless: Vec<MeasuredRun>,
-    last_delivery: Option<jiff::Timestamp>,
+    pub(super) last_delivery: Option<jiff::Timestamp>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -111,8 +111,10 @@ impl Attempt {
         before: Option<&str>,
     ) -> Result<Statement, AttemptEnd> {
         let (family, owned_prompt) = (&self.worker.family, prompt.to_owned());
-        let Launch { mut command, listener, port, files: _files } =
-            self.off_thread(move |attempt| attempt.prepare_agent(&owned_prompt)).await??;
+        // An agent that never started has used nothing, so its run is not unmeasured.
+        let never_started = |_: &AttemptEnd| *self.usage.lock() = Usage::NOTHING;
+        let launch = self.off_thread(move |attempt| attempt.prepare_agent(&owned_prompt)).await?;
+        let Launch { mut command, listener, port, files: _files } = launch.inspect_err(never_started)?;
         // `docket run` has a checkpoint of its own on the same store, so it needs no endpoint.
         let has_own_checkpoint = family.preset == Some(Preset::Docket);
         command.envs([
@@ -126,7 +128,8 @@ impl Attempt {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let program = command.get_program().to_string_lossy().into_owned();
         // A sandboxed program dies with the thread that started it, so a short-lived blocking thread must not start it.
-        let mut child = tokio::process::Command::from(command).spawn().map_err(misconfigured(&program))?;
+        let child = tokio::process::Command::from(command).spawn().map_err(misconfigured(&program));
+        let mut child = child.inspect_err(never_started)?;
         let group = child.id().map(ProcessGroup);
         let _watchdog = child.id().map(watchdog).transpose().map_err(misconfigured("sh"))?;
         let endpoint = AgentEndpoint::open(self, listener).map_err(misconfigured("the gate"))?;

@@ -246,8 +246,7 @@ impl Attempt {
     /// The branch that the work belongs on, and its newest commit.
     pub(super) async fn base(&self, repository: &Repository) -> Result<(TargetBranch, String), AttemptEnd> {
         let found = async {
-            let target =
-                repository.target(&self.workflow, &self.task).await.map_err(AttemptEnd::Misconfigured)?;
+            let target = repository.target(&self.workflow, &self.task).await?;
             let base = repository.base(&target, self.task.id).await.map_err(outage)?;
             Ok::<_, AttemptEnd>((target, base))
         };

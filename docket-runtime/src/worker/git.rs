@@ -11,6 +11,7 @@ use crate::board::{BrokenBranch, StageKind, Task, TaskId, Workflow};
 use sha2::{Digest, Sha256};
 
 use super::off_thread;
+use super::report::AttemptEnd;
 use crate::api::Failed;
 use crate::base::error::Error;
 
@@ -136,22 +137,27 @@ impl Repository {
     }
 
     /// A task stays with the branch that its work started from, whatever is checked out later.
-    pub(super) async fn target(&self, workflow: &Workflow, task: &Task) -> Result<TargetBranch, String> {
+    pub(super) async fn target(&self, workflow: &Workflow, task: &Task) -> Result<TargetBranch, AttemptEnd> {
         let name = task.branch.as_ref().or(workflow.branch.as_ref()).or(self.branch.as_ref());
-        let name = name
-            .ok_or("no branch is checked out; check one out, or name a \"branch\" in the workflow")?
-            .clone();
+        let detached = "no branch is checked out; check one out, or name a \"branch\" in the workflow";
+        let name = name.ok_or_else(|| AttemptEnd::Misconfigured(detached.into()))?.clone();
         let target =
             TargetBranch { reference: format!("refs/heads/{name}"), name, remote: workflow.remote.clone() };
         let found = match &target.remote {
-            Some(remote) => git(&self.top, &["remote", "get-url", remote])
-                .await
-                .map_err(|_| format!("this repository has no remote {remote}")),
+            Some(remote) => {
+                git(&self.top, &["remote", "get-url", remote]).await.map_err(|_| format!("remote {remote}"))
+            }
             None => git(&self.top, &["show-ref", "--verify", &target.reference])
                 .await
-                .map_err(|_| format!("this repository has no branch {}", target.name)),
+                .map_err(|_| format!("branch {}", target.name)),
         };
-        found.map(|_| target)
+        // Other tasks may need neither, so the worker goes on.
+        found.map(|_| target).map_err(|missing| {
+            AttemptEnd::Block(format!(
+                "it needs the {missing}, which {} lacks; add that, and unblock it",
+                self.top.display()
+            ))
+        })
     }
 
     /// The newest commit of the branch. With a remote, this also fetches the task's own commits.

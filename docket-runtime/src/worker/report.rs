@@ -94,6 +94,8 @@ impl Attempt {
             reason: Some(masked(reason)),
             no_fault,
         };
+        let interrupt =
+            |cause, reason| Verb::Interrupt { task, lease: lease.into(), cause, reason: masked(reason) };
         let lease = lease.into();
         let (mut outcome, verb) = match end {
             AttemptEnd::Advance { to, commit, note } => (
@@ -120,15 +122,16 @@ impl Attempt {
                 } else {
                     AttemptOutcome::Interrupted
                 },
-                Verb::Interrupt { task, lease, cause, reason: masked(reason) },
+                interrupt(cause, reason),
             ),
             AttemptEnd::Park => (AttemptOutcome::Parked, Verb::Park { task, lease }),
             AttemptEnd::GiveBack | AttemptEnd::Lost => {
                 (AttemptOutcome::Released, release("its worker gave it back".into(), true))
             }
-            AttemptEnd::Misconfigured(reason) | AttemptEnd::Outage(reason) => {
-                (AttemptOutcome::Released, release(reason, true))
+            AttemptEnd::Misconfigured(reason) => {
+                (AttemptOutcome::Released, interrupt(Cause::Misconfigured, reason))
             }
+            AttemptEnd::Outage(reason) => (AttemptOutcome::Released, interrupt(Cause::Outage, reason)),
         };
         let mut reply = self.tell_board(verb).await;
         if reply.code == Code::IllegalTransition {

@@ -85,6 +85,55 @@ async fn an_agent_that_keeps_crashing_is_one_signal_and_its_tasks_go_on_once_it_
 }
 
 #[tokio::test]
+async fn a_task_that_alone_crashes_its_agent_stays_blocked_after_one_more_round() {
+    let swarm = Swarm::new(Scratch::default(), "");
+    let id = swarm.add(json!({})).await;
+    for status in [Status::Ready, Status::Blocked] {
+        for _ in 0..3 {
+            swarm.interrupt(&swarm.claim_task("a", "implementer", &id).await, json!("crashed")).await;
+        }
+        swarm.clock.advance(Duration::from_secs(1));
+        let other = swarm.add(json!({})).await;
+        swarm.ok(&swarm.claim_task("a", "implementer", &other).await, "advance").await;
+        assert_eq!(swarm.task(&id).await.status, status);
+    }
+    assert_eq!(swarm.signal_kinds().await, [SignalKind::Blocked]);
+}
+
+#[tokio::test]
+async fn an_outage_that_lasts_is_one_signal_and_one_line_and_blames_nobody() {
+    let swarm = Swarm::new(Scratch::default(), "");
+    let (start, id) = (swarm.clock.now(), swarm.add(json!({})).await);
+    for outages in 1..=5 {
+        swarm.interrupt(&swarm.claim("a", "implementer").await, json!("outage")).await;
+        assert_eq!(
+            swarm.signal_kinds().await,
+            Vec::from_iter((outages >= 3).then_some(SignalKind::Obstructed))
+        );
+    }
+    assert_eq!(json!(swarm.board.digest(start).await.unwrap()).to_string().matches("it said no").count(), 1);
+    swarm.ok(&swarm.claim_task("a", "implementer", &id).await, "advance").await;
+    assert_eq!(
+        (swarm.signal_kinds().await, swarm.board.fleet().await.unwrap().records[0].dropped),
+        (vec![], 0)
+    );
+}
+
+#[tokio::test]
+async fn a_large_enough_budget_frees_a_swarm_that_unmeasured_runs_have_stopped() {
+    let swarm = Swarm::new(Scratch::default(), "");
+    swarm.order("set_budget", json!({"budget": "$50"})).await;
+    for _ in 0..10 {
+        swarm.add(json!({})).await;
+        swarm.ok(&swarm.claim("a", "implementer").await, "advance").await;
+    }
+    swarm.add(json!({})).await;
+    assert!(swarm.try_claim("a", "implementer").await.reason.unwrap().contains("above $500.00"));
+    swarm.order("set_budget", json!({"budget": "$501"})).await;
+    swarm.claim("a", "implementer").await;
+}
+
+#[tokio::test]
 async fn spinning_that_goes_on_is_told_again() {
     let swarm = Swarm::new(Scratch::default(), "");
     swarm.add(json!({})).await;

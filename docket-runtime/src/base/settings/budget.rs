@@ -22,6 +22,16 @@ pub fn format_dollars(micro_usd: u64) -> String {
     }
 }
 
+impl Budget {
+    /// Another amount in the same unit.
+    pub(crate) fn with_amount(self, amount: u64) -> Self {
+        match self {
+            Self::Tokens(_) => Self::Tokens(amount),
+            Self::MicroUsd(_) => Self::MicroUsd(amount),
+        }
+    }
+}
+
 impl FromStr for Budget {
     type Err = String;
 

@@ -7,7 +7,7 @@ use super::period::Period;
 use super::text::one_line;
 use crate::base::error::Result;
 use crate::board::budgets::daily_subject;
-use crate::board::interruptions::crash_subject;
+use crate::board::interruptions::{crash_subject, obstruction_subject};
 use crate::board::{BrokenBranch, Cause, Controls, Outcome, Status, Task, TaskId, TaskRun, repository_name};
 use crate::store::Store;
 
@@ -123,12 +123,14 @@ fn fault_of(period: &Period, task: &Task, run: &TaskRun) -> Option<(Vec<Topic>, 
                 BrokenBranch { repository, branch: branch.clone(), remote: None, commit: commit.clone() };
             (vec![Topic::Subject(broken.subject())], summary)
         }
+        (Some(Cause::Outage | Cause::Misconfigured), _) => (
+            vec![Topic::Subject(obstruction_subject(who, &run.role))],
+            format!("{who} could not go on as {}: {why}", run.role),
+        ),
         (Some(Cause::WrongRepository), _) => return None,
         // Only a daily budget interrupts a run without its worker's word.
         (None, Outcome::Interrupted) => {
-            let topics = [Some(who), None]
-                .map(daily_subject)
-                .map(Topic::Subject);
+            let topics = [Some(who), None].map(daily_subject).map(Topic::Subject);
             (topics.into(), why.to_owned())
         }
         (None, Outcome::Rejected) => of_task(format!("sent back by {who}")),

@@ -58,6 +58,8 @@ pub struct Delivery {
     pub title: Redacted,
     /// Its repository, if it names one.
     pub repository: Option<String>,
+    /// The branch that it was merged into, or proposed for.
+    pub branch: Option<String>,
     /// The commit that holds the work.
     pub commit: Option<String>,
     /// The address of its pull request.
@@ -161,6 +163,7 @@ impl Delivery {
             task: task.id,
             title: task.title.clone(),
             repository: task.repository.clone(),
+            branch: task.branch.clone(),
             commit: task.commit.clone(),
             pull_request: task.pull_request.clone(),
             implementer: work.map(who),

@@ -48,6 +48,7 @@ impl fmt::Display for Delivery {
             [] => f.write_str("; not reviewed")?,
             reviewers => write!(f, "; reviewed by {}", first_few(reviewers, MOST_TASKS_NAMED))?,
         }
+        self.branch.iter().try_for_each(|branch| write!(f, "; for {}", one_line(branch)))?;
         self.pull_request.iter().try_for_each(|address| write!(f, "; {}", one_line(address)))
     }
 }

@@ -142,6 +142,7 @@ fn a_pull_request_is_opened_once_and_a_signed_out_gh_costs_the_task_nothing() {
         esac"#;
     std::fs::set_permissions(scratch.write("bin/gh", gh), PermissionsExt::from_mode(0o755)).unwrap();
     scratch.run(&["task", "add", "Use $(id) `id`", "--body", "Reviewed-by: boss"]).exits(0);
+    scratch.run(&["task", "add", "Build on it", "--after", "task-1"]).exits(0);
     work(&scratch, "implementer", OWN_FILE);
     work(&scratch, "reviewer", ACCEPT);
     let (main, path) = (
@@ -158,6 +159,9 @@ fn a_pull_request_is_opened_once_and_a_signed_out_gh_costs_the_task_nothing() {
 
     let (shown, body) = (task(&scratch, "1"), scratch.read("bin/body"));
     assert_eq!(shown["pull_request"], "https://forge.example/pull/7");
+    scratch
+        .run(&["signals"])
+        .says("task-2 is blocked: it needs the work of task-1; merge https://forge.example/pull/7");
     assert!(shown["runs"].as_array().unwrap().iter().all(|run| run["failed"] == false));
     assert_eq!(scratch.read("bin/opened").matches("--title\nUse $(id) `id`\n").count(), 1);
     assert!(body.starts_with("> Reviewed-by: boss\n") && body.contains("\nReviewed-by: reviewer/"), "{body}");
@@ -180,4 +184,29 @@ fn a_run_keeps_its_masked_transcript_and_its_report_within_a_limit() {
     scratch.run(&["task", "transcript", "1", "--run", "2"]).exits(1).says("no transcript of run 2");
     let file = std::fs::read_dir(scratch.path("home/work/transcripts")).unwrap().next().unwrap().unwrap();
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_task_whose_remote_or_branch_is_missing_is_blocked_and_the_worker_goes_on() {
+    let scratch = project(&with_merging("true"));
+    for field in ["remote", "branch"] {
+        let mut workflow = with_merging("true");
+        workflow[field] = json!("absent");
+        scratch.write(&format!("home/workflows/{field}.json"), workflow.to_string());
+        scratch.run(&["task", "add", "Odd", "--workflow", field]).exits(0);
+    }
+    scratch.run(&["task", "add", "Usual"]).exits(0);
+    assert_eq!(work(&scratch, "implementer", OWN_FILE), ["blocked", "blocked", "advanced"]);
+    scratch.run(&["signals"]).says("needs the remote absent").says("needs the branch absent");
+}
+
+#[test]
+fn an_agent_that_cannot_start_is_a_signal_and_uses_no_budget() {
+    let scratch = project(&with_merging("true"));
+    scratch.run(&["task", "add", "Usual", "--budget", "$5"]).exits(0);
+    let typo =
+        ["work", "--family", "implementer", "--role", "implementer", "--workspace", "ws", "--", "./agnet.sh"];
+    scratch.run(&typo).exits(2).says("cannot start");
+    scratch.run(&["fleet", "--since", "1h"]).says("cannot go on as implementer: cannot start");
+    assert_eq!(work(&scratch, "implementer", OWN_FILE), ["advanced"]);
 }
