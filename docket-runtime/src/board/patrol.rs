@@ -101,7 +101,11 @@ impl BoardCore {
                 continue;
             }
             let (first, role) = (TaskId(queue.first_id), &queue.role);
-            let fault = faults.entry(draft.subject.clone()).or_insert(Draft { task: Some(first), ..draft });
+            let fault = faults.entry(draft.subject.clone()).or_insert(Draft {
+                task: Some(first),
+                role: Some(role.clone()),
+                ..draft
+            });
             if fault.evidence.len() < MOST_EVIDENCE {
                 fault.evidence.push(format!(
                     "{} ready for the role {role}, from {first}",

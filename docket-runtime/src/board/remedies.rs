@@ -24,9 +24,10 @@ impl Signal {
             (SignalKind::NoFamily, Some(task), _) if self.subject.starts_with(r#"["needs""#) => {
                 Some(format!("docket task edit {task} --needs NAMES"))
             }
-            (SignalKind::NoWorker | SignalKind::NoFamily, ..) => {
-                Some("docket work --family FAMILY --role ROLE".into())
-            }
+            (SignalKind::NoWorker | SignalKind::NoFamily, ..) => Some(format!(
+                "docket work --family FAMILY --role {}",
+                shell_word(self.role.as_deref().unwrap_or("ROLE"))
+            )),
             _ => None,
         };
         let mut actions = self.actions.clone();

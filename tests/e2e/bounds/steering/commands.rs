@@ -78,12 +78,12 @@ fn steer(scratch: &Scratch, environment: &[(&str, &str)]) {
 
 #[test]
 fn a_person_steers_from_a_terminal() {
-    steer(&Scratch::default(), &[]);
+    steer(&Scratch::initialised(), &[]);
 }
 
 #[test]
 fn a_person_steers_through_a_server() {
-    let scratch = Scratch::default();
+    let scratch = Scratch::initialised();
     let service = scratch.serve(&[]);
     steer(
         &scratch,
@@ -95,7 +95,7 @@ fn a_person_steers_through_a_server() {
 
 #[test]
 fn a_server_notices_a_stuck_swarm_while_nobody_looks() {
-    let scratch = Scratch::default();
+    let scratch = Scratch::initialised();
     scratch.write("home/config.toml", "[swarm]\nstuck_after = '1s'");
     let _service = scratch.serve(&[]);
     scratch.run(&["task", "add", "Wait"]).exits(0);

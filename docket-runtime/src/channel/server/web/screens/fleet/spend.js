@@ -91,7 +91,7 @@ export function spend({ spend, controls: { daily_budget: budget } }) {
       h("div",
         h("p", h("span.figure", { class: budget && usedOf(total, budget) >= sizeOf(budget) && "bad" }, usedText(total, budget)), h("span.faint", budget ? ` of ${budgetText(budget)}` : " with no daily budget")),
         meta(isInTokens(budget) ? cost(total) : count(total.tokens, "token"), total.estimated_micro_usd > 0 && `${dollars(total.estimated_micro_usd)} is estimated from tokens`,
-          unmeasured > 0 && `${count(unmeasured, "attempt")} unmeasured${budget ? ", counted as a tenth of the budget each" : ""}`)),
+          unmeasured > 0 && `${count(unmeasured, "attempt")} unmeasured${budget ? ", each counted as up to a tenth of the budget" : ""}`)),
       h("div.actions", setDailyBudget(budget))),
     usedOf(total, budget) > 0 && chart(hours, budget),
     busy.length > 0 && fold({ summary: h("span.small.faint", "As a table"), body: () => table(busy) })));
