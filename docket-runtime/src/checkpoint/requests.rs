@@ -186,7 +186,8 @@ impl Commit {
             return details;
         }
         let people = if self.requirements(verdict).is_empty() { "" } else { " for its approvers" };
-        let why = format!("the policy '{}' holds this{people}", holding.join("' and '"));
+        let (subject, verb) = if holding.len() == 1 { ("policy", "holds") } else { ("policies", "hold") };
+        let why = format!("the {subject} '{}' {verb} this{people}", holding.join("' and '"));
         ApprovalDetails {
             always: None,
             offer: None,

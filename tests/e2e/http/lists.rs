@@ -139,6 +139,7 @@ fn runs_are_listed_by_their_latest_call_with_what_happened_in_them() {
             [&activity["calls_allowed"], &activity["calls_refused"], &activity["requests"]],
             [2, 1, 1]
         );
+        assert_eq!(site.entries("action=refusal").len(), 1);
         for path in ["/runs", "/overview", "/tasks/search", "/audit", "/audit/state"] {
             assert_eq!(site.service.get(path, &site.agent).0, 403, "{path}");
         }

@@ -235,3 +235,24 @@ test("a group's answer goes only to the ticked requests whose differences were s
   await dialog.waitFor({ state: "detached" });
   assert.deepEqual(await waiting(), [asked[1].token, late.token]);
 });
+
+test("an edit outlasts a visit to another screen, and a group's approval leaves that request out", async (t) => {
+  const { page, park, waiting, cardOf } = await signedIn(t);
+  const [first] = [await park("credit", { amount: 100 }), await park("credit", { amount: 101 })];
+  await page.getByText("2 alike: credit").waitFor();
+  // It is open already if the page saw it before the other one came.
+  for (const folded of await cardOf(first).locator(".fold[aria-expanded=false]").all()) await folded.click();
+  await press(cardOf(first), "Change…");
+  await cardOf(first).getByLabel("amount").fill("7");
+  await page.getByRole("link", { name: "Runs" }).click();
+  await page.getByRole("heading", { name: "Runs" }).waitFor();
+  await page.goBack();
+  await press(page, "Approve together…");
+  const dialog = page.getByRole("dialog");
+  await dialog.getByText("You have edited this one").waitFor();
+  await press(dialog, "Approve the ticked ones");
+  await dialog.waitFor({ state: "detached" });
+  assert.deepEqual(await waiting(), [first.token]);
+  await cardOf(first).locator(".fold").click();
+  assert.equal(await cardOf(first).getByLabel("amount").inputValue(), "7");
+});

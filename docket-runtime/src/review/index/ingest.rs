@@ -54,6 +54,9 @@ impl<'f> Batch<'f> {
             self.file.add_time(at, seq, at < self.latest_time)?;
             self.latest_time = self.latest_time.max(at);
         }
+        if is_final_refusal(&entry) {
+            self.post(Field::Action, "refusal", seq)?;
+        }
         self.post(Field::Agent, &entry.actor, seq)?;
         let named = [
             (Field::Tool, "tool"),

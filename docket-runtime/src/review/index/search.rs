@@ -35,7 +35,7 @@ pub(crate) struct LogQuery {
     rule: Option<String>,
     /// With this verdict.
     verdict: Option<String>,
-    /// With this action, such as `approval.granted`.
+    /// With this action, such as `approval.granted`. `refusal` gives the refused calls without those that were only parked.
     action: Option<String>,
     /// About this task.
     task: Option<String>,

@@ -2,7 +2,7 @@
 
 import { h } from "../core/view.js";
 import { budgetText, cost, count, microUsd } from "./format.js";
-import { meter } from "./layout.js";
+import { meter, notice } from "./layout.js";
 
 /** @typedef {import("./format.js").Spent} Spent */
 /** @typedef {string | number} Budget dollars as text, such as `$5.00`, or a number of tokens */
@@ -27,6 +27,11 @@ export const usedOf = (spent, budget) => (isInTokens(budget) ? Number(spent?.tok
  * @param {Budget | null | undefined} budget whose unit to use
  */
 export const usedText = (spent, budget) => (isInTokens(budget) ? `${spent?.runs_without_tokens ? "at least " : ""}${count(spent?.tokens ?? 0, "token")}` : cost(spent));
+
+/** @param {{kind: string, task: string | null, family: string | null}[]} signals the open ones */
+export const spentBudgetNotices = (signals) =>
+  signals.filter(({ kind, task }) => kind === "budget_spent" && !task).map(({ family }) =>
+    notice("bad", family ? `The daily budget of ${family} is used up, so that family has stopped.` : "The daily budget is used up, so all work has stopped."));
 
 /** @param {(Spent | undefined)[]} all */
 export function sumOf(all) {
@@ -58,6 +63,7 @@ export const budgetField = (label, more = "", budget = null) => ({ name: "budget
  */
 export function typedBudget(typed) {
   const text = typed.trim().replace(/,(?=\d{3}(\D|$))/g, "");
+  if (/^\d{1,3}(\.\d+)?$/.test(text)) throw new Error(`Write $${text} if you mean dollars, or a number of tokens, such as 2000000.`);
   if (text && !/^(\$(\d+(\.\d{1,6})?|\.\d{1,6})|\d{4,}|\d+ ?tokens)$/i.test(text)) throw new Error("Write the budget as dollars, such as $5, or as tokens, such as 2000000.");
   return text || undefined;
 }

@@ -5,6 +5,7 @@ import { read } from "../core/data.js";
 import { order } from "../core/http.js";
 import { component, h } from "../core/view.js";
 import { action } from "../parts/action.js";
+import { spentBudgetNotices } from "../parts/budget.js";
 import { age, cost, count, number } from "../parts/format.js";
 import { badge, empty, loaded, meta, notice, page, section } from "../parts/layout.js";
 import { liveTable } from "../parts/list.js";
@@ -17,7 +18,7 @@ import { repositoryName } from "./tasks/page.js";
  * @typedef {{paused_by: string | null, daily_budget: string | number | null, family_budgets: Record<string, string | number>,
  *   resting: Record<string, {until: string, reason: string}>, broken: {repository: string | null, branch: string, commit: string}[]}} Controls
  * @typedef {{counts: {stage: string, status: string, tasks: number}[], held: import("./tasks/page.js").Task[], suspended: string[],
- *   records: import("./fleet/families.js").TrackRecord[], signals: unknown[], workers: Worker[], controls: Controls,
+ *   records: import("./fleet/families.js").TrackRecord[], signals: import("./needs/items.js").Signal[], workers: Worker[], controls: Controls,
  *   spend: {hour: string, families: Record<string, import("../parts/format.js").Spent>}[]}} Fleet
  */
 
@@ -57,7 +58,8 @@ function workers({ workers, held }) {
 }
 
 /** @param {Fleet} fleet */
-const alerts = ({ controls: { paused_by, broken } }) => [
+const alerts = ({ controls: { paused_by, broken }, signals }) => [
+  spentBudgetNotices(signals),
   paused_by && notice("held", `${paused_by} has paused the fleet. Attempts that are running go on, and no new one starts.`),
   broken.map(({ repository, branch, commit }) =>
     notice("bad", h("code", branch), repository && ` of ${repositoryName(repository)}`, " fails its check at ", h("code", commit.slice(0, 8)), ". Its tasks go on once it has a new commit.")),

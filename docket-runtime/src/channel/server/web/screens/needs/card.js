@@ -11,7 +11,7 @@ import { age, duration } from "../../parts/format.js";
 import { icon } from "../../parts/icons.js";
 import { badge, meta, runLink, taskLink } from "../../parts/layout.js";
 import { callView, isObject, reasonView, titleOf } from "./call.js";
-import { changesIn, changesView, edited, fieldsFor, inWords } from "./changes.js";
+import { changesIn, changesView, drafts, edited, fieldsFor, inWords } from "./changes.js";
 import { isEnter, leaveCard, pressKeyIn } from "./keys.js";
 import { outcomeView } from "./outcome.js";
 import { answer } from "./requests.js";
@@ -91,6 +91,7 @@ export const card = component((self) => {
   /** @param {ApprovalRequest} request */
   function offerChanges(request) {
     fields ??= fieldsFor(request.arguments);
+    drafts.set(request.token, fields);
     // The fields are there only once the card has been drawn again.
     redraw();
     queueMicrotask(() => /** @type {HTMLElement | null | undefined} */ (self.element()?.querySelector(".changes :is(input, textarea)"))?.focus());
@@ -133,6 +134,8 @@ export const card = component((self) => {
   return (/** @type {{request: ApprovalRequest, opens: boolean, gist?: string}} */ { request, opens, gist }) => {
     const isOpen = chosen ?? (hasOpened ||= opens);
     const { token, state, agent, task, run, requested_at } = request;
+    if (state === "pending") fields = drafts.get(token);
+    else drafts.delete(token);
     const isEdited = state === "changed" || edited(fields ?? []).length > 0;
     const toggle = h("button.fold", { type: "button", "aria-expanded": isOpen, onclick: () => (chosen = !isOpen) },
       h("span.tool", titleOf(request)), h("code.gist", !isOpen && (gist ?? gistOf(request))), deadline(request), icon("down"));

@@ -5,6 +5,9 @@ import { h, visible } from "../../core/view.js";
 
 /** @typedef {{name: string, kind: "text" | "number" | "json", given: string, typed: string}} Field */
 
+/** @type {Map<string, Field[]>} by token, the fields of pending requests. They outlast a card, so that no edit is lost on another screen. */
+export const drafts = new Map();
+
 const MOST_ROWS = 16;
 const MASK = /\[REDACTED[^\]]*\]/;
 

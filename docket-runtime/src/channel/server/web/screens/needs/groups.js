@@ -6,7 +6,7 @@ import { action } from "../../parts/action.js";
 import { count } from "../../parts/format.js";
 import { meta } from "../../parts/layout.js";
 import { aspectsOf, aspectsView, reasonView, titleOf } from "./call.js";
-import { inWords } from "./changes.js";
+import { drafts, edited, inWords } from "./changes.js";
 import { answer, requests } from "./requests.js";
 
 /**
@@ -56,7 +56,7 @@ export function compare(members) {
   return { shared, own, gist };
 }
 
-const differences = component(() => (/** @type {{members: ApprovalRequest[], leftOut: Set<string>}} */ { members, leftOut }) => {
+const differences = component(() => (/** @type {{members: ApprovalRequest[], leftOut: Set<string>, changed: string[]}} */ { members, leftOut, changed }) => {
   const { shared, own } = compare(members);
   const row = (/** @type {ApprovalRequest} */ member, /** @type {number} */ place) => {
     const { token } = member;
@@ -65,8 +65,9 @@ const differences = component(() => (/** @type {{members: ApprovalRequest[], lef
     // Enter would send the form, perhaps before its end has been seen.
     const onkeydown = (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && event.preventDefault();
     return h("li", { key: token },
-      h("input", { type: "checkbox", checked: !leftOut.has(token), "aria-label": `Request ${place + 1}`, onchange, onkeydown }),
-      h("div.stack", own(member).length > 0 ? aspectsView(own(member)) : h("p.faint", "No difference."), state !== "pending" && h("p.small.faint", `It is ${state ?? "ended"} now.`)));
+      h("input", { type: "checkbox", checked: !leftOut.has(token), disabled: changed.includes(token), "aria-label": `Request ${place + 1}`, onchange, onkeydown }),
+      h("div.stack", own(member).length > 0 ? aspectsView(own(member)) : h("p.faint", "No difference."), state !== "pending" && h("p.small.faint", `It is ${state ?? "ended"} now.`),
+        changed.includes(token) && h("p.small.held", "You have edited this one, so approve it on its own card.")));
   };
   return h("div.stack.differences",
     h("p.grounds", reasonView(members[0])),
@@ -82,8 +83,9 @@ const differences = component(() => (/** @type {{members: ApprovalRequest[], lef
  */
 function together(all, verdict) {
   const [members, verb] = [all.slice(0, MOST_TOGETHER), verdict === "grant" ? "Approve" : "Deny"];
-  /** @type {Set<string>} */
-  const leftOut = new Set();
+  // This dialog shows the calls as they were sent, so it must not approve one that has been edited.
+  const changed = members.map(({ token }) => token).filter((token) => verdict === "grant" && edited(drafts.get(token) ?? []).length > 0);
+  const leftOut = new Set(changed);
   /** @param {Record<string, string>} values */
   async function run({ reason }) {
     const chosen = members.filter(({ token }) => !leftOut.has(token));
@@ -95,7 +97,7 @@ function together(all, verdict) {
   }
   const title = `${verb} ${all.length > members.length ? `the first ${members.length} of ` : ""}${count(all.length, "request")} for ${titleOf(all[0])}?`;
   const fields = verdict === "deny" ? [{ name: "reason", label: "Reason", hint: "The agents are told this." }] : [];
-  const confirm = { title, text: differences({ members, leftOut }), fields, label: `${verb} the ticked ones`, isWide: true };
+  const confirm = { title, text: differences({ members, leftOut, changed }), fields, label: `${verb} the ticked ones`, isWide: true };
   return action({ label: `${verb} together…`, tone: verdict === "deny" ? "danger" : undefined, confirm, run });
 }
 

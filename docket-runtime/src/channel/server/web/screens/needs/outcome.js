@@ -28,7 +28,7 @@ function ending({ state, answered_by, answer_reason, changes = {}, for: lasts })
  * @returns {Outcome}
  */
 function fateOfGrant({ token, expires_at, for: lasts }) {
-  if (lasts === "run" || lasts === "project") return ["good", "The call is parked, and the rule lets it through when its agent returns."];
+  if (lasts === "run" || lasts === "project") return ["plain", "The call was parked. The rule lets it through when its agent returns, unless the rule has been revoked by then."];
   const fate = fates.get(token);
   if (fate) return fate;
   /** @type {{entry: {action: string, detail: {reason?: string}}}[] | undefined} */

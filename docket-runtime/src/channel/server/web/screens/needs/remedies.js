@@ -5,7 +5,7 @@ import { order } from "../../core/http.js";
 import { session } from "../../core/session.js";
 import { component, h } from "../../core/view.js";
 import { action } from "../../parts/action.js";
-import { budgetField, typedBudget } from "../../parts/budget.js";
+import { budgetField, sizeOf, typedBudget, usedOf, usedText } from "../../parts/budget.js";
 import { codeBlock } from "../../parts/code.js";
 import { age, budgetText, cost, microUsd, words } from "../../parts/format.js";
 import { badge, meta, taskLink } from "../../parts/layout.js";
@@ -24,9 +24,10 @@ const settled = () => h("p.outcome.plain", "This no longer needs you.");
 /**
  * @param {string} title
  * @param {(budget: string | undefined) => Promise<unknown>} save
+ * @param {string} [used] what has been spent so far
  */
-function raiseBudget(title, save) {
-  const fields = [{ ...budgetField("New budget", "In all, not on top."), isRequired: true }];
+function raiseBudget(title, save, used) {
+  const fields = [{ ...budgetField("New budget", used ? `In all, so more than ${used}.` : "In all, not on top."), isRequired: true }];
   return action({ label: "Raise the budget…", tone: "primary", confirm: { title, fields }, run: ({ budget }) => save(typedBudget(budget)), done: "The budget is raised." });
 }
 
@@ -74,8 +75,10 @@ export const taskCard = component((self) => {
    * @param {Task} task
    * @param {boolean} isGone
    */
-  function remedies({ id, title, status, blocker }, isGone) {
+  function remedies({ id, title, status, blocker, spent, budget }, isGone) {
     const [isBlocked, isOverBudget] = [status === "blocked", blocker === "budget"];
+    // A budget also blocks a task after an unmeasured attempt, and then unblocking is enough.
+    const isSpent = isOverBudget && budget !== null && usedOf(spent, budget) >= sizeOf(budget);
     const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => (note = target.value);
     const onkeydown = (/** @type {KeyboardEvent} */ event) => isEnter(event) && pressKeyIn(self.element(), "Enter");
     const unblock = (/** @type {string | number | undefined} */ budget) => order("unblock", { task: id, note: note.trim() || undefined, budget });
@@ -84,9 +87,9 @@ export const taskCard = component((self) => {
       isBlocked && !isOverBudget && session.mayAct && (!isGone || Boolean(self.element()?.querySelector("input:focus"))) &&
         h("input.reason", { "aria-label": `Your answer to ${id}`, "aria-keyshortcuts": "r", placeholder: "Your answer, for the next attempt", value: note, readonly: isGone, oninput, onkeydown }),
       !isGone && [
-        !isBlocked && h("a.button", { href: href(["tasks", id]) }, "Review the work"),
-        isOverBudget && raiseBudget(`Raise the budget of ${id}`, unblock),
-        isBlocked && action({ label: "Unblock", tone: isOverBudget ? undefined : "primary", shortcut: "Enter", run: () => unblock(undefined), done: `${id} is unblocked.` }),
+        !isBlocked && h("a.button", { href: href(["tasks", id]) }, "Open the task"),
+        isOverBudget && raiseBudget(`Raise the budget of ${id}`, unblock, isSpent ? usedText(spent, budget) : undefined),
+        isBlocked && !isSpent && action({ label: "Unblock", tone: isOverBudget ? undefined : "primary", shortcut: "Enter", run: () => unblock(undefined), done: `${id} is unblocked.` }),
         action({ label: "Cancel…", tone: "danger", confirm: cancelling, run: ({ reason }) => order("cancel", { task: id, reason: reason || undefined }), done: `${id} is cancelled.` }),
       ]);
   }

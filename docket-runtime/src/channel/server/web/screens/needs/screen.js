@@ -6,6 +6,7 @@ import { order } from "../../core/http.js";
 import { session } from "../../core/session.js";
 import { component, h } from "../../core/view.js";
 import { action } from "../../parts/action.js";
+import { spentBudgetNotices } from "../../parts/budget.js";
 import { count } from "../../parts/format.js";
 import { empty, loaded, notice, page, section } from "../../parts/layout.js";
 import { liveList } from "../../parts/list.js";
@@ -86,6 +87,15 @@ const boardItems = ({ tasks, signals }) => [
   ...signals.map(({ signal, heldUp }) => ({ key: signal.id, row: (/** @type {boolean} */ isGone) => h("li", signalCard(signal, heldUp, isGone)) })),
 ];
 
+/**
+ * Says what is further down. It always takes one line, so that it never moves the list.
+ * @param {ReturnType<typeof boardNeeds>} needs
+ */
+function kindsOf({ tasks, signals, unlisted }) {
+  const numbers = { request: requests.pending().length, task: tasks.length + unlisted, signal: signals.length };
+  return Object.entries(numbers).filter(([, number]) => number > 0).map(([kind, number]) => count(number, kind)).join(" · ") || "\u00a0";
+}
+
 /** A card that is still in the list above is not shown twice. */
 function answered() {
   const latest = requests.ended().filter(({ token }) => !document.querySelector(`.needs [id="${CSS.escape(token)}"]`)).slice(0, MOST_ANSWERED);
@@ -109,8 +119,10 @@ export const needsScreen = component((self) => {
       h("div.columns",
         h("div.page",
           pausedBy && notice("held", h("div.actions", `${pausedBy} has paused the workers, so no task is claimed.`, action({ label: "Resume", run: () => order("resume", {}), done: "The workers go on." }))),
+          spentBudgetNotices(overview?.signals ?? []),
           h("section.needs.stack",
             h("h2.unseen", "Waiting"),
+            h("p.small.faint.one-line", kindsOf(needs)),
             isKnown ? liveList({ items, keyOf: ({ key }) => key, row: ({ row }, isGone) => row(isGone), empty: nothing }) : h("div.loading", reading.error ? "The board cannot be read, so something may be waiting." : "Loading…"),
             unseen > 0 && h("p.row.faint", `${count(unseen, "more request is", "more requests are")} waiting.`, h("button", { type: "button", onclick: () => (most += REQUESTS_AT_A_TIME) }, "Show more")),
             needs.unlisted > 0 && h("p", h("a", { href: href(["tasks"], { needs_person: true }) }, `${count(needs.unlisted, "older task needs", "older tasks need")} a person too`)),

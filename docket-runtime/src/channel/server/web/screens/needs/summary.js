@@ -22,7 +22,7 @@ export function inASentence({ activity: { tasks_done, calls_allowed, calls_refus
 /** @param {Overview} overview */
 export function summaryView({ activity, spent, since, counts, controls }) {
   const { tasks_done, attempts_failed, calls_allowed, calls_refused, requests, latest_done } = activity;
-  const spendNote = spent.runs_without_cost ? `${count(spent.runs_without_cost, "run")} unmeasured` : count(spent.tokens ?? 0, "token");
+  const spendNote = spent.runs_without_cost ? `${count(spent.runs_without_cost, "attempt")} unmeasured` : count(spent.tokens ?? 0, "token");
   const open = STATUSES.map((status) => ({ status, tasks: counts.filter((row) => row.status === status).reduce((sum, row) => sum + row.tasks, 0) })).filter(({ tasks }) => tasks > 0);
   const done = (/** @type {typeof latest_done[0]} */ { id, title, spent }) => h("li", { key: id }, h("a", { href: href(["tasks", id]) }, title), h("span.faint.number", cost(spent)));
   return [
@@ -32,7 +32,7 @@ export function summaryView({ activity, spent, since, counts, controls }) {
         { label: "Tasks done", value: number(tasks_done), note: count(attempts_failed, "failed attempt"), href: href(["tasks"], { status: "done" }) },
         { label: "Spent", value: cost(spent), note: spendNote, href: href(["fleet"]) },
         { label: "Calls allowed", value: number(calls_allowed), note: `${number(requests)} asked a person`, href: href(["runs"]) },
-        { label: "Calls refused", value: number(calls_refused), href: href(["log"], { action: "call.refused", since: since.slice(0, "2000-01-01T00:00".length) }) },
+        { label: "Calls refused", value: number(calls_refused), href: href(["log"], { action: "refusal", since: since.slice(0, "2000-01-01T00:00".length) }) },
       ]),
       controls.daily_budget && h("p.small.faint", `The daily budget is ${budgetText(controls.daily_budget)}.`)),
     open.length > 0 && section({ title: "On the board" },
