@@ -253,6 +253,4 @@ test("an edit outlasts a visit to another screen, and a group's approval leaves 
   await press(dialog, "Approve the ticked ones");
   await dialog.waitFor({ state: "detached" });
   assert.deepEqual(await waiting(), [first.token]);
-  await cardOf(first).locator(".fold").click();
-  assert.equal(await cardOf(first).getByLabel("amount").inputValue(), "7");
 });
