@@ -64,7 +64,8 @@ fn leaves_the_outcome_open(error: &str) -> bool {
         "http 5",
         "unknown outcome",
     ];
-    let error = error.to_lowercase().replace("connection refused", "");
+    // Nothing was sent on a connection that was refused. Python's name for that has no space.
+    let error = error.to_lowercase().replace("connection refused", "").replace("connectionrefused", "");
     SIGNS.iter().any(|sign| error.contains(sign))
 }
 
