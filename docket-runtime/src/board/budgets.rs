@@ -56,7 +56,7 @@ pub(super) struct Overdrawn {
 }
 
 impl TreeSpend {
-    fn key(root: TaskId) -> String {
+    pub(super) fn key(root: TaskId) -> String {
         format!("spent/{root}")
     }
 
@@ -101,13 +101,15 @@ impl TreeSpend {
 }
 
 impl HourSpend {
-    fn key(time: Timestamp) -> String {
+    pub(super) fn key(time: Timestamp) -> String {
         format!("hour/{:08}", time.as_second().div_euclid(3600))
     }
 
-    /// The hours that lie partly or wholly between the two times, oldest first.
+    /// The hours that lie partly or wholly between the two times, oldest first. The next hour is among them, since
+    /// a run may have been started by a clock that is a little ahead of this one.
     pub(super) fn between(store: &Store, start: Timestamp, end: Timestamp) -> Result<Vec<Self>> {
-        parse_all(store.board_rows_between(&Self::key(start), &Self::key(end))?)
+        let next_hour = crate::base::clock::after(end, std::time::Duration::from_secs(3600));
+        parse_all(store.board_rows_between(&Self::key(start), &Self::key(next_hour))?)
     }
 }
 
