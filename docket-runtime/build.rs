@@ -1,8 +1,9 @@
-//! Embeds the shipped policies, and indexes the descriptions of programs by name.
+//! Embeds the shipped policies, indexes the descriptions of programs by name, and hashes the code that reads rules.
 
 use std::error::Error;
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use toml::de::DeTable;
@@ -18,6 +19,22 @@ fn main() -> Result<()> {
     }
     fs::write(out.join("programs.rs"), format!("&{programs:?}"))?;
     fs::write(out.join("boundaries.rs"), format!("&{:?}", tables("src/rules/shell/programs/boundary")?))?;
+    let mut hasher = DefaultHasher::new();
+    env::var_os("CARGO_FEATURE_EXACT_NUMBERS").hash(&mut hasher);
+    for folder in ["src/base", "src/rules"] {
+        println!("cargo::rerun-if-changed={folder}");
+        hash_all(Path::new(folder), &mut hasher)?;
+    }
+    println!("cargo::rustc-env=RULES_SOURCE_HASH={:x}", hasher.finish());
+    Ok(())
+}
+
+fn hash_all(folder: &Path, hasher: &mut impl Hasher) -> Result<()> {
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    for path in paths {
+        if path.is_dir() { hash_all(&path, hasher)? } else { fs::read(path)?.hash(hasher) }
+    }
     Ok(())
 }
 

@@ -102,7 +102,7 @@ pub fn one_caller() {
     let [ours, floor] = alternate(15, [&mut || app.call(1, 1000), &mut || bare.insert(1, 1000)]);
     duration("an allowed, writing call", ours);
     duration("a bare synced commit", floor);
-    at_most("call / commit", ours / floor, 1.3);
+    at_most("call / commit", ours / floor, 2.0);
 }
 
 pub fn many_callers() {

@@ -9,6 +9,7 @@ mod decisions;
 mod hook;
 mod log;
 mod measure;
+mod memory;
 mod pages;
 mod sandbox;
 mod snapshots;
@@ -24,6 +25,8 @@ fn main() {
         ("backlog", approvals::backlog),
         ("command", commands::judging),
         ("hook", hook::process),
+        ("hooked", hook::whole_command),
+        ("memory", memory::dense_arguments),
         ("queue", board::queue),
         ("sandbox", sandbox::beside_codex_and_bwrap),
         // These write gigabytes, which slows the syncs of whatever follows.

@@ -22,7 +22,7 @@ fn native_codex() -> PathBuf {
 }
 
 /// A home with the starter policies, and a repository of so many files.
-fn repository_of(files: usize) -> Scratch {
+pub fn repository_of(files: usize) -> Scratch {
     let scratch = Scratch::initialised();
     scratch.write("ws/first.txt", FIND_ME);
     for number in 1..files {

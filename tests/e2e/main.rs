@@ -22,6 +22,7 @@ mod commands;
 mod contained;
 mod crashes;
 #[cfg(target_os = "linux")]
+mod dense_json;
 mod faults;
 mod fuzz;
 #[cfg(target_os = "linux")]
@@ -60,6 +61,7 @@ mod swarm;
 mod telegram;
 mod tools;
 mod undo;
+mod upkeep;
 mod walkthroughs;
 #[cfg(target_os = "linux")]
 mod ways_in;

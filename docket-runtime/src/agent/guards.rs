@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::turn::Running;
 use super::{Halt, Stop};
 use crate::audit::Transaction;
+use crate::checkpoint::upkeep::TOKENS_SPENT;
 use crate::store::Durability;
 
-const SPENT: &str = "tokens spent";
 /// The name under which turns are counted. No rule's id is empty.
 const TURNS: &str = "";
 
@@ -57,7 +57,7 @@ impl Running<'_> {
     }
 
     pub(super) async fn check_budget(&self) -> Result<(), Halt> {
-        let spent = self.checkpoint.core.journal.record::<u64>(SPENT, &self.budget_key()).await?;
+        let spent = self.checkpoint.core.journal.record::<u64>(TOKENS_SPENT, &self.budget_key()).await?;
         let over = || Halt::limit(Stop::DailyBudget, "the day's tokens are used up", "daily_tokens");
         (spent.unwrap_or(0) < self.limits.daily_tokens).then_some(()).ok_or_else(over)
     }
@@ -65,8 +65,8 @@ impl Running<'_> {
     pub(super) async fn spend(&self, tokens: u64) -> crate::base::error::Result<()> {
         let key = self.budget_key();
         let add = move |transaction: &mut Transaction| {
-            let spent = transaction.store.record::<u64>(SPENT, &key)?.unwrap_or(0);
-            transaction.store.put_record(SPENT, &key, &spent.saturating_add(tokens))
+            let spent = transaction.store.record::<u64>(TOKENS_SPENT, &key)?.unwrap_or(0);
+            transaction.store.put_record(TOKENS_SPENT, &key, &spent.saturating_add(tokens))
         };
         self.checkpoint.core.journal.write(Durability::Unsynced, add).await
     }

@@ -6,11 +6,10 @@ use serde_json::json;
 use super::turn::Running;
 use super::{Agent, Call, Event, Halt, Message, Stop, Told};
 use crate::audit::Transaction;
+use crate::checkpoint::upkeep::RESUMED_CALLS;
 use crate::checkpoint::{Caller, Checkpoint, Refusal, RefusalKind};
 use crate::exec::tool::{Effect, ToolCall};
 use crate::store::Durability;
-
-const RESUMED: &str = "resumed call";
 const UNKNOWN: &str = "ERROR: the turn was interrupted. This call may have run, so it is not run again";
 
 struct Round<'a> {
@@ -116,8 +115,15 @@ impl Round<'_> {
         let journal = &self.checkpoint.core.journal;
         let key = journal.keys.digest(json!([round, call.id]).to_string().as_bytes());
         let mark = move |transaction: &mut Transaction| {
-            let before = transaction.store.record(RESUMED, &key)?.unwrap_or(false);
-            transaction.store.put_record(RESUMED, &key, &is_started).map(|()| before != is_started)
+            let Transaction { store, now, .. } = *transaction;
+            // In a store of format 2, the record is true or false.
+            let before =
+                store.record::<serde_json::Value>(RESUMED_CALLS, &key)?.is_some_and(|mark| mark != false);
+            match is_started {
+                true => store.put_record(RESUMED_CALLS, &key, &now)?,
+                false => store.delete_record(RESUMED_CALLS, &key)?,
+            }
+            Ok(before != is_started)
         };
         journal.write(Durability::Synced, mark).await
     }

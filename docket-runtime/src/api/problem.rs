@@ -88,7 +88,10 @@ pub(crate) fn text(body: &Body) -> Result<&str, Problem> {
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(body: &Body) -> Result<T, Problem> {
-    match text(body)?.trim() {
+    let text = text(body)?.trim();
+    let room = crate::base::json_size::JsonSize::of_text(text.as_bytes()).check_room(2);
+    room.map_err(|fault| Problem(StatusCode::PAYLOAD_TOO_LARGE, format!("the body holds {fault}")))?;
+    match text {
         "" => serde_json::from_str("{}"),
         text if text.starts_with('{') => serde_json::from_str(text),
         _ => return Err(bad_request("the body must be one JSON object; /openapi.json describes it")),

@@ -16,7 +16,7 @@ use crate::base::clock::Clock;
 use crate::base::error::{Error, Result};
 use crate::base::home::Home;
 use crate::base::keys::Keys;
-use crate::store::{Durability, start_thread};
+use crate::store::{Durability, Expected, start_thread};
 
 /// While commits are this quick, a lone caller makes its own: waking a thread and being woken by it
 /// would add much to the wait, and no other task is held up for long.
@@ -50,6 +50,7 @@ struct Queue {
 
 trait Job: Send {
     fn durability(&self) -> Durability;
+    fn expected(&self) -> &[Expected];
     fn run(&mut self, transaction: &mut Transaction) -> Result<()>;
     /// Called with no lock held, because dropping a result may write again.
     fn finish(self: Box<Self>, committed: Result<()>);
@@ -57,6 +58,7 @@ trait Job: Send {
 
 struct Write<F, T> {
     durability: Durability,
+    expected: Vec<Expected>,
     work: Option<F>,
     result: Option<T>,
     reply: oneshot::Sender<Result<T>>,
@@ -65,6 +67,10 @@ struct Write<F, T> {
 impl<T: Send, F: FnOnce(&mut Transaction) -> Result<T> + Send> Job for Write<F, T> {
     fn durability(&self) -> Durability {
         self.durability
+    }
+
+    fn expected(&self) -> &[Expected] {
+        &self.expected
     }
 
     fn run(&mut self, transaction: &mut Transaction) -> Result<()> {
@@ -110,6 +116,16 @@ impl Journal {
         durability: Durability,
         work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.write_expecting(Vec::new(), durability, work).await
+    }
+
+    /// Like [`Self::write`], for work that will read these rows. A server sends them with its lock.
+    pub(crate) async fn write_expecting<T: Send + 'static>(
+        self: &Arc<Self>,
+        expected: Vec<Expected>,
+        durability: Durability,
+        work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let _in_flight = InFlight::enter(&self.writes_in_flight);
         // Now and then, lets other tasks on this thread arrive, or each would seem alone for ever.
         if self.writes.fetch_add(1, Ordering::Relaxed).is_multiple_of(16) {
@@ -117,7 +133,7 @@ impl Journal {
         }
         let (reply, result) = oneshot::channel();
         let alone = self.writes_in_flight.load(Ordering::Relaxed) == 1;
-        self.submit(Box::new(Write { durability, work: Some(work), result: None, reply }), alone);
+        self.submit(Box::new(Write { durability, expected, work: Some(work), result: None, reply }), alone);
         result.await.map_err(|_| lost())?
     }
 
@@ -218,13 +234,15 @@ fn commit(
 ) -> Vec<Box<dyn Job>> {
     let durability = jobs.iter().map(|job| job.durability()).max().unwrap_or(Durability::Unsynced);
     let start = Instant::now();
+    let expected = jobs.iter().flat_map(|job| job.expected()).cloned().collect();
     let mut run_all =
         |transaction: &mut Transaction| jobs.iter_mut().try_for_each(|job| job.run(transaction));
-    let committed = catch_unwind(AssertUnwindSafe(|| writer.0.commit(durability, max_wait, &mut run_all)))
-        .unwrap_or_else(|_| {
-            writer.0.store.roll_back();
-            Err(lost())
-        });
+    let committed =
+        catch_unwind(AssertUnwindSafe(|| writer.0.commit(durability, max_wait, expected, &mut run_all)))
+            .unwrap_or_else(|_| {
+                writer.0.store.roll_back();
+                Err(lost())
+            });
     // One slow commit, such as a WAL checkpoint, should not count as a slow disk.
     writer.1 = (writer.1 * 7 + start.elapsed().min(QUICK * 4)) / 8;
     drop(writer);
@@ -290,6 +308,7 @@ impl Drop for Abandon {
         if self.work.is_some() && self.committed.load(Ordering::Acquire) {
             let job = Write {
                 durability: Durability::Unsynced,
+                expected: Vec::new(),
                 work: self.work.take(),
                 result: None,
                 reply: oneshot::channel().0,

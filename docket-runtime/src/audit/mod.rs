@@ -4,7 +4,6 @@
 
 mod archive;
 mod backup;
-#[cfg(feature = "server")]
 mod by_number;
 mod chain;
 mod entry;
@@ -26,7 +25,6 @@ mod writer;
 
 pub use archive::Archive;
 pub(crate) use backup::back_up;
-#[cfg(feature = "server")]
 pub(crate) use by_number::EntryReader;
 pub(crate) use entry::action_of;
 pub use entry::{Entry, Filter};

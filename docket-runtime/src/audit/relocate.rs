@@ -29,6 +29,7 @@ impl Home {
         if !Writer::open(&shared, Clock::default(), max_wait)?.commit(
             Durability::Synced,
             max_wait,
+            Vec::new(),
             &mut note,
         )? {
             return Err(Error::locked());

@@ -13,7 +13,7 @@ use crate::base::clock::Clock;
 use crate::base::error::{Error, Result};
 use crate::base::home::{Home, WritersLock};
 use crate::base::keys::Keys;
-use crate::store::{Durability, HEAD, Store};
+use crate::store::{Durability, Expected, HEAD, Store};
 
 /// The most entries that a power cut can take.
 const MOST_UNSYNCED: u64 = 1000;
@@ -78,6 +78,7 @@ impl Writer {
         &mut self,
         wanted: Durability,
         max_wait: Duration,
+        expected: Vec<Expected>,
         work: &mut dyn FnMut(&mut Transaction) -> Result<()>,
     ) -> Result<bool> {
         let is_shared = self.store.is_shared();
@@ -110,6 +111,7 @@ impl Writer {
         };
         let durability =
             if is_shared || outside.as_ref().is_some_and(is_overdue) { Durability::Synced } else { wanted };
+        self.store.expect(|| expected);
         if !self.store.begin(durability, max_wait)? {
             return Ok(false);
         }

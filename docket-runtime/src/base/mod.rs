@@ -8,6 +8,7 @@ pub(crate) mod handoff;
 pub(crate) mod home;
 pub(crate) mod ids;
 pub(crate) mod json;
+pub(crate) mod json_size;
 pub(crate) mod keys;
 pub(crate) mod nearest;
 pub(crate) mod platform;

@@ -191,10 +191,8 @@ impl BoardCore {
             );
         }
         while let Some((head, latest)) = open.pop_first() {
-            if head.since <= latest
-                && let Some(body) = change.store().take_task(claimant.role, &head, latest)?
-            {
-                return Ok(Some(serde_json::from_str(&body)?));
+            if head.since <= latest {
+                return Ok(change.store().task_at(head)?.as_deref().map(serde_json::from_str).transpose()?);
             }
             open.extend(change.store().next_head(claimant.role, &head)?.map(|head| (head, latest)));
         }

@@ -69,6 +69,7 @@ impl BoardCore {
     ) -> Result<Option<TaskRun>> {
         let Some(run) = task.runs.last_mut().filter(|run| run.outcome.is_none()) else { return Ok(None) };
         (run.outcome, run.until, run.note) = (Some(outcome), change.now(), note);
+        change.store().expect(|| super::expected::rows_for_ending(task, &task.runs[task.runs.len() - 1]));
         self.charge(change, task, task.runs.len() - 1)?;
         let run = task.runs[task.runs.len() - 1].clone();
         if outcome != Outcome::Expired {

@@ -27,6 +27,7 @@ mod claim;
 mod controls;
 mod digest;
 mod ending;
+mod expected;
 mod interruptions;
 mod ladder;
 mod lease;
@@ -157,8 +158,9 @@ impl Board {
             Durability::Synced
         };
         let core = self.core.clone();
+        let expected = if journal.is_shared() { expected::rows_for(&verb) } else { Vec::new() };
         journal
-            .write(durability, move |transaction| {
+            .write_expecting(expected, durability, move |transaction| {
                 core.act(&mut Change::new(transaction), &actor, verb, workflow)
             })
             .await

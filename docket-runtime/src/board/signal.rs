@@ -171,6 +171,11 @@ impl Latest {
 }
 
 impl Signal {
+    /// The row that says which signal a subject last had.
+    pub(super) fn key_of_subject(subject: &str) -> String {
+        Latest::key(subject)
+    }
+
     /// Oldest first.
     pub(super) fn all_open(store: &Store) -> Result<Vec<Self>> {
         let mut open: Vec<Self> = parse_all(store.board_rows("signal")?)?;

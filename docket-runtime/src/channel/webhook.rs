@@ -19,10 +19,9 @@ use crate::audit::Head;
 use crate::base::error::{Error, Result};
 use crate::base::settings::DigestChannel;
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::upkeep::POSTED_ENDINGS;
 
 const CHANNEL: &str = "webhook";
-/// The records of the requests whose ending has been posted.
-const TOLD: &str = "webhook ending";
 /// The records of the open signals that have been posted.
 const SIGNALS: &str = "webhook signal";
 /// With waits that grow to 30 seconds, this is about an hour.
@@ -186,7 +185,7 @@ impl Webhook {
             let Some((request, announced)) = outbox.next::<bool>().await? else { continue };
             let (token, has_ended) = (&request.token, request.state != State::Pending);
             // A request changes again after it has ended, as when its grant is used.
-            let was_told = || self.checkpoint.core.journal.record::<bool>(TOLD, token);
+            let was_told = || self.checkpoint.core.journal.record::<bool>(POSTED_ENDINGS, token);
             if (announced == Some(true) && !has_ended) || (announced.is_none() && was_told().await?.is_some())
             {
                 continue;
@@ -210,7 +209,7 @@ impl Webhook {
             }
             tries.remove(token);
             if announced == Some(true) {
-                save(&self.checkpoint, TOLD, token, Some(true)).await?;
+                save(&self.checkpoint, POSTED_ENDINGS, token, Some(true)).await?;
             } else if has_ended {
                 outbox.retry_at(&request, Instant::now());
             }

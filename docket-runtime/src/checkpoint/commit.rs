@@ -112,13 +112,16 @@ impl Commit {
         if !self.confirm_policies(transaction)? || !self.confirm_answers(transaction)? {
             return Ok(Committed::PoliciesChanged);
         }
+        if let Some(policies) = &self.pending.entry.policies {
+            self.shared.keep_up(transaction, policies)?;
+        }
         let lease_end = match self.check_lease(transaction)? {
             Ok(end) => end,
             Err(refusal) => return Ok(Committed::Refused(refusal)),
         };
         let lifetime = self.shared.times.grant_lifetime;
         if let Some((label, clearance, unsettled)) = self.pending.redeem_permit(transaction, lifetime)? {
-            return self.start(transaction, label, clearance, unsettled);
+            return self.start(transaction, label, clearance, unsettled, None);
         }
         if let Some(answer) = self.pending.earlier_answer(transaction, lifetime)? {
             return Ok(answer.map_or_else(Committed::Refused, |clearance| {
@@ -223,7 +226,7 @@ impl Commit {
             token: grant.map(|grant| grant.request.token.clone()),
             permit: None,
         };
-        entry.allowed(transaction, &clearance, verdict.shadow.as_ref(), &self.shared.redactor)?;
+        let seq = entry.allowed(transaction, &clearance, verdict.shadow.as_ref(), &self.shared.redactor)?;
         self.pending.keep_reference(transaction)?;
         if *runner == Runner::PermitHolder {
             let lapses_at = after(transaction.now, self.shared.times.grant_lifetime);
@@ -234,20 +237,22 @@ impl Commit {
                 lapses_at,
             )?);
         }
-        self.start(transaction, entry.label.clone(), clearance, unsettled)
+        self.start(transaction, entry.label.clone(), clearance, unsettled, Some(seq))
     }
 
     /// Arranges for an allowed call to get an outcome: from its caller, or as a cancellation if it is dropped.
+    /// `seq` is the number of the entry that this commit has written for it.
     fn start(
         &self,
         transaction: &mut Transaction,
         label: Arc<Label>,
         clearance: Clearance,
         unsettled: Unsettled,
+        seq: Option<u64>,
     ) -> Result<Committed> {
         let PendingDecision { runner, call, .. } = &*self.pending;
         if *runner == Runner::Caller {
-            GatedCall::new(&label, call.kept.clone(), unsettled.clone()).save(transaction)?;
+            GatedCall::new(&label, call.kept.pointing_at(seq), unsettled.clone()).save(transaction)?;
         }
         // A caller with an idempotency key that loses this answer comes back for it.
         let may_be_dropped =

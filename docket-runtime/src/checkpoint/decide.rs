@@ -31,7 +31,7 @@ pub(super) struct Decision {
 /// A judged call or text that has yet to be committed. All in it is masked, so the store may have it.
 pub(super) struct PendingDecision {
     pub(super) entry: DecisionEntry,
-    /// All of the content, for an approver.
+    /// All of the content, for an approver. It is null for a call that nobody can be asked about.
     pub(super) shown: Redacted<Value>,
     pub(super) judgement: Judgement,
     pub(super) durability: Durability,
@@ -271,8 +271,9 @@ impl Checkpoint {
         let kept = match runner {
             Runner::Caller => KeptArguments {
                 arguments: entry.arguments.clone().filter(|kept| **kept == *arguments),
+                in_entry: None,
                 context: entry.context.clone(),
-                had_secrets: *assessed.shown != *arguments
+                had_secrets: !assessed.shown.is_same_as(arguments)
                     || entry.context.as_deref() != caller.context.given().map(|facts| &**facts),
                 secrecy,
                 run: RunValues::name(call.policies, caller),
@@ -310,7 +311,7 @@ impl Checkpoint {
         let must_sync = spec.tool_kind() != ToolKind::Reads || may_hold;
         PendingDecision {
             entry,
-            shown: assessed.shown,
+            shown: if may_hold { assessed.shown.into_owned() } else { Redacted::default() },
             judgement: assessed.judgement,
             durability: if must_sync { Durability::Synced } else { Durability::Unsynced },
             runner: *runner,

@@ -157,13 +157,14 @@ impl DecisionEntry {
         self.arguments.as_deref().map(|arguments| InOrder(arguments, &self.key_order))
     }
 
+    /// Returns the entry's number.
     pub(super) fn allowed(
         &self,
         transaction: &mut Transaction,
         clearance: &Clearance,
         shadow: Option<&Shadow>,
         redactor: &Redactor,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let action = match self.hook {
             Hook::PreToolCall if clearance.must_ask => CALL_DELEGATED,
             Hook::PreToolCall => CALL_ALLOWED,
@@ -184,10 +185,11 @@ impl DecisionEntry {
             reason: None,
         };
         transaction.append_about(self.label.task, &self.label.agent, action, detail)?;
+        let seq = transaction.last_seq();
         if prompt.is_some() || clearance.must_ask || approval.is_some() {
             self.label.tell_of_person(transaction)?;
         }
-        self.tell_of_permit(transaction, clearance.token.as_ref(), access.network)
+        self.tell_of_permit(transaction, clearance.token.as_ref(), access.network).map(|()| seq)
     }
 
     /// For a refusal that does not come from the rules.

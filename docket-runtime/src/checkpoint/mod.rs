@@ -45,7 +45,7 @@ mod run_end;
 mod snapshot;
 #[cfg(feature = "builtin")]
 mod undo;
-mod upkeep;
+pub(crate) mod upkeep;
 mod workspace_changes;
 
 use std::sync::Arc;
@@ -199,7 +199,8 @@ impl Checkpoint {
             outcome.changes = self.changes_of(caller, call, outcome.changes.take()).await;
             return server.report(caller, call, outcome).await;
         }
-        let gated = self.gated_call(caller, call).await?;
+        let mut gated = self.gated_call(caller, call).await?;
+        self.recall_arguments(&mut gated).await?;
         let changes = self.changes_of(caller, gated.id(), outcome.changes.take()).await;
         let screened = self.screen_result(&gated.origin(&self.core.redactor), outcome.into()).await;
         self.record_reported(&gated, screened, changes).await

@@ -103,6 +103,7 @@ impl Checkpoint {
             times: config.approval,
             groups: config.groups.clone(),
             policies_key,
+            upkeep_done_for: Default::default(),
         });
         let judge = Judge::new(&config, home.as_ref());
         // A runtime in memory leaves no files. But a worker keeps its snapshots at home even if its log is on a server.
@@ -208,6 +209,8 @@ pub(crate) struct Shared {
     pub(crate) groups: BTreeMap<String, Vec<String>>,
     /// Apps that add different policies in code each have their own history of versions.
     pub(crate) policies_key: String,
+    /// The start of a day whose upkeep is known to be done.
+    pub(super) upkeep_done_for: parking_lot::Mutex<Option<jiff::Timestamp>>,
 }
 
 impl Shared {

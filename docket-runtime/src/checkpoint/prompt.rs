@@ -31,7 +31,7 @@ impl Checkpoint {
         let start = Value::from(&prompt[..prompt.floor_char_boundary(MASKED_BYTES)]);
         let input = RuleInput::of_text(Hook::PreInput, &caller.role, &start);
         let assessed = self.core.judge.text(policies, &self.core.redactor, input).ok()?;
-        Some(assessed.shown.start(TEXT_BYTES))
+        Some(assessed.shown.into_owned().start(TEXT_BYTES))
     }
 }
 

@@ -11,13 +11,14 @@ use super::memory::{Memory, Unsettled};
 use super::permit::Receipt;
 use super::screen::{ResultOrigin, ScreenedResult};
 use super::{AppContext, ApprovalMode, Caller, Checkpoint, ToolResult, WorkspaceChanges};
-use crate::audit::{CALL_FINISHED, Transaction};
+use crate::audit::{CALL_FINISHED, Entry, EntryReader, Transaction};
 use crate::base::error::{Error, Result};
+use crate::base::ids::CallId;
 use crate::base::keys::Keys;
 use crate::exec::tool::{Status, ToolOutput};
 use crate::rules::policy::Action;
 use crate::rules::redact::{Redacted, Redactor};
-use crate::store::{Durability, Store};
+use crate::store::{Durability, Store, off_thread};
 
 /// How a tool ended that its caller ran. It is also the body of `POST /calls/CALL/outcome`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
@@ -163,6 +164,9 @@ pub(super) struct GatedCall {
 pub(super) struct KeptArguments {
     /// Only if they are whole and hold no secret.
     pub(super) arguments: Option<Redacted<Value>>,
+    /// The entry that has them, which the store keeps in their place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) in_entry: Option<u64>,
     /// The context, masked. Rules for the result get it only if nothing in it was masked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) context: Option<Redacted<Value>>,
@@ -176,6 +180,15 @@ pub(super) struct KeptArguments {
     /// The run that keeps the values of its result, if the rules need them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) run: Option<String>,
+}
+
+impl KeptArguments {
+    pub(super) fn pointing_at(&self, entry: Option<u64>) -> Self {
+        match entry.filter(|_| self.arguments.is_some()) {
+            in_entry @ Some(_) => Self { arguments: None, in_entry, ..self.clone() },
+            None => self.clone(),
+        }
+    }
 }
 
 impl GatedCall {
@@ -282,7 +295,7 @@ impl Checkpoint {
         name: &str,
     ) -> Result<GatedCall, Unreported> {
         let load = |id: &str| {
-            let id = crate::base::ids::CallId::from(id.trim());
+            let id = CallId::from(id.trim());
             self.core.journal.read_async(move |store| GatedCall::load(store, &id))
         };
         let Some(caller) = caller else { return load(name).await?.ok_or(Unreported::NotFound) };
@@ -295,6 +308,25 @@ impl Checkpoint {
         load(id.as_deref().unwrap_or(name)).await?.filter(is_own).ok_or(Unreported::NotFound)
     }
 
+    /// Reads the call's arguments back from its entry. If that is in an archive on another host, rules do without them.
+    pub(super) async fn recall_arguments(&self, gated: &mut GatedCall) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Logged {
+            call: CallId,
+            arguments: Redacted<Value>,
+        }
+        let Some(seq) = gated.kept.in_entry else { return Ok(()) };
+        let journal = self.core.journal.clone();
+        let bytes = match journal.read_async(move |store| store.entry(seq)).await? {
+            None => off_thread(move || EntryReader::new(&journal).at(seq)).await?,
+            found => found,
+        };
+        let entry = bytes.and_then(|bytes| serde_json::from_slice::<Entry<Logged>>(&bytes).ok());
+        let logged = entry.map(|entry| entry.detail).filter(|logged| logged.call == gated.label.call);
+        gated.kept.arguments = logged.map(|logged| logged.arguments);
+        Ok(())
+    }
+
     pub(super) async fn record_reported(
         &self,
         gated: &GatedCall,
@@ -304,7 +336,7 @@ impl Checkpoint {
         let (label, entry) = (gated.label.clone(), screened.entry(None, changes, &self.core.journal.keys));
         let settlement = screened.settlement.clone();
         // A repeated report is screened again. Rules cannot tell what the arguments were, but must not take the context for empty.
-        let kept = KeptArguments { arguments: None, ..gated.kept.clone() };
+        let kept = KeptArguments { arguments: None, in_entry: None, ..gated.kept.clone() };
         let agrees_with_the_log = self.core.journal.write(Durability::Unsynced, move |transaction| {
             if let Some(earlier) =
                 GatedCall::load(transaction.store, &label.call)?.and_then(|gated| gated.status)

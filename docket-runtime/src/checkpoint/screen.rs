@@ -169,7 +169,7 @@ impl Checkpoint {
         let input = origin.input(hook, &content, self.core.clock.now());
         let is_result = hook == Hook::PostToolCall;
         entry.context = self.core.judge.shown_context(&policies, redactor, caller, input).0;
-        let Assessment { mut judgement, mut shown, passed_on: [always, by_rules], .. } =
+        let Assessment { mut judgement, shown, passed_on: [always, by_rules], .. } =
             self.core.judge.text(&policies, redactor, input).map_err(|why| self.undecided(&entry, &why))?;
         // A search masks whole files, and may then show only lines without a mask.
         if !origin.early_masks.is_empty() && find_mask(&content.to_string()).is_some() {
@@ -180,9 +180,10 @@ impl Checkpoint {
             entry.digest = self.digest(hook, &label.tool, caller, &content, &[]);
         }
         // A held result is stored for its approver.
-        if may_hold && origin.secrecy == Secrecy::SecretFile {
-            shown = without_values(&content, redactor);
-        }
+        let shown = match may_hold && origin.secrecy == Secrecy::SecretFile {
+            true => without_values(&content, redactor),
+            false => shown.into_owned(),
+        };
         entry.text = (!is_result).then(|| shown.excerpt(TEXT_BYTES));
         let has_redact_rules = judgement.matches().iter().any(|found| found.rule.action == Action::Redact);
         let redacted = has_redact_rules.then(|| by_rules.apply(&content));

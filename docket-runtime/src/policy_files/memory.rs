@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,7 @@ use crate::store::Store;
 /// Rules go by id and not by file, since a checkout that moves one leaves it in neither file for a moment.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Contents {
-    pub(super) rules: BTreeSet<String>,
+    pub(super) rules: Arc<BTreeSet<String>>,
     /// The files that describe programs, by their path in the folder.
     programs: BTreeSet<String>,
 }
@@ -38,13 +39,18 @@ impl Contents {
     pub(super) fn of(home: &Home, set: &PolicySet, sources: &[Source]) -> Self {
         let folder = home.policies();
         let in_folder = |name: &str| Some(Path::new(name).strip_prefix(&folder).ok()?.display().to_string());
-        let rules = set.rules().iter().filter(|rule| Path::new(&rule.file).starts_with(&folder));
+        let own: BTreeSet<_> = sources
+            .iter()
+            .map(|source| source.name.as_str())
+            .filter(|name| in_folder(name).is_some())
+            .collect();
+        let rules = set.ids_and_files().filter(|(_, file)| own.contains(file));
         // An empty file is valid TOML, and is what a save in place starts with.
         let describes_programs = |source: &&Source| {
             source.name.to_lowercase().ends_with(PROGRAMS_ENDING) && !source.text.is_empty()
         };
         Self {
-            rules: rules.map(|rule| rule.id.clone()).collect(),
+            rules: Arc::new(rules.map(|(id, _)| id.to_owned()).collect()),
             programs: sources
                 .iter()
                 .filter(describes_programs)
@@ -54,7 +60,11 @@ impl Contents {
     }
 
     pub(super) fn add(&mut self, other: &Self) {
-        self.rules.extend(other.rules.iter().cloned());
+        if self.rules.is_empty() {
+            self.rules = other.rules.clone();
+        } else if self.rules != other.rules {
+            Arc::make_mut(&mut self.rules).extend(other.rules.iter().cloned());
+        }
         self.programs.extend(other.programs.iter().cloned());
     }
 
@@ -84,7 +94,7 @@ impl Seen {
         }
         let logged = [fixed, &[]].into_iter().find_map(|fixed| logged_rules(home, fixed));
         let rules = logged.or_else(|| home.schema().exists().then(starter_rules)).unwrap_or_default();
-        Self { contents: Contents { rules, programs: BTreeSet::new() }, is_stored: false }
+        Self { contents: Contents { rules: Arc::new(rules), programs: BTreeSet::new() }, is_stored: false }
     }
 }
 

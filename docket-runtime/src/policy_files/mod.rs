@@ -1,8 +1,10 @@
 //! Reads policy files from disk, and notices when they change.
 //!
 //! `scan` takes one look at the folder. `memory` knows what the folder last held, and `settle` uses that
-//! to tell a policy that was deleted from one that is only being saved.
+//! to tell a policy that was deleted from one that is only being saved. `index_file` spares a new
+//! process most of the reading.
 
+mod index_file;
 mod memory;
 mod scan;
 mod settle;
@@ -123,9 +125,18 @@ impl LivePolicies {
                 .map(|loaded| loaded.set.clone())
                 .filter(|set| set.version() == version)
         };
-        let parse = |scan: &Scan| match known(&PolicySet::version_of(&scan.sources)) {
-            Some(set) if scan.problems.is_empty() => Ok(set),
-            _ => scan.parse().map(Arc::new),
+        let parse = |scan: &Scan| {
+            let (sources, version) = (&scan.sources, PolicySet::version_of(&scan.sources));
+            let home = self.folder.home_to_index().filter(|_| !sources.is_empty());
+            let indexed = || index_file::load(home?, sources, &version).map(Arc::new);
+            match known(&version).or_else(indexed) {
+                Some(set) if scan.problems.is_empty() => Ok(set),
+                _ => {
+                    let set = scan.parse()?;
+                    home.and_then(|home| index_file::store(home, sources, &set));
+                    Ok(Arc::new(set))
+                }
+            }
         };
         let Settled { set, stamps } = self.folder.settle(max_wait, sleeper, parse).await?;
         // Threads that read the same files at once must end up with the same set, or each would outdate the other's.

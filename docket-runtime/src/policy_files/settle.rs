@@ -63,6 +63,11 @@ impl Folder {
         Self { home, fixed, may_store, seen: Mutex::default(), gave_up: Mutex::default() }
     }
 
+    /// An app's policies in code are no part of the home, so a set that has some gets no index there.
+    pub(super) fn home_to_index(&self) -> Option<&Home> {
+        self.home.as_ref().filter(|_| self.may_store && self.fixed.is_empty())
+    }
+
     /// Reads the folder, again and again for up to `max_wait` if it is in the middle of a change.
     pub(super) async fn settle<S: Borrow<PolicySet>>(
         &self,

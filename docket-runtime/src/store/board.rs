@@ -8,6 +8,14 @@ use super::Store;
 use super::sql::{Row, cells};
 use crate::base::error::Result;
 
+pub(super) const TASK: &str = "SELECT body, trail FROM tasks WHERE id = ?1";
+pub(super) const BOARD_ROW: &str = "SELECT body FROM board WHERE key = ?1";
+pub(super) const BOARD_FOLDER: &str =
+    "SELECT body FROM board WHERE key > ?1 || '/' AND key < ?1 || '0' ORDER BY key";
+pub(super) const PUT_BOARD_ROW: &str =
+    "INSERT INTO board (key, body) VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET body = ?2";
+pub(super) const ADD_TO_TIMELINE: &str = "INSERT INTO timeline (task, seq) VALUES (?1, ?2)";
+
 /// The start of a row's SHA-256.
 pub(crate) type Seal = [u8; 16];
 
@@ -49,12 +57,14 @@ pub(crate) struct QueueHead {
     pub(crate) since: i64,
     id: i64,
     pub(crate) claim_queue: String,
+    /// Only the first queue's head comes with its body. Most boards have one queue for a role.
+    body: Option<String>,
 }
 
 impl QueueHead {
     fn read(row: &dyn Row) -> Result<Self> {
         let [rank, since, id] = [1, 2, 3].map(|column| row.number(column).unwrap_or_default());
-        Ok(Self { rank, since, id, claim_queue: row.string(0)? })
+        Ok(Self { rank, since, id, claim_queue: row.string(0)?, body: None })
     }
 }
 
@@ -90,15 +100,6 @@ macro_rules! due_tasks {
 
 const _: () = assert!(crate::base::clock::SLACK.as_millis() == 300_000);
 
-macro_rules! first_in_queue {
-    ($ending:literal) => {
-        concat!(
-            "SELECT body FROM tasks WHERE role = ?1 AND lane = ?2 AND rank = ?3 AND since <= ?4 ORDER BY since, id LIMIT 1",
-            $ending
-        )
-    };
-}
-
 impl Store {
     pub(crate) fn put_task(&self, row: &TaskRow, is_new: bool) -> Result<()> {
         let TaskRow { id, status, stage, role, claim_queue, rank, since, holder, due, request, body } = *row;
@@ -121,7 +122,7 @@ impl Store {
     /// Its body, and the recent calls under its lease.
     pub(crate) fn task(&self, id: u64) -> Result<Option<(String, Option<String>)>> {
         let read = |row: &dyn Row| Ok((row.string(0)?, row.text(1).map(str::to_owned)));
-        Ok(self.all("SELECT body, trail FROM tasks WHERE id = ?1", cells![id], read)?.pop())
+        Ok(self.all(TASK, cells![id], read)?.pop())
     }
 
     pub(crate) fn set_recent_calls(&self, id: u64, trail: Option<&str>) -> Result<()> {
@@ -147,6 +148,7 @@ impl Store {
                  SELECT (SELECT id FROM tasks WHERE role = ?2 AND lane > front.lane ORDER BY lane, rank, since, id LIMIT 1)
                  FROM fronts CROSS JOIN tasks AS front WHERE front.id = fronts.id)
              SELECT lane, rank, since, tasks.id, 'front' FROM fronts CROSS JOIN tasks WHERE tasks.id = fronts.id
+             UNION ALL SELECT body, 0, 0, id, 'first' FROM tasks WHERE id = (SELECT id FROM fronts LIMIT 1)
              UNION ALL SELECT body, 0, 0, 0, 'held' FROM tasks WHERE holder = ?3
              UNION ALL SELECT body, 0, 0, 0, 'family' FROM board WHERE key = ?4
              UNION ALL SELECT body, 0, 0, 0, 'controls' FROM board WHERE key = 'controls'
@@ -154,10 +156,11 @@ impl Store {
             due_tasks!(),
             ")"
         );
-        let mut found = ClaimOptions::default();
+        let (mut found, mut first) = (ClaimOptions::default(), None);
         self.each(sql, cells![now, role, holder, family_key], &mut |row| {
             match row.text(4) {
                 Some("front") => found.queue_heads.push(QueueHead::read(row)?),
+                Some("first") => first = row.number(3).zip(Some(row.string(0)?)),
                 Some("held") => found.held = Some(row.string(0)?),
                 Some("family") => found.family = Some(row.string(0)?),
                 Some("controls") => found.controls = Some(row.string(0)?),
@@ -165,6 +168,9 @@ impl Store {
             }
             Ok(ControlFlow::Continue(()))
         })?;
+        for head in &mut found.queue_heads {
+            head.body = first.take_if(|(id, _)| *id == head.id).map(|(_, body)| body);
+        }
         Ok(found)
     }
 
@@ -174,11 +180,12 @@ impl Store {
         Ok(self.all(sql, cells![role, head.claim_queue.as_str(), head.rank], QueueHead::read)?.pop())
     }
 
-    /// The body of the first task at the head of that queue that has waited since `latest`, and that nobody else has locked.
-    pub(crate) fn take_task(&self, role: &str, head: &QueueHead, latest: i64) -> Result<Option<String>> {
-        let sql =
-            if self.is_shared() { first_in_queue!(" FOR UPDATE SKIP LOCKED") } else { first_in_queue!("") };
-        self.text(sql, cells![role, head.claim_queue.as_str(), head.rank, latest])
+    /// The body of the task at the head of that queue.
+    pub(crate) fn task_at(&self, head: QueueHead) -> Result<Option<String>> {
+        match head.body {
+            None => Ok(self.task(head.id.cast_unsigned())?.map(|(body, _)| body)),
+            body => Ok(body),
+        }
     }
 
     /// Some of the tasks whose lease has run out, or whose request has ended.
@@ -233,15 +240,12 @@ impl Store {
     }
 
     pub(crate) fn board_row(&self, key: &str) -> Result<Option<String>> {
-        self.text("SELECT body FROM board WHERE key = ?1", cells![key])
+        self.text(BOARD_ROW, cells![key])
     }
 
     /// The bodies of the rows whose keys start with `folder/`.
     pub(crate) fn board_rows(&self, folder: &str) -> Result<Vec<String>> {
-        self.texts(
-            "SELECT body FROM board WHERE key > ?1 || '/' AND key < ?1 || '0' ORDER BY key",
-            cells![folder],
-        )
+        self.texts(BOARD_FOLDER, cells![folder])
     }
 
     /// The bodies of the rows whose keys sort from `first` to `last`.
@@ -252,16 +256,13 @@ impl Store {
     /// `None` deletes it.
     pub(crate) fn set_board_row(&self, key: &str, body: Option<&str>) -> Result<()> {
         match body {
-            Some(body) => self.execute(
-                "INSERT INTO board (key, body) VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET body = ?2",
-                cells![key, body],
-            ),
+            Some(body) => self.execute(PUT_BOARD_ROW, cells![key, body]),
             None => self.execute("DELETE FROM board WHERE key = ?1", cells![key]),
         }
     }
 
     pub(crate) fn add_to_timeline(&self, task: u64, seq: u64) -> Result<()> {
-        self.execute("INSERT INTO timeline (task, seq) VALUES (?1, ?2)", cells![task, seq])
+        self.execute(ADD_TO_TIMELINE, cells![task, seq])
     }
 
     /// The latest entries about a task, newest first.

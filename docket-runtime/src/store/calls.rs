@@ -35,6 +35,10 @@ impl Store {
         self.execute(forget, cells![rule, caller, number - i64::from(keep)])
     }
 
+    pub(crate) fn delete_passes_before(&self, rule: &str, time: i64) -> Result<()> {
+        self.execute("DELETE FROM passes WHERE rule = ?1 AND at < ?2", cells![rule, time])
+    }
+
     fn last_pass(&self, rule: &str, caller: &str) -> Result<i64> {
         let sql = "SELECT max(number) FROM passes WHERE rule = ?1 AND caller = ?2";
         Ok(self.number(sql, cells![rule, caller])?.unwrap_or(0))

@@ -9,6 +9,8 @@ use crate::base::error::Result;
 /// The name of the state that holds the signed head.
 pub(crate) const HEAD: &str = "head";
 
+pub(super) const ADD_ENTRY: &str = "INSERT INTO audit (seq, entry) VALUES (?1, ?2)";
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Direction {
     OldestFirst,
@@ -38,7 +40,7 @@ pub(super) fn numbered(row: &dyn Row) -> Result<(u64, Vec<u8>)> {
 
 impl Store {
     pub(crate) fn insert_entry(&self, seq: u64, entry: &str) -> Result<()> {
-        self.execute("INSERT INTO audit (seq, entry) VALUES (?1, ?2)", cells![seq, entry])
+        self.execute(ADD_ENTRY, cells![seq, entry])
     }
 
     pub(crate) fn entry(&self, seq: u64) -> Result<Option<Vec<u8>>> {
@@ -47,7 +49,6 @@ impl Store {
     }
 
     /// Oldest first.
-    #[cfg(feature = "server")]
     pub(crate) fn entries_between(&self, first: u64, last: u64) -> Result<Vec<(u64, Vec<u8>)>> {
         let sql = "SELECT seq, entry FROM audit WHERE seq >= ?1 AND seq <= ?2 ORDER BY seq";
         self.all(sql, cells![first, last], numbered)

@@ -26,6 +26,7 @@ pub(crate) use board::{QueueHead, ReadyQueue, Seal, TaskRow, seal_of};
 pub(crate) use entries::{Direction, HEAD};
 #[cfg(feature = "postgres")]
 pub(crate) use postgres::{Listener, password_in};
+pub(crate) use records::StoredRecord;
 pub(crate) use requests::RequestRow;
 use sql::cells;
 use sqlite::Sqlite;
@@ -40,6 +41,17 @@ pub(crate) enum Durability {
     /// It survives a crash of the process, but not of the machine.
     Unsynced,
     Synced,
+}
+
+/// A row that a write is going to read.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Expected {
+    Task(u64),
+    BoardRow(String),
+    /// Its kind and key.
+    Record(String, String),
+    /// A folder of the board that most likely has no rows.
+    EmptyFolder(String),
 }
 
 /// One connection.
@@ -155,6 +167,16 @@ impl Store {
     /// Starts a write. False if another connection held the store for all of `max_wait`.
     pub(crate) fn begin(&mut self, durability: Durability, max_wait: Duration) -> Result<bool> {
         either!(&mut self.0, begin(durability, max_wait))
+    }
+
+    /// Has a server send these rows together, in place of a round trip for each. It holds for the write that is
+    /// open, or for the one that begins next.
+    #[cfg_attr(not(feature = "postgres"), allow(unused_variables, reason = "SQLite has no round trips"))]
+    pub(crate) fn expect(&self, rows: impl FnOnce() -> Vec<Expected>) {
+        #[cfg(feature = "postgres")]
+        if let Some(postgres) = self.postgres() {
+            postgres.expect(rows());
+        }
     }
 
     /// The database server's time, as last seen. SQLite has only this machine's.

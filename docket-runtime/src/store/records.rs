@@ -12,9 +12,17 @@ use super::Store;
 use super::sql::{Row, cells};
 use crate::base::error::Result;
 
+pub(super) const RECORD: &str = "SELECT body FROM records WHERE kind = ?1 AND key = ?2";
+
+pub(crate) struct StoredRecord {
+    pub(crate) kind: String,
+    pub(crate) key: String,
+    pub(crate) body: String,
+}
+
 impl Store {
     pub(crate) fn record<T: DeserializeOwned>(&self, kind: &str, key: &str) -> Result<Option<T>> {
-        let body = self.text("SELECT body FROM records WHERE kind = ?1 AND key = ?2", cells![kind, key])?;
+        let body = self.text(RECORD, cells![kind, key])?;
         Ok(body.as_deref().map(serde_json::from_str).transpose()?)
     }
 
@@ -42,10 +50,14 @@ impl Store {
         self.execute(sql, cells![kind, key, serde_json::to_string(body)?.as_str()])
     }
 
-    /// For records that are texts: deletes those that sort before `text`.
-    pub(crate) fn delete_records_below(&self, kind: &str, text: &str) -> Result<()> {
-        let sql = "DELETE FROM records WHERE kind = ?1 AND body < ?2";
-        self.execute(sql, cells![kind, serde_json::to_string(text)?.as_str()])
+    /// The next records of any kind, in the order of their kinds and keys.
+    pub(crate) fn records_after(&self, kind: &str, key: &str, count: u64) -> Result<Vec<StoredRecord>> {
+        let sql =
+            "SELECT kind, key, body FROM records WHERE (kind, key) > (?1, ?2) ORDER BY kind, key LIMIT ?3";
+        self.all(sql, cells![kind, key, count], |row| {
+            let [kind, key, body] = [0, 1, 2].map(|column| row.text(column).unwrap_or_default().to_owned());
+            Ok(StoredRecord { kind, key, body })
+        })
     }
 
     pub(crate) fn delete_record(&self, kind: &str, key: &str) -> Result<()> {

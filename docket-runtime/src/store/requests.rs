@@ -32,6 +32,10 @@ impl Store {
         self.text("SELECT body FROM requests WHERE token = ?1", cells![token])
     }
 
+    pub(crate) fn has_request(&self, token: &str) -> Result<bool> {
+        Ok(self.count("SELECT count(*) FROM requests WHERE token = ?1", cells![token])? > 0)
+    }
+
     pub(crate) fn request_to_resume(&self, resume_key: &str) -> Result<Option<String>> {
         self.text("SELECT body FROM requests WHERE resume_key = ?1", cells![resume_key])
     }
@@ -69,10 +73,7 @@ impl Store {
 
     /// Deletes those that had ended for good by this entry.
     pub(crate) fn delete_requests_ended_by(&self, seq: u64) -> Result<()> {
-        self.execute(
-            "DELETE FROM requests WHERE changed <= ?1 AND due IS NULL AND resume_key IS NULL",
-            cells![seq],
-        )
+        self.execute("DELETE FROM requests WHERE changed <= ?1 AND due IS NULL", cells![seq])
     }
 
     /// The entry that last changed any request.

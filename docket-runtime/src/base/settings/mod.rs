@@ -281,6 +281,13 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// The most keys and values in one call's arguments: one for every eight bytes, and never fewer than by default.
+    pub(crate) fn most_values(&self) -> usize {
+        self.argument_bytes.max(Self::default().argument_bytes) / 8
+    }
+}
+
 impl Config {
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let text = match std::fs::read_to_string(path) {

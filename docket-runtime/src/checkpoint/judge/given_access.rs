@@ -72,7 +72,8 @@ impl ResolvedCall<'_> {
 
     /// The hosts that lasting answers give to the caller's commands, and that no rule restricts.
     pub(in crate::checkpoint) fn lasting_hosts(&self) -> Vec<String> {
-        let of_answers = self.policies.rules().iter().filter(|rule| rule.file == crate::approval::RULES_FILE);
+        let of_answers =
+            self.policies.special_rules().filter(|rule| rule.file == crate::approval::RULES_FILE);
         let matches =
             of_answers.map(|rule| &rule.written["match"]).filter(|matched| matched["type"] == "host");
         let is_free = |host: &&str| {

@@ -14,6 +14,7 @@ use crate::rules::shell::{
 /// What a home holds. Other files in it are not docket's.
 const HOME_ENTRIES: &[&str] = &[
     "policies",
+    "policies.index",
     "policies.seen",
     "policies.shipped",
     "keys",

@@ -30,7 +30,7 @@ use crate::rules::policy::{
     Action, Confinement, Defaults, Facts, Hook, Judgement, PolicySet, RenderedInput, RuleInput, ToolKind,
     Undecided,
 };
-use crate::rules::redact::{Kind, Masks, Redacted, Redactor};
+use crate::rules::redact::{Kind, Masks, Redacted, Redactor, Shown};
 use crate::rules::render::KeyOrder;
 use crate::rules::shell::{Access, File, PathScope, Surroundings};
 use guard::Guard;
@@ -68,7 +68,7 @@ pub(super) struct ResolvedCall<'a> {
 pub(super) struct Assessment<'r> {
     pub(super) judgement: Judgement,
     /// The content as it may be shown and stored.
-    pub(super) shown: Redacted<Value>,
+    pub(super) shown: Shown<'r>,
     /// Also knows the secrets that the content holds.
     pub(super) redactor: Cow<'r, Redactor>,
     /// For a text: what to mask before it is passed on, without and with the `redact` rules.
@@ -191,7 +191,7 @@ impl Judge {
     /// The error says why there is no verdict, which refuses the call.
     pub(super) fn call<'r>(
         &self,
-        call: &ResolvedCall,
+        call: &ResolvedCall<'r>,
         redactor: &'r Redactor,
     ) -> Result<Assessment<'r>, String> {
         let ResolvedCall { policies, caller, spec, resolved, .. } = *call;
@@ -203,7 +203,7 @@ impl Judge {
             })?;
         }
         let mut assessed = call.with_rule_input(|input| {
-            self.assess(policies, redactor, input, Some(spec.tool_kind()), &secrets)
+            self.assess(policies, redactor, (input, call.arguments), Some(spec.tool_kind()), &secrets)
         })?;
         let judgement = &mut assessed.judgement;
         if let Some(why) = fail_closed(|| Ok(self.guard.objection(call)))? {
@@ -260,9 +260,9 @@ impl Judge {
         &self,
         policies: &PolicySet,
         redactor: &'r Redactor,
-        input: RuleInput,
+        input: RuleInput<'r>,
     ) -> Result<Assessment<'r>, String> {
-        self.assess(policies, redactor, input, None, &Masks::default())
+        self.assess(policies, redactor, (input, input.content()), None, &Masks::default())
     }
 
     /// A text's judgement and the text under its masks, unless the rules refuse it or would ask a person.
@@ -292,14 +292,15 @@ impl Judge {
         let as_call = RuleInput { facts: input.facts, ..RuleInput::of_call(input.role, tool, facts) };
         let (shown, redactor) =
             redactor.value_with(facts, policies.masks_in(&RenderedInput::new(as_call, redactor)));
-        (Some(shown), redactor)
+        (Some(shown.into_owned()), redactor)
     }
 
+    /// `content` is that of `input`, which may not live as long.
     fn assess<'r>(
         &self,
         policies: &PolicySet,
         redactor: &'r Redactor,
-        input: RuleInput,
+        (input, content): (RuleInput, &'r Value),
         tool_kind: Option<ToolKind>,
         more_secrets: &Masks,
     ) -> Result<Assessment<'r>, String> {
@@ -317,7 +318,7 @@ impl Judge {
             let mut hidden = subject.secrets().clone();
             hidden.add_kinds(&passed_on[1], &[Kind::Policy]);
             hidden.add_kinds(more_secrets, &[Kind::Named]);
-            let (shown, redactor) = redactor.value_with(subject.content(), hidden);
+            let (shown, redactor) = redactor.value_with(content, hidden);
             Ok(Assessment { judgement, shown, redactor, passed_on })
         };
         fail_closed(|| assess().map_err(|undecided| undecided.to_string()))

@@ -23,7 +23,7 @@ impl ResolvedCall<'_> {
         judge: &Judge,
         assessed: &Assessment,
     ) -> Option<Redacted> {
-        if *assessed.shown != *self.arguments || !self.asked_access().is_empty() {
+        if !assessed.shown.is_same_as(self.arguments) || !self.asked_access().is_empty() {
             return None;
         }
         let needs = self
@@ -63,7 +63,8 @@ impl ResolvedCall<'_> {
                 }
             })?);
         }
-        if *assessed.shown != *self.arguments && needs.iter().any(|need| need.shape.quotes_the_call()) {
+        if !assessed.shown.is_same_as(self.arguments) && needs.iter().any(|need| need.shape.quotes_the_call())
+        {
             return Err(SECRET.into());
         }
         let policies = self.policies_for(&needs, ORIGIN);

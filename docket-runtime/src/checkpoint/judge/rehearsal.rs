@@ -159,20 +159,21 @@ impl Rehearsal {
         arguments: &Value,
         facts: Facts,
     ) -> Result<(Judgement, Option<ResolvedEffects>), String> {
-        let (judged, resolved) =
-            self.with_call(caller, spec, arguments, facts, |call| self.judge.call(&call, &self.redactor));
+        let (judged, resolved) = self.with_call(caller, spec, arguments, facts, |call, _| {
+            self.judge.call(&call, &self.redactor).map(|assessed| assessed.judgement)
+        });
         let resolved = resolved?;
-        Ok((judged?.judgement, resolved))
+        Ok((judged?, resolved))
     }
 
-    /// Resolves a call for `judge`. If its effects cannot be resolved, `judge` gets it without them.
+    /// Resolves a call for `judge`. If its effects cannot be resolved, `judge` gets it without them, and is told why.
     fn with_call<T>(
         &self,
         caller: &Caller,
         spec: &ToolSpec,
         arguments: &Value,
         facts: Facts,
-        judge: impl FnOnce(ResolvedCall) -> T,
+        judge: impl FnOnce(ResolvedCall, Option<&String>) -> T,
     ) -> (T, Result<Option<ResolvedEffects>, String>) {
         let machine = &self.machine(caller, spec);
         let effects = self.judge.resolve(&self.policies, machine, caller, spec, arguments);
@@ -180,7 +181,10 @@ impl Rehearsal {
             (self.policies_for(caller), effects.as_ref().ok().and_then(Option::as_ref));
         let arrival = KeyOrder::none();
         (
-            judge(ResolvedCall { policies, machine, caller, spec, arguments, arrival, resolved, facts }),
+            judge(
+                ResolvedCall { policies, machine, caller, spec, arguments, arrival, resolved, facts },
+                effects.as_ref().err(),
+            ),
             effects,
         )
     }
@@ -189,7 +193,7 @@ impl Rehearsal {
     /// docket's own guard has no say.
     pub fn verdict(&self, caller: &Caller, tool: &ToolSpec, arguments: &Value) -> Verdict {
         let (judged, resolved) =
-            self.with_call(caller, tool, arguments, caller.facts(Timestamp::now(), None), |call| {
+            self.with_call(caller, tool, arguments, caller.facts(Timestamp::now(), None), |call, _| {
                 ResolvedCall { policies: &self.policies, ..call }
                     .judgement(&self.redactor, self.config.defaults)
             });
@@ -218,13 +222,13 @@ impl Rehearsal {
                 return (Rehearsed { rendered, ..self.invalid(&fault) }, None);
             }
         };
-        let (assessed, resolved) = self.with_call(caller, &tool, &arguments, facts, |call| {
-            self.judge.call(&ResolvedCall { arrival, ..call }, &self.redactor)
-        });
-        let fault =
-            caller.context.fault().map(str::to_owned).or(tool.check(&arguments).err()).or(resolved.err());
-        let (rehearsed, judgement) =
-            self.conclude(assessed, Some((&tool.name, arrival.or_else(&tool.key_order))), fault);
+        let fault = caller.context.fault().map(str::to_owned).or(tool.check(&arguments).err());
+        let ((rehearsed, judgement), _) =
+            self.with_call(caller, &tool, &arguments, facts, |call, unresolved| {
+                let assessed = self.judge.call(&ResolvedCall { arrival, ..call }, &self.redactor);
+                let order = arrival.or_else(&tool.key_order);
+                self.conclude(assessed, Some((&tool.name, order)), fault.or(unresolved.cloned()))
+            });
         (rehearsed, judgement.zip(Some(arguments)))
     }
 

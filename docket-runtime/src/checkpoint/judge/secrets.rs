@@ -151,7 +151,7 @@ pub(in crate::checkpoint) fn without_values(content: &Value, redactor: &Redactor
             masks.add(leaf, values_in_lines(text).into_iter().map(|at| Span { at, kind: Kind::Named }));
         }
     });
-    redactor.value_with(content, masks).0
+    redactor.value_with(content, masks).0.into_owned()
 }
 
 /// The whole lines before the first `piece` in `text`, and the rest of its last line.

@@ -13,9 +13,9 @@ use crate::base::clock::{SLACK, after};
 use crate::base::error::Result;
 use crate::base::keys::hashed;
 use crate::rules::policy::Amount;
-use crate::store::Store;
+use crate::store::{Store, StoredRecord};
 
-const TOTALS: &str = "budget";
+pub(in crate::checkpoint) const TOTALS: &str = "budget";
 const SHARES: &str = "budget share";
 /// Sorts after every time.
 const END: &str = "~";
@@ -100,13 +100,13 @@ impl Share {
     }
 }
 
-/// Drops the totals whose window had ended by then, since a customer who never comes back would keep one for good.
-pub(in crate::checkpoint) fn forget_spent_budgets(store: &Store, time: Timestamp) -> Result<()> {
-    for (key, _) in store.records::<Total>(TOTALS)?.iter().filter(|(_, total)| total.lapses_at < time) {
+/// If the record is a total, deletes the shares that it adds up.
+pub(in crate::checkpoint) fn forget_shares_of(store: &Store, total: &StoredRecord) -> Result<()> {
+    let StoredRecord { kind, key, .. } = total;
+    if kind == TOTALS {
         for (share, _) in store.records_between::<u128>(SHARES, key, &format!("{key} {END}"))? {
             store.delete_record(SHARES, &share)?;
         }
-        store.delete_record(TOTALS, key)?;
     }
     Ok(())
 }

@@ -26,10 +26,10 @@ use crate::rules::policy::{
     Judgement, Limit, Match, Measure, PolicySet, Reached, RenderedInput, RunPast, Verdict,
 };
 use crate::store::Store;
-pub(super) use budget::forget_spent_budgets;
 use budget::{Ledger, Share};
+pub(super) use budget::{TOTALS, forget_shares_of};
 pub(super) use run::RunKey;
-pub(super) use values::{PassedResult, RunValues, ValueNotes, forget_values};
+pub(super) use values::{PassedResult, RunValues, ValueNotes, are_old_values};
 
 pub(super) const PREREQUISITES: &str = "prerequisite";
 const MOST_SUBJECTS: usize = 200;
@@ -237,4 +237,19 @@ impl<'a> Memory<'a> {
         }
         Ok(())
     }
+}
+
+/// Drops the passes from before `before` that their rule's window no longer holds.
+pub(super) fn forget_passes(
+    store: &Store,
+    policies: &PolicySet,
+    before: Timestamp,
+    now: Timestamp,
+) -> Result<()> {
+    for rule in policies.rules() {
+        if let Some(start) = rule.limit.as_ref().and_then(|limit| now.checked_sub(limit.per).ok()) {
+            store.delete_passes_before(&rule.id, start.min(before).as_millisecond())?;
+        }
+    }
+    Ok(())
 }

@@ -235,9 +235,7 @@ impl Memory<'_> {
     }
 }
 
-/// Drops the records that have not changed since then.
-pub(in crate::checkpoint) fn forget_values(store: &Store, time: Timestamp) -> Result<()> {
-    [TRUSTED, ORIGINS, GAPS, WRITTEN]
-        .iter()
-        .try_for_each(|kind| store.delete_records_below(kind, &stamp(time)))
+/// Whether a stored record holds a run's values, and has not changed since then.
+pub(in crate::checkpoint) fn are_old_values(kind: &str, body: &str, since: Timestamp) -> bool {
+    [TRUSTED, ORIGINS, GAPS, WRITTEN].contains(&kind) && *body.trim_start_matches('"') < *stamp(since)
 }

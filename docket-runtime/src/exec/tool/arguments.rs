@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::Arguments;
 use crate::base::json::{self, Unreadable};
+use crate::base::json_size::JsonSize;
 use crate::base::settings::Limits;
 use crate::rules::render::KeyOrder;
 
@@ -32,18 +33,28 @@ impl Arguments {
                 limits.argument_depth
             )
         };
+        // One copy is judged, and an approver gets another.
+        let fits = |size: JsonSize| {
+            let fits = size.check_limit(limits).and_then(|()| size.check_room(2));
+            fits.map_err(|fault| format!("the {what} hold {fault}"))
+        };
         let value = match self.0 {
             Value::String(text) if text.len() > limits.argument_bytes => return Err(too_big()),
             Value::String(text) => match text.trim_start_matches('\u{feff}').trim() {
                 "" => Value::Null,
-                text => json::parse(text, limits.argument_depth)
-                    .map_err(|fault| explain(fault, text, what).unwrap_or_else(too_deep))?,
+                text => {
+                    fits(JsonSize::of_text(text.as_bytes()))?;
+                    json::parse(text, limits.argument_depth)
+                        .map_err(|fault| explain(fault, text, what).unwrap_or_else(too_deep))?
+                }
             },
             value if json::is_deeper_than(&value, limits.argument_depth) => return Err(too_deep()),
-            value if serde_json::to_writer(Budget(limits.argument_bytes), &value).is_err() => {
-                return Err(too_big());
+            value => {
+                let mut left = Budget(limits.argument_bytes);
+                serde_json::to_writer(&mut left, &value).map_err(|_| too_big())?;
+                fits(JsonSize::of_value(&value, limits.argument_bytes - left.0))?;
+                value
             }
-            value => value,
         };
         match value {
             Value::Object(_) => Ok(value),

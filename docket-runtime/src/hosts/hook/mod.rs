@@ -24,6 +24,7 @@ use super::{Fault, HookOptions, Host};
 use crate::api::Backend;
 use crate::base::error::Result;
 use crate::base::home::Home;
+use crate::base::json_size::JsonSize;
 use crate::base::settings::Config;
 use crate::checkpoint::{Caller, Checkpoint, Rehearsal};
 use crate::exec::sandbox::git::workspace_for;
@@ -33,6 +34,8 @@ use outline::outline;
 use reply::Permission;
 
 const LARGEST_EVENT_MIB: usize = 64;
+/// A call is read in several ways, and under the host's rules too.
+const COPIES_OF_AN_EVENT: usize = 8;
 /// A first snapshot that takes longer goes on at the next call.
 const LONGEST_SNAPSHOT: Duration = Duration::from_secs(60);
 
@@ -202,9 +205,13 @@ impl HostHook {
             true => {
                 Err(format!("the event is over the limit of {LARGEST_EVENT_MIB} MiB; ask for less at a time"))
             }
-            false => std::str::from_utf8(&bytes)
-                .map_err(|error| format!("the event is not UTF-8 text ({error})"))
-                .and_then(|text| Event::parse(self.host, text)),
+            false => self.check_size(&bytes).and_then(|()| {
+                let text = std::str::from_utf8(&bytes);
+                Event::parse(
+                    self.host,
+                    text.map_err(|error| format!("the event is not UTF-8 text ({error})"))?,
+                )
+            }),
         };
         let why = match parsed {
             Ok(event) => return Ok(event.inspect(|event| self.fallback.note_what_to_stop(event))),
@@ -216,6 +223,17 @@ impl HostHook {
         let event = event.inspect(|event| self.fallback.note_what_to_stop(event));
         let finished_call = event.filter(|event| event.phase != Phase::Before).map(|event| event.reference());
         Err(Unreadable { why, finished_call })
+    }
+
+    /// A hook that ran out of memory would give no reply, and its host would then run the tool.
+    fn check_size(&self, event: &[u8]) -> Result<(), String> {
+        let size = JsonSize::of_text(event);
+        let within_limit = match size.needs_settings() {
+            true => size.check_limit(&self.home.config().unwrap_or_default().limits),
+            false => Ok(()),
+        };
+        let fits = within_limit.and_then(|()| size.check_room(COPIES_OF_AN_EVENT));
+        fits.map_err(|fault| format!("the event holds {fault}"))
     }
 
     pub(super) fn backend(&self) -> Result<Backend> {

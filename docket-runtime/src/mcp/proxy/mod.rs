@@ -133,6 +133,8 @@ impl Proxy {
     /// The server gets each message as docket has parsed it, so the two cannot differ on what it says.
     /// The error is the answer to a message that cannot be used.
     fn on_client(self: &Arc<Self>, line: &[u8], tasks: &mut JoinSet<()>) -> Result<(), Value> {
+        let room = crate::base::json_size::JsonSize::of_text(line).check_room(3);
+        room.map_err(|fault| answer(&Value::Null, Err(error(-32600, format!("the message holds {fault}")))))?;
         let message: Value =
             serde_json::from_slice(line).map_err(|fault| answer(&Value::Null, Err(error(-32700, fault))))?;
         if !message.is_object() {

@@ -175,8 +175,7 @@ impl PolicySet {
         let is_about_hosts = |rule: &Rule| {
             rule.hook == Hook::PreToolCall && rule.matcher.contains(|leaf| matches!(leaf, Matcher::Host(_)))
         };
-        self.in_force()
-            .iter()
+        self.special_rules()
             .map(|rule| &**rule)
             .filter(move |rule| is_about_hosts(rule) && rule.applies_to(role) && rule.prerequisite.is_none())
     }

@@ -10,7 +10,7 @@ use crate::base::words::Words;
 
 /// Pieces of ASCII text that a rule requires. Any input that the rule matches holds at least one of
 /// them, in upper or lower case.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(super) struct Needles(Vec<String>);
 
 impl Needles {

@@ -42,6 +42,11 @@ pub(crate) struct Facts<'a> {
 }
 
 impl<'a> RuleInput<'a> {
+    /// The JSON that patterns see and masks cover.
+    pub(crate) fn content(&self) -> &'a Value {
+        self.text.or(self.arguments).unwrap_or(&Value::Null)
+    }
+
     pub(crate) fn of_call(role: &'a str, tool: &'a str, arguments: &'a Value) -> Self {
         Self {
             hook: Hook::PreToolCall,
@@ -94,9 +99,8 @@ impl<'a> RenderedInput<'a> {
         }
     }
 
-    /// The JSON that patterns see and masks cover.
     pub(crate) fn content(&self) -> &'a Value {
-        self.input.text.or(self.input.arguments).unwrap_or(&Value::Null)
+        self.input.content()
     }
 
     pub(crate) fn secrets(&self) -> &Masks {

@@ -1,13 +1,14 @@
 //! A whole set of policies: loading it, and judging by it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use sha2::{Digest, Sha256};
 
 use super::coverage::Coverage;
 use super::index::Index;
 use super::matcher::{Evaluation, TargetKind};
+use super::outline::Slot;
 use super::{
     Action, Defaults, Hook, Judgement, Limit, Match, Measure, Prerequisite, Problem, Problems, RenderedInput,
     Rule, RuleInput, Source, Undecided, reader,
@@ -33,7 +34,9 @@ pub(crate) enum ToolKind {
 #[derive(Debug)]
 pub struct PolicySet {
     /// The rules in force, which leaves out those in shadow.
-    rules: Vec<Arc<Rule>>,
+    slots: Vec<Slot>,
+    /// The same, once something needs all of them read.
+    rules: OnceLock<Vec<Arc<Rule>>>,
     /// If any are in shadow: a set in which those are in force too.
     trial: Option<Box<Self>>,
     version: String,
@@ -62,7 +65,7 @@ impl PolicySet {
             }
             for found in reader::read(source, &mut defined_in) {
                 match found {
-                    Ok(rule) => rules.push(Arc::new(rule)),
+                    Ok(rule) => rules.push(Slot::Read(Arc::new(rule))),
                     Err(problem) => problems.push(problem),
                 }
             }
@@ -75,8 +78,9 @@ impl PolicySet {
 
     /// These rules and some more, to try out. It keeps this set's version.
     pub(crate) fn with(&self, source: &Source) -> Result<Self, Problems> {
-        let more = reader::read(source, &mut HashMap::new()).into_iter().map(|rule| rule.map(Arc::new));
-        let rules = self.rules().iter().cloned().map(Ok).chain(more).collect::<Result<_, _>>()?;
+        let more = reader::read(source, &mut HashMap::new()).into_iter();
+        let more = more.map(|rule| rule.map(|rule| Slot::Read(Arc::new(rule))));
+        let rules = self.widest().slots.iter().cloned().map(Ok).chain(more).collect::<Result<_, _>>()?;
         Ok(Self::of(rules, self.programs.clone(), self.version.clone()))
     }
 
@@ -88,7 +92,7 @@ impl PolicySet {
                 && !rule.depends_on_history()
                 && rule.matcher.is_about_effects()
         };
-        let rules: Vec<_> = self.rules.iter().filter(blocks).cloned().collect();
+        let rules: Vec<_> = self.in_force().iter().filter(blocks).cloned().map(Slot::Read).collect();
         (!rules.is_empty()).then(|| Self::of(rules, self.programs.clone(), self.version.clone()))
     }
 
@@ -105,38 +109,42 @@ impl PolicySet {
             }
         }
         let command = Command { program: program.to_owned(), ..Command::default() };
-        self.rules.iter().any(|rule| rule.applies_to(role) && names(&rule.matcher, &command, surroundings))
+        self.in_force()
+            .iter()
+            .any(|rule| rule.applies_to(role) && names(&rule.matcher, &command, surroundings))
     }
 
-    pub(super) fn of(rules: Vec<Arc<Rule>>, programs: Arc<Programs>, version: String) -> Self {
-        if !rules.iter().any(|rule| rule.is_shadow) {
+    pub(super) fn of(rules: Vec<Slot>, programs: Arc<Programs>, version: String) -> Self {
+        let is_shadow = |slot: &Slot| slot.as_read().is_some_and(|rule| rule.is_shadow);
+        if !rules.iter().any(is_shadow) {
             return Self::indexed(rules, programs, version);
         }
-        let in_force = rules.iter().filter(|rule| !rule.is_shadow).cloned().collect();
+        let in_force = rules.iter().filter(|slot| !is_shadow(slot)).cloned().collect();
         let trial = Some(Box::new(Self::indexed(rules, programs.clone(), version.clone())));
         Self { trial, ..Self::indexed(in_force, programs, version) }
     }
 
-    fn indexed(rules: Vec<Arc<Rule>>, programs: Arc<Programs>, version: String) -> Self {
+    fn indexed(slots: Vec<Slot>, programs: Arc<Programs>, version: String) -> Self {
         let by_hook = std::array::from_fn(|hook| {
-            let of_hook = rules.iter().enumerate().filter(|(_, rule)| rule.hook as usize == hook);
-            Index::new(of_hook.map(|(number, rule)| (number, rule.matcher.needles())))
+            let of_hook = slots.iter().enumerate().filter(|(_, slot)| slot.hook() as usize == hook);
+            Index::new(of_hook.map(|(number, slot)| (number, slot.needles())))
         });
+        let rules = || slots.iter().filter_map(Slot::as_read);
         let is_about_files = |rule: &&Arc<Rule>| {
             rule.action >= Action::RequireApproval
                 && !rule.depends_on_history()
                 && rule.matcher.has(TargetKind::File)
         };
-        let about_files = rules.iter().filter(is_about_files).cloned().collect();
-        let remembering = rules.iter().filter(|rule| rule.remembers()).cloned().collect();
-        let asking_for_trust = rules.iter().filter(|rule| rule.asks_for_trust()).cloned().collect();
+        let about_files = rules().filter(is_about_files).cloned().collect();
+        let remembering = rules().filter(|rule| rule.remembers()).cloned().collect();
+        let asking_for_trust = rules().filter(|rule| rule.asks_for_trust()).cloned().collect();
         let mut key_orders = Vec::new();
-        for rule in rules.iter().filter(|rule| rule.hook == Hook::PreToolCall && rule.action > Action::Allow)
-        {
+        for rule in rules().filter(|rule| rule.hook == Hook::PreToolCall && rule.action > Action::Allow) {
             rule.matcher.add_key_orders(&mut key_orders);
         }
         Self {
-            rules,
+            slots,
+            rules: OnceLock::new(),
             trial: None,
             remembering,
             asking_for_trust,
@@ -182,11 +190,21 @@ impl PolicySet {
 
     /// Every rule, those in shadow too.
     pub fn rules(&self) -> &[Arc<Rule>] {
-        &self.widest().rules
+        self.widest().in_force()
     }
 
     pub(crate) fn in_force(&self) -> &[Arc<Rule>] {
-        &self.rules
+        self.rules.get_or_init(|| self.slots.iter().map(|slot| slot.rule().clone()).collect())
+    }
+
+    /// The rules in force, perhaps without the ordinary ones, which [may wait](super::outline) to be read.
+    pub(crate) fn special_rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.slots.iter().filter_map(Slot::as_read)
+    }
+
+    /// Of every rule, those in shadow too.
+    pub(crate) fn ids_and_files(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.widest().slots.iter().map(Slot::id_and_file)
     }
 
     /// The rules that allow only after an earlier call has succeeded.
@@ -202,7 +220,7 @@ impl PolicySet {
     /// Whether a reported outcome can let a later call through, so that an agent must not report one itself.
     pub(crate) fn rewards_outcomes(&self) -> bool {
         let sums = |limit: &Limit| matches!(limit.measure, Measure::Sum(_));
-        self.rules.iter().any(|rule| rule.prerequisite.is_some() || rule.limit.as_ref().is_some_and(sums))
+        self.special_rules().any(|rule| rule.prerequisite.is_some() || rule.limit.as_ref().is_some_and(sums))
             || self.trusts_results()
     }
 
@@ -248,7 +266,7 @@ impl PolicySet {
         let (mut last, mut waiting) = (Vec::new(), Vec::new());
         if !index.is_empty() {
             for number in index.candidates(rendered) {
-                let rule = &self.rules[number];
+                let rule = self.slots[number].rule();
                 let why = match rule.action {
                     _ if !rule.applies_to(input.role) => None,
                     _ if let Some(prerequisite) = rule.unmet_prerequisite(&input) => {
@@ -365,7 +383,9 @@ impl PolicySet {
             (rule.action, rule.hook) == (Action::Redact, Hook::PreToolCall)
                 && rule.applies_to(context.input.role)
         };
-        for rule in self.rules.iter().filter(redacts).filter(|rule| !matches!(rule.find(context), Ok(None))) {
+        for rule in
+            self.special_rules().filter(redacts).filter(|rule| !matches!(rule.find(context), Ok(None)))
+        {
             if rule.matcher.mask(&rule.evaluation(context), &mut masks).is_err() {
                 masks.add_whole(context.content(), Kind::Policy);
             }
@@ -410,8 +430,7 @@ impl PolicySet {
                     && !matches!(rule.matcher, super::matcher::Matcher::Secret(_)))
         };
         !self
-            .rules
-            .iter()
+            .special_rules()
             .any(|rule| rule.hook == Hook::PostToolCall && rule.applies_to(role) && needs_all(rule))
     }
 }

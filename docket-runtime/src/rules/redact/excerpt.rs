@@ -4,7 +4,7 @@
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use super::Redacted;
+use super::{Redacted, Shown};
 
 /// Even when the budget is spent, a short value such as a recipient stays whole.
 const ALWAYS_KEPT: usize = 200;
@@ -30,10 +30,20 @@ impl Redacted<Value> {
     }
 
     /// About `budget` bytes of the value, in its own shape.
-    pub(crate) fn excerpt(&self, mut budget: usize) -> Self {
-        let longest = budget / 2;
-        Self(bounded(&self.0, &mut budget, longest, MOST_ARGUMENTS))
+    pub(crate) fn excerpt(&self, budget: usize) -> Self {
+        excerpt_of(&self.0, budget)
     }
+}
+
+impl Shown<'_> {
+    pub(crate) fn excerpt(&self, budget: usize) -> Redacted<Value> {
+        excerpt_of(&self.0, budget)
+    }
+}
+
+fn excerpt_of(masked: &Value, mut budget: usize) -> Redacted<Value> {
+    let longest = budget / 2;
+    Redacted(bounded(masked, &mut budget, longest, MOST_ARGUMENTS))
 }
 
 fn note(what: &str, whole: &[u8]) -> String {

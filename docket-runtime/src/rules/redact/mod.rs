@@ -29,7 +29,7 @@ mod tests;
 mod text;
 mod variables;
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::collections::HashSet;
 use std::ops::Deref;
 
@@ -72,15 +72,29 @@ impl<T: std::fmt::Display> std::fmt::Display for Redacted<T> {
     }
 }
 
-impl Redacted<Value> {
+/// JSON that is copied only if something in it had to be masked.
+pub(crate) type Shown<'v> = Redacted<Cow<'v, Value>>;
+
+impl Shown<'_> {
+    pub(crate) fn into_owned(self) -> Redacted<Value> {
+        Redacted(self.0.into_owned())
+    }
+
+    /// Whether it is the very value that was looked at.
+    pub(crate) fn is_same_as(&self, value: &Value) -> bool {
+        std::ptr::eq(&*self.0, value) || *self.0 == *value
+    }
+}
+
+impl<V: Borrow<Value>> Redacted<V> {
     /// These arguments as the rendered line of a call to `tool`.
     pub(crate) fn rendered(&self, tool: &Redacted, order: &KeyOrder) -> Redacted {
-        Redacted(render_in_order(tool, &self.0, order))
+        Redacted(render_in_order(tool, self.0.borrow(), order))
     }
 
     /// A string as it is, and any other value as JSON.
     pub(crate) fn as_text(&self) -> Redacted {
-        Redacted(Leaf::Value(&self.0).text().into_owned())
+        Redacted(Leaf::Value(self.0.borrow()).text().into_owned())
     }
 
     /// As text on one line, with control characters escaped.
@@ -184,28 +198,29 @@ impl Redactor {
 
     /// Masks the secrets in JSON, at any depth.
     pub fn value(&self, value: &Value) -> Redacted<Value> {
-        self.value_with(value, self.find(value)).0
+        self.value_with(value, self.find(value)).0.into_owned()
     }
 
     /// Applies `masks`, which hold at least what [`Self::find`] gave, and masks repeats of what they
     /// cover. The redactor that comes back knows those values too.
-    pub(crate) fn value_with(&self, value: &Value, mut masks: Masks) -> (Redacted<Value>, Cow<'_, Self>) {
-        let mut seen = Vec::new();
-        if !masks.is_empty() {
-            each_leaf(value, &mut |leaf| {
-                let text = leaf.text();
-                let covered = masks.spans(leaf).iter().map(|span| &text[span.at.clone()]);
-                let room = MOST_REPEATED_SECRETS - seen.len();
-                seen.extend(
-                    covered
-                        .filter(|secret| (SHORTEST_SECRET..=4096).contains(&secret.len()))
-                        .take(room)
-                        .map(str::to_owned),
-                );
-            });
+    pub(crate) fn value_with<'v>(&self, value: &'v Value, mut masks: Masks) -> (Shown<'v>, Cow<'_, Self>) {
+        if masks.is_empty() {
+            return (Redacted(Cow::Borrowed(value)), Cow::Borrowed(self));
         }
+        let mut seen = Vec::new();
+        each_leaf(value, &mut |leaf| {
+            let text = leaf.text();
+            let covered = masks.spans(leaf).iter().map(|span| &text[span.at.clone()]);
+            let room = MOST_REPEATED_SECRETS - seen.len();
+            seen.extend(
+                covered
+                    .filter(|secret| (SHORTEST_SECRET..=4096).contains(&secret.len()))
+                    .take(room)
+                    .map(str::to_owned),
+            );
+        });
         if seen.is_empty() {
-            return (Redacted(masks.apply(value)), Cow::Borrowed(self));
+            return (Redacted(Cow::Owned(masks.apply(value))), Cow::Borrowed(self));
         }
         // A model could hide a command or a recipient from the approver by also calling it a password.
         let harmless = searcher(
@@ -222,7 +237,7 @@ impl Redactor {
             registered: self.registered.clone(),
             seen_in_call: searcher(seen.iter().map(String::as_str)),
         };
-        (Redacted(masks.apply(value)), Cow::Owned(with_seen))
+        (Redacted(Cow::Owned(masks.apply(value))), Cow::Owned(with_seen))
     }
 
     pub(crate) fn find(&self, value: &Value) -> Masks {

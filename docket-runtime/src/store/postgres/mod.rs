@@ -1,6 +1,7 @@
 //! PostgreSQL, for many machines. Writes are held back and sent with the next read, to save round trips.
 
 mod address;
+mod batch;
 mod driver;
 mod errors;
 mod listener;
@@ -22,10 +23,11 @@ use tokio_postgres::{Client, Statement};
 
 use super::entries::End;
 use super::sql::{Cell, Row, Visit};
-use super::{Durability, FORMAT};
+use super::{Durability, Expected, FORMAT};
 use crate::base::error::{Error, Result};
 use address::Address;
 pub(crate) use address::password_in;
+use batch::Batch;
 use driver::Driver;
 use errors::{is_fatal, is_passing};
 pub(crate) use listener::Listener;
@@ -50,6 +52,8 @@ pub(super) struct Postgres {
     /// After the session, so that it is dropped later and can still close the connection.
     driver: Driver,
     queued: RefCell<Vec<Queued>>,
+    /// Only while a write is open, or about to be.
+    batch: RefCell<Option<Batch>>,
     in_transaction: Flag<bool>,
     must_notify: Flag<bool>,
     time: Flag<Option<Timestamp>>,
@@ -62,11 +66,13 @@ struct Session {
     prepared: HashMap<&'static str, Statement>,
 }
 
-struct Queued(&'static str, Vec<(Box<dyn ToSql + Send + Sync>, Type)>);
+type Parameter = (Box<dyn ToSql + Send + Sync>, Type);
+
+struct Queued(&'static str, Vec<Parameter>);
 
 impl Queued {
     fn new(sql: &'static str, cells: &[Cell]) -> Self {
-        let owned = |cell: &Cell| -> (Box<dyn ToSql + Send + Sync>, Type) {
+        let owned = |cell: &Cell| -> Parameter {
             match *cell {
                 Cell::Number(number) => (Box::new(number), Type::INT8),
                 // PostgreSQL's text cannot hold it. In a body it is escaped anyway.
@@ -120,6 +126,7 @@ impl Postgres {
             driver: Driver::new()?,
             session: RefCell::default(),
             queued: RefCell::default(),
+            batch: RefCell::default(),
             in_transaction: Flag::default(),
             must_notify: Flag::default(),
             time: Flag::default(),
@@ -169,9 +176,29 @@ impl Postgres {
 
     /// Returns the rows of `last`.
     fn flush(&self, last: Queued) -> Result<Rows> {
-        let mut batch = self.queued.take();
-        batch.push(last);
-        Ok(self.send(&batch)??.pop().unwrap_or_default())
+        let mut statements = self.queued.take();
+        statements.extend(self.batch.borrow_mut().iter_mut().flat_map(|batch| batch.due_before(last.0)));
+        statements.push(last);
+        Ok(self.send(&statements)??.pop().unwrap_or_default())
+    }
+
+    /// Sends the statements, and reads the expected rows after them.
+    fn send_and_read_expected(
+        &self,
+        mut statements: Vec<Queued>,
+    ) -> Result<Result<Vec<Rows>, tokio_postgres::Error>> {
+        let asked = self.batch.borrow_mut().as_mut().and_then(|batch| batch.ask(&mut statements));
+        let answers = self.send(&statements)?;
+        if let (Some(asked), Ok([.., answer]), Some(batch)) =
+            (asked, answers.as_deref(), &mut *self.batch.borrow_mut())
+        {
+            batch.learn(asked, answer);
+        }
+        Ok(answers)
+    }
+
+    pub(super) fn expect(&self, rows: Vec<Expected>) {
+        self.batch.borrow_mut().get_or_insert_default().expect(rows);
     }
 
     fn query(&self, sql: &'static str) -> Result<Rows> {
@@ -229,7 +256,9 @@ impl Postgres {
     /// Every commit is synced, so that no host's copy of the head can be ahead of the log.
     pub(super) fn begin(&mut self, _: Durability, _: Duration) -> Result<bool> {
         let last = "SELECT seq, entry FROM audit ORDER BY seq DESC LIMIT 1";
-        let answers = self.send(&["BEGIN", LOCK, last].map(|sql| Queued::new(sql, &[])))?;
+        self.batch.get_mut().get_or_insert_default();
+        let start = ["BEGIN", LOCK, last].map(|sql| Queued::new(sql, &[]));
+        let answers = self.send_and_read_expected(start.into()).inspect_err(|_| self.roll_back())?;
         self.in_transaction.set(true);
         let answers = answers.inspect_err(|_| self.roll_back());
         if answers.as_ref().is_err_and(|error| error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE)) {
@@ -267,11 +296,14 @@ impl Postgres {
         if self.must_notify.take() {
             self.execute("NOTIFY docket", &[])?;
         }
-        self.query("COMMIT").map(|_| self.in_transaction.set(false))
+        let committed = self.query("COMMIT");
+        self.batch.take();
+        committed.map(|_| self.in_transaction.set(false))
     }
 
     pub(super) fn roll_back(&self) {
         self.queued.take();
+        self.batch.take();
         self.end.take();
         if self.in_transaction.get() && self.query("ROLLBACK").is_err() {
             self.session.take();
@@ -286,14 +318,35 @@ impl Postgres {
     }
 
     pub(super) fn execute(&self, sql: &'static str, cells: &[Cell]) -> Result<()> {
-        if self.queued.borrow().len() >= MOST_QUEUED {
-            return self.flush(Queued::new(sql, cells)).map(drop);
+        let mut queued = self.queued.borrow_mut();
+        let mut batch = self.batch.borrow_mut();
+        let is_held = batch.as_mut().is_some_and(|batch| batch.write(sql, cells));
+        queued.extend(batch.iter_mut().flat_map(|batch| batch.due_before(if is_held { "" } else { sql })));
+        queued.extend((!is_held).then(|| Queued::new(sql, cells)));
+        if queued.len() >= MOST_QUEUED {
+            self.send(&std::mem::take(&mut *queued))??;
         }
-        self.queued.borrow_mut().push(Queued::new(sql, cells));
         Ok(())
     }
 
+    /// What a statement reads, if that is one row which the open write knows or expects.
+    fn kept_row(&self, sql: &str, cells: &[Cell]) -> Result<Option<Option<batch::KeptRow>>> {
+        let batch = self.batch.borrow();
+        let Some(row) = batch.as_ref().and_then(|batch| batch.row_read_by(sql, cells)) else {
+            return Ok(None);
+        };
+        let is_wanted = batch.as_ref().is_some_and(|batch| batch.is_wanted(&row));
+        drop(batch);
+        if is_wanted {
+            self.send_and_read_expected(self.queued.take())??;
+        }
+        Ok(self.batch.borrow().as_ref().and_then(|batch| batch.known(&row)))
+    }
+
     pub(super) fn each(&self, sql: &'static str, cells: &[Cell], visit: Visit) -> Result<()> {
+        if let Some(kept) = self.kept_row(sql, cells)? {
+            return kept.map_or(Ok(()), |row| visit(&row).map(drop));
+        }
         for row in self.flush(Queued::new(sql, cells))? {
             if visit(&row)?.is_break() {
                 break;
