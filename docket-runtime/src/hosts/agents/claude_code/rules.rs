@@ -12,7 +12,7 @@ use crate::hosts::host_rules::{HostCall, HostVerdict};
 use crate::hosts::setup::settings::{self, strings};
 
 /// A device profile of macOS, which is not JSON.
-const DEVICE_PROFILE: &str = "/SkillFolders/Managed Preferences/com.anthropic.claudecode.plist";
+const DEVICE_PROFILE: &str = "/Library/Managed Preferences/com.anthropic.claudecode.plist";
 const TRANSCRIPT_TAIL_BYTES: u64 = 1 << 20;
 
 /// One level of the settings.

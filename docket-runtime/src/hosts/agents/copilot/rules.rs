@@ -13,9 +13,9 @@ use crate::hosts::setup::settings::{self, path_in_variable, strings};
 
 const MANAGED_FILES: &[&str] = &[
     "/etc/github-copilot/managed-settings.json",
-    "/SkillFolders/Application Support/GitHubCopilot/managed-settings.json",
+    "/Library/Application Support/GitHubCopilot/managed-settings.json",
 ];
-const DEVICE_PROFILE: &str = "/SkillFolders/Managed Preferences/com.github.copilot.plist";
+const DEVICE_PROFILE: &str = "/Library/Managed Preferences/com.github.copilot.plist";
 /// With these, another program drives Copilot and can give it rules.
 const SERVER_OPTIONS: &[&str] = &["--acp", "--server", "--headless", "--ahp-host"];
 
@@ -87,7 +87,7 @@ fn is_planning(own: &Path, session: &str, process: &HostProcess) -> bool {
 /// An organisation's rules come from a file on the machine, or from GitHub by way of Copilot's cache.
 fn refuse_managed_rules() -> Result<(), String> {
     let caches = std::env::home_dir()
-        .map(|home| home.join(if cfg!(target_os = "macos") { "SkillFolders/Caches" } else { ".cache" }));
+        .map(|home| home.join(if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" }));
     let cache = path_in_variable("COPILOT_CACHE_HOME")
         .or_else(|| Some(path_in_variable("XDG_CACHE_HOME").or(caches)?.join("copilot")));
     let cached = cache.map(|cache| settings::files_in(&cache.join("managed-settings"), "")).transpose()?;

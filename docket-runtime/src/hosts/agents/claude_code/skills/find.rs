@@ -13,7 +13,7 @@ use crate::hosts::host_rules::process::HostProcess;
 use crate::hosts::setup::settings::read_json;
 
 const MANAGED_FOLDERS: &[&str] =
-    &["/etc/claude-code/.claude", "/SkillFolders/Application Support/ClaudeCode/.claude"];
+    &["/etc/claude-code/.claude", "/Library/Application Support/ClaudeCode/.claude"];
 /// The most files and folders to look at below one folder.
 const MOST_ENTRIES: usize = 50_000;
 
