@@ -8,6 +8,7 @@ use docket_runtime::api::wire::Decision;
 use docket_runtime::builtin::{self, Finished};
 use docket_runtime::hosts::Handover;
 use docket_runtime::policy::SHELL_TOOL;
+use docket_runtime::sandbox::Support;
 use docket_runtime::{
     CallError, Ceiling, Home, HostedCommand, PermitToken, Runtime, SandboxAccess, ToolCall, shell_word,
 };
@@ -105,6 +106,11 @@ impl Exec {
     pub async fn run(self, home: &Home, output: &mut Output) -> Result<Exit, Failure> {
         // A hook has judged this line, so its home must still be there.
         let home = &if self.permit.is_some() { home.clone().existing() } else { home.clone() };
+        // Trying out the kernel takes milliseconds of waiting, and its result is kept, so it can go on meanwhile.
+        if let Ok(config) = home.config() {
+            let _ = std::thread::Builder::new()
+                .spawn(move || config.sandbox.enabled.then(|| Support::probe(&config.sandbox)));
+        }
         let tool = if output.json { builtin::bash() } else { builtin::bash_for_terminal(show) };
         let backend = match Backend::for_running_tools(|| {
             Runtime::builder().home(home.clone()).tool(tool).build().map(Into::into)

@@ -113,8 +113,36 @@ enum Command {
     Man(manual::Man),
 }
 
+/// The commands that a coding agent runs for each of its calls. Describing all the others would slow their start.
+#[derive(Parser)]
+struct FrequentCli {
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: FrequentCommand,
+}
+
+#[derive(Subcommand)]
+enum FrequentCommand {
+    Exec(exec::Exec),
+    Hook(hook::Hook),
+}
+
+/// Help and errors always come from the whole [`Cli`].
+fn parse() -> Cli {
+    match FrequentCli::try_parse() {
+        Ok(FrequentCli { json, command: FrequentCommand::Exec(exec) }) => {
+            Cli { json, command: Command::Exec(exec) }
+        }
+        Ok(FrequentCli { json, command: FrequentCommand::Hook(hook) }) => {
+            Cli { json, command: Command::Hook(hook) }
+        }
+        Err(_) => Cli::parse(),
+    }
+}
+
 fn main() -> ExitCode {
-    let Cli { json, command } = Cli::parse();
+    let Cli { json, command } = parse();
     let mut output = Output::new(json);
     let background = matches!(&command, Command::Exec(exec) if exec.has_run()).then(Background::prepare);
     let exporter = docket_runtime::telemetry::Exporter::from_env()

@@ -1,4 +1,5 @@
 mod expressions;
+mod index_file;
 mod meaning;
 mod saving;
 mod sql;

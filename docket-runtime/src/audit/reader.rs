@@ -78,7 +78,18 @@ impl Journal {
     /// A read that opens nothing and waits for nobody. `None` if the store is a server's, is busy, or fails.
     pub(crate) fn peek<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Option<T> {
         let writer = (!self.is_shared()).then(|| self.writer.try_lock())??;
-        read(&writer.0.store).ok()
+        writer.0.store.is_in_place().then(|| read(&writer.0.store).ok())?
+    }
+
+    /// Like [`Self::read_async`], for one row. A process that reads no more than that never opens a second connection.
+    pub(crate) async fn read_row<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl Fn(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match self.peek(&read) {
+            Some(row) => Ok(row),
+            None => self.read_async(read).await,
+        }
     }
 
     /// The record of this kind with this key.
@@ -88,6 +99,6 @@ impl Journal {
         key: &str,
     ) -> Result<Option<T>> {
         let key = key.to_owned();
-        self.read_async(move |store| store.record(kind, &key)).await
+        self.read_row(move |store| store.record(kind, &key)).await
     }
 }

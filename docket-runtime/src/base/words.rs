@@ -3,7 +3,10 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use aho_corasick::Anchored;
+use aho_corasick::automaton::Automaton;
+use aho_corasick::dfa::DFA;
+use aho_corasick::nfa::contiguous::NFA;
 
 /// Until this many bytes have been searched, searching word by word is quicker than building an
 /// automaton. A hook, which judges one call, never gets that far.
@@ -18,7 +21,27 @@ pub(crate) struct Words {
     /// In lower case.
     words: Vec<String>,
     searched: AtomicUsize,
-    automaton: OnceLock<Option<AhoCorasick>>,
+    automaton: OnceLock<Option<Searcher>>,
+}
+
+#[derive(Debug)]
+enum Searcher {
+    Table(DFA),
+    Compact(NFA),
+}
+
+/// Steps through the text itself, since the crate's iterator over overlapping matches is slower. Folding
+/// the case here halves the table.
+fn search(automaton: &impl Automaton, text: &str, found: &mut impl FnMut(usize)) -> Option<()> {
+    let mut state = automaton.start_state(Anchored::No).ok()?;
+    for byte in text.bytes() {
+        state = automaton.next_state(Anchored::No, state, byte.to_ascii_lowercase());
+        if automaton.is_match(state) {
+            (0..automaton.match_len(state))
+                .for_each(|at| found(automaton.match_pattern(state, at).as_usize()));
+        }
+    }
+    Some(())
 }
 
 impl Words {
@@ -28,8 +51,12 @@ impl Words {
 
     /// Tells `found` the number of each word in `text`, at least once.
     pub(crate) fn find(&self, text: &str, mut found: impl FnMut(usize)) {
-        if let Some(automaton) = self.automaton_for(text) {
-            return automaton.find_overlapping_iter(text).for_each(|word| found(word.pattern().as_usize()));
+        let searched = self.automaton_for(text).and_then(|searcher| match searcher {
+            Searcher::Table(automaton) => search(automaton, text, &mut found),
+            Searcher::Compact(automaton) => search(automaton, text, &mut found),
+        });
+        if searched.is_some() {
+            return;
         }
         let lower = text.to_ascii_lowercase();
         self.words
@@ -39,7 +66,7 @@ impl Words {
             .for_each(|(number, _)| found(number));
     }
 
-    fn automaton_for(&self, text: &str) -> Option<&AhoCorasick> {
+    fn automaton_for(&self, text: &str) -> Option<&Searcher> {
         let cost = text.len() + START;
         if self.automaton.get().is_none()
             && self.searched.fetch_add(cost, Ordering::Relaxed) + cost < WORTH_BUILDING
@@ -47,14 +74,12 @@ impl Words {
             return None;
         }
         let build = || {
-            let is_small = self.words.iter().map(String::len).sum::<usize>() <= MOST_FOR_A_TABLE;
-            let kind = if is_small { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
-            AhoCorasick::builder()
-                .ascii_case_insensitive(true)
-                .prefilter(false)
-                .kind(Some(kind))
-                .build(&self.words)
-                .ok()
+            let words = &self.words;
+            if words.iter().map(String::len).sum::<usize>() <= MOST_FOR_A_TABLE {
+                DFA::builder().prefilter(false).build(words).ok().map(Searcher::Table)
+            } else {
+                NFA::builder().prefilter(false).build(words).ok().map(Searcher::Compact)
+            }
         };
         self.automaton.get_or_init(build).as_ref()
     }
@@ -66,12 +91,14 @@ mod tests {
 
     #[test]
     fn the_automaton_finds_what_the_plain_search_does() {
-        let words = Words::new(["drop", "op t", "table", "x"].map(String::from).into());
-        for _ in 0..100 {
-            let mut found = std::collections::BTreeSet::new();
-            words.find("é DROP Tables", |number| _ = found.insert(number));
-            assert_eq!(found, [0, 1, 2].into());
+        for unused in ["x".to_owned(), "x".repeat(MOST_FOR_A_TABLE)] {
+            let words = Words::new(["drop", "op t", "table", "able", &unused].map(String::from).into());
+            for _ in 0..100 {
+                let mut found = std::collections::BTreeSet::new();
+                words.find("é DROP Tables", |number| _ = found.insert(number));
+                assert_eq!(found, [0, 1, 2, 3].into());
+            }
+            assert!(words.automaton.get().is_some_and(Option::is_some));
         }
-        assert!(words.automaton.get().is_some());
     }
 }

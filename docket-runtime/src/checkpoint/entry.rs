@@ -53,7 +53,7 @@ impl Label {
         let run_name = match &caller.holding {
             // An attempt's own number starts again at each stage, so that of its first lease names it.
             Some(holding) => Some(redactor.text(&format!("{}.{}", holding.task, holding.run.began_with))),
-            None => RunKey::of(caller).shown(redactor).or_else(|| Some(redactor.text(&call))),
+            None => RunKey::of(caller).shown(redactor).or_else(|| Some((&call).into())),
         };
         let owner = caller.run_owner.as_ref().filter(|_| caller.holding.is_none());
         let run_owner = owner.map(|owner| redactor.text(owner).excerpt(NAME_BYTES));

@@ -296,7 +296,7 @@ impl Checkpoint {
     ) -> Result<GatedCall, Unreported> {
         let load = |id: &str| {
             let id = CallId::from(id.trim());
-            self.core.journal.read_async(move |store| GatedCall::load(store, &id))
+            self.core.journal.read_row(move |store| GatedCall::load(store, &id))
         };
         let Some(caller) = caller else { return load(name).await?.ok_or(Unreported::NotFound) };
         let caller = self.under_lease(caller).await?;
@@ -317,7 +317,7 @@ impl Checkpoint {
         }
         let Some(seq) = gated.kept.in_entry else { return Ok(()) };
         let journal = self.core.journal.clone();
-        let bytes = match journal.read_async(move |store| store.entry(seq)).await? {
+        let bytes = match journal.read_row(move |store| store.entry(seq)).await? {
             None => off_thread(move || EntryReader::new(&journal).at(seq)).await?,
             found => found,
         };

@@ -28,8 +28,11 @@ pub(crate) struct GitForecast {
 /// One run's view of git on this machine.
 #[derive(Debug, Default)]
 pub(crate) struct RunsGit {
+    /// The home, the workspace and the run. Most calls never ask about git, so the baseline is made on first use.
     #[cfg(feature = "builtin")]
-    baseline: Option<Baseline>,
+    place: Option<(Option<Home>, std::path::PathBuf, Option<String>)>,
+    #[cfg(feature = "builtin")]
+    baseline: OnceLock<Baseline>,
     is_unrecorded: OnceLock<()>,
     worktrees: OnceLock<Vec<String>>,
 }
@@ -38,35 +41,39 @@ pub(crate) struct RunsGit {
 impl RunsGit {
     /// Nothing is read yet. `run` is the name that the run's sandbox has.
     pub(crate) fn of(home: Option<&Home>, workspace: &Path, run: Option<&str>) -> Self {
-        let baseline = match run {
-            Some(run) => Baseline::of(workspace, RunFolder::of(home, workspace, run)),
-            None => Baseline::outside_runs(home, workspace),
-        };
-        Self { baseline: Some(baseline), ..Self::default() }
+        Self { place: Some((home.cloned(), workspace.to_owned(), run.map(str::to_owned))), ..Self::default() }
+    }
+
+    fn baseline(&self) -> Option<&Baseline> {
+        let (home, workspace, run) = self.place.as_ref()?;
+        Some(self.baseline.get_or_init(|| match run {
+            Some(run) => Baseline::of(workspace, RunFolder::of(home.as_ref(), workspace, run)),
+            None => Baseline::outside_runs(home.as_ref(), workspace),
+        }))
     }
 
     /// Records what git tracks, if this is the run's first call. If that fails, nothing counts as tracked.
     pub(crate) fn record(&self) {
-        if self.baseline.as_ref().is_some_and(|baseline| baseline.record().is_err()) {
+        if self.baseline().is_some_and(|baseline| baseline.record().is_err()) {
             self.is_unrecorded.get_or_init(|| ());
         }
     }
 
     pub(super) fn was_tracked(&self, file: &str) -> bool {
-        let baseline = self.baseline.as_ref().filter(|_| self.is_unrecorded.get().is_none());
+        let baseline = self.baseline().filter(|_| self.is_unrecorded.get().is_none());
         baseline.is_some_and(|baseline| baseline.was_tracked(Path::new(file)))
     }
 
     /// The worktrees outside the workspace that the run has added.
     pub(super) fn worktrees(&self) -> &[String] {
         self.worktrees.get_or_init(|| {
-            let tops = self.baseline.iter().flat_map(Baseline::own_worktrees);
+            let tops = self.baseline().into_iter().flat_map(Baseline::own_worktrees);
             tops.map(|top| top.to_string_lossy().into_owned()).collect()
         })
     }
 
     pub(super) fn forecast(&self, command: &Command, is_protected: &dyn Fn(&Path) -> bool) -> GitForecast {
-        self.baseline.as_ref().map(|baseline| baseline.forecast(command, is_protected)).unwrap_or_default()
+        self.baseline().map(|baseline| baseline.forecast(command, is_protected)).unwrap_or_default()
     }
 }
 

@@ -131,3 +131,16 @@ fn a_budget_is_dollars_or_tokens_and_nothing_ambiguous() {
         assert!(text.parse::<Budget>().is_err(), "{text}");
     }
 }
+
+#[tokio::test]
+async fn a_clock_that_is_set_back_across_the_hour_frees_no_budget() {
+    let swarm = Swarm::new(Scratch::default(), "");
+    swarm.clock.set("2030-01-01T10:00:30Z".parse().unwrap());
+    swarm.order("set_budget", json!({"budget": "$1"})).await;
+    swarm.add(json!({})).await;
+    swarm.spend(&swarm.claim("a", "implementer").await, 150).await;
+    swarm.add(json!({})).await;
+    swarm.clock.set("2030-01-01T09:59:30Z".parse().unwrap());
+    let refused = swarm.by("b", "claim", json!({"role": "implementer"})).await;
+    assert!(refused.reason.unwrap().contains("daily budget"));
+}

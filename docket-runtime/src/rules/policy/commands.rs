@@ -3,20 +3,25 @@
 mod options;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use self::options::{has_option, may_undo_any, skips_checks_unnamed};
-use super::glob::{Glob, alternatives, escape};
+use super::glob::{Glob, alternatives, escape, in_lower_case};
 use super::index::Needles;
 use super::matcher::MatchMode;
 use crate::rules::shell::{Command, Surroundings, has_placeholders, shown};
 
 #[derive(Debug)]
 pub(super) struct Commands {
-    pub(super) patterns: Vec<CommandPattern>,
+    patterns: Vec<CommandPattern>,
+    /// The positions of the patterns that spell out their program, by its name without its folder, in lower case.
+    by_program: HashMap<String, Vec<usize>>,
+    /// Those of the rest, whose program is a glob.
+    for_any_program: Vec<usize>,
     /// Options and words with any of which a command does not match.
-    pub(super) except: Vec<Glob>,
+    except: Vec<Glob>,
     /// Whether a command must, or must not, be fed input.
-    pub(super) input: Option<bool>,
+    input: Option<bool>,
 }
 
 #[derive(Debug)]
@@ -101,6 +106,10 @@ impl CommandPattern {
             let wanted = self.program.as_str().rsplit('/').next().unwrap_or_default().replace('*', "");
             return Glob::new(&escape(known_as).replace('…', "*"))
                 .is_ok_and(|glob| glob.matches(&wanted, mode));
+        }
+        if self.has_folder && !self.program.as_str().starts_with(['/', '~']) && !command.program.contains('/')
+        {
+            return false;
         }
         let Some((folder, name)) = self.has_folder.then(|| self.program.as_str().rsplit_once('/')).flatten()
         else {
@@ -207,6 +216,10 @@ impl CommandPattern {
     }
 }
 
+fn without_folder(program: &str) -> &str {
+    program.rsplit('/').next().unwrap_or_default()
+}
+
 fn is_option(token: &Glob) -> bool {
     token.as_str().starts_with('-') && !matches!(token.as_str(), "-" | "--")
 }
@@ -240,6 +253,31 @@ fn could_become(word: &str, token: &Glob) -> bool {
 }
 
 impl Commands {
+    pub(super) fn new(patterns: Vec<CommandPattern>, except: Vec<Glob>, input: Option<bool>) -> Self {
+        let (mut by_program, mut for_any_program) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        for (at, CommandPattern { program, .. }) in patterns.iter().enumerate() {
+            let name = without_folder(program.lower());
+            match by_program.get_mut(name) {
+                _ if !program.is_literal() => for_any_program.push(at),
+                Some(positions) => positions.push(at),
+                None => _ = by_program.insert(name.to_owned(), vec![at]),
+            }
+        }
+        Self { patterns, by_program, for_any_program, except, input }
+    }
+
+    /// The first pattern that passes `test`, among those that could name this program.
+    fn first_for(&self, program: &str, test: impl Fn(&CommandPattern) -> bool) -> Option<&CommandPattern> {
+        // A name that is partly unknown could become any other.
+        if program.contains('…') {
+            return self.patterns.iter().find(|pattern| test(pattern));
+        }
+        let named =
+            self.by_program.get(&*in_lower_case(without_folder(program))).map_or(&[][..], Vec::as_slice);
+        let first = |positions: &[usize]| positions.iter().copied().find(|at| test(&self.patterns[*at]));
+        first(named).into_iter().chain(first(&self.for_any_program)).min().map(|at| &self.patterns[at])
+    }
+
     /// Whether a pattern is the command's program alone, with no word, option or exception.
     #[cfg(feature = "builtin")]
     pub(super) fn match_any_use_of(&self, command: &Command, surroundings: &Surroundings) -> bool {
@@ -262,11 +300,10 @@ impl Commands {
     pub(super) fn needles(&self) -> Option<Needles> {
         let programs =
             self.patterns.chunk_by(|a, b| a.program.as_str() == b.program.as_str()).map(|same| &same[0]);
-        Needles::of_any(
-            programs.map(|pattern| {
-                Needles::of_text(pattern.program.required_text()).filter(|_| !pattern.has_folder)
-            }),
-        )
+        Needles::of_any(programs.map(|CommandPattern { program, has_folder, .. }| match has_folder {
+            false => Needles::of_text(program.required_text()),
+            true => Needles::of_text(without_folder(program.as_str())).filter(|_| program.is_literal()),
+        }))
     }
 
     /// Whether it is plain to see that `other` matches whatever these do.
@@ -287,7 +324,7 @@ impl Commands {
             return None;
         }
         let known_as = if mode == MatchMode::Broad { command.name() } else { &command.program };
-        let pattern = self.patterns.iter().find(|pattern| {
+        let pattern = self.first_for(known_as, |pattern| {
             pattern.names_program(command, known_as, surroundings, mode) && pattern.matches(command, mode)
         })?;
         let is_present = |excluded: &Glob| match is_option(excluded) {

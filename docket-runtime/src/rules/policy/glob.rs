@@ -41,7 +41,7 @@ impl Glob {
         })
     }
 
-    fn lower(&self) -> &str {
+    pub(super) fn lower(&self) -> &str {
         self.lower.as_ref().unwrap_or(&self.text)
     }
 
@@ -77,9 +77,9 @@ impl Glob {
     /// Case is ignored in the broad mode.
     pub(super) fn matches(&self, name: &str, mode: MatchMode) -> bool {
         match mode {
+            _ if &*self.text == "*" => true,
             MatchMode::Narrow => self.test(&self.text, name),
-            MatchMode::Broad if may_have_capitals(name) => self.test(self.lower(), &name.to_lowercase()),
-            MatchMode::Broad => self.test(self.lower(), name),
+            MatchMode::Broad => self.test(self.lower(), &in_lower_case(name)),
         }
     }
 
@@ -94,6 +94,10 @@ impl Glob {
             fast_glob::glob_match(glob, name)
         }
     }
+}
+
+pub(super) fn in_lower_case(name: &str) -> std::borrow::Cow<'_, str> {
+    if may_have_capitals(name) { name.to_lowercase().into() } else { name.into() }
 }
 
 fn may_have_capitals(text: &str) -> bool {

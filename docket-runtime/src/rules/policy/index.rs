@@ -25,6 +25,11 @@ impl Needles {
         parts.flatten().max_by_key(|needles| needles.0.iter().map(String::len).min())
     }
 
+    /// Whether each is long enough that few calls hold it by chance.
+    pub(super) fn are_rare(&self) -> bool {
+        self.0.iter().all(|needle| needle.len() >= 6)
+    }
+
     /// For parts of which one must match: all of their needles, if each has some.
     pub(super) fn of_any(parts: impl Iterator<Item = Option<Self>>) -> Option<Self> {
         Some(Self(parts.collect::<Option<Vec<_>>>()?.into_iter().flat_map(|needles| needles.0).collect()))

@@ -134,7 +134,7 @@ fn or_programs(tools: Matcher) -> Matcher {
     if patterns.is_empty() {
         return tools;
     }
-    Matcher::Any(vec![tools, Matcher::Command(Commands { patterns, except: Vec::new(), input: None })])
+    Matcher::Any(vec![tools, Matcher::Command(Commands::new(patterns, Vec::new(), None))])
 }
 
 fn read_pattern(pattern: &str, by_line: bool, mode: MatchMode) -> Result<Pattern, String> {
@@ -239,11 +239,11 @@ fn read_commands(node: &Node, mode: MatchMode) -> Result<Commands, Problem> {
     let read_globs = |globs: &Node| globs.one_or_list(|glob| glob.parsed(|text| Glob::new(text.trim())));
     let patterns =
         node.required("commands", "[\"git status\"]")?.list(|command| command.parsed(read_command))?;
-    Ok(Commands {
-        patterns: patterns.into_iter().flatten().collect(),
-        except: node.optional("except", read_globs)?.unwrap_or_default(),
-        input: node.optional("input", Node::switch)?,
-    })
+    Ok(Commands::new(
+        patterns.into_iter().flatten().collect(),
+        node.optional("except", read_globs)?.unwrap_or_default(),
+        node.optional("input", Node::switch)?,
+    ))
 }
 
 fn read_paths(node: &Node, mode: MatchMode) -> Result<Paths, Problem> {

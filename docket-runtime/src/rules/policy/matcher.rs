@@ -131,7 +131,12 @@ impl Matcher {
             }
             Self::Command(commands) => commands.needles(),
             Self::Sql(sql) => sql.needles(),
-            Self::All(parts) => Needles::of_all(parts.iter().map(Self::needles)),
+            Self::All(parts) => {
+                // A wrong tool rules a call out at once, and a pattern only after a search. So the pattern's text goes first.
+                let patterns = parts.iter().filter(|part| matches!(part, Self::Regex(_)));
+                let of_patterns = Needles::of_all(patterns.map(Self::needles)).filter(Needles::are_rare);
+                of_patterns.or_else(|| Needles::of_all(parts.iter().map(Self::needles)))
+            }
             Self::Any(parts) => Needles::of_any(parts.iter().map(Self::needles)),
             Self::Argument(_)
             | Self::Expression(_)

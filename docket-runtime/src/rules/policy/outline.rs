@@ -23,9 +23,9 @@ pub(crate) const READER_VERSION: &str = env!("RULES_SOURCE_HASH");
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Outline(Vec<Vec<RuleOutline>>);
 
-/// A rule's id, its bytes in its file, and its needles if it may wait to be read.
+/// A rule's id, its bytes in its file, its needles if it may wait to be read, and its action.
 #[derive(Debug, Serialize, Deserialize)]
-struct RuleOutline(String, Range<usize>, Option<Needles>);
+struct RuleOutline(String, Range<usize>, Option<Needles>, Action);
 
 /// A rule of a set.
 #[derive(Debug, Clone)]
@@ -59,6 +59,13 @@ impl Slot {
         match self {
             Self::Read(rule) => (&rule.id, &rule.file),
             Self::Waiting(waiting) => (&waiting.outline.0, &waiting.source.name),
+        }
+    }
+
+    pub(super) fn action(&self) -> Action {
+        match self {
+            Self::Read(rule) => rule.action,
+            Self::Waiting(waiting) => waiting.outline.3,
         }
     }
 
@@ -98,7 +105,7 @@ impl Rule {
 impl RuleOutline {
     /// An outline that does not fit its file gives a rule that blocks.
     fn read(&self, source: &Source) -> Arc<Rule> {
-        let Self(id, bytes, _) = self;
+        let Self(id, bytes, ..) = self;
         let text = source.text.get(bytes.clone()).unwrap_or_default().to_owned();
         let found = reader::read(&Source { name: source.name.clone(), text }, &mut Default::default()).pop();
         Arc::new(found.and_then(Result::ok).filter(|rule| rule.id == *id).unwrap_or_else(|| Rule {
@@ -146,7 +153,9 @@ impl PolicySet {
         let of_source = |source: &Source| {
             let places = if describes_programs(source) { Vec::new() } else { places_in(&source.text)? };
             let outline = |bytes| {
-                rules.next().map(|rule| RuleOutline(rule.id.clone(), bytes, rule.needles_if_it_may_wait()))
+                rules.next().map(|rule| {
+                    RuleOutline(rule.id.clone(), bytes, rule.needles_if_it_may_wait(), rule.action)
+                })
             };
             places.into_iter().map(outline).collect()
         };

@@ -92,7 +92,7 @@ impl PolicySet {
                 && !rule.depends_on_history()
                 && rule.matcher.is_about_effects()
         };
-        let rules: Vec<_> = self.in_force().iter().filter(blocks).cloned().map(Slot::Read).collect();
+        let rules: Vec<_> = self.at_least(Action::Block).filter(blocks).cloned().map(Slot::Read).collect();
         (!rules.is_empty()).then(|| Self::of(rules, self.programs.clone(), self.version.clone()))
     }
 
@@ -195,6 +195,11 @@ impl PolicySet {
 
     pub(crate) fn in_force(&self) -> &[Arc<Rule>] {
         self.rules.get_or_init(|| self.slots.iter().map(|slot| slot.rule().clone()).collect())
+    }
+
+    /// The rules in force whose action is this strict.
+    pub(super) fn at_least(&self, action: Action) -> impl Iterator<Item = &Arc<Rule>> {
+        self.slots.iter().filter(move |slot| slot.action() >= action).map(Slot::rule)
     }
 
     /// The rules in force, perhaps without the ordinary ones, which [may wait](super::outline) to be read.

@@ -205,7 +205,10 @@ impl Judgement {
             .iter_mut()
             .filter(|found| found.rule.matcher.is_about_effects())
             .map(|found| &mut found.why);
-        quoting.chain([&mut self.fallback.1]).for_each(|why| *why = rewrite(why));
+        // The reasons for allowing by default are fixed words.
+        quoting
+            .chain((self.fallback.0 > Action::Allow).then_some(&mut self.fallback.1))
+            .for_each(|why| *why = rewrite(why));
     }
 
     /// Whether a person might be asked.

@@ -113,14 +113,17 @@ pub(super) fn classify(name: &str) -> Field {
 }
 
 fn ends_in_secret(words: &[&str]) -> bool {
-    let ends_in = |text: &str, endings: &str| endings.split(' ').any(|ending| text.ends_with(ending));
+    let ends_in = |text: &str, endings: &str| {
+        let (text, mut endings) = (text.as_bytes(), endings.as_bytes().split(|byte| *byte == b' '));
+        endings.any(|ending| text.last() == ending.last() && text.ends_with(ending))
+    };
     let joined = words[words.len().saturating_sub(3)..].concat();
     let singular = joined.strip_suffix('s').unwrap_or(&joined);
     let is_ordinary = matches!(words, [.., kind, "pass" | "pin"] if is_among(kind, ORDINARY_KINDS));
     joined.strip_suffix("token").is_some_and(|kind| !ends_in(kind, OPEN_TOKENS))
         || singular.strip_suffix("token").is_some_and(|kind| ends_in(kind, ACCESS_TOKENS))
         || ends_in(singular, SECRET_ENDINGS)
-        || ends_in(&joined, SECRET_ENDINGS)
+        || (singular != joined && ends_in(&joined, SECRET_ENDINGS))
         || (words.last().is_some_and(|last| is_among(last, SECRET_LAST_WORDS)) && !is_ordinary)
 }
 

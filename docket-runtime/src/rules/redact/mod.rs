@@ -72,6 +72,13 @@ impl<T: std::fmt::Display> std::fmt::Display for Redacted<T> {
     }
 }
 
+/// docket makes a call's id, so it holds no secret.
+impl From<&crate::base::ids::CallId> for Redacted {
+    fn from(call: &crate::base::ids::CallId) -> Self {
+        Self(call.as_str().to_owned())
+    }
+}
+
 /// JSON that is copied only if something in it had to be masked.
 pub(crate) type Shown<'v> = Redacted<Cow<'v, Value>>;
 

@@ -66,6 +66,10 @@ pub(super) fn find(values: &Values, spans: &mut Vec<Span>) {
     let text = values.text;
     let triggered = triggered(text);
     for (index, shape) in SHAPES.iter().enumerate().filter(|(index, _)| triggered & (1 << index) != 0) {
+        // Most addresses have no login, and a new process would take long to compile these.
+        if shape.kind == Kind::UrlPassword && !text.contains('@') {
+            continue;
+        }
         #[expect(clippy::expect_used, reason = "the patterns are constants, and the tests use each")]
         let regex = COMPILED[index]
             .get_or_init(|| RegexBuilder::new(shape.pattern).unicode(false).build().expect("a shape"));
@@ -89,10 +93,6 @@ fn triggered(text: &str) -> u32 {
         let (words, shapes) = all.unzip();
         (Words::new(words), shapes)
     });
-    // Every shape needs punctuation or a space, but for one key, which is long.
-    if text.len() < 40 && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') {
-        return 0;
-    }
     let ((words, shapes), mut bits) = (&*TRIGGERS, 0);
     words.find(text, |word| bits |= 1 << shapes[word]);
     bits

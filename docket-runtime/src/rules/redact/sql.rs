@@ -69,7 +69,9 @@ fn operands(text: &str) -> Vec<Operand> {
         let mut cursor = Cursor { text, at: word.end };
         if text[word.clone()].eq_ignore_ascii_case("into") {
             read_until = inserted(cursor, &mut operands).unwrap_or(read_until);
-        } else if let Some(least) = least_for_column(&text[word]) {
+        } else if may_be_compared(&text[word.end..])
+            && let Some(least) = least_for_column(&text[word])
+        {
             cursor.eat_any(&["\"", "\\\"", "`", "]"]);
             cursor.skip_blanks();
             cursor.eat("not ");
@@ -91,6 +93,12 @@ fn operands(text: &str) -> Vec<Operand> {
         }
     }
     operands
+}
+
+/// Whether what follows a name may be an operator.
+fn may_be_compared(rest: &str) -> bool {
+    let next = rest.bytes().take(64).find(|byte| !b"\"\\`] \t\r\n".contains(byte));
+    next.is_none_or(|next| b"=<lin".contains(&next.to_ascii_lowercase()))
 }
 
 /// `None` unless the column holds a secret or the hash of one.

@@ -9,6 +9,11 @@ use super::{Span, keys, named, private_keys, shapes, sql, tables};
 
 pub(super) fn find(text: &str) -> Vec<Span> {
     let (values, mut spans) = (Values::new(text), Vec::new());
+    // Most fields' names, and many of their values. Any other secret needs punctuation, a space or more length.
+    if text.len() < 40 && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') {
+        keys::find(text, &mut spans);
+        return spans;
+    }
     let (mut commands, mut masked_until) = (Commands::new(&values), 0);
     let mut argument_ends = BTreeSet::new();
     for word in words(text) {

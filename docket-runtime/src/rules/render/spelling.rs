@@ -32,7 +32,9 @@ impl Spelling {
 
     /// Whether `text` is the same in every spelling, as most is.
     pub(crate) fn has_only_one(text: &str) -> bool {
-        text.bytes().fold(true, |so_far, b| so_far & (is_simple(b) | (b == b' '))) && !text.contains("  ")
+        let bytes = text.as_bytes();
+        bytes.iter().fold(true, |so_far, b| so_far & (is_simple(*b) | (*b == b' ')))
+            && !bytes.array_windows().any(|pair| pair == b"  ")
     }
 
     /// Whether this spelling of `text` may differ from all that come before it in [`Self::ALL`].

@@ -71,11 +71,8 @@ impl PolicySet {
     }
 
     fn restricting<'p>(&'p self, role: &'p str, at_least: Action) -> impl Iterator<Item = &'p Arc<Rule>> {
-        self.in_force().iter().filter(move |rule| {
-            rule.hook == Hook::PreToolCall
-                && rule.action >= at_least
-                && rule.applies_to(role)
-                && !rule.needs_standing()
+        self.at_least(at_least).filter(move |rule| {
+            rule.hook == Hook::PreToolCall && rule.applies_to(role) && !rule.needs_standing()
         })
     }
 }
