@@ -115,6 +115,18 @@ impl Call {
 }
 
 impl Conversation {
+    /// Goes on from earlier questions and their answers, oldest first, for an app that keeps its own
+    /// history. No rule sees them here, so screen any that a client has sent you.
+    pub fn from_exchanges(exchanges: impl IntoIterator<Item = (String, String)>) -> Self {
+        let mut conversation = Self::default();
+        for (question, answer) in exchanges {
+            conversation.messages.push(Message::User { text: question });
+            conversation.add_reply(answer, Vec::new(), None);
+            conversation.turns += 1;
+        }
+        conversation
+    }
+
     pub(super) fn add_reply(&mut self, text: String, calls: Vec<Call>, original: Option<Original>) {
         self.originals.resize(self.messages.len(), None);
         self.originals.push(original);

@@ -1,6 +1,7 @@
 //! The agent loop: a model, the checkpoint and the tools, with guards around the model.
 //!
-//! [`Runtime::run_agent_turn`](crate::Runtime::run_agent_turn) is the place to start.
+//! [`Runtime::run_agent_turn`](crate::Runtime::run_agent_turn) is the place to start. A chat that anyone can
+//! reach puts [`Visitors`] before it, and one that answers from documents uses [`Passages`].
 
 mod anthropic;
 mod conversation;
@@ -9,8 +10,10 @@ mod guards;
 mod model;
 mod openai;
 mod original;
+mod passages;
 mod round;
 mod turn;
+mod visitors;
 
 use std::sync::Arc;
 
@@ -22,6 +25,8 @@ pub use conversation::{Call, Conversation, Message, Told};
 pub use model::{Completion, Model, Prompt, Reply, Usage};
 pub use openai::{OpenAi, OpenAiApi};
 pub use original::Original;
+pub use passages::{Citation, Passage, Passages, Unsupported};
+pub use visitors::{Guard, TurnedAway, Turnstile, Visit, Visitor, VisitorLimits, Visitors};
 
 use crate::base::settings::ModelSettings;
 use crate::rules::redact::Redacted;

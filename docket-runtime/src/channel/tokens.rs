@@ -139,6 +139,11 @@ impl Tokens {
         self.journal.write(Durability::Synced, work).await
     }
 
+    /// Who holds this secret, if it is a token that still works. For an app that takes docket's tokens on routes of its own.
+    pub async fn holder(&self, secret: &str) -> Result<Option<Token>> {
+        self.find(&hashed(secret)).await
+    }
+
     pub(super) async fn find(&self, hash: &str) -> Result<Option<Token>> {
         Ok(self.journal.record::<Token>(TOKENS, hash).await?.filter(|token| token.is_live(self.clock.now())))
     }

@@ -1,9 +1,13 @@
 //! OpenAI's two APIs. Servers and models differ in what they take, so the client follows their objections.
 
 mod chat;
+mod embeddings;
 mod responses;
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::endpoint::{Endpoint, Failure};
 use super::{Completion, Model, Prompt, Reply};
@@ -60,6 +64,15 @@ impl OpenAi {
     #[must_use]
     pub fn api(self, api: OpenAiApi) -> Self {
         Self { chosen: Some(api), known_form: Mutex::default(), ..self }
+    }
+
+    /// Sends a request of your own to a `route` such as `chat/completions`, with the usual retries. No rule
+    /// sees it or its answer. `timeout` is for each try, and an error never shows the key.
+    pub async fn post(&self, route: &str, body: &Value, timeout: Duration) -> Result<Value, String> {
+        match self.endpoint.post(route, body, timeout).await {
+            Ok(answer) => Ok(answer.json),
+            Err(failure) => Err(failure.text),
+        }
     }
 
     fn first_form(&self, prompt: Prompt<'_>) -> Form {

@@ -65,6 +65,8 @@ pub(crate) use past::{Prerequisite, RunPast};
 pub use rule::{Action, ApprovalTerms, Example, Hook, Rule};
 pub use set::PolicySet;
 pub(crate) use set::{PROGRAMS_ENDING, ToolKind};
+#[cfg(feature = "agent")]
+pub(crate) use trust::links_in;
 pub(crate) use trust::{Claim, KnownValues, Sightings, addresses_in, lines_for_another_agent};
 pub use verdict::{Defaults, Match, Shadow, ShadowMatch, Verdict};
 pub(crate) use verdict::{Judgement, Reached, Undecided};

@@ -28,7 +28,7 @@ static DOT: LazyLock<Regex> = LazyLock::new(|| compiled(r"(?i)(?:&period;|。)([
 static ENTITY: LazyLock<Regex> = LazyLock::new(|| compiled(r"(?i)&#(?:x([0-9a-f]+)|([0-9]+));?"));
 
 /// The links, those in markup first.
-pub(super) fn links_in(text: &str) -> Vec<String> {
+pub(crate) fn links_in(text: &str) -> Vec<String> {
     let mut links = Vec::new();
     let rest = MARKED.replace_all(text, |found: &Captures| {
         let (group, target) =

@@ -18,6 +18,8 @@ use serde_json::Value;
 
 pub(super) use arguments::Trusted;
 pub(super) use fields::{TrustedField, readings};
+#[cfg(feature = "agent")]
+pub(crate) use links::links_in;
 pub(crate) use message::lines_for_another_agent;
 pub(crate) use origins::{Sightings, addresses_in};
 
