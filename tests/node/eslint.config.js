@@ -5,6 +5,6 @@ import globals from "globals";
 
 export default [
   js.configs.recommended,
-  { files: ["docket-runtime/**/*.js"], languageOptions: { globals: globals.browser } },
+  { files: ["docket-runtime/**/*.js", "examples/**/*.js"], languageOptions: { globals: globals.browser } },
   { files: ["tests/**/*.js"], languageOptions: { globals: globals.node } },
 ];

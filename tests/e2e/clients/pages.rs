@@ -54,3 +54,8 @@ fn the_pages_recover_behind_a_proxy_that_fails() {
 fn every_screen_passes_an_accessibility_check() {
     in_chromium(&Scratch::default(), "accessibility");
 }
+
+#[test]
+fn the_assistants_visitor_gets_from_a_question_to_an_approved_ticket() {
+    in_chromium(&Scratch::default(), "assistant");
+}

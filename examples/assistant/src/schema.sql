@@ -1,0 +1,51 @@
+PRAGMA journal_mode = WAL;
+
+CREATE TABLE IF NOT EXISTS documents (
+    name TEXT PRIMARY KEY COLLATE NOCASE,
+    text TEXT NOT NULL,
+    is_queued INTEGER NOT NULL
+);
+
+-- An id is never used twice, so a vector that comes late cannot land on a newer passage.
+CREATE TABLE IF NOT EXISTS passages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    document TEXT NOT NULL COLLATE NOCASE,
+    section TEXT NOT NULL,
+    text TEXT NOT NULL,
+    vector BLOB,
+    embedded_by TEXT
+);
+CREATE INDEX IF NOT EXISTS passages_by_document ON passages (document);
+
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(
+    section, text, content = passages, content_rowid = id, tokenize = 'porter unicode61 remove_diacritics 2'
+);
+CREATE TRIGGER IF NOT EXISTS passage_added AFTER INSERT ON passages BEGIN
+    INSERT INTO words (rowid, section, text) VALUES (new.id, new.section, new.text);
+END;
+CREATE TRIGGER IF NOT EXISTS passage_removed AFTER DELETE ON passages BEGIN
+    INSERT INTO words (words, rowid, section, text) VALUES ('delete', old.id, old.section, old.text);
+END;
+
+-- The conversations of the page. `answer` is JSON.
+CREATE TABLE IF NOT EXISTS turns (
+    visitor TEXT NOT NULL,
+    answer TEXT NOT NULL,
+    at INTEGER NOT NULL DEFAULT (unixepoch())
+);
+CREATE INDEX IF NOT EXISTS turns_by_visitor ON turns (visitor);
+
+-- `fields` is JSON, and `request` is the token of docket's request for approval.
+CREATE TABLE IF NOT EXISTS tickets (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    visitor TEXT NOT NULL,
+    fields TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'waiting',
+    request TEXT,
+    reason TEXT
+);
+CREATE INDEX IF NOT EXISTS tickets_by_visitor ON tickets (visitor);
+CREATE UNIQUE INDEX IF NOT EXISTS one_waiting_ticket_each ON tickets (visitor) WHERE state = 'waiting';
+
+-- The latest is in service.
+CREATE TABLE IF NOT EXISTS adapters (model TEXT NOT NULL);
