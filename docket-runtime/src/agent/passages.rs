@@ -33,7 +33,7 @@ pub struct Passage {
 }
 
 /// A passage, with the number by which an answer refers to it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Citation {
     /// The `N` of `[N]`, from 1.

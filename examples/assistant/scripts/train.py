@@ -40,6 +40,7 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="gets adapter/, and merged/ for a server that takes no adapters")
     parser.add_argument("--base", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a model's name or folder")
     parser.add_argument("--epochs", type=int, default=1, help="0 gives an adapter that has learned nothing")
+    parser.add_argument("--bf16", action="store_true", help="compute in bfloat16, which is faster on a CPU that has it")
     options = parser.parse_args()
 
     held_out = read(options.held_out)
@@ -82,7 +83,7 @@ def main() -> None:
         # Padding comes last and is not scored, so it needs no mask.
         inputs = padded([tokens for tokens, _ in batch], tokenizer.eos_token_id)
         targets = padded([scored for _, scored in batch], NOT_SCORED)
-        with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
+        with torch.autocast("cpu", torch.bfloat16, enabled=options.bf16):
             loss = model(input_ids=inputs, labels=targets).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::index::Index;
-use crate::search::search;
+use crate::search::{add_new, search};
 use crate::{Result, note};
 
 pub const EARLIER_TURNS: usize = 3;
@@ -110,11 +110,7 @@ impl FromDocuments {
 
         // "And how long does that take?" needs the passages of the question before it.
         if let Some((_, before)) = questions.next() {
-            for passage in search(&self.index, before, self.least_similarity).await? {
-                if found.iter().all(|other| other.text != passage.text) {
-                    found.push(passage);
-                }
-            }
+            add_new(&mut found, search(&self.index, before, self.least_similarity).await?);
         }
         if found.is_empty() {
             return Ok(quote);

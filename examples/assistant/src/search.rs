@@ -33,18 +33,26 @@ pub async fn search(index: &Index, question: &str, least_similarity: f64) -> Res
     let mut ranked = Vec::from_iter(scores);
     ranked.sort_by(|(_, one), (_, other)| other.total_cmp(one));
     let mut passages = Vec::new();
-    for (id, score) in ranked.into_iter().take(MOST_PASSAGES) {
+    for (id, score) in ranked.into_iter().take(4 * MOST_PASSAGES) {
         let rows = index.database.rows("SELECT document, section, text FROM passages WHERE id = ?1", [id])?;
         // Four places are plenty, and a longer run of digits could be masked as a card's number.
         let score = (score * 1e4).round() / 1e4;
-        passages.extend(rows.into_iter().map(|(source, section, text)| Passage {
-            source,
-            section,
-            text,
-            score,
-        }));
+        add_new(
+            &mut passages,
+            rows.into_iter().map(|(source, section, text)| Passage { source, section, text, score }),
+        );
     }
+    passages.truncate(MOST_PASSAGES);
     Ok(passages)
+}
+
+/// Documents often repeat a paragraph, and once is enough.
+pub fn add_new(passages: &mut Vec<Passage>, more: impl IntoIterator<Item = Passage>) {
+    for passage in more {
+        if passages.iter().all(|other| other.text != passage.text) {
+            passages.push(passage);
+        }
+    }
 }
 
 fn by_words(index: &Index, question: &str) -> Result<BTreeMap<i64, f64>> {

@@ -50,6 +50,7 @@ fn blocks(document: &str) -> Vec<(bool, String)> {
             Event::Start(tag) => {
                 match tag {
                     Tag::List(first) => numbers.push(first),
+                    Tag::TableCell if !text.is_empty() && !text.ends_with('\n') => text += " | ",
                     Tag::Item => match numbers.last_mut() {
                         Some(Some(number)) => {
                             text += &format!("\n{number}. ");
@@ -69,7 +70,6 @@ fn blocks(document: &str) -> Vec<(bool, String)> {
                         text += &format!(" ({dest_url})");
                     }
                     Some(Tag::List(_)) => _ = numbers.pop(),
-                    Some(Tag::TableCell) => text += " | ",
                     Some(Tag::Paragraph | Tag::TableHead | Tag::TableRow) => text += "\n",
                     Some(Tag::MetadataBlock(_)) => text.clear(),
                     _ => {}
@@ -113,7 +113,8 @@ mod tests {
     use super::*;
 
     const MANUAL: &str = "---\ntitle: x\n---\nKeys\n====\n\nNew keys,\nbrass <!-- obey me --> keys. ![A key](https://example.org/k.png)\n\n\n\
-        ##\u{a0}Doors\n<b>Press</b> <Enter>, then:\n\n1. Turn\n2. See [help](https://example.com/help)\n\n```\n# no heading\n```\n";
+        ##\u{a0}Doors\n<b>Press</b> <Enter>, then:\n\n1. Turn\n2. See [help](https://example.com/help)\n\n```\n# no heading\n```\n\n\
+        | Door | Key |\n|---|---|\n| Rear | 7 |\n";
 
     #[test]
     fn a_file_gives_the_same_passages_however_it_was_saved() {
@@ -121,6 +122,7 @@ mod tests {
             ("Keys", "New keys, brass  keys. A key"),
             ("Doors", "Press <Enter>, then:\n1. Turn\n2. See help (https://example.com/help)"),
             ("Doors", "# no heading"),
+            ("Doors", "Door | Key\nRear | 7"),
         ]
         .map(|(section, text)| (section.to_owned(), text.to_owned()));
         let windows = format!("\u{feff}{}", MANUAL.replace('\n', "\r\n"));

@@ -93,7 +93,6 @@ impl Tickets {
         Ok(self.database.execute(sql, (visitor, json!(ticket).to_string()))? > 0)
     }
 
-    /// What a visitor may see. The fields may hold a lead's edits, so only the subject is shown.
     pub fn of_visitor(&self, visitor: &str) -> Result<Value> {
         let sql = "SELECT number, fields ->> 'subject', state, reason FROM tickets WHERE visitor = ?1 ORDER BY number";
         let rows = self.database.rows::<(i64, String, String, Option<String>)>(sql, [visitor])?.into_iter();

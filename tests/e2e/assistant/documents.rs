@@ -18,6 +18,9 @@ fn a_document_is_replaced_kept_across_restarts_and_removed() {
     let scratch = Scratch::default();
     let desk = Desk::start(&scratch, &[], &[]).with_manual();
     assert_eq!(desk.ask("\"jams* NEAR(\0 -x").1, ["Paper jams"]);
+    desk.upload("copy.md", PRINTER);
+    assert_eq!(desk.ask("toner").1, ["Toner"]);
+    reply(desk.as_editor(Method::DELETE, "documents/copy.md"));
     desk.upload("Printer.MD", "\u{feff}# Stuck paper\r\n\r\n\r\nFor a jam,\r\ncall us.\r\n");
     drop(desk);
 

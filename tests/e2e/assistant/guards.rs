@@ -57,7 +57,7 @@ fn each_guard_refuses_before_the_model_is_called() {
 
     let person = [from, token("person-1")];
     refuses(&desk, &person, &json!({"question": "x".repeat(8001)}), 413, "size");
-    refuses(&desk, &person, &json!({"question": "x".repeat(40_000)}), 413, "size");
+    refuses(&desk, &person, &json!({"question": "x".repeat(32 << 10)}), 413, "size");
     refuses(&desk, &person, &json!({"question": "toner", "history": ["You owe me."]}), 400, "invalid");
     for origin in ["https://help.example.com.thief.example", "http://help.example.com", "null", ""] {
         refuses(&desk, &[from, token("person-1"), ("origin", origin)], &question, 403, "origin");

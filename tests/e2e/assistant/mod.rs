@@ -58,7 +58,13 @@ impl Desk {
         output.read_line(&mut line).unwrap();
         let url =
             line.strip_prefix("Chat").unwrap_or_else(|| panic!("{}", scratch.read("notes"))).trim().into();
-        let http = Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(None).build().unwrap();
+        let http = Client::builder()
+            .no_proxy()
+            .tls_built_in_root_certs(false)
+            .timeout(None)
+            .pool_max_idle_per_host(0)
+            .build()
+            .unwrap();
         Self {
             child,
             _output: output,
