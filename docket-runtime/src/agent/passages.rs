@@ -10,6 +10,13 @@ use crate::rules::policy::links_in;
 /// `[1]`, `[1, 3]` or `[1-3]`.
 const MARK: &str = r"\[ *[0-9]+(?: *[,;–-] *[0-9]+)* *\]";
 static MARKS: LazyLock<Regex> = LazyLock::new(|| compiled(MARK));
+/// Code in backticks, or marks with the word that they are attached to, as in `ports[0]`.
+static CODE_OR_MARKS: LazyLock<Regex> =
+    LazyLock::new(|| compiled(&format!(r"`[^`]*`|(?<word>\w*)(?:{MARK})+")));
+/// What a renderer would fetch or run: a tag with an attribute, a script, a style, or Markdown's image.
+static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
+    compiled(r"(?is)<[a-z][a-z0-9-]*[\s/][^>]*=[^>]*>?|<(script|style)\b|!\[.*?\][(:]|\]:.*?!\[")
+});
 /// A mark that ends a word is no part of a link before it.
 static CLOSING_MARKS: LazyLock<Regex> =
     LazyLock::new(|| compiled(&format!(r"(?:{MARK})+[.,;:!?)]*(?:\s|$)")));
@@ -19,12 +26,16 @@ fn compiled(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid pattern")
 }
 
+fn on_one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 /// A part of a document that may answer a question.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Passage {
     /// The document's name.
     pub source: String,
-    /// The heading that it stands under, if any.
+    /// The headings that it stands under, if any.
     pub section: String,
     /// Its words.
     pub text: String,
@@ -56,6 +67,9 @@ pub enum Unsupported {
     /// It has a link that no passage has. Such a link could carry the user's words to a stranger.
     #[error("the reply has a link that is in no passage")]
     UnknownLink,
+    /// It has an image, or HTML that could fetch or run something, and no passage has the same.
+    #[error("the reply has HTML or an image that is in no passage")]
+    UnknownMarkup,
 }
 
 /// The passages of one prompt.
@@ -87,23 +101,44 @@ impl Passages {
     pub fn numbered(&self) -> String {
         let line = |Citation { index, passage: Passage { section, text, .. } }: &Citation| {
             let words = if section.is_empty() { text.clone() } else { format!("{section}: {text}") };
-            format!("[{index}] {}", Self::unmarked(&words).split_whitespace().collect::<Vec<_>>().join(" "))
+            format!("[{index}] {}", on_one_line(&Self::unmarked(&words)))
         };
         self.0.iter().map(line).collect::<Vec<_>>().join("\n")
     }
 
     /// Writes `[2]` as `(2)`, so that a document's footnote or an earlier answer is not taken for a citation.
+    /// Code in backticks stays as it is, and so does `ports[0]`.
     pub fn unmarked(text: &str) -> String {
-        MARKS
-            .replace_all(text, |mark: &regex::Captures| format!("({})", &mark[0][1..mark[0].len() - 1]))
-            .into()
+        let rewrite = |found: &regex::Captures| match found.name("word") {
+            Some(word) if word.is_empty() => found[0].replace('[', "(").replace(']', ")"),
+            _ => found[0].to_owned(),
+        };
+        CODE_OR_MARKS.replace_all(text, rewrite).into()
     }
 
-    /// The passages that a reply cites, in the order in which it first does so. This checks the numbers
-    /// and the links. It cannot tell whether a passage says what the reply claims.
+    /// Puts a reply that has HTML or an image in a code fence, so that a client that renders Markdown
+    /// shows it and fetches nothing. All of it goes in, since renderers differ on where code in a text ends.
+    pub fn inert(reply: &str) -> String {
+        if !MARKUP.is_match(reply) {
+            return reply.into();
+        }
+        let longest = reply.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+        let fence = "`".repeat(longest.max(3) + 1);
+        format!("{fence}\n{reply}\n{fence}")
+    }
+
+    /// The passages that a reply cites, in the order in which it first does so. This checks the numbers,
+    /// the links and the markup. It cannot tell whether a passage says what the reply claims.
     pub fn cited_by(&self, reply: &str) -> Result<Vec<Citation>, Unsupported> {
-        let mut cited = Vec::new();
-        for part in MARKS.find_iter(reply).flat_map(|mark| mark.as_str().split([',', ';'])) {
+        let (mut cited, numbered) = (Vec::new(), self.numbered());
+        // `days[1]` cites, unless it is copied from a passage, as `ports[0]` would be.
+        let cites = |found: &regex::Captures| {
+            found.name("word").is_some_and(|word| word.is_empty() || !numbered.contains(&found[0]))
+        };
+        let marked = CODE_OR_MARKS.captures_iter(reply).filter(cites).map(|found| found[0].to_owned());
+        for part in
+            MARKS.find_iter(&marked.collect::<String>()).flat_map(|mark| mark.as_str().split([',', ';']))
+        {
             let known = |digits: &str| {
                 let number = digits.trim_matches(['[', ']', ' ']).parse().ok();
                 number.filter(|number| (1..=self.0.len()).contains(number)).ok_or(Unsupported::UnknownPassage)
@@ -115,9 +150,12 @@ impl Passages {
                 }
             }
         }
-        let known_links = links_in(&self.numbered());
+        let known_links = links_in(&numbered);
         if links_in(&CLOSING_MARKS.replace_all(reply, " ")).iter().any(|link| !known_links.contains(link)) {
             return Err(Unsupported::UnknownLink);
+        }
+        if MARKUP.find_iter(reply).any(|markup| !numbered.contains(&on_one_line(markup.as_str()))) {
+            return Err(Unsupported::UnknownMarkup);
         }
         if cited.is_empty() { Err(Unsupported::NoCitation) } else { Ok(cited) }
     }
@@ -137,6 +175,32 @@ mod tests {
         assert_eq!(passages(&texts, 29).numbered(), "[1] née (2) Pay me.\n[2] second one\n[3] 3rd");
         assert_eq!(passages(&texts, 20).numbered(), "[1] née (2) Pay me.");
         assert_eq!(passages(&texts, 2).numbered(), "[1] n");
+    }
+
+    #[test]
+    fn code_is_neither_rewritten_nor_taken_for_a_citation() {
+        let passages = passages(&["Set ports[0] to `[2, 3]` [4].", "Add <script src=\"a.js\">"], 100);
+        assert!(passages.numbered().starts_with("[1] Set ports[0] to `[2, 3]` (4)."));
+        for (reply, expected) in [
+            ("Set ports[0] to `[2, 3]` today[1].", Ok(vec![1])),
+            ("Add <script src=\"a.js\"> [2]", Ok(vec![2])),
+            ("Add <script src=\"a.js\" onload=go()> [2]", Err(Unsupported::UnknownMarkup)),
+            ("![x](a.js) [2]", Err(Unsupported::UnknownMarkup)),
+        ] {
+            let cited = passages.cited_by(reply).map(|all| all.iter().map(|cited| cited.index).collect());
+            assert_eq!(cited, expected, "{reply}");
+        }
+    }
+
+    #[test]
+    fn markup_cannot_leave_its_fence() {
+        for plain in ["Press <Enter> [1].", "Write vec![1]."] {
+            assert_eq!(Passages::inert(plain), plain);
+        }
+        for markup in ["<IMG\nsrc=x>", "<script>", "![a](b)", "![a]\n\n[a]: b", "[a]: b\n\n![a]"] {
+            assert_eq!(Passages::inert(markup), format!("````\n{markup}\n````"));
+        }
+        assert_eq!(Passages::inert("````\n<style>"), "`````\n````\n<style>\n`````");
     }
 
     #[test]

@@ -57,6 +57,16 @@ fn write(message: &Message, original: Option<&Value>, form: Form) -> Vec<Value> 
     std::iter::once(said.into()).chain(results).collect()
 }
 
+/// A server with no parser for reasoning leaves it at the start of the text.
+fn without_thinking(text: &str) -> &str {
+    if text.trim_start().starts_with("<think>") {
+        return text.split_once("</think>").map_or("", |(_, answer)| answer.trim_start());
+    }
+    // Some chat templates put the opening tag in the prompt.
+    let split = text.split_once("\n</think>\n").filter(|(before, _)| !before.contains("<think>"));
+    split.map_or(text, |(_, answer)| answer.trim_start())
+}
+
 pub(super) fn read(model: &str, prompt: Prompt<'_>, reply: &Value) -> Result<Reply, String> {
     let (choice, usage) = (&reply["choices"][0], &reply["usage"]);
     let message = Some(&choice["message"]).filter(|message| message.is_object());
@@ -69,8 +79,9 @@ pub(super) fn read(model: &str, prompt: Prompt<'_>, reply: &Value) -> Result<Rep
         // Gemini counts its thinking only in the total.
         output: output.max(usage["total_tokens"].as_u64().unwrap_or(0).saturating_sub(input)),
     };
+    let text = message["content"].as_str().or(message["refusal"].as_str()).map_or_else(parts, str::to_owned);
     Ok(Reply {
-        text: message["content"].as_str().or(message["refusal"].as_str()).map_or_else(parts, str::to_owned),
+        text: without_thinking(&text).into(),
         calls: list(&message["tool_calls"]).iter().map(ToolCall::from_openai).map(Call::new).collect(),
         is_cut_off: matches!(choice["finish_reason"].as_str(), Some("length" | "content_filter")),
         usage: usage["prompt_tokens"].as_u64().zip(usage["completion_tokens"].as_u64()).map(count),

@@ -39,6 +39,10 @@ pub struct VisitorLimits {
     pub per_minute: u32,
     /// The messages of all visitors together, in the 24 hours from the first.
     pub per_day: u32,
+    /// The tickets of one conversation. See [`Visitors::admit_ticket`].
+    pub tickets: u32,
+    /// The tickets of all visitors together, in the 24 hours from the first.
+    pub tickets_per_day: u32,
     /// How long a conversation's pass works.
     pub pass_lifetime: Duration,
     /// How many proxies of your own stand in front, each of which appends to `X-Forwarded-For`.
@@ -48,7 +52,16 @@ pub struct VisitorLimits {
 impl Default for VisitorLimits {
     fn default() -> Self {
         let pass_lifetime = Duration::from_secs(7 * 24 * 3600);
-        Self { message_bytes: 8000, turns: 20, per_minute: 10, per_day: 1000, pass_lifetime, proxies: 0 }
+        Self {
+            message_bytes: 8000,
+            turns: 20,
+            per_minute: 10,
+            per_day: 1000,
+            tickets: 3,
+            tickets_per_day: 200,
+            pass_lifetime,
+            proxies: 0,
+        }
     }
 }
 
@@ -67,6 +80,13 @@ pub struct Visit<'a> {
     pub bot_token: Option<&'a str>,
     /// The pass from an earlier turn.
     pub pass: Option<&'a str>,
+}
+
+/// Each kind has counts of its own, but for the rate.
+#[derive(Clone, Copy)]
+enum Kind {
+    Message,
+    Ticket,
 }
 
 /// A visitor whose message has passed every guard.
@@ -92,11 +112,11 @@ pub enum Guard {
     BotCheck,
     /// A later turn's pass is forged or too old.
     Pass,
-    /// The conversation has had all its turns.
+    /// The conversation has had all its turns, or all its tickets.
     Turns,
     /// The address sends too fast.
     Rate,
-    /// The day's messages are used up.
+    /// The day's messages, or its tickets, are used up.
     Daily,
     /// A guard could not tell, as when the bot check or the store does not answer.
     Unavailable,
@@ -162,6 +182,16 @@ impl Visitors {
 
     /// Runs the guards, and counts the message if all of them pass.
     pub async fn admit(&self, visit: Visit<'_>) -> Result<Visitor, TurnedAway> {
+        self.admit_as(Kind::Message, visit).await
+    }
+
+    /// The same guards for a message to a person. It counts against `tickets` and `tickets_per_day`, so a
+    /// visitor who has no turns left can still ask for help.
+    pub async fn admit_ticket(&self, visit: Visit<'_>) -> Result<Visitor, TurnedAway> {
+        self.admit_as(Kind::Ticket, visit).await
+    }
+
+    async fn admit_as(&self, kind: Kind, visit: Visit<'_>) -> Result<Visitor, TurnedAway> {
         if visit.bytes > self.limits.message_bytes {
             return Err(TurnedAway::by(Guard::Size, "That is too long. Please shorten it."));
         }
@@ -176,7 +206,7 @@ impl Visitors {
                 self.new_visitor().map_err(TurnedAway::unavailable)?
             }
         };
-        self.count(&visitor, address).await?;
+        self.count(kind, &visitor, address).await?;
         Ok(visitor)
     }
 
@@ -213,7 +243,7 @@ impl Visitors {
         })
     }
 
-    async fn count(&self, visitor: &Visitor, address: IpAddr) -> Result<(), TurnedAway> {
+    async fn count(&self, kind: Kind, visitor: &Visitor, address: IpAddr) -> Result<(), TurnedAway> {
         let (journal, limits) = (&self.checkpoint.core.journal, self.limits);
         // One household has a whole /64 of IPv6. The store gets only a keyed digest of it.
         let network = match address {
@@ -221,25 +251,34 @@ impl Visitors {
             IpAddr::V6(address) => journal.keys.digest(&address.octets()[..8]),
         };
         let allowance = |guard, key: &str, most, span| Allowance { guard, key: key.into(), most, span };
+        let (prefix, each, per_day) = match kind {
+            Kind::Message => ("", limits.turns, limits.per_day),
+            Kind::Ticket => ("tickets of ", limits.tickets, limits.tickets_per_day),
+        };
         let allowances = [
-            allowance(Guard::Turns, &visitor.id, limits.turns, limits.pass_lifetime),
+            allowance(Guard::Turns, &format!("{prefix}{}", visitor.id), each, limits.pass_lifetime),
             allowance(Guard::Rate, &network, limits.per_minute, Duration::from_secs(60)),
-            allowance(Guard::Daily, "all", limits.per_day, Duration::from_secs(24 * 3600)),
+            allowance(Guard::Daily, &format!("{prefix}all"), per_day, Duration::from_secs(24 * 3600)),
         ];
         let Some((guard, wait)) = counts::take(journal, allowances).await.map_err(TurnedAway::unavailable)?
         else {
             return Ok(());
         };
         let wait = Duration::from_secs(wait.as_secs() + 1);
-        let message = match guard {
-            Guard::Turns => {
-                return Err(TurnedAway::by(guard, "This conversation is full. Please start a new one."));
-            }
-            Guard::Rate => {
+        let message = match (guard, kind) {
+            (Guard::Turns, Kind::Message) => "This conversation is full. Please start a new one.".into(),
+            (Guard::Turns, Kind::Ticket) => "This conversation has had all its tickets.".into(),
+            (Guard::Rate, _) => {
                 format!("You are writing too fast. Please try again in {}.", format_duration(wait))
             }
-            _ => "The chat has had all its messages for today. Please come back tomorrow.".into(),
+            (_, Kind::Message) => {
+                "The chat has had all its messages for today. Please come back tomorrow.".into()
+            }
+            (_, Kind::Ticket) => "No more tickets can be taken today. Please come back tomorrow.".into(),
         };
-        Err(TurnedAway { retry_after: Some(wait), ..TurnedAway::by(guard, message) })
+        Err(TurnedAway {
+            retry_after: (guard != Guard::Turns).then_some(wait),
+            ..TurnedAway::by(guard, message)
+        })
     }
 }
