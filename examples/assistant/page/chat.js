@@ -2,7 +2,7 @@
 
 import { forgetPass, hasPass, request } from "./desk.js";
 
-const LOOK_EVERY = 2000;
+const [LOOK_FOR_REPLY, LOOK_FOR_TICKET] = [300, 2000];
 /** @type {Record<string, string>} */
 const ENDINGS = {
   waiting: "It waits for a support lead. You can close this page, and come back to see how it ended.",
@@ -17,6 +17,7 @@ const [askForm, ticketForm] = /** @type {HTMLFormElement[]} */ ([part("ask"), pa
 /** @type {import("./desk.js").Conversation} */
 const NOTHING = { pass: "", turns: [], tickets: [] };
 let shown = NOTHING;
+let nextLook = 0;
 
 /**
  * @param {string} tag
@@ -29,14 +30,22 @@ function element(tag, className, ...children) {
   return made;
 }
 
+/**
+ * Shows code and bold type, which models write even when asked not to.
+ * @param {string} text
+ */
+function styled(text) {
+  // The desk fences a whole reply that has HTML in it, for clients that render Markdown.
+  const parts = text.replace(/^(`{4,})\n(.*)\n\1$/s, "$2").split(/```\w*\n(.*?)\n```|`([^`\n]+)`|\B\*\*(\S[^\n]*?)\*\*\B/s);
+  return parts.map((words = "", at) => (words && at % 4 ? element(at % 4 === 3 ? "strong" : "code", "", words) : words));
+}
+
 /** @param {import("./desk.js").Turn} turn */
-function showTurn({ question, text, citations }) {
+function bubbles({ question, text, citations }) {
   const sources = citations.map(({ index, source, section, text }) =>
-    element("details", "", element("summary", "", `[${index}] ${source}${section ? `: ${section}` : ""}`), text),
+    element("details", "", element("summary", "", `[${index}] ${source}${section ? `: ${section}` : ""}`), ...styled(text)),
   );
-  const asked = element("p", "question", question);
-  part("turns").append(asked, element("div", "answer", text, ...sources));
-  asked.scrollIntoView();
+  return [element("p", "question", question), element("div", "answer", ...styled(text ?? "Looking that up…"), ...sources)];
 }
 
 /** @param {import("./desk.js").Ticket} ticket */
@@ -53,9 +62,19 @@ function show(conversation) {
     part("tickets").replaceChildren(...conversation.tickets.map(ticketCard));
     scrollTo(0, document.body.scrollHeight);
   }
-  conversation.turns.slice(part("turns").childElementCount / 2).forEach(showTurn);
+  if (JSON.stringify(conversation.turns) !== JSON.stringify(shown.turns)) {
+    part("pending").replaceChildren();
+    for (const turn of conversation.turns.slice(part("turns").childElementCount / 2)) {
+      const [asked, answered] = bubbles(turn);
+      part(turn.text === null || part("pending").hasChildNodes() ? "pending" : "turns").append(asked, answered);
+      asked.scrollIntoView();
+    }
+  }
   part("start-again").hidden = !conversation.pass;
   shown = conversation;
+  clearTimeout(nextLook);
+  if (conversation.turns.some(({ text }) => text === null)) nextLook = window.setTimeout(look, LOOK_FOR_REPLY);
+  else if (isWaiting()) nextLook = window.setTimeout(look, LOOK_FOR_TICKET);
 }
 
 /**
@@ -68,10 +87,8 @@ async function send(form, path) {
   const buttons = document.querySelectorAll("button");
   buttons.forEach((button) => (button.disabled = true));
   part("problem").textContent = "";
-  if (fields.question) part("pending").append(element("p", "question", String(fields.question)), element("p", "answer", "Looking that up…"));
-  scrollTo(0, document.body.scrollHeight);
   try {
-    const conversation = await request(path, fields).finally(() => part("pending").replaceChildren());
+    const conversation = await request(path, fields);
     // The visitor may have begun the next question meanwhile.
     if (!fields.question || fields.question === form.question.value) form.reset();
     show(conversation);
@@ -90,15 +107,22 @@ function showTicketForm(isWanted) {
 
 const isWaiting = () => shown.tickets.some(({ state }) => state === "waiting");
 
-/** Reads the conversation when the page opens, and again for as long as a ticket waits. */
+/** Reads the conversation when the page opens, and again for as long as a reply or a ticket is awaited. */
 async function look() {
+  if (!hasPass()) return;
   const before = shown;
-  if (hasPass() && (shown === NOTHING || isWaiting())) {
-    // A look that fails is tried again, and one that something newer has overtaken is dropped.
-    const conversation = await request("conversation").catch(() => (hasPass() ? before : NOTHING));
+  try {
+    const conversation = await request("conversation");
+    // Something newer may have overtaken this look.
     if (shown === before) show(conversation);
+  } catch {
+    if (shown !== before) return;
+    if (hasPass()) nextLook = window.setTimeout(look, LOOK_FOR_TICKET);
+    else {
+      show(NOTHING);
+      part("problem").textContent = "Your earlier chat has ended. Any ticket that you sent is kept, but this page can no longer show it.";
+    }
   }
-  setTimeout(look, LOOK_EVERY);
 }
 
 for (const [form, path] of /** @type {const} */ ([[askForm, "conversation/questions"], [ticketForm, "conversation/tickets"]])) {
@@ -110,9 +134,9 @@ for (const [form, path] of /** @type {const} */ ([[askForm, "conversation/questi
 ticketForm.onreset = () => showTicketForm(false);
 part("write-ticket").onclick = () => {
   // Only the visitor's own words are offered, never the model's.
-  const asked = shown.turns.at(-1)?.question ?? "";
-  ticketForm.subject.value ||= asked.slice(0, 120);
-  ticketForm.details.value ||= asked;
+  const asked = [...shown.turns.map(({ question }) => question), askForm.question.value];
+  ticketForm.subject.value ||= asked[0].slice(0, 120);
+  ticketForm.details.value ||= asked.join("\n").trim().slice(-2000);
   showTicketForm(true);
 };
 part("start-again").onclick = () => {

@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{index: number, source: string, section: string, text: string}} Citation
- * @typedef {{question: string, text: string, citations: Citation[]}} Turn
+ * @typedef {{question: string, text: string | null, citations: Citation[]}} Turn `text` is null until the reply has come
  * @typedef {{number: number, subject: string, state: string, reason: string | null}} Ticket
  * @typedef {{pass: string, turns: Turn[], tickets: Ticket[]}} Conversation
  */

@@ -2,7 +2,7 @@
 
     python3 evaluate.py questions.jsonl
 
-An answer is right if its first citation has the expected document or section, or if it has none where
+An answer is right if its first citation has the expected document or heading, or if it has none where
 null is expected. The status is 1 if too few are right. Only the standard library is needed.
 """
 
@@ -60,7 +60,7 @@ def evaluate(options: argparse.Namespace) -> float:
     for question, expected in cases:
         answer = call("POST", "v1/chat/completions", json.dumps({"messages": [{"role": "user", "content": question}]}))
         first = [citation[field] for citation in answer["citations"][:1] for field in ("source", "section")]
-        if expected in (first or [None]):
+        if expected in (first + first[1].split(" > ") if first else [None]):
             right += 1
         else:
             print(f"wrong: {question!a} cited {first!a}")

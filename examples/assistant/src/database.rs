@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rusqlite::{Connection, Params, Row};
+use serde_json::Value;
 
 use crate::Result;
 
@@ -31,6 +32,12 @@ impl Database {
     /// Gives the number of rows that changed.
     pub fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {
         self.transaction(|database| database.execute(sql, values))
+    }
+
+    /// Each row's only column, which is JSON.
+    pub fn json(&self, sql: &str, values: impl Params) -> Result<Value> {
+        let rows = self.rows::<(String,)>(sql, values)?;
+        rows.iter().map(|(row,)| Ok(serde_json::from_str::<Value>(row)?)).collect()
     }
 
     /// Each row as a tuple.

@@ -66,22 +66,33 @@ impl Index {
         Ok(())
     }
 
+    /// A document is named by its path below `folder`.
     pub fn add_folder(&self, folder: &Path) -> Result<()> {
-        let mut is_empty = true;
-        for entry in
-            folder.read_dir().map_err(|error| format!("cannot read {}: {error}", folder.display()))?
-        {
-            let path = entry?.path();
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            if !name.starts_with('.') && [".md", ".txt"].iter().any(|end| name.to_lowercase().ends_with(end))
+        let (mut folders, mut is_empty) = (vec![folder.to_owned()], true);
+        while let Some(next) = folders.pop() {
+            for entry in
+                next.read_dir().map_err(|error| format!("cannot read {}: {error}", next.display()))?
             {
-                // One bad file must not keep the desk from starting.
-                match std::fs::read(&path).map(|bytes| Document::read(&name, &bytes)) {
-                    Ok(Ok(document)) => self.add(document)?,
-                    Ok(Err(why)) => note(format!("{name} is left out, since {why}")),
-                    Err(error) => note(format!("{name} is left out: {error}")),
+                let entry = entry?;
+                let path = entry.path();
+                let name = path.strip_prefix(folder)?.to_string_lossy();
+                if entry.file_name().to_string_lossy().starts_with('.') {
+                    continue;
                 }
-                is_empty = false;
+                // A link to a folder is not followed, since it could lead in a circle.
+                if entry.file_type()?.is_dir() {
+                    folders.push(path);
+                } else if [".md", ".txt"].iter().any(|end| name.to_lowercase().ends_with(end)) {
+                    // One bad file must not keep the desk from starting.
+                    match std::fs::read(&path).map(|bytes| Document::read(&name, &bytes)) {
+                        Ok(Ok(document)) => self.add(document)?,
+                        Ok(Err(why)) => note(format!("{name} is left out, since {why}")),
+                        Err(error) => note(format!("{name} is left out: {error}")),
+                    }
+                    is_empty = false;
+                } else {
+                    note(format!("{name} is left out, since it is no .md or .txt file"));
+                }
             }
         }
         if is_empty { Err(format!("{} has no .md or .txt file", folder.display()).into()) } else { Ok(()) }

@@ -16,7 +16,7 @@ Environment, all optional:
   SORTER_BASE_URL, SORTER_MODEL, SORTER_API_KEY              the base model for sorting tickets
   TURNSTILE_SITE_KEY, TURNSTILE_SECRET_KEY, TURNSTILE_URL    the bot check")]
 pub struct Options {
-    /// A folder whose .md and .txt files are added at each start
+    /// A folder whose .md and .txt files are added at each start, with those of its subfolders
     pub documents: Option<PathBuf>,
     /// Where the desk keeps everything, docket's home included
     #[arg(long, value_name = "FOLDER", default_value = "assistant-data")]
@@ -45,6 +45,9 @@ pub struct Options {
     /// The messages of all visitors in a day
     #[arg(long, value_name = "N", default_value_t = VisitorLimits::default().per_day)]
     per_day: u32,
+    /// The tickets of all visitors in a day
+    #[arg(long, value_name = "N", default_value_t = VisitorLimits::default().tickets_per_day)]
+    tickets_per_day: u32,
     /// A passage that shares no word with the question needs this cosine to be found
     #[arg(long, value_name = "COSINE", default_value_t = 0.25)]
     pub least_similarity: f64,
@@ -76,7 +79,7 @@ impl Options {
     pub fn limits(&self) -> VisitorLimits {
         let mut limits = VisitorLimits::default();
         (limits.turns, limits.per_minute, limits.per_day) = (self.turns, self.per_minute, self.per_day);
-        limits.proxies = self.proxies;
+        (limits.tickets_per_day, limits.proxies) = (self.tickets_per_day, self.proxies);
         limits
     }
 }

@@ -27,12 +27,18 @@ CREATE TRIGGER IF NOT EXISTS passage_removed AFTER DELETE ON passages BEGIN
     INSERT INTO words (words, rowid, section, text) VALUES ('delete', old.id, old.section, old.text);
 END;
 
--- The conversations of the page. `answer` is JSON.
+-- The conversations of the page. `text` is NULL until the reply has come, and `citations` is JSON.
 CREATE TABLE IF NOT EXISTS turns (
+    id INTEGER PRIMARY KEY,
     visitor TEXT NOT NULL,
-    answer TEXT NOT NULL,
+    question TEXT NOT NULL,
+    text TEXT,
+    citations TEXT NOT NULL DEFAULT '[]',
+    is_answered INTEGER NOT NULL DEFAULT false,
     at INTEGER NOT NULL DEFAULT (unixepoch())
 );
+-- This runs at each start, when no reply can still be on its way.
+UPDATE turns SET text = 'I was interrupted. Please ask again.' WHERE text IS NULL;
 CREATE INDEX IF NOT EXISTS turns_by_visitor ON turns (visitor);
 
 -- `fields` is JSON, and `request` is the token of docket's request for approval.
@@ -42,7 +48,9 @@ CREATE TABLE IF NOT EXISTS tickets (
     fields TEXT NOT NULL,
     state TEXT NOT NULL DEFAULT 'waiting',
     request TEXT,
-    reason TEXT
+    reason TEXT,
+    sent_at TEXT NOT NULL DEFAULT (strftime('%FT%TZ')),
+    ended_at TEXT
 );
 CREATE INDEX IF NOT EXISTS tickets_by_visitor ON tickets (visitor);
 CREATE UNIQUE INDEX IF NOT EXISTS one_waiting_ticket_each ON tickets (visitor) WHERE state = 'waiting';

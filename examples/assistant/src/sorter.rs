@@ -4,6 +4,7 @@
 //! whoever asks for an adapter cannot choose them.
 
 use std::collections::BTreeSet;
+use std::future::ready;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use docket_runtime::agent::{Model, OpenAi};
 use docket_runtime::{Caller, Effect, Runtime, Tool, ToolCall, ToolResult};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::database::Database;
 use crate::{Result, note, split};
@@ -31,6 +32,9 @@ pub struct Adapter {
     pub model: String,
 }
 
+#[derive(Deserialize, schemars::JsonSchema)]
+struct NoArguments {}
+
 pub struct Sorter {
     runtime: Runtime,
     database: Database,
@@ -38,6 +42,8 @@ pub struct Sorter {
     held_out: Vec<Labelled>,
     labels: Vec<String>,
     base_accuracy: OnceCell<f64>,
+    /// One offer at a time, so that each is compared with the adapter that it would replace.
+    offers: Mutex<()>,
 }
 
 impl Sorter {
@@ -45,19 +51,27 @@ impl Sorter {
         let held_out = read_tickets(held_out).map_err(|error| format!("{}: {error}", held_out.display()))?;
         let labels = Vec::from_iter(BTreeSet::from_iter(held_out.iter().map(|ticket| ticket.label.clone())));
         let own = database.clone();
-        let tool = Tool::new(
-            "use_adapter",
-            "Sorts tickets with this adapter",
-            Effect::Writes,
-            move |adapter: Adapter| {
-                std::future::ready(
-                    own.execute("INSERT INTO adapters VALUES (?1)", [adapter.model])
-                        .map(|_| "It is in service."),
-                )
-            },
-        );
-        let (runtime, database) = (runtime.with_tools([tool])?, database.clone());
-        Ok(Self { runtime, database, base, held_out, labels, base_accuracy: OnceCell::new() })
+        let add = move |Adapter { model }| {
+            ready(own.execute("INSERT INTO adapters VALUES (?1)", [model]).map(|_| "It is in service."))
+        };
+        let own = database.clone();
+        let remove = move |_: NoArguments| {
+            ready(own.execute("DELETE FROM adapters", []).map(|_| "No adapter is in service."))
+        };
+        let tools = [
+            Tool::new("use_adapter", "Sorts tickets with this adapter", Effect::Writes, add),
+            Tool::new("remove_adapter", "Leaves new tickets unsorted", Effect::Writes, remove),
+        ];
+        let (runtime, database) = (runtime.with_tools(tools)?, database.clone());
+        Ok(Self {
+            runtime,
+            database,
+            base,
+            held_out,
+            labels,
+            base_accuracy: OnceCell::new(),
+            offers: Mutex::new(()),
+        })
     }
 
     pub fn in_service(&self) -> Result<Option<String>> {
@@ -73,19 +87,33 @@ impl Sorter {
         Ok(label.inspect_err(|why| note(format!("a ticket stays unsorted: {why}"))).unwrap_or(UNSORTED))
     }
 
-    /// Fails if the server leaves any ticket unanswered, since a score on part of them says nothing.
-    pub async fn measure(&self, model: &str) -> Result<Value> {
+    /// Gives the rules' answer and the scores. It fails if the server leaves any ticket unanswered, since
+    /// a score on part of them says nothing.
+    pub async fn offer(&self, caller: Caller, model: &str) -> Result<(ToolResult, Value)> {
+        let _alone = self.offers.lock().await;
         let accuracy = self.accuracy(model).await?;
         let base = self.base.names().1;
         let base_accuracy = self.base_accuracy.get_or_try_init(|| self.accuracy(base)).await?;
-        Ok(
-            json!({"model": model, "accuracy": accuracy, "base": base, "base_accuracy": base_accuracy, "tickets": self.held_out.len()}),
-        )
+        // It is measured anew, since the held-out tickets may have changed.
+        let current = self.in_service()?;
+        let current_accuracy = match &current {
+            Some(current) if current == model => accuracy,
+            Some(current) => self.accuracy(current).await.map_err(|why| {
+                format!("{current}, which is in service, failed: {why}; DELETE /adapter takes it out")
+            })?,
+            None => 0.0,
+        };
+        let scores = json!({
+            "model": model, "accuracy": accuracy, "tickets": self.held_out.len(),
+            "base": base, "base_accuracy": base_accuracy,
+            "current": current, "current_accuracy": current_accuracy,
+        });
+        let call = ToolCall::new("use_adapter", json!({"model": model}));
+        Ok((self.runtime.dispatch_tool(&caller.context(scores.clone()), call).await, scores))
     }
 
-    pub async fn put_in_service(&self, caller: Caller, model: &str, scores: &Value) -> ToolResult {
-        let call = ToolCall::new("use_adapter", json!({"model": model}));
-        self.runtime.dispatch_tool(&caller.context(scores.clone()), call).await
+    pub async fn remove(&self, caller: &Caller) -> ToolResult {
+        self.runtime.dispatch_tool(caller, ToolCall::new("remove_adapter", json!({}))).await
     }
 
     async fn accuracy(&self, model: &str) -> Result<f64> {

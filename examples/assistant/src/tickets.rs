@@ -1,13 +1,15 @@
 //! Takes each ticket through the checkpoint, where it waits for a lead.
 //!
-//! The call is parked, and made again once its request has ended. So a ticket outlasts a restart.
+//! A ticket's call is made twice. The first time, docket parks it and asks the leads. Once they have
+//! answered or the time is up, the same call runs the tool or says why not. So a ticket outlasts a restart.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use docket_runtime::{
-    ApprovalMode, Caller, Clock, Effect, RefusalKind, Request, RunningCall, Runtime, State, Tool, ToolCall,
+    ApprovalMode, CallError, Caller, Clock, Effect, RefusalKind, Request, RunningCall, Runtime, State, Tool,
+    ToolCall, ToolResult,
 };
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -65,9 +67,17 @@ fn read_if<'a, D: Deserializer<'a>>(
 }
 
 /// Call your own ticket system here. This runs only after a lead's yes, and at most once for each ticket.
-async fn open_ticket(database: Database, ticket: Ticket, call: RunningCall) -> Result<&'static str> {
-    let sql = "UPDATE tickets SET state = 'opened', fields = ?2 WHERE number = ?1";
-    database.execute(sql, (call.context["ticket"].as_i64(), json!(ticket).to_string()))?;
+/// If it fails, the visitor reads that the ticket could not be opened.
+async fn open_ticket(_number: i64, _ticket: &Ticket) -> Result<()> {
+    Ok(())
+}
+
+/// The tool. It keeps the fields as the lead approved them, edits included.
+async fn open_and_record(database: Database, ticket: Ticket, call: RunningCall) -> Result<&'static str> {
+    let number = call.context["ticket"].as_i64().ok_or("the call names no ticket")?;
+    open_ticket(number, &ticket).await?;
+    database
+        .execute("UPDATE tickets SET fields = ?2 WHERE number = ?1", (number, json!(ticket).to_string()))?;
     Ok("The ticket is open.")
 }
 
@@ -81,7 +91,7 @@ pub struct Tickets {
 impl Tickets {
     pub fn new(runtime: &Runtime, database: &Database, workspace: &Path) -> Result<Self> {
         let own = database.clone();
-        let open = move |ticket, call| open_ticket(own.clone(), ticket, call);
+        let open = move |ticket, call| open_and_record(own.clone(), ticket, call);
         let runtime =
             runtime.with_tools([Tool::with_call("open_ticket", "Opens a ticket", Effect::Writes, open)])?;
         Ok(Self { runtime, database: database.clone(), workspace: workspace.into() })
@@ -94,77 +104,89 @@ impl Tickets {
     }
 
     pub fn of_visitor(&self, visitor: &str) -> Result<Value> {
-        let sql = "SELECT number, fields ->> 'subject', state, reason FROM tickets WHERE visitor = ?1 ORDER BY number";
-        let rows = self.database.rows::<(i64, String, String, Option<String>)>(sql, [visitor])?.into_iter();
-        Ok(rows.map(|(number, subject, state, reason)| json!({"number": number, "subject": subject, "state": state, "reason": reason})).collect())
+        let sql = "SELECT json_object('number', number, 'subject', fields ->> 'subject', 'state', state, 'reason', reason)
+            FROM tickets WHERE visitor = ?1 ORDER BY number";
+        self.database.json(sql, [visitor])
     }
 
-    pub fn opened(&self) -> Result<Value> {
-        let sql = "SELECT json_set(fields, '$.number', number, '$.visitor', visitor) FROM tickets WHERE state = 'opened' ORDER BY number";
-        self.database
-            .rows::<(String,)>(sql, [])?
-            .iter()
-            .map(|(ticket,)| Ok(serde_json::from_str::<Value>(ticket)?))
-            .collect()
+    pub fn all(&self) -> Result<Value> {
+        let sql = "SELECT json_set(fields, '$.number', number, '$.visitor', visitor, '$.state', state,
+            '$.reason', reason, '$.sent_at', sent_at, '$.ended_at', ended_at) FROM tickets ORDER BY number";
+        self.database.json(sql, [])
     }
 
     pub async fn keep_up(self: Arc<Self>) {
         loop {
-            let looked = self.look().await.inspect_err(|error| note(format!("tickets are held up: {error}")));
+            let looked =
+                self.move_on().await.inspect_err(|error| note(format!("tickets are held up: {error}")));
             tokio::time::sleep(if looked.is_ok() { LOOK_EVERY } else { PAUSE_AFTER_FAILURE }).await;
         }
     }
 
-    async fn look(&self) -> Result<()> {
+    /// Makes the call for each ticket that is new, or whose leads have had their say.
+    async fn move_on(&self) -> Result<()> {
         let sql = "SELECT number, visitor, fields, request FROM tickets WHERE state = 'waiting'";
+        let is_with_the_leads =
+            |request: Request| request.state == State::Pending && Clock::default().now() < request.expires_at;
         for (number, visitor, fields, token) in
             self.database.rows::<(i64, String, String, Option<String>)>(sql, [])?
         {
-            let is_open = |request: Request| {
-                request.state == State::Pending && Clock::default().now() < request.expires_at
-            };
-            if !self.request(token.as_deref()).await?.is_some_and(is_open) {
-                self.present(number, &visitor, fields).await?;
+            if !self.request(token.as_deref()).await?.is_some_and(is_with_the_leads) {
+                self.call(number, &visitor, fields).await?;
             }
         }
         Ok(())
+    }
+
+    async fn call(&self, number: i64, visitor: &str, fields: String) -> Result<()> {
+        let caller = Caller::new("ticket-form")
+            .role("form")
+            .run(visitor)
+            .context(json!({"visitor": visitor, "ticket": number}))
+            .workspace(&self.workspace);
+        // With the key, a call that is repeated after a crash gets the first one's result.
+        let parking =
+            caller.clone().approval(ApprovalMode::Park).idempotency_key(format!("{visitor} {number}"));
+        let result = self.runtime.dispatch_tool(&parking, ToolCall::new("open_ticket", fields)).await;
+        let (state, token) =
+            (state_after(&result)?, result.refusal().and_then(|refusal| refusal.token.as_deref()));
+        let reason = if state == "denied" { self.reason_for_visitor(caller, token).await? } else { None };
+        let sql = "UPDATE tickets SET state = ?2, request = ?3, reason = ?4,
+            ended_at = iif(?2 = 'waiting', NULL, strftime('%FT%TZ')) WHERE number = ?1";
+        self.database.execute(sql, (number, state, token, reason)).map(drop)
+    }
+
+    /// The lead's reason, if it passes the rules for a reply.
+    async fn reason_for_visitor(&self, caller: Caller, token: Option<&str>) -> Result<Option<String>> {
+        let Some(said) = self.request(token).await?.and_then(|request| request.answer_reason) else {
+            return Ok(None);
+        };
+        let screened = self.runtime.screen_output(&caller.approval(ApprovalMode::Refuse), &said).await;
+        Ok(screened.ok().map(|screened| screened.text))
     }
 
     async fn request(&self, token: Option<&str>) -> Result<Option<Request>> {
         let Some(token) = token else { return Ok(None) };
         Ok(self.runtime.approvals().get_async(token).await?.ok())
     }
+}
 
-    async fn present(&self, number: i64, visitor: &str, fields: String) -> Result<()> {
-        let caller = Caller::new("ticket-form")
-            .role("form")
-            .run(visitor)
-            .context(json!({"visitor": visitor, "ticket": number}))
-            .workspace(&self.workspace);
-        let parking =
-            caller.clone().approval(ApprovalMode::Park).idempotency_key(format!("{visitor} {number}"));
-        let result = self.runtime.dispatch_tool(&parking, ToolCall::new("open_ticket", fields)).await;
-        let token = result.refusal().and_then(|refusal| refusal.token.as_deref());
-        let mut reason = None;
-        let state = match result.refusal().map(|refusal| refusal.kind) {
-            Some(RefusalKind::ApprovalParked) => "waiting",
-            Some(RefusalKind::ApprovalTimeout) => "unanswered",
-            Some(RefusalKind::ApprovalDenied) => {
-                if let Some(said) = self.request(token).await?.and_then(|request| request.answer_reason) {
-                    let screened =
-                        self.runtime.screen_output(&caller.approval(ApprovalMode::Refuse), &said).await;
-                    reason = screened.ok().map(|screened| screened.text);
-                }
-                "denied"
-            }
-            // These pass once docket's home is mended, so the ticket goes on waiting.
-            Some(RefusalKind::GateFailed | RefusalKind::PolicyInvalid | RefusalKind::LogTampered) => {
-                return Err(result.text().into());
-            }
-            // If the tool has opened the ticket, it no longer waits, and the update below leaves it alone.
-            _ => "failed",
-        };
-        let sql = "UPDATE tickets SET state = ?2, request = ?3, reason = ?4 WHERE number = ?1 AND state = 'waiting'";
-        self.database.execute(sql, (number, state, token, reason)).map(drop)
+fn state_after(result: &ToolResult) -> Result<&'static str> {
+    let refusal = match &result.output {
+        Ok(_) => return Ok("opened"),
+        // What a rule withholds may be an error, so it does not count as success.
+        Err(CallError::Failed(_) | CallError::Withheld(_)) => return Ok("failed"),
+        Err(CallError::Refused(refusal)) => refusal,
+    };
+    match refusal.kind {
+        RefusalKind::ApprovalParked => Ok("waiting"),
+        RefusalKind::ApprovalTimeout => Ok("unanswered"),
+        RefusalKind::ApprovalDenied => Ok("denied"),
+        // These pass once docket's home is mended, so the ticket goes on waiting.
+        RefusalKind::GateFailed | RefusalKind::PolicyInvalid | RefusalKind::LogTampered => {
+            Err(result.text().into())
+        }
+        // A rule blocked it, say, or a lead's edit was not valid.
+        _ => Ok("failed"),
     }
 }

@@ -57,6 +57,19 @@ fn an_adapter_that_has_learned_nothing_is_refused_and_the_log_shows_why() {
 }
 
 #[test]
+fn a_worse_adapter_replaces_a_better_one_only_after_that_is_taken_out() {
+    let (scratch, sorter) = (Scratch::default(), sorter());
+    let desk = start(&scratch, &sorter, "20", 100);
+    assert_eq!(["100", "90"].map(|model| offer(&desk, model)), [200, 403]);
+    let refused = log(&scratch).pop().unwrap()["detail"].take();
+    assert!(refused["rules"].to_string().contains("adapter-is-no-step-back"), "{refused}");
+    assert_eq!(refused["context"]["current"], "100");
+    assert_eq!(reply(desk.request(Method::DELETE, "adapter").bearer_auth(&desk.client)).0, 403);
+    assert_eq!(reply(desk.as_editor(Method::DELETE, "adapter")).0, 200);
+    assert_eq!((desk.get("adapter"), offer(&desk, "90")), (json!({"model": null}), 200));
+}
+
+#[test]
 fn a_good_adapter_stays_in_service_and_labels_tickets() {
     let (scratch, sorter) = (Scratch::default(), sorter());
     let desk = start(&scratch, &sorter, "20", 100);

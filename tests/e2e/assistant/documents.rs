@@ -37,6 +37,36 @@ fn a_document_is_replaced_kept_across_restarts_and_removed() {
 }
 
 #[test]
+fn subfolders_and_parent_headings_are_searched_and_cited() {
+    let scratch = Scratch::default();
+    scratch.write("kb/devices/all.md", "# Router X100\n## Reset\nHold it.\n# Camera C5\n## Reset\nTap it.");
+    scratch.write("kb/devices/scan.pdf", "%PDF-");
+    scratch.write("kb/.drafts/plan.md", "Not yet.");
+    let desk = Desk::start(&scratch, &[], &["kb"]);
+    desk.upload("a/b.txt", "Warranty\n\nIt lasts two years.");
+    let listed = desk.get("documents")["documents"].take();
+    assert_eq!(
+        Vec::from_iter(listed.as_array().unwrap().iter().map(|one| &one["name"])),
+        ["a/b.txt", "devices/all.md"]
+    );
+    assert!(scratch.read("notes").contains("devices/scan.pdf is left out"));
+    assert_eq!(desk.ask("Router X100").1, ["Router X100 > Reset"]);
+    assert_eq!(desk.ask("Reset the camera").1, ["Camera C5 > Reset"]);
+    assert!(desk.ask("warranty").0.contains("two years"));
+    assert_eq!(reply(desk.as_editor(Method::DELETE, "documents/a/b.txt")).0, 204);
+}
+
+#[test]
+fn code_is_quoted_as_it_is_written_and_html_only_in_a_fence() {
+    let (scratch, snippet) =
+        (Scratch::default(), "```\n<script src=\"https://example.com/w.js\"></script>\n```");
+    let desk = Desk::start(&scratch, &[], &[]);
+    desk.upload("code.md", &format!("# Ports\nSet `ports[0]` to vec![1, 2].\n# Widget\n{snippet}"));
+    assert_eq!(desk.ask("ports").0, "The documents say:\n\nSet `ports[0]` to vec![1, 2]. [1]");
+    assert_eq!(desk.ask("widget").0, format!("````\nThe documents say:\n\n{snippet}\n[1]\n````"));
+}
+
+#[test]
 fn an_upload_needs_an_editors_key_and_a_bad_one_changes_nothing() {
     let scratch = Scratch::default();
     let desk = Desk::start(&scratch, &[], &[]).with_manual();

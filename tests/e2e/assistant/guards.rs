@@ -150,11 +150,14 @@ async fn counts_go_by_the_real_address_and_lapse_with_time() {
     clock.advance(Duration::from_secs(24 * 3600));
     assert!(visitors.admit(visit("203.0.113.7", Some(&pass))).await.is_ok());
 
-    let bot_check = Turnstile::new(&siteverify().url, "our-secret").unwrap();
+    let service = siteverify();
+    let bot_check = Turnstile::new(&service.url, "our-secret").unwrap();
     let checked = Visitors::new(&runtime, &[ORIGIN], Some(bot_check), limits).unwrap();
     let elsewhere =
         Visitors::new(&Runtime::in_memory().clock(clock.clone()).build().unwrap(), &[ORIGIN], None, limits)
             .unwrap();
+    let with_token = Visit { bot_token: Some("person"), ..visit("203.0.113.9", None) };
+    assert!(visitors.recognise(&checked.admit(with_token).await.unwrap().pass).is_ok());
     assert!(checked.recognise(&pass).is_err() && elsewhere.recognise(&pass).is_err());
     clock.advance(limits.pass_lifetime);
     assert!(visitors.recognise(&pass).is_err());

@@ -120,7 +120,7 @@ impl Desk {
         (answer["choices"][0]["message"]["content"].as_str().unwrap().into(), sections.collect())
     }
 
-    /// As the page sends it, with these headers besides.
+    /// As the page sends it, with these headers besides. It waits for the reply to a question.
     fn visit(&self, path: &str, headers: &[(&str, &str)], body: &Value) -> (u16, Value) {
         let mut request = self.request(Method::POST, &format!("conversation/{path}")).json(body);
         let own_origin =
@@ -128,7 +128,12 @@ impl Desk {
         for (name, value) in own_origin.chain(headers.iter().copied()) {
             request = request.header(name, value);
         }
-        reply(request)
+        let (status, shown) = reply(request);
+        let Some(pass) = shown["pass"].as_str() else { return (status, shown) };
+        let look = || reply(self.request(Method::GET, "conversation").header("x-visitor-pass", pass));
+        let has_replies =
+            |shown: &Value| shown["turns"].as_array().unwrap().iter().all(|turn| turn["text"].is_string());
+        eventually("the reply comes", || Some(look()).filter(|(_, shown)| has_replies(shown)))
     }
 }
 

@@ -58,6 +58,32 @@ fn a_model_that_fails_or_strays_from_the_passages_is_replaced_by_a_quote() {
 }
 
 #[test]
+fn a_models_thinking_is_no_part_of_its_answer() {
+    let thoughts = ["<think>NO_ANSWER? See [9].</think>\n\n", "NO_ANSWER?\n</think>\n", "<think>"];
+    let model = ModelApi::replying(thoughts.map(|thought| says(&format!("{thought}Press it [1]."))));
+    let scratch = Scratch::default();
+    let desk = Desk::start(&scratch, &with_model(&model.url), &[]).with_manual();
+    let quote = "The documents say:\n\nPress the green lever. [1]";
+    assert_eq!(thoughts.map(|_| desk.ask("toner").0), ["Press it [1].", "Press it [1].", quote]);
+}
+
+#[test]
+fn a_question_is_kept_before_its_reply_comes_and_a_restart_ends_the_wait() {
+    let (scratch, silent) = (Scratch::default(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    let desk = Desk::start(&scratch, &with_model(&url), &[]).with_manual();
+    let request = desk.request(Method::POST, "conversation/questions").header("origin", ORIGIN);
+    let shown = reply(request.json(&json!({"question": "toner"}))).1;
+    assert_eq!(shown["turns"], json!([{"question": "toner", "text": null, "citations": []}]));
+    drop(desk);
+
+    let desk = Desk::start(&scratch, &[], &[]);
+    let pass = [("x-visitor-pass", shown["pass"].as_str().unwrap())];
+    let shown = desk.visit("questions", &pass, &json!({"question": "jam"})).1;
+    assert_eq!(shown["turns"][0]["text"], "I was interrupted. Please ask again.");
+}
+
+#[test]
 fn the_rules_see_the_question_the_history_and_the_whole_reply() {
     let (scratch, model) = (Scratch::default(), ModelApi::replying([says("Press it [1]. It costs $40.")]));
     let desk = Desk::start(&scratch, &with_model(&model.url), &[]).with_manual();
@@ -66,6 +92,10 @@ fn the_rules_see_the_question_the_history_and_the_whole_reply() {
     docket(&scratch, &["policies", "add", "no-prices"]).exits(0);
     let said = |role, text| json!({"role": role, "content": text});
     assert_eq!(desk.complete(&json!({"messages": [said("user", "toner swordfish")]})).0, 403);
+    let shown = desk.visit("questions", &[], &json!({"question": "toner swordfish"})).1;
+    assert_eq!(shown["turns"][0]["text"], "Sorry, I cannot take that message.");
+    let pass = [("x-visitor-pass", shown["pass"].as_str().unwrap())];
+    desk.visit("questions", &pass, &json!({"question": "toner"}));
     let answer = desk.complete(&json!({"messages": [said("user", "swordfish"), said("assistant", "Yes."), said("user", "toner")]})).1;
     assert_eq!(answer["choices"][0]["finish_reason"], "content_filter");
     assert!(

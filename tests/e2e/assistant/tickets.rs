@@ -27,6 +27,37 @@ fn ending(desk: &Desk, pass: &str) -> Value {
     eventually("the ticket ends", || Some(look()).filter(|ticket| ticket["state"] != "waiting"))
 }
 
+fn states(desk: &Desk) -> Vec<Value> {
+    desk.get("tickets")["tickets"].as_array().unwrap().iter().map(|ticket| ticket["state"].clone()).collect()
+}
+
+#[test]
+fn what_is_opened_is_what_the_lead_read() {
+    let scratch = Scratch::default();
+    let desk = Desk::start(&scratch, &[], &[]);
+    let secrets = json!({"subject": "Card 4111 1111 1111 1111", "details": "Refund 4111 1111 1111 1111, password=hunter2x9"});
+    let pass = send(&desk, &with(form(), secrets));
+    let read = held(&scratch)["arguments"].take();
+    assert_eq!(read["subject"], "Card [removed:card]");
+    answer(&scratch, "approve", &[]).exits(0);
+    assert_eq!(ending(&desk, &pass)["state"], "opened");
+    let opened = desk.get("tickets")["tickets"][0].take();
+    assert_eq!(with(opened.clone(), read), opened);
+    assert!(!opened.to_string().contains("4111 1111") && !opened.to_string().contains("hunter"), "{opened}");
+}
+
+#[test]
+fn tickets_have_caps_of_their_own() {
+    let scratch = Scratch::default();
+    let desk = Desk::start(&scratch, &[], &["--turns", "1", "--per-day", "1", "--tickets-per-day", "4"]);
+    let question = json!({"question": "toner"});
+    let shown = desk.visit("questions", &[], &question).1;
+    let pass = [("x-visitor-pass", shown["pass"].as_str().unwrap())];
+    assert_eq!(desk.visit("questions", &pass, &question).0, 429);
+    assert_eq!([(); 4].map(|()| desk.visit("tickets", &pass, &form()).0), [200, 409, 409, 429]);
+    assert_eq!([(); 2].map(|()| desk.visit("tickets", &[], &form()).0), [200, 429]);
+}
+
 #[test]
 fn a_ticket_waits_through_a_restart_and_opens_once_as_the_lead_approved_it() {
     let scratch = Scratch::default();
@@ -36,7 +67,10 @@ fn a_ticket_waits_through_a_restart_and_opens_once_as_the_lead_approved_it() {
     assert_eq!(request["arguments"], with(form(), json!({"label": "unsorted"})));
     assert_eq!(request["context"]["visitor"].as_str(), pass.split('.').next());
     assert_eq!(desk.visit("tickets", &[("x-visitor-pass", &pass)], &form()).0, 409);
-    assert_eq!(desk.get("tickets")["tickets"], json!([]));
+    assert_eq!(states(&desk), ["waiting"]);
+    let time = |key: &str| serde_json::from_value(request[key].clone()).unwrap();
+    let [now, expires_at] = [docket_runtime::Clock::default().now(), time("expires_at")];
+    assert!(expires_at.as_second() - now.as_second() > 3 * 24 * 3600, "it outlasts a weekend");
     drop(desk);
 
     answer(&scratch, "approve", &["--set", "label=printers"]);
@@ -44,7 +78,9 @@ fn a_ticket_waits_through_a_restart_and_opens_once_as_the_lead_approved_it() {
     assert_eq!(ending(&desk, &pass)["state"], "opened");
     let opened =
         with(form(), json!({"label": "printers", "number": 1, "visitor": request["context"]["visitor"]}));
-    assert_eq!(desk.get("tickets")["tickets"], json!([opened]));
+    let listed = desk.get("tickets")["tickets"][0].take();
+    assert_eq!(with(listed.clone(), opened), listed);
+    assert!(listed["sent_at"].as_str().unwrap() <= listed["ended_at"].as_str().unwrap());
     assert_eq!(log(&scratch).iter().filter(|entry| entry["action"] == "call.allowed").count(), 1);
     docket(&scratch, &["audit", "verify"]).exits(0);
 }
@@ -67,7 +103,7 @@ fn the_visitor_sees_a_denial_a_bad_edit_and_a_silence() {
     let policy = "docket/policies/assistant.json";
     scratch.write(policy, scratch.read(policy).replace(r#""approvers""#, r#""timeout": "1s", "approvers""#));
     assert_eq!(ending(&desk, &send(&desk, &form()))["state"], "unanswered");
-    assert_eq!(desk.get("tickets")["tickets"], json!([]));
+    assert_eq!(states(&desk), ["denied", "failed", "unanswered"]);
 }
 
 #[test]
@@ -91,8 +127,6 @@ fn bad_fields_are_refused_and_only_a_lead_may_approve() {
     }
     send(&desk, &form());
     answer(&scratch, "approve", &[]).exits(1);
-    assert_eq!(
-        (&held(&scratch)["context"]["ticket"], &desk.get("tickets")["tickets"]),
-        (&json!(1), &json!([]))
-    );
+    assert_eq!(held(&scratch)["context"]["ticket"], 1);
+    assert_eq!(states(&desk), ["waiting"]);
 }

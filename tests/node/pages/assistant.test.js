@@ -18,12 +18,14 @@ const MARKUP = "<b>now</b>";
 const WIDGET = `window.turnstile = { remove() {}, render(_, { sitekey, callback }) { setTimeout(callback, 0, sitekey + Math.random()); return "widget"; } };`;
 
 /**
- * Stands in for Turnstile and for a model.
+ * Stands in for Turnstile, and for a model that answers once it is released.
  * @param {import("node:test").TestContext} t
  */
 async function standIns(t) {
   /** @type {string[]} */
   const tokens = [];
+  let release = () => {};
+  const released = new Promise((resolve) => (release = () => resolve(null)));
   const server = createServer(async (request, response) => {
     if (request.method === "GET") return response.setHeader("content-type", "text/javascript").end(WIDGET);
     const body = /** @type {any} */ (await json(request));
@@ -31,11 +33,12 @@ async function standIns(t) {
       tokens.push(body.response);
       return response.end(JSON.stringify({ success: body.response.startsWith("site-key"), hostname: "127.0.0.1" }));
     }
-    response.end(JSON.stringify({ choices: [{ message: { content: `Open the rear door ${MARKUP}, and pull the sheet out [1].` } }] }));
+    await released;
+    response.end(JSON.stringify({ choices: [{ message: { content: `Open the **rear door** ${MARKUP}, and pull \`tray[0]\` out [1].` } }] }));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   t.after(() => server.close());
-  return { url: `http://127.0.0.1:${/** @type {any} */ (server.address()).port}`, tokens };
+  return { url: `http://127.0.0.1:${/** @type {any} */ (server.address()).port}`, tokens, release };
 }
 
 /**
@@ -46,7 +49,7 @@ async function startDesk(t, services) {
   const data = mkdtempSync(join(tmpdir(), "assistant-"));
   const manuals = new URL("../../../examples/assistant/manuals", import.meta.url).pathname;
   const env = { OPENAI_BASE_URL: services, DOCKET_MODEL: "writer", TURNSTILE_URL: services, TURNSTILE_SITE_KEY: "site-key", TURNSTILE_SECRET_KEY: "secret" };
-  const options = ["--data", data, "--listen", "127.0.0.1:0", "--inbox", "127.0.0.1:0", "--turns", "3"];
+  const options = ["--data", data, "--listen", "127.0.0.1:0", "--inbox", "127.0.0.1:0", "--turns", "2"];
   const desk = spawn(join(dirname(program), "assistant"), [manuals, ...options], { env, stdio: ["ignore", "pipe", "inherit"] });
   t.after(async () => {
     if (desk.kill()) await once(desk, "exit");
@@ -76,7 +79,7 @@ async function check(page, name) {
 }
 
 test("a visitor goes from a question to a ticket that a lead approves", async (t) => {
-  const { url, tokens } = await standIns(t);
+  const { url, tokens, release } = await standIns(t);
   const desk = await startDesk(t, url);
   const [visitor, lead] = [await newPage(t, { viewport: { width: 390, height: 760 } }), await newPage(t)];
   const ask = async (/** @type {string} */ question) => {
@@ -85,12 +88,22 @@ test("a visitor goes from a question to a ticket that a lead approves", async (t
   };
   await visitor.goto(desk.chat);
   await ask(`A sheet is stuck in the printer ${MARKUP}`);
+  await visitor.getByText("Looking that up").waitFor();
+  await visitor.reload();
+  await visitor.getByText("Looking that up").waitFor();
+  release();
   await visitor.getByText(`Open the rear door ${MARKUP}`).waitFor();
-  await visitor.getByText("[1] printer.md: Paper jams").click();
+  assert.deepEqual(await visitor.locator(".answer :is(strong, code)").allTextContents(), ["rear door", "tray[0]"]);
+  await visitor.getByText("[1] printer.md: Office printer > Paper jams").click();
   await visitor.getByText("Check the duplex tray").waitFor();
   await check(visitor, "answer");
 
+  await ask("And the toner?");
+  await visitor.locator("#turns .answer").nth(1).waitFor();
+  await ask("One too many about toner");
+  await visitor.getByText("This conversation is full").waitFor();
   await press(visitor, "Open a ticket");
+  assert.match(await visitor.getByLabel("Details").inputValue(), /^A sheet.*\nAnd the toner\?\nOne too many/);
   await visitor.getByLabel("Your e-mail address").fill("vic@example");
   await press(visitor, "Send the ticket");
   await visitor.getByRole("alert").getByText("one e-mail address").waitFor();
@@ -103,7 +116,7 @@ test("a visitor goes from a question to a ticket that a lead approves", async (t
 
   await lead.goto(desk.inbox);
   await lead.getByText("vic@example.com").first().waitFor();
-  assert.deepEqual((await desk.get("tickets")).tickets, []);
+  assert.equal((await desk.get("tickets")).tickets[0].state, "waiting");
   if (process.env.SCREENSHOTS) await lead.screenshot({ path: join(process.env.SCREENSHOTS, "assistant-inbox.png") });
   await press(lead, "Approve");
   await visitor.getByText("it is now open").waitFor();
@@ -111,8 +124,6 @@ test("a visitor goes from a question to a ticket that a lead approves", async (t
   assert.equal(await visitor.locator("main b").count(), 0);
   await check(visitor, "opened");
 
-  await ask("And the toner?");
-  await visitor.locator("#turns .answer").nth(1).waitFor();
   await ask("One too many about toner");
   await visitor.getByText("This conversation is full").waitFor();
   assert.equal(tokens.length, 1);
@@ -120,4 +131,8 @@ test("a visitor goes from a question to a ticket that a lead approves", async (t
   await press(visitor, "Ask");
   await button(visitor, "New chat").waitFor();
   assert.deepEqual([await visitor.locator(".question").allTextContents(), tokens.length], [["One too many about toner"], 2]);
+
+  await visitor.evaluate(`localStorage.setItem("pass /", "ended")`);
+  await visitor.reload();
+  await visitor.getByRole("alert").getByText("Your earlier chat has ended").waitFor();
 });

@@ -1,10 +1,11 @@
-//! What an editor's key can do: keep the documents, read the opened tickets, and offer an adapter.
+//! What an editor's key can do: keep the documents, read the tickets, and choose the adapter.
 
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use docket_runtime::ToolResult;
 use serde_json::{Value, json};
 
 use super::Shared;
@@ -37,7 +38,7 @@ pub async fn remove(State(desk): Shared, _: Editor, Path(name): Path<String>) ->
 }
 
 pub async fn tickets(State(desk): Shared, _: Editor) -> Result<Json<Value>, Problem> {
-    Ok(Json(json!({"tickets": desk.tickets.opened()?})))
+    Ok(Json(json!({"tickets": desk.tickets.all()?})))
 }
 
 pub async fn adapter(State(desk): Shared, _: Editor) -> Result<Json<Value>, Problem> {
@@ -49,13 +50,22 @@ pub async fn use_adapter(
     Editor(caller): Editor,
     Body(Adapter { model }): Body<Adapter>,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
-    let sorter = sorter(&desk)?;
     let unmeasured =
         |why| Problem::new(StatusCode::BAD_GATEWAY, "unmeasured", format!("It could not be measured: {why}"));
-    let scores = sorter.measure(&model).await.map_err(unmeasured)?;
-    let result = sorter.put_in_service(caller, &model, &scores).await;
-    let status = if result.output.is_ok() { StatusCode::OK } else { StatusCode::FORBIDDEN };
-    Ok((status, Json(json!({"result": result.text(), "scores": scores}))))
+    let (result, scores) = sorter(&desk)?.offer(caller, &model).await.map_err(unmeasured)?;
+    Ok((status_of(&result), Json(json!({"result": result.text(), "scores": scores}))))
+}
+
+pub async fn remove_adapter(
+    State(desk): Shared,
+    Editor(caller): Editor,
+) -> Result<(StatusCode, Json<Value>), Problem> {
+    let result = sorter(&desk)?.remove(&caller).await;
+    Ok((status_of(&result), Json(json!({"result": result.text()}))))
+}
+
+fn status_of(result: &ToolResult) -> StatusCode {
+    if result.output.is_ok() { StatusCode::OK } else { StatusCode::FORBIDDEN }
 }
 
 fn sorter(desk: &Desk) -> Result<&Sorter, Problem> {

@@ -44,11 +44,11 @@ pub fn routes(desk: Desk, widget: Option<Widget>) -> Result<Router> {
         .route("/v1/chat/completions", post(openai::complete).layer(up_to(512 << 10)))
         .route("/documents", get(editor::documents))
         .route(
-            "/documents/{name}",
+            "/documents/{*name}",
             put(editor::upload).delete(editor::remove).layer(up_to(split::LARGEST_DOCUMENT)),
         )
         .route("/tickets", get(editor::tickets))
-        .route("/adapter", get(editor::adapter).put(editor::use_adapter))
+        .route("/adapter", get(editor::adapter).put(editor::use_adapter).delete(editor::remove_adapter))
         .fallback(async || {
             Problem::new(StatusCode::NOT_FOUND, "not_found", "There is nothing at this address.")
         })

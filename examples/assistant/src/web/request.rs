@@ -21,7 +21,7 @@ use crate::{Desk, note};
 pub struct Problem {
     status: StatusCode,
     code: Value,
-    message: String,
+    pub message: String,
     retry_after: Option<u64>,
 }
 
