@@ -72,12 +72,14 @@ async fn open_ticket(_number: i64, _ticket: &Ticket) -> Result<()> {
     Ok(())
 }
 
-/// The tool. It keeps the fields as the lead approved them, edits included.
+/// The tool. It records its own success, with any edit of the lead's, since docket would refuse to repeat
+/// the call after a crash, and a rule may withhold its result.
 async fn open_and_record(database: Database, ticket: Ticket, call: RunningCall) -> Result<&'static str> {
     let number = call.context["ticket"].as_i64().ok_or("the call names no ticket")?;
     open_ticket(number, &ticket).await?;
-    database
-        .execute("UPDATE tickets SET fields = ?2 WHERE number = ?1", (number, json!(ticket).to_string()))?;
+    let sql =
+        "UPDATE tickets SET state = 'opened', fields = ?2, ended_at = strftime('%FT%TZ') WHERE number = ?1";
+    database.execute(sql, (number, json!(ticket).to_string()))?;
     Ok("The ticket is open.")
 }
 
@@ -144,7 +146,7 @@ impl Tickets {
             .run(visitor)
             .context(json!({"visitor": visitor, "ticket": number}))
             .workspace(&self.workspace);
-        // With the key, a call that is repeated after a crash gets the first one's result.
+        // With the key, the tool never runs twice for one ticket.
         let parking =
             caller.clone().approval(ApprovalMode::Park).idempotency_key(format!("{visitor} {number}"));
         let result = self.runtime.dispatch_tool(&parking, ToolCall::new("open_ticket", fields)).await;
@@ -152,7 +154,7 @@ impl Tickets {
             (state_after(&result)?, result.refusal().and_then(|refusal| refusal.token.as_deref()));
         let reason = if state == "denied" { self.reason_for_visitor(caller, token).await? } else { None };
         let sql = "UPDATE tickets SET state = ?2, request = ?3, reason = ?4,
-            ended_at = iif(?2 = 'waiting', NULL, strftime('%FT%TZ')) WHERE number = ?1";
+            ended_at = iif(?2 = 'waiting', NULL, strftime('%FT%TZ')) WHERE number = ?1 AND state = 'waiting'";
         self.database.execute(sql, (number, state, token, reason)).map(drop)
     }
 
@@ -174,7 +176,7 @@ impl Tickets {
 fn state_after(result: &ToolResult) -> Result<&'static str> {
     let refusal = match &result.output {
         Ok(_) => return Ok("opened"),
-        // What a rule withholds may be an error, so it does not count as success.
+        // If what a rule withholds was a success, the tool has recorded it already.
         Err(CallError::Failed(_) | CallError::Withheld(_)) => return Ok("failed"),
         Err(CallError::Refused(refusal)) => refusal,
     };
