@@ -150,6 +150,7 @@ fn open(home: &Home) -> docket_runtime::Result<Checkpoint> {
 
 /// A host runs the tool if its hook crashes or is slow, so this prints a reply in either case.
 fn reply_in_time(hook: HostHook) -> Result<Exit, Failure> {
+    hosts::Fallback::deny_on_abort();
     let (fallback, late) = (hook.fallback(), hook.fallback());
     std::thread::Builder::new().spawn(move || {
         std::thread::sleep(late.due_after());

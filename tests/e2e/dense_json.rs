@@ -37,7 +37,24 @@ fn under_a_cap_on_memory_a_large_call_is_refused_and_a_small_one_passes() {
     };
     let gate = "gate --tool plot --read-only --args -";
     capped(gate, &numbers(1_000_000)).exits(1).says("raise the cap");
+    let long_line = json!({"command": format!("echo{}", " a".repeat(100_000))});
+    capped("gate --tool bash --args -", &long_line.to_string()).exits(1).says("raise the cap");
+    capped(gate, &json!({"text": "\u{fdfa}".repeat(1_400_000)}).to_string()).exits(1).says("raise the cap");
     capped(gate, &numbers(40_000)).exits(0);
     let event = event(&scratch, &numbers(1_000_000));
     capped("hook claude-code", &event).exits(0).says("\"deny\"").says("raise the cap");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_hook_that_aborts_denies() {
+    use nix::sys::signal::{SIGABRT, kill};
+    let scratch = Scratch::initialised();
+    let waiting = event(&scratch, "{}");
+    let mut hook = scratch.docket(&["hook", "claude-code", "--ask", "docket"]);
+    let hook =
+        hook.stdin(std::fs::File::open(scratch.write("event.json", waiting)).unwrap()).spawn().unwrap();
+    scratch.pending(1);
+    kill(nix::unistd::Pid::from_raw(hook.id().cast_signed()), SIGABRT).unwrap();
+    Ran::wait(hook).exits(2).says("REFUSED");
 }

@@ -62,13 +62,17 @@ async fn only_what_still_restricts_outlasts_the_month() {
     }
     scratch.tamper(
         "INSERT INTO records VALUES ('webhook ending', 'apr-gone', 'true'), ('tokens spent', '2001-01-01 a', '5'),
-         ('resumed call', 'c', '\"2001-01-01T00:00:00Z\"')",
+         ('resumed call', 'c', '\"2001-01-01T00:00:00Z\"'), ('trusted value', 'v', '\"000000000001\"'),
+         ('written value', 'v', '\"000000000001\"')",
     );
     use_for_days(&runtime, &clock, 35).await;
 
     let sql = "SELECT group_concat(name, ' ') FROM (
         SELECT kind AS name FROM records UNION ALL SELECT rule FROM passes UNION ALL SELECT id FROM gated_calls)";
-    assert_eq!(scratch.database().query_row(sql, [], |row| row.get::<_, String>(0)).unwrap(), "armed yearly");
+    assert_eq!(
+        scratch.database().query_row(sql, [], |row| row.get::<_, String>(0)).unwrap(),
+        "armed written value yearly"
+    );
     for name in ["renew", "send"] {
         assert_eq!(gate(Caller::new("a"), name, 0).await.unwrap_err().kind, RefusalKind::GateDenied);
     }

@@ -1,9 +1,8 @@
 //! Refuses JSON that would take too much memory once it is parsed, which can be fifty times its length.
 
-use std::path::Path;
-
 use serde_json::Value;
 
+use super::memory::check_room;
 use super::settings::Limits;
 
 /// What a list or an object counts as, since even a short one takes the memory of so many values.
@@ -11,14 +10,17 @@ const CONTAINER: usize = 4;
 /// The most that one copy of a parsed value takes, and that its text does in all its spellings.
 const BYTES_PER_VALUE: usize = 130;
 const BYTES_PER_BYTE: usize = 6;
+/// Normalising one letter can give eighteen.
+const MORE_PER_BYTE_BEYOND_ASCII: usize = 20;
 /// Shorter text is within any limit, and is not worth a look.
-const SMALL: usize = 64 << 10;
+const SMALL: usize = 16 << 10;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct JsonSize {
     bytes: usize,
     /// Its keys and values.
     values: usize,
+    beyond_ascii: usize,
 }
 
 impl JsonSize {
@@ -39,21 +41,7 @@ impl JsonSize {
                 _ => {}
             }
         }
-        Self { bytes: text.len(), values }
-    }
-
-    /// `bytes` is its length as text.
-    pub(crate) fn of_value(value: &Value, bytes: usize) -> Self {
-        fn count(value: &Value) -> usize {
-            match value {
-                Value::Array(items) => CONTAINER + items.iter().map(count).sum::<usize>().max(1),
-                Value::Object(members) => {
-                    CONTAINER + members.values().map(|member| 1 + count(member)).sum::<usize>().max(1)
-                }
-                _ => 1,
-            }
-        }
-        if bytes < SMALL { Self::default() } else { Self { bytes, values: count(value) } }
+        Self { bytes: text.len(), values, beyond_ascii: beyond_ascii(text) }
     }
 
     /// Whether it is too large for the default settings, which can only be raised.
@@ -72,42 +60,59 @@ impl JsonSize {
         }
     }
 
-    /// Whether this process can get the memory for so many copies. Running out would end it with no answer at all.
+    /// Whether this process can get the memory for so many copies.
     pub(crate) fn check_room(self, copies: usize) -> Result<(), String> {
-        let needed = (self.values * BYTES_PER_VALUE + self.bytes * BYTES_PER_BYTE).saturating_mul(copies);
-        if needed == 0 || (can_reserve(needed) && room_in_own_cgroup().is_none_or(|room| needed <= room)) {
-            return Ok(());
-        }
-        Err(format!(
-            "too much for the memory that docket may use here: judging it takes about {} MiB; send less in one call, or raise the cap on docket's memory",
-            needed.div_ceil(1 << 20)
-        ))
+        let text = self.bytes * BYTES_PER_BYTE + self.beyond_ascii * MORE_PER_BYTE_BEYOND_ASCII;
+        check_room((self.values * BYTES_PER_VALUE + text).saturating_mul(copies))
     }
 }
 
-/// Fails under a limit such as `ulimit -v`. The memory is never touched, so trying costs nothing.
-fn can_reserve(bytes: usize) -> bool {
-    let mut trial = Vec::<u8>::new();
-    let is_granted = trial.try_reserve_exact(bytes).is_ok();
-    std::hint::black_box(&trial);
-    is_granted
+/// Counts the text that is written to it, and fails once that is longer than its limit.
+pub(crate) struct Measuring {
+    most_bytes: usize,
+    size: JsonSize,
 }
 
-/// A container's cap refuses no reservation. It kills the process that goes past it.
-fn room_in_own_cgroup() -> Option<usize> {
-    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
-    room_in(Path::new("/sys/fs/cgroup"), groups.lines().find_map(|line| line.strip_prefix("0::/"))?)
+impl Measuring {
+    /// `None` if the value's text is longer than `most_bytes`.
+    pub(crate) fn value(value: &Value, most_bytes: usize) -> Option<JsonSize> {
+        let mut text = Self { most_bytes, size: JsonSize::default() };
+        serde_json::to_writer(&mut text, value).ok()?;
+        Some(if text.size.bytes < SMALL {
+            JsonSize::default()
+        } else {
+            JsonSize { values: count(value), ..text.size }
+        })
+    }
 }
 
-/// The least room in the group and those above it. Cached files give way, so they do not count as used.
-fn room_in(root: &Path, group: &str) -> Option<usize> {
-    let room = |group: &Path| {
-        let read = |name| std::fs::read_to_string(root.join(group).join(name)).ok();
-        let cap: usize = read("memory.max")?.trim().parse().ok()?;
-        let used = read("memory.stat")?.lines().find_map(|line| line.strip_prefix("anon ")?.parse().ok())?;
-        Some(cap.saturating_sub(used))
-    };
-    Path::new(group).ancestors().filter_map(room).min()
+impl std::io::Write for Measuring {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.size.bytes += bytes.len();
+        if self.size.bytes > self.most_bytes {
+            return Err(std::io::ErrorKind::FileTooLarge.into());
+        }
+        self.size.beyond_ascii += beyond_ascii(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+fn beyond_ascii(text: &[u8]) -> usize {
+    text.iter().filter(|byte| !byte.is_ascii()).count()
+}
+
+fn count(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => CONTAINER + items.iter().map(count).sum::<usize>().max(1),
+        Value::Object(members) => {
+            CONTAINER + members.values().map(|member| 1 + count(member)).sum::<usize>().max(1)
+        }
+        _ => 1,
+    }
 }
 
 #[cfg(test)]
@@ -119,22 +124,10 @@ mod tests {
     #[test]
     fn a_value_is_as_large_as_its_text() {
         let value =
-            json!({"a": [1, [], {}, [[null]], {"b": "\\\",:[{", "c": true}], "pad": ",".repeat(SMALL)});
+            json!({"a": [1, [], {}, [[null]], {"b": "\\\",:[{", "c": true}], "pad": ",é".repeat(SMALL)});
         let text = value.to_string();
-        assert_eq!(JsonSize::of_text(text.as_bytes()), JsonSize::of_value(&value, text.len()));
+        assert_eq!(Some(JsonSize::of_text(text.as_bytes())), Measuring::value(&value, text.len()));
+        assert_eq!(Measuring::value(&value, text.len() - 1), None);
         assert_eq!(JsonSize::of_text(text.as_bytes()).values, 39);
-    }
-
-    #[test]
-    fn the_tightest_cap_above_a_group_is_its_room() {
-        let root = tempfile::tempdir().unwrap();
-        for (group, cap, used) in [("a", "1000\n", 700), ("a/b", "max\n", 5), ("a/b/c", "900\n", 100)] {
-            let folder = root.path().join(group);
-            std::fs::create_dir_all(&folder).unwrap();
-            std::fs::write(folder.join("memory.max"), cap).unwrap();
-            std::fs::write(folder.join("memory.stat"), format!("anon {used}\nfile 999\n")).unwrap();
-        }
-        assert_eq!(room_in(root.path(), "a/b/c"), Some(300));
-        assert_eq!(room_in(root.path(), "other"), None);
     }
 }

@@ -10,6 +10,7 @@ pub(crate) mod ids;
 pub(crate) mod json;
 pub(crate) mod json_size;
 pub(crate) mod keys;
+pub(crate) mod memory;
 pub(crate) mod nearest;
 pub(crate) mod platform;
 pub(crate) mod plural;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::base::memory::check_room;
 use crate::exec::disk::{Machine, Places};
 use crate::exec::git_facts::GitForecast;
 use crate::exec::sandbox::is_secret_file;
@@ -20,6 +21,8 @@ const MOST_PATHS: usize = 10_000;
 /// The sandbox still guards the protected files from the rest.
 const MOST_GIT_COMMANDS: usize = 50;
 const MOST_CARRIED: usize = 50_000;
+/// What analysing takes, for a line of one-letter words or commands.
+const MEMORY_PER_BYTE_OF_A_LINE: usize = 700;
 
 /// A call's effects, with the places that they were worked out from.
 #[derive(Debug, Clone)]
@@ -207,6 +210,8 @@ impl ResolvedEffects {
                     .pointer(pointer)
                     .and_then(Value::as_str)
                     .ok_or_else(|| format!("{pointer} must be a string that holds a bash line"))?;
+                let room = check_room(line.len().min(shell::LONGEST_LINE) * MEMORY_PER_BYTE_OF_A_LINE);
+                room.map_err(|fault| format!("the command holds {fault}"))?;
                 shell::analyse(line, programs, &surroundings)?
             }
             None => Effects::default(),

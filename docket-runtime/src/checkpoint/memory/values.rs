@@ -235,7 +235,8 @@ impl Memory<'_> {
     }
 }
 
-/// Whether a stored record holds a run's values, and has not changed since then.
+/// Whether a stored record holds a run's values, and has not changed since then. What an agent wrote is never
+/// old, since forgetting it would let more through.
 pub(in crate::checkpoint) fn are_old_values(kind: &str, body: &str, since: Timestamp) -> bool {
-    [TRUSTED, ORIGINS, GAPS, WRITTEN].contains(&kind) && *body.trim_start_matches('"') < *stamp(since)
+    [TRUSTED, ORIGINS, GAPS].contains(&kind) && *body.trim_start_matches('"') < *stamp(since)
 }

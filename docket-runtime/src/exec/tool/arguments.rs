@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::Arguments;
 use crate::base::json::{self, Unreadable};
-use crate::base::json_size::JsonSize;
+use crate::base::json_size::{JsonSize, Measuring};
 use crate::base::settings::Limits;
 use crate::rules::render::KeyOrder;
 
@@ -50,9 +50,7 @@ impl Arguments {
             },
             value if json::is_deeper_than(&value, limits.argument_depth) => return Err(too_deep()),
             value => {
-                let mut left = Budget(limits.argument_bytes);
-                serde_json::to_writer(&mut left, &value).map_err(|_| too_big())?;
-                fits(JsonSize::of_value(&value, limits.argument_bytes - left.0))?;
+                fits(Measuring::value(&value, limits.argument_bytes).ok_or_else(too_big)?)?;
                 value
             }
         };
@@ -90,18 +88,4 @@ fn explain(fault: Unreadable, text: &str, what: &str) -> Option<String> {
             format!("the {what} use a reserved key that starts with $serde_json; rename it")
         }
     })
-}
-
-/// Fails once more than so many bytes are written to it.
-struct Budget(usize);
-
-impl std::io::Write for Budget {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0 = self.0.checked_sub(bytes.len()).ok_or(std::io::ErrorKind::FileTooLarge)?;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
 }

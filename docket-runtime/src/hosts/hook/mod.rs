@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use nix::sys::signal;
 use serde_json::Value;
 
 use super::agents::claude_code::skills;
@@ -91,6 +92,23 @@ impl Fallback {
             }
             None => self.host.reply_before(Permission::Deny(why), None),
         }
+    }
+
+    /// From now on, if this process aborts, as it does when memory runs out, it exits with the status that
+    /// every host takes for a denial. Any other status would let the tool run.
+    #[allow(unsafe_code, reason = "only a signal handler still runs after an abort")]
+    pub fn deny_on_abort() {
+        use nix::libc;
+        extern "C" fn deny(_: libc::c_int) {
+            const WHY: &[u8] = b"REFUSED [gate_failed]: docket could not go on; if it ran out of memory, send less in one call, or raise the cap on its memory\n";
+            // SAFETY: both calls may be made in a signal handler, and the text is static.
+            unsafe {
+                libc::write(libc::STDERR_FILENO, WHY.as_ptr().cast(), WHY.len());
+                libc::_exit(2);
+            }
+        }
+        // SAFETY: the handler touches no state.
+        let _ = unsafe { signal::signal(signal::SIGABRT, signal::SigHandler::Handler(deny)) };
     }
 
     fn note_what_to_stop(&self, event: &Event) {
