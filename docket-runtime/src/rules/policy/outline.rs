@@ -11,8 +11,7 @@ use serde_json::value::RawValue;
 
 use super::index::Needles;
 use super::matcher::Matcher;
-use super::names::Roles;
-use super::set::PROGRAMS_ENDING;
+use super::set::describes_programs;
 use super::{Action, Hook, PolicySet, Rule, Source, reader};
 use crate::rules::shell::Programs;
 
@@ -109,29 +108,10 @@ impl RuleOutline {
         let text = source.text.get(bytes.clone()).unwrap_or_default().to_owned();
         let found = reader::read(&Source { name: source.name.clone(), text }, &mut Default::default()).pop();
         Arc::new(found.and_then(Result::ok).filter(|rule| rule.id == *id).unwrap_or_else(|| Rule {
-            id: id.clone(),
-            file: source.name.clone(),
-            hook: Hook::PreToolCall,
-            action: Action::Block,
             message: Some("This rule could not be read; delete policies.index in docket's home.".into()),
-            approval: Default::default(),
-            limit: None,
-            sandbox: Default::default(),
-            private_network: false,
-            is_shadow: false,
-            examples: Vec::new(),
-            written: serde_json::Value::Null,
-            roles: Roles::everyone(),
-            matcher: Matcher::All(Vec::new()),
-            after: None,
-            prerequisite: None,
-            trust: Vec::new(),
+            ..Rule::bare(id, &source.name, Hook::PreToolCall, Action::Block, Matcher::All(Vec::new()))
         }))
     }
-}
-
-fn describes_programs(source: &Source) -> bool {
-    source.name.to_lowercase().ends_with(PROGRAMS_ENDING)
 }
 
 /// Where each policy of a valid file is written.

@@ -56,25 +56,7 @@ impl Prerequisite {
 impl Rule {
     /// A rule that is only run for whether it matches, in the mode of this one.
     pub(super) fn with_match(&self, hook: super::Hook, matcher: Matcher) -> Self {
-        Self {
-            id: self.id.clone(),
-            file: self.file.clone(),
-            hook,
-            action: self.action,
-            message: None,
-            approval: Default::default(),
-            limit: None,
-            sandbox: Default::default(),
-            private_network: false,
-            is_shadow: false,
-            examples: Vec::new(),
-            written: serde_json::Value::Null,
-            roles: super::names::Roles::everyone(),
-            matcher,
-            after: None,
-            prerequisite: None,
-            trust: Vec::new(),
-        }
+        Self::bare(&self.id, &self.file, hook, self.action, matcher)
     }
 
     /// Its prerequisite, if the run has not met that for this call.

@@ -48,6 +48,29 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// A rule for every role, with nothing but a match and an action.
+    pub(super) fn bare(id: &str, file: &str, hook: Hook, action: Action, matcher: Matcher) -> Self {
+        Self {
+            id: id.to_owned(),
+            file: file.to_owned(),
+            hook,
+            action,
+            message: None,
+            approval: Default::default(),
+            limit: None,
+            sandbox: Default::default(),
+            private_network: false,
+            is_shadow: false,
+            examples: Vec::new(),
+            written: Value::Null,
+            roles: Roles::everyone(),
+            matcher,
+            after: None,
+            prerequisite: None,
+            trust: Vec::new(),
+        }
+    }
+
     /// Whether it applies only once its run has made a certain call.
     pub fn remembers(&self) -> bool {
         self.after.is_some() || self.prerequisite.is_some()

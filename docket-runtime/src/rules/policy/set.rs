@@ -20,6 +20,10 @@ use crate::rules::shell::{Access, Command, Effects, File, PathScope, Programs, S
 /// A file with this ending describes programs, not policies.
 pub(crate) const PROGRAMS_ENDING: &str = "programs.toml";
 
+pub(super) fn describes_programs(source: &Source) -> bool {
+    source.name.to_lowercase().ends_with(PROGRAMS_ENDING)
+}
+
 /// What kind of tool is called, which decides the default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ToolKind {
@@ -59,7 +63,7 @@ impl PolicySet {
         let mut defined_in = HashMap::new();
         let mut programs = Programs::default();
         for source in sources {
-            if source.name.to_lowercase().ends_with(PROGRAMS_ENDING) {
+            if describes_programs(source) {
                 problems.extend(programs.read(source).err());
                 continue;
             }
